@@ -1,0 +1,1 @@
+"""Keep an agent inside its context window without losing anything."""

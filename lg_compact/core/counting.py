@@ -1,0 +1,26 @@
+"""What the core asks of a token counter."""
+
+from collections.abc import Sequence
+from typing import Any, Protocol
+
+from langchain_core.messages import BaseMessage
+
+ToolSchema = dict[str, Any]
+"""A tool in OpenAI's function format, or a provider's built-in tool as it was given."""
+
+
+class Counter(Protocol):
+    """Sizes whole requests for one model. It may block, and many threads share it."""
+
+    @property
+    def name(self) -> str:
+        """How it counts, for the user: `llama.cpp tokenizer`, `estimate`."""
+
+    @property
+    def exact(self) -> bool: ...
+
+    def count(self, messages: Sequence[BaseMessage], tools: Sequence[ToolSchema] = ()) -> int:
+        """The prompt tokens of this request."""
+
+    def observe(self, messages: Sequence[BaseMessage], tools: Sequence[ToolSchema], reported: int) -> None:
+        """Learn from the provider's own count of a request. The same report may come more than once."""

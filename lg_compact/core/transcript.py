@@ -1,0 +1,172 @@
+"""The conversation, with a fingerprint and a ref for each message and the places where a cut may fall.
+
+- A fingerprint follows from a message's content alone. Ids play no part, since some histories have none.
+- A ref is short, unique in its transcript, and does not change when messages are appended.
+- A round is an assistant message with its tool results, or a run of user messages.
+- Slash commands and their answers are not part of the conversation, and have no position here.
+"""
+
+import hashlib
+import json
+import operator
+import weakref
+from bisect import bisect_left, bisect_right
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from itertools import compress, count
+from typing import Any, Self
+
+from langchain_core.messages import BaseMessage
+
+from lg_compact.core.messages import calls_of, role_of
+
+COMMAND_REPLY = "lg_compact_command"
+"""The `response_metadata` key that marks the answer to a slash command."""
+
+
+def digest_of(*parts: str) -> str:
+    """A content address for these texts."""
+    hasher = hashlib.sha256()
+    for part in parts:
+        hasher.update(f"{len(part)}:".encode())
+        hasher.update(part.encode(errors="replace"))
+    return hasher.hexdigest()
+
+
+def fingerprint(message: BaseMessage) -> str:
+    def canonical(value: object) -> str:
+        return value if isinstance(value, str) else json.dumps(value, sort_keys=True, default=str)
+
+    calls = [canonical([call["id"], call["name"], call["args"]]) for call in calls_of(message)]
+    return digest_of(role_of(message), canonical(message.content), getattr(message, "tool_call_id", ""), *calls)[:16]
+
+
+@dataclass(frozen=True)
+class Transcript:
+    """An immutable reading of a message list. Build it with `of`."""
+
+    messages: list[BaseMessage] = field(default_factory=list)
+    fingerprints: list[str] = field(default_factory=list)
+    refs: list[str] = field(default_factory=list)
+    roles: list[str] = field(default_factory=list)
+    sources: list[int] = field(default_factory=list)
+    """Each message's index in the list that was read."""
+    positions: dict[str, int] = field(default_factory=dict)
+    """By ref."""
+    round_starts: list[int] = field(default_factory=list)
+    memo: dict[Any, Any] = field(default_factory=dict)
+    """For values derived from these messages. Later readings of the same list share it."""
+
+    @classmethod
+    def of(cls, messages: Sequence[BaseMessage]) -> "Transcript":
+        """Read the messages, hashing only those that the last reading of the same list did not have."""
+        if not messages:
+            return cls()
+        first, rest, contents = messages[0], list(messages[1:]), list(map(operator.attrgetter("content"), messages))
+        known, unchanged = cls(), 0
+        if last := _readings.get(id(first)):
+            known = last.transcript
+            unchanged = min(1 + _shared_length(last.rest, rest), _shared_length(last.contents, contents))
+        else:
+            weakref.finalize(first, _readings.pop, id(first), None)
+        # The first message is always read anew, into a copy: holding the original would keep its reading for ever.
+        transcript = known._extended([first.model_copy(), *rest], unchanged)
+        _readings[id(first)] = _Reading(rest, contents, transcript)
+        return transcript
+
+    def _extended(self, messages: list[BaseMessage], unchanged: int) -> Self:
+        # One back, because a user message turns out to be a command only when its answer follows.
+        resume = max(0, unchanged - 1)
+        kept = bisect_left(self.sources, resume)
+        new = replace(
+            self,
+            messages=self.messages[:kept],
+            fingerprints=self.fingerprints[:kept],
+            refs=self.refs[:kept],
+            roles=self.roles[:kept],
+            sources=self.sources[:kept],
+            positions=self.positions.copy(),
+            round_starts=self.round_starts[: bisect_left(self.round_starts, kept)],
+        )
+        for ref in self.refs[kept:]:
+            del new.positions[ref]
+        for source in range(resume, len(messages)):
+            if not _is_command(messages, source):
+                reusable = source < unchanged and self.sources[kept : kept + 1] == [source]
+                new._append(messages[source], source, self.fingerprints[kept] if reusable else None)
+        return new
+
+    def _append(self, message: BaseMessage, source: int, known_fingerprint: str | None) -> None:
+        role, own = role_of(message), known_fingerprint or fingerprint(message)
+        seed = own
+        while (ref := f"m{seed[:6]}") in self.positions:
+            seed = digest_of(seed, self.refs[-1])
+        opens_turn = role == "user" and self.roles[-1:] != ["user"]
+        if role == "assistant" or opens_turn or (role == "tool" and not self.round_starts):
+            self.round_starts.append(len(self))
+        self.positions[ref] = len(self)
+        self.messages.append(message)
+        self.fingerprints.append(own)
+        self.refs.append(ref)
+        self.roles.append(role)
+        self.sources.append(source)
+
+    def __len__(self) -> int:
+        return len(self.messages)
+
+    @property
+    def start(self) -> int:
+        """Where the conversation begins, after any leading system messages."""
+        return self.round_starts[0] if self.round_starts else len(self)
+
+    def round_start(self, position: int) -> int:
+        """The nearest place at or before `position` where a cut may fall."""
+        if position >= len(self):
+            return len(self)
+        return (
+            self.round_starts[max(0, bisect_right(self.round_starts, position) - 1)] if self.round_starts else len(self)
+        )
+
+    def rounds(self, start: int, stop: int) -> list[range]:
+        starts = self.round_starts[bisect_left(self.round_starts, start) : bisect_left(self.round_starts, stop)]
+        return list(map(range, starts, [*starts[1:], stop]))
+
+    def last(self, role: str, before: int | None = None) -> int | None:
+        """The position of the newest message in this role."""
+        try:
+            newest_first = self.roles[:before][::-1]
+            return len(newest_first) - 1 - newest_first.index(role)
+        except ValueError:
+            return None
+
+    def request(self, before: int | None = None) -> range:
+        """The user's request in force at a position: the newest run of user messages before it."""
+        last = self.last("user", before)
+        return range(0) if last is None else range(self.round_start(last), last + 1)
+
+    def span_hash(self, span: range) -> str:
+        return digest_of("".join(self.fingerprints[span.start : span.stop]))[:16]
+
+    def span_ref(self, span: range) -> str:
+        """A ref for several messages: that of the first, and how many they are."""
+        return f"{self.refs[span.start]}+{len(span)}"
+
+
+@dataclass(frozen=True)
+class _Reading:
+    rest: list[BaseMessage]
+    contents: list[object]
+    transcript: Transcript
+
+
+# By the identity of a list's first message, and only for as long as that message lives.
+_readings: dict[int, _Reading] = {}
+
+
+def _shared_length(old: Sequence[object], new: Sequence[object]) -> int:
+    return next(compress(count(), map(operator.is_not, old, new)), min(len(old), len(new)))
+
+
+def _is_command(messages: list[BaseMessage], index: int) -> bool:
+    pair = messages[index : index + (2 if role_of(messages[index]) == "user" else 1)]
+    return COMMAND_REPLY in pair[-1].response_metadata
