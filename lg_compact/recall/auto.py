@@ -1,0 +1,67 @@
+"""The hidden passages that match a new user message, for models that never call a tool.
+
+Only a speaker's name starts at the margin: the further lines of a passage are indented, so no text can
+pass for another speaker's.
+"""
+
+from collections import defaultdict
+from collections.abc import Callable, Collection
+
+from lg_compact.core.quoting import quoted
+from lg_compact.core.transcript import Transcript
+from lg_compact.recall.excerpts import around_match
+from lg_compact.recall.originals import author, original, searchable
+from lg_compact.recall.search import Passage, Searcher
+from lg_compact.recall.terms import terms_of
+
+_MATCHES = 100
+_WIDTH = 700
+_NEIGHBOURS = {-2: 0.2, -1: 0.3, 1: 0.5, 2: 0.3}
+"""The share of a match's score that passes to nearby turns: an answer seldom repeats the question's words."""
+_P = {"cost": 0.0}
+
+
+def matching_passages(
+    searcher: Searcher, transcript: Transcript, query: str, before: int, skip_tools: Collection[str] = ()
+) -> Callable[[int], str]:
+    """The `<recalled>` element for positions below `before`, as a function of its budget in characters."""
+    matches = searcher.search(transcript, query, before=before, limit=_MATCHES, skip_tools=skip_tools)
+    scores = _with_neighbours(transcript, matches, min(before, len(transcript)), skip_tools)
+    terms, frame = terms_of(query), len(quoted("recalled", " ")) - 1
+    texts = {position: original(transcript, position) for position in {passage.position for passage in scores}}
+    ranked = sorted(scores, key=lambda passage: -scores[passage] / (100 + passage.stop - passage.start) ** _P["cost"])
+
+    def line(passage: Passage, span: range) -> str:
+        text, who = texts[passage.position], author(transcript, passage.position)
+        label = who if len(span) == len(text) else f"{who} (part of {transcript.refs[passage.position]})"
+        return f"{label}: " + "\n  ".join(text[span.start : span.stop].strip().splitlines())
+
+    def render(budget: int) -> str:
+        room = budget - frame + 1
+        chosen: dict[tuple[int, int], str] = {}
+        for passage in ranked:
+            text = line(passage, range(passage.start, passage.stop))
+            if not chosen and len(text) >= room > 160:  # the best match is worth having in part
+                text = line(passage, around_match(texts[passage.position], passage, terms, room * 3 // 4 - 80))
+            if len(text) < room and text not in chosen.values():
+                cost = len(quoted("recalled", text)) - frame + 1
+                if cost <= room:
+                    room -= cost
+                    chosen[passage.position, passage.start] = text
+        return quoted("recalled", "\n".join(chosen[key] for key in sorted(chosen))) if chosen else ""
+
+    return render
+
+
+def _with_neighbours(
+    transcript: Transcript, matches: list[Passage], before: int, skip_tools: Collection[str]
+) -> dict[Passage, float]:
+    scores: dict[Passage, float] = defaultdict(float)
+    for match in matches:
+        scores[Passage(match.position, match.start, match.stop)] += match.score
+        for distance, share in _NEIGHBOURS.items():
+            if 0 <= (position := match.position + distance) < before:
+                for offset, text in searchable(transcript, position, skip_tools):
+                    if offset == 0 and len(text) <= _WIDTH:
+                        scores[Passage(position, 0, len(text))] += share * match.score
+    return scores

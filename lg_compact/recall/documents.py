@@ -1,0 +1,166 @@
+"""The text of an attached document: plain text, PDF, DOCX or XLSX.
+
+A file is read once for its content, and a URL is never fetched. A file past a limit is refused whole.
+"""
+
+import base64
+import io
+import mimetypes
+import threading
+import zipfile
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from cachetools import LRUCache, cached
+
+from lg_compact.core.lines import Line, choose, ends_of, split_lines, worth_of
+from lg_compact.core.messages import Attachment, encodable
+from lg_compact.core.transcript import digest_of
+
+_MOST_BYTES = 20_000_000
+_MOST_UNPACKED_BYTES = 50_000_000
+_MOST_CHARACTERS = 2_000_000
+_MOST_PAGES = 1000
+_MOST_CELLS = 1_000_000
+_TEXT_TYPES = ("text/", "json", "xml", "yaml", "csv", "toml", "javascript", "sql", "x-sh")
+
+
+class UnreadableAttachmentError(ValueError):
+    """An attachment has no text that can be read. The message gives the cause."""
+
+
+def extract_text(attachment: Attachment) -> str:
+    """The document's text, with a table's rows as lines of cells."""
+    if attachment.text:
+        return encodable(attachment.text)
+    if attachment.kind != "file":
+        raise UnreadableAttachmentError(f"{attachment.kind} is not a document")
+    if not attachment.base64:
+        raise UnreadableAttachmentError("the message holds a URL or an id, not the file, and nothing is fetched")
+    if len(attachment.base64) * 3 // 4 > _MOST_BYTES:
+        raise UnreadableAttachmentError(f"the file is larger than {_MOST_BYTES:,} bytes")
+    text, fault = _read_once(attachment.base64, f"{attachment.mime_type} {mimetypes.guess_type(attachment.name)[0]}")
+    if fault:
+        raise UnreadableAttachmentError(fault)
+    return text
+
+
+def fact_sheet(text: str) -> Callable[[int], str]:
+    """The text if it fits a budget in characters, else its lines with names and numbers."""
+    parts = list(dict.fromkeys(split_lines(ends_of(text, _MOST_CHARACTERS // 2))))
+    lines = []
+    headings: tuple[tuple[int, str], ...] = ()
+    for number, (part, worth) in enumerate(zip(parts, worth_of(parts), strict=True)):
+        is_row, has_number = " | " in part, any(map(str.isdigit, part))
+        if part.startswith("# "):
+            headings = ((number, part),)
+        elif is_row and not has_number and not (number and " | " in parts[number - 1]):
+            headings = (*headings[:1], (number, part))  # a row means little without its table's header
+        else:
+            headings = tuple(heading for heading in headings if is_row or " | " not in heading[1])
+            has_name = any(word[:1].isupper() for word in part.split()[1:])
+            lines.append(Line(part, worth + 1.5 * has_number + 0.5 * has_name + 2 * (number == 0), headings))
+    shortened = choose(lines)
+    return lambda budget: text if len(text) <= budget else shortened(budget)
+
+
+@cached(LRUCache(16_000_000, lambda read: len(read[0]) + 10_000), key=digest_of, condition=threading.Condition())
+def _read_once(encoded: str, types: str) -> tuple[str, str]:
+    """The text, or else the fault: a broken file is not tried twice either."""
+    lines, size = [], 0
+    try:
+        for line in _read(base64.b64decode(encoded), types):
+            lines.append(line)
+            if (size := size + len(line) + 1) > _MOST_CHARACTERS:
+                return "", f"the file holds more than {_MOST_CHARACTERS:,} characters"
+    except UnreadableAttachmentError as error:
+        return "", str(error)
+    except Exception as error:  # parsers raise nearly anything on a damaged file
+        return "", f"the file is broken ({type(error).__name__}: {str(error)[:200]})"
+    text = encodable("\n".join(lines))
+    return (text, "") if text.strip() else ("", "the file holds no text; it may be a scan")
+
+
+def _read(data: bytes, types: str) -> Iterator[str]:
+    if data.startswith(b"%PDF-") or "application/pdf" in types:
+        return _read_pdf(data)
+    if data.startswith(b"\xd0\xcf\x11\xe0"):
+        raise UnreadableAttachmentError("the file is encrypted or in an Office format from before 2007")
+    if data.startswith(b"PK\x03\x04") or "officedocument" in types:
+        with zipfile.ZipFile(io.BytesIO(data)) as archive:  # zipfile yields no more than a member's declared size
+            if sum(member.file_size for member in archive.infolist()) > _MOST_UNPACKED_BYTES:
+                raise UnreadableAttachmentError(f"the file unpacks to more than {_MOST_UNPACKED_BYTES:,} bytes")
+            folders = {name.partition("/")[0] for name in archive.namelist()}
+        if folders & {"word", "xl"}:
+            return _read_docx(data) if "word" in folders else _read_xlsx(data)
+    elif any(kind in types for kind in _TEXT_TYPES):
+        return iter(str(_decoded(data)).splitlines())
+    raise UnreadableAttachmentError("the file's type is not supported; text, PDF, DOCX and XLSX are")
+
+
+def _decoded(data: bytes) -> str:
+    from charset_normalizer import from_bytes
+
+    if (best := from_bytes(data, cp_isolation=["utf_8", "utf_16", "cp1252"], threshold=1).best()) is None:
+        raise UnreadableAttachmentError("the file is not text in UTF-8, UTF-16 or Windows-1252")
+    return str(best)
+
+
+def _read_pdf(data: bytes) -> Iterator[str]:
+    from pypdf import PdfReader
+
+    reader = PdfReader(io.BytesIO(data))
+    if reader.is_encrypted and not reader.decrypt(""):
+        raise UnreadableAttachmentError("the file is encrypted")
+    if len(reader.pages) > _MOST_PAGES:
+        raise UnreadableAttachmentError(f"the file has more than {_MOST_PAGES:,} pages")
+    for page in reader.pages:
+        yield page.extract_text()
+
+
+def _read_docx(data: bytes) -> Iterator[str]:
+    from docx import Document
+
+    document = Document(io.BytesIO(data))
+    margins = [part for section in document.sections for part in (section.header, section.footer)]
+    for container in (document, *(part for part in margins if not part.is_linked_to_previous)):
+        yield from _docx_lines(container)
+
+
+def _docx_lines(container: Any) -> Iterator[str]:
+    for item in container.iter_inner_content():
+        if hasattr(item, "rows"):
+            for row in item.rows:
+                cells = dict.fromkeys(row.cells)  # a merged cell comes once for each column that it spans
+                yield " | ".join(" ".join(_docx_lines(cell)) for cell in cells)
+        elif item.text:
+            yield item.text
+
+
+def _read_xlsx(data: bytes) -> Iterator[str]:
+    from openpyxl import load_workbook
+
+    # A formula has a stored result only if a spreadsheet program saved the file.
+    results, formulas = (load_workbook(io.BytesIO(data), read_only=True, data_only=flag) for flag in (True, False))
+    cells = 0
+    for sheets in zip(results.worksheets, formulas.worksheets, strict=True):
+        yield f"# {sheets[0].title}"
+        for sheet in sheets:
+            sheet.reset_dimensions()  # some programs declare a wrong size
+        for row, sources in zip(*(sheet.iter_rows() for sheet in sheets), strict=True):
+            if (cells := cells + max(1, len(row))) > _MOST_CELLS:
+                raise UnreadableAttachmentError(f"the file has more than {_MOST_CELLS:,} cells")
+            texts = [
+                _cell_text(source if cell.value is None else cell) for cell, source in zip(row, sources, strict=True)
+            ]
+            if any(texts):
+                yield " | ".join(texts).rstrip(" |")
+
+
+def _cell_text(cell: Any) -> str:
+    if isinstance(cell.value, int | float) and "%" in cell.number_format:
+        return f"{cell.value * 100:.15g}%"
+    if isinstance(cell.value, float):
+        return f"{cell.value:.15g}"  # all the digits that a spreadsheet keeps
+    text = "" if cell.value is None else " ".join(str(cell.value).split())
+    return text.removesuffix(" 00:00:00") if getattr(cell, "is_date", False) else text

@@ -1,0 +1,60 @@
+"""A message's original as one text. Every offset in this package counts characters of that text."""
+
+from collections.abc import Collection, Iterator
+
+from lg_compact.core.lines import one_line
+from lg_compact.core.messages import Attachment, attachments_of, calls_of, encodable, reasoning_of, text_of, to_json
+from lg_compact.core.transcript import Transcript
+from lg_compact.recall.documents import UnreadableAttachmentError, extract_text
+
+
+def original(transcript: Transcript, position: int) -> str:
+    """The message's text, then its documents, its tool calls and its reasoning."""
+    return "\n".join(text for _, text in _parts(transcript, position))
+
+
+def searchable(transcript: Transcript, position: int, skip_tools: Collection[str]) -> Iterator[tuple[int, str]]:
+    """The parts of an original with their offsets, except the calls to these tools and their results."""
+    if transcript.roles[position] == "tool" and tool_of(transcript, position) in skip_tools:
+        return
+    offset = 0
+    for tool, text in _parts(transcript, position):
+        if tool not in skip_tools:
+            yield offset, text
+        offset += len(text) + 1
+
+
+def author(transcript: Transcript, position: int) -> str:
+    """Who wrote a message, on one line."""
+    role = transcript.roles[position]
+    return one_line(f"tool {tool_of(transcript, position)}", 70) if role == "tool" else role
+
+
+def tool_of(transcript: Transcript, position: int) -> str:
+    """The name of the tool behind a result, which often only the call has."""
+    result, calls = transcript.messages[position], calls_of(transcript.messages[transcript.round_start(position)])
+    return result.name or next(
+        (call["name"] for call in calls if call["id"] == getattr(result, "tool_call_id", "")), ""
+    )
+
+
+def _parts(transcript: Transcript, position: int) -> list[tuple[str | None, str]]:
+    """Each part's text, with the tool that it calls."""
+    message = transcript.messages[position]
+    parts: list[tuple[str | None, str]] = [(None, text_of(message))]
+    if attachments := attachments_of(message):
+        key = ("documents", transcript.fingerprints[position])
+        if key not in transcript.memo:
+            transcript.memo[key] = list(map(_document, attachments))
+        parts += [(None, text) for text in transcript.memo[key]]
+    parts += [(call["name"], f"{call['name']}({to_json(call['args'])})") for call in calls_of(message)]
+    if reasoning := reasoning_of(message):
+        parts.append((None, f"[reasoning]\n{reasoning}"))
+    return [(tool, text) for tool, text in parts if text]
+
+
+def _document(attachment: Attachment) -> str:
+    try:
+        return f"[{attachment.label}]\n{extract_text(attachment)}"
+    except UnreadableAttachmentError as error:
+        return encodable(f"[{attachment.label}: {error}]")
