@@ -19,6 +19,9 @@ _SENTENCE_END = re.compile(r"(?<=[^\s.][^\s.][.!?])(?<!\bMr\.)(?<!\b[DM][rs]\.)\
 _WORD = re.compile(r"[\u3040-\u9fff\uac00-\ud7af]{1,2}|[^\W\d_]{3,}+")
 _PLAIN_WORD = re.compile(r"(?<!\S)[^\W\d_]++[,.:;!?]?(?!\S)|[\u3040-\u9fff]{2}")
 _CODE_MARK = re.compile(r"[=(){}\[\]<>_|\\]")
+_COMMENT = re.compile(r"[-+\s\d:]{0,16}(?:#|//|/\*|\"\"\"|\'\'\')")
+_OPENS_SENTENCE = re.compile(r"[-*•\s]{0,8}[^a-z\W]")
+_UNGUESSABLE = re.compile(r"[\d/@]")
 _NUMBER = re.compile(r"\d++")
 _OUTCOME = re.compile(
     r"\b(?:decid\w*|decision|chose|agreed|because|cause[ds]?|found|fixed|passed|succe\w*|result|total|created"
@@ -76,25 +79,35 @@ def worth_of(lines: Sequence[str]) -> list[float]:
     """How much each line tells, given the lines around it. An ordinary sentence is worth about 1."""
     words = [set(_WORD.findall(line.lower())) for line in lines]
     spread = Counter(word for found in words for word in found)
-    prose = [_is_prose(line) for line in lines]
+    prose = list(map(_prose, lines))
     prose_share, scale = sum(prose) / max(1, len(lines)), math.log(max(2, len(lines)))
     forms: Counter[str] = Counter()
     worths = []
-    for line, found, is_prose in zip(lines, words, prose, strict=True):
+    for line, found, sentence in zip(lines, words, prose, strict=True):
         rarity = sum(1 - math.log(spread[word]) / scale for word in found) / (len(found) + 2)
-        names, has_number = len(names_in(line)), _NUMBER.search(line) is not None
-        exact = min(1.0, 0.5 * names + 0.4 * has_number)
-        worth = rarity * (1.2 + exact + (1 - prose_share)) + exact if is_prose else (rarity + exact) / 2
-        worth += 2 * reports_error(line) + 0.6 * (is_prose and _OUTCOME.search(line) is not None)
+        exact, stands_out = _exactness(line), 1 - prose_share
+        telling = 0.6 + 1.5 * exact + stands_out * (rarity + exact) + 0.5 * bool(_OUTCOME.search(line))
+        worth = 0.5 * rarity + 0.5 * exact + sentence * telling + 2.5 * reports_error(line)
         form = _NUMBER.sub("0", line)
         forms[form] += 1
-        worths.append(worth / math.sqrt(forms[form]) / max(1, len(line) / 120) ** 0.5)
+        worths.append(worth / math.sqrt(forms[form] * max(1, len(line) / 120)))
     return worths
 
 
-def _is_prose(line: str) -> bool:
+def _prose(line: str) -> float:
+    """1 for a whole sentence, less for a fragment or a comment in code, and 0 for code and data."""
     words = len(_PLAIN_WORD.findall(line))
-    return words >= 4 and words > 2 * len(_CODE_MARK.findall(line))
+    if words < 3 or words <= 2 * len(_CODE_MARK.findall(line)):
+        return 0.0
+    if _COMMENT.match(line):
+        return 0.3
+    return 0.5 + 0.25 * bool(_OPENS_SENTENCE.match(line)) + 0.25 * line.rstrip().endswith((".", "!", "。", "！"))
+
+
+def _exactness(line: str) -> float:
+    """Up to 1 for values that nobody could guess again: codes, paths and amounts above mere identifiers."""
+    names = sum(0.45 if _UNGUESSABLE.search(name) else 0.15 for name in names_in(line))
+    return min(1.0, names + 0.25 * bool(_NUMBER.search(line.lstrip("0123456789"))))
 
 
 def choose(lines: Sequence[Line]) -> Callable[[int], str]:
@@ -113,11 +126,15 @@ def choose(lines: Sequence[Line]) -> Callable[[int], str]:
                     room -= cost
                     paid.update(line.headings)
                     chosen.append(number)
-        written: list[str] = []
-        for number in sorted(chosen):
-            written += [heading[1] for heading in lines[number].headings if heading in paid]
-            written.append(lines[number].text)
-            paid.difference_update(lines[number].headings)
-        return "\n".join(written)
+        return "\n".join(_under_headings([lines[number] for number in sorted(chosen)]))
 
     return render
+
+
+def _under_headings(lines: list[Line]) -> Iterator[str]:
+    above: tuple[tuple[int, str], ...] = ()
+    for line in lines:
+        if [text for _, text in line.headings] != [text for _, text in above]:
+            yield from (heading[1] for heading in line.headings if heading not in above)
+        yield line.text
+        above = line.headings

@@ -2,15 +2,17 @@
 
 import json
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 from langchain_core.messages import BaseMessage
 
 from lg_compact.core.lines import ends_of, one_line
 from lg_compact.core.messages import text_of
+from lg_compact.core.workspace import is_envelope
 
 _LARGEST_JSON = 2_000_000
+_STATE_KEYS = ("status", "exitCode")
 _EXIT_STATUS = re.compile(
     r"\b(?:exit(?:ed with)?[ _]?(?:code|status)|return[ _]?code)[\"'>:= ]{1,4}(-?\d{1,3})\b", re.IGNORECASE
 )
@@ -39,20 +41,22 @@ def leaves(value: object) -> Iterator[tuple[str, object]]:
             yield key, value
 
 
-def workspace_state(result: Any) -> list[str]:
+def values_of(data: object) -> str:
+    """The scalars in nested data, one a line, without JSON's keys and escapes."""
+    return "\n".join(str(value) for _, value in leaves(data))
+
+
+def workspace_state(result: object) -> list[str]:
     """What an `agentic-workspace/v1` result wants remembered. Nothing for any other value."""
-    if not isinstance(result, dict) or result.get("protocol") != "agentic-workspace/v1":
-        return []
-    operation, summary = result.get("operation"), result.get("summary")
-    if not isinstance(operation, str) or not isinstance(summary, str):
+    if not is_envelope(result):
         return []
     retention = result.get("retention")
     facts = leaves(retention.get("facts") if isinstance(retention, dict) else None)
-    state = [f"{key}={value}" for key, value in leaves(result) if key == "status" or key.endswith("Id")][:4]
+    state = [f"{key}={value}" for key, value in leaves(result) if key in _STATE_KEYS or key.endswith("Id")][:5]
     state += [str(value) for key, value in leaves(result.get("artifacts")) if key == "path"][:3]
     error = " ".join(str(value) for _, value in leaves(result.get("error")) if value)
     lines = [
-        f"{operation}{' failed' if result.get('ok') is False else ''}: {summary}",
+        f"{result['operation']}{' failed' if result.get('ok') is False else ''}: {result['summary']}",
         *(fact for _, fact in facts if isinstance(fact, str)),
         error and f"error: {error}",
         " ".join(state),
@@ -65,6 +69,12 @@ def ending_of(result: BaseMessage) -> str:
     if status := _EXIT_STATUS.search(ends_of(text_of(result), 2000)):
         return f"exit {status[1]}"
     return "failed" if getattr(result, "status", None) == "error" else ""
+
+
+def tool_behind(result: BaseMessage, calls: Iterable[Mapping[str, Any]]) -> str:
+    """The name of the tool that gave a result, which often only the call has."""
+    call_id = getattr(result, "tool_call_id", None)
+    return result.name or next((call["name"] or "" for call in calls if call["id"] == call_id), "")
 
 
 def call_line(call: Mapping[str, Any], limit: int) -> str:

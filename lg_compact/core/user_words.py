@@ -17,16 +17,18 @@ _CHARACTERS_A_MESSAGE = 200_000
 _CHARACTERS_IN_ALL = 4_000_000
 _LONGEST_SENTENCE = 600
 _MOST_CANDIDATES = 2000
+_UNWRAPPED_BREAK = re.compile(r"\n(?![a-z])|(?<=[.!?:;)])\r?\n")
+_LIST_ITEM = re.compile(r"\s{0,8}(?:[-*•]|\d{1,2}[.)]) ")
 
 _LANGUAGES = (
     "english|french|german|spanish|italian|portuguese|dutch|russian|polish|chinese|japanese|korean|arabic|hindi"
 )
 _LASTING = (
-    r"from now on|going forward|at all times|under no circumstances|no matter what|(?:standing|ground|house) rule|rule:"
+    r"from now on|going forward|at all times|under no circumstances|no matter what|rules?:"
     rf"|(?:answer|reply|respond|write|speak|talk)\b[^.]{{0,30}}\bin (?:{_LANGUAGES})"
-    r"|désormais|dorénavant|à partir de maintenant|ab jetzt|ab sofort|von nun an|a partir de a[hg]ora|de ahora en adelante"
-    r"|d'ora in poi|vanaf nu|od teraz|отныне|впредь"
-    r"|r[ée]spond\w* e[nm]|répond\w* en|antworte\w* auf|rispondi in|отвечай\w*"
+    r"|désormais|dorénavant|à partir de maintenant|ab jetzt|ab sofort|von nun an|a partir de a[hg]ora"
+    r"|de ahora en adelante|d'ora in poi|vanaf nu|od teraz|отныне|впредь"
+    r"|(?:standing|ground|house) rule|r[ée]spond\w* e[nm]|répond\w* en|antworte\w* auf|rispondi in|отвечай\w*"
 )
 _ABSOLUTE = (
     r"never|always|jamais|toujours|nie|niemals|immer|nunca|jamás|siempre|sempre|mai|nooit|altijd|nigdy|zawsze"
@@ -45,7 +47,7 @@ _UNSPACED = (
 _CUE = re.compile(
     rf"\b(?:(?P<lasting>{_LASTING})|(?P<absolute>{_ABSOLUTE})|{_DIRECTIVE})(?!\w)|(?P<unspaced>{_UNSPACED})"
 )
-_ADDRESSED = re.compile(r"(?:^|[:,;]|\b(?:please|you|and|but|also|must|should))[\W\d]*$")
+_ADDRESSED = re.compile(r"(?:^|[:,;\n]|\b(?:please|you|and|but|also|must|should))[\W\d]*$")
 _ABOUT_ONESELF = re.compile(r"\b(?:i|it|he|she|they|that|this|which)(?:['’]\w+| \w+)? $")
 
 
@@ -61,7 +63,8 @@ def user_words(transcript: Transcript, positions: Sequence[int]) -> Callable[[in
     """`<said>` elements for these user and system messages, as a function of their budget in characters."""
     ordered = sorted(set(positions))
     by_priority = [*ordered[:1], *ordered[:0:-1]]
-    rules = sorted(_rules(transcript, by_priority), key=lambda rule: -rule.firmness)[:_MOST_CANDIDATES]
+    rules = sorted(_rules(transcript, ordered), key=lambda rule: (-rule.firmness, rule.position != ordered[0]))
+    del rules[_MOST_CANDIDATES:]
     texts = {
         position: text_of(transcript.messages[position])
         for position in (*by_priority[:_MOST_CANDIDATES], *(rule.position for rule in rules))
@@ -92,7 +95,7 @@ def user_words(transcript: Transcript, positions: Sequence[int]) -> Callable[[in
         seen = set()
         for position, text in texts.items():
             if len(text) <= budget and text not in seen and keep(position, text):
-                seen.add(text)
+                seen.add("" if position == ordered[0] else text)  # a later repeat of the first message is news
         return "\n".join(elements[position] for position in sorted(elements))
 
     return render
@@ -103,11 +106,14 @@ def _joined(excerpts: list[_Excerpt], whole: str) -> str:
     return whole if len(whole) <= len(text) + len(_GAP) else f"{text}{_GAP}".rstrip()
 
 
-def _rules(transcript: Transcript, positions: list[int]) -> Iterator[_Excerpt]:
-    """Each distinct rule, from the first of these messages that states it."""
+def _rules(transcript: Transcript, ordered: list[int]) -> Iterator[_Excerpt]:
+    """Each distinct rule where it was last stated, since a rule may be lifted and laid down again."""
     room, seen = _CHARACTERS_IN_ALL, set()
-    for position in positions:
+    for position in reversed(ordered):
+        if room < 0 and position != ordered[0]:
+            continue
         text, role = ends_of(text_of(transcript.messages[position]), _CHARACTERS_A_MESSAGE), transcript.roles[position]
+        room -= len(text)
         key = ("rules", transcript.fingerprints[position])
         if key not in transcript.memo:
             transcript.memo[key] = list(_rules_in(text, least=3 if role == "system" else 0))
@@ -115,17 +121,18 @@ def _rules(transcript: Transcript, positions: list[int]) -> Iterator[_Excerpt]:
             if (role, sentence) not in seen:
                 seen.add((role, sentence))
                 yield _Excerpt(position, order, sentence, firmness)
-        if (room := room - len(text)) < 0:
-            return
 
 
 def _rules_in(text: str, least: int) -> Iterator[tuple[str, int]]:
-    for line in text.splitlines():
+    inherited = 0  # by the items of a list that a rule introduces
+    for line in filter(str.strip, _UNWRAPPED_BREAK.split(text)):
+        inherited = inherited if _LIST_ITEM.match(line) else 0
         for sentence in sentences(line):
             for span in spans_of(sentence, _LONGEST_SENTENCE):
                 part = sentence[span.start : span.stop].strip()
-                if firmness := max(least, _firmness(part.lower())):
+                if firmness := max(least, inherited, _firmness(part.lower())):
                     yield part, firmness
+                    inherited = firmness if part.endswith((":", "：")) else inherited
 
 
 def _firmness(sentence: str) -> int:

@@ -12,24 +12,25 @@ from lg_compact.core.transcript import Transcript
 from lg_compact.recall.excerpts import around_match
 from lg_compact.recall.originals import author, original, searchable
 from lg_compact.recall.search import Passage, Searcher
-from lg_compact.recall.terms import terms_of
+from lg_compact.recall.terms import has_subject, terms_of
 
 _MATCHES = 100
 _WIDTH = 700
 _NEIGHBOURS = {-2: 0.2, -1: 0.3, 1: 0.5, 2: 0.3}
 """The share of a match's score that passes to nearby turns: an answer seldom repeats the question's words."""
-_P = {"cost": 0.0}
 
 
 def matching_passages(
     searcher: Searcher, transcript: Transcript, query: str, before: int, skip_tools: Collection[str] = ()
 ) -> Callable[[int], str]:
     """The `<recalled>` element for positions below `before`, as a function of its budget in characters."""
+    if not has_subject(query):
+        return lambda budget: ""
     matches = searcher.search(transcript, query, before=before, limit=_MATCHES, skip_tools=skip_tools)
     scores = _with_neighbours(transcript, matches, min(before, len(transcript)), skip_tools)
     terms, frame = terms_of(query), len(quoted("recalled", " ")) - 1
     texts = {position: original(transcript, position) for position in {passage.position for passage in scores}}
-    ranked = sorted(scores, key=lambda passage: -scores[passage] / (100 + passage.stop - passage.start) ** _P["cost"])
+    ranked = sorted(scores, key=lambda passage: -scores[passage] / (100 + passage.stop - passage.start) ** 0.3)
 
     def line(passage: Passage, span: range) -> str:
         text, who = texts[passage.position], author(transcript, passage.position)

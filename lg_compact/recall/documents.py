@@ -22,7 +22,7 @@ _MOST_UNPACKED_BYTES = 50_000_000
 _MOST_CHARACTERS = 2_000_000
 _MOST_PAGES = 1000
 _MOST_CELLS = 1_000_000
-_TEXT_TYPES = ("text/", "json", "xml", "yaml", "csv", "toml", "javascript", "sql", "x-sh")
+_WORD = "{http://schemas.openxmlformats.org/wordprocessingml/2006/main}"
 
 
 class UnreadableAttachmentError(ValueError):
@@ -39,7 +39,9 @@ def extract_text(attachment: Attachment) -> str:
         raise UnreadableAttachmentError("the message holds a URL or an id, not the file, and nothing is fetched")
     if len(attachment.base64) * 3 // 4 > _MOST_BYTES:
         raise UnreadableAttachmentError(f"the file is larger than {_MOST_BYTES:,} bytes")
-    text, fault = _read_once(attachment.base64, f"{attachment.mime_type} {mimetypes.guess_type(attachment.name)[0]}")
+    types = f"{attachment.mime_type} {mimetypes.guess_type(attachment.name)[0]}"
+    declared = next((kind for kind in ("pdf", "officedocument") if kind in types), "")
+    text, fault = _read_once(attachment.base64, declared)
     if fault:
         raise UnreadableAttachmentError(fault)
     return text
@@ -65,11 +67,11 @@ def fact_sheet(text: str) -> Callable[[int], str]:
 
 
 @cached(LRUCache(16_000_000, lambda read: len(read[0]) + 10_000), key=digest_of, condition=threading.Condition())
-def _read_once(encoded: str, types: str) -> tuple[str, str]:
+def _read_once(encoded: str, declared: str) -> tuple[str, str]:
     """The text, or else the fault: a broken file is not tried twice either."""
     lines, size = [], 0
     try:
-        for line in _read(base64.b64decode(encoded), types):
+        for line in _read(base64.b64decode(encoded), declared):
             lines.append(line)
             if (size := size + len(line) + 1) > _MOST_CHARACTERS:
                 return "", f"the file holds more than {_MOST_CHARACTERS:,} characters"
@@ -81,29 +83,28 @@ def _read_once(encoded: str, types: str) -> tuple[str, str]:
     return (text, "") if text.strip() else ("", "the file holds no text; it may be a scan")
 
 
-def _read(data: bytes, types: str) -> Iterator[str]:
-    if data.startswith(b"%PDF-") or "application/pdf" in types:
+def _read(data: bytes, declared: str) -> Iterator[str]:
+    if data.startswith(b"%PDF-") or declared == "pdf":
         return _read_pdf(data)
     if data.startswith(b"\xd0\xcf\x11\xe0"):
         raise UnreadableAttachmentError("the file is encrypted or in an Office format from before 2007")
-    if data.startswith(b"PK\x03\x04") or "officedocument" in types:
+    if data.startswith(b"PK\x03\x04") or declared == "officedocument":
         with zipfile.ZipFile(io.BytesIO(data)) as archive:  # zipfile yields no more than a member's declared size
             if sum(member.file_size for member in archive.infolist()) > _MOST_UNPACKED_BYTES:
                 raise UnreadableAttachmentError(f"the file unpacks to more than {_MOST_UNPACKED_BYTES:,} bytes")
             folders = {name.partition("/")[0] for name in archive.namelist()}
         if folders & {"word", "xl"}:
             return _read_docx(data) if "word" in folders else _read_xlsx(data)
-    elif any(kind in types for kind in _TEXT_TYPES):
-        return iter(str(_decoded(data)).splitlines())
+    elif (text := _decoded(data)) is not None:
+        return iter([text.replace("\r\n", "\n")])
     raise UnreadableAttachmentError("the file's type is not supported; text, PDF, DOCX and XLSX are")
 
 
-def _decoded(data: bytes) -> str:
+def _decoded(data: bytes) -> str | None:
     from charset_normalizer import from_bytes
 
-    if (best := from_bytes(data, cp_isolation=["utf_8", "utf_16", "cp1252"], threshold=1).best()) is None:
-        raise UnreadableAttachmentError("the file is not text in UTF-8, UTF-16 or Windows-1252")
-    return str(best)
+    best = from_bytes(data, cp_isolation=["utf_8", "utf_16", "cp1252"]).best()
+    return None if best is None else str(best)
 
 
 def _read_pdf(data: bytes) -> Iterator[str]:
@@ -114,7 +115,11 @@ def _read_pdf(data: bytes) -> Iterator[str]:
         raise UnreadableAttachmentError("the file is encrypted")
     if len(reader.pages) > _MOST_PAGES:
         raise UnreadableAttachmentError(f"the file has more than {_MOST_PAGES:,} pages")
+    drawn = 0
     for page in reader.pages:
+        contents = page.get_contents()
+        if (drawn := drawn + (0 if contents is None else len(contents.get_data()))) > _MOST_BYTES:
+            raise UnreadableAttachmentError(f"the file's pages unpack to more than {_MOST_BYTES:,} bytes")
         yield page.extract_text()
 
 
@@ -122,19 +127,22 @@ def _read_docx(data: bytes) -> Iterator[str]:
     from docx import Document
 
     document = Document(io.BytesIO(data))
-    margins = [part for section in document.sections for part in (section.header, section.footer)]
-    for container in (document, *(part for part in margins if not part.is_linked_to_previous)):
-        yield from _docx_lines(container)
+    yield from _docx_lines(document.element.body)
+    for relation in document.part.rels.values():
+        if relation.reltype.endswith(("/header", "/footer")):
+            yield from _docx_lines(relation.target_part.element)
 
 
-def _docx_lines(container: Any) -> Iterator[str]:
-    for item in container.iter_inner_content():
-        if hasattr(item, "rows"):
-            for row in item.rows:
-                cells = dict.fromkeys(row.cells)  # a merged cell comes once for each column that it spans
-                yield " | ".join(" ".join(_docx_lines(cell)) for cell in cells)
-        elif item.text:
-            yield item.text
+def _docx_lines(element: Any) -> Iterator[str]:
+    """By element, because `Document.paragraphs` leaves out tracked insertions and the fields of a form."""
+    for child in element:
+        if child.tag == f"{_WORD}p":
+            yield from filter(None, ["".join(run.text for run in child.iter(f"{_WORD}r"))])
+        elif child.tag == f"{_WORD}tr":
+            cells = child.iterchildren(f"{_WORD}tc", f"{_WORD}sdt")
+            yield " | ".join(" ".join(_docx_lines(cell)) for cell in cells)
+        else:
+            yield from _docx_lines(child)
 
 
 def _read_xlsx(data: bytes) -> Iterator[str]:

@@ -11,18 +11,21 @@ import weakref
 from bisect import bisect_left
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import compress, count
+from itertools import accumulate, compress, count
+
+from langchain_core.embeddings import Embeddings
 
 from lg_compact.core.lines import spans_of
 from lg_compact.core.transcript import Transcript
-from lg_compact.recall.originals import searchable
+from lg_compact.recall.meaning import Vectors
+from lg_compact.recall.originals import original, searchable
 from lg_compact.recall.terms import indexed
 
 _PASSAGE_SIZE = 700
 _MOST_A_PART = 8_000_000
 """Of a longer text, only this many characters are searched, half at each end."""
 _MOST_TERMS = 32
-_MOST_ROWS_SCORED = 12_000
+_MOST_ROWS_SCORED = 8000
 
 
 @dataclass(frozen=True, slots=True)
@@ -42,18 +45,24 @@ def shared_length(first: Sequence[str], second: Sequence[str]) -> int:
 class PassageTable:
     """Hold `lock` from `update` until the last use of a row number."""
 
-    def __init__(self, skip_tools: frozenset[str]) -> None:
+    def __init__(self, skip_tools: frozenset[str], embeddings: Embeddings | None) -> None:
         self.skip_tools = skip_tools
         self.lock = threading.Lock()
         self.rows: list[Passage] = []
-        self.size = 0
+        self._characters = 0
+        self._vectors = None if embeddings is None else Vectors(embeddings)
         self._fingerprints: list[str] = []
         self._database = sqlite3.connect(":memory:", check_same_thread=False)
         self._database.execute("create virtual table passages using fts5(text, tokenize='porter unicode61')")
         weakref.finalize(self, self._database.close)
 
-    def update(self, transcript: Transcript) -> int:
-        """Drop what the transcript no longer has and add what is new. Returns how many rows stayed."""
+    @property
+    def size(self) -> int:
+        """Roughly, in bytes."""
+        return 2 * self._characters + 200 * len(self.rows) + (self._vectors.size if self._vectors else 0)
+
+    def update(self, transcript: Transcript) -> None:
+        """Drop what the transcript no longer has and add what is new."""
         shared = shared_length(self._fingerprints, transcript.fingerprints)
         kept = self.first_row(shared)
         added = [
@@ -67,18 +76,25 @@ class PassageTable:
             self._database.execute("delete from passages where rowid >= ?", (kept,))
             texts = (indexed(text) for _, text in added)
             self._database.executemany("insert into passages(rowid, text) values (?, ?)", enumerate(texts, kept))
-        self.size += sum(len(text) for _, text in added) - sum(row.stop - row.start for row in self.rows[kept:])
+        self._characters += sum(len(text) for _, text in added) - sum(row.stop - row.start for row in self.rows[kept:])
         self.rows[kept:] = [row for row, _ in added]
         self._fingerprints = transcript.fingerprints
-        return kept
+        if self._vectors:
+            self._vectors.truncate(kept)
 
     def first_row(self, position: int) -> int:
         return bisect_left(self.rows, position, key=operator.attrgetter("position"))
 
     def match(self, terms: list[str], rows: range, limit: int) -> dict[int, float]:
         """BM25 scores by row, best first, and of equals the newest."""
-        if not (phrases := self._rarest(terms, rows)):
+        hits = {phrase: self._newest_hits(phrase, rows) for phrase in (f'"{term}"' for term in terms)}
+        rarest = sorted((phrase for phrase in hits if hits[phrase][0]), key=hits.__getitem__)[:_MOST_TERMS]
+        if not rarest:
             return {}
+        # Common terms take most of the time and barely move a rank, so they are the first to be left out.
+        totals = accumulate(hits[phrase][0] for phrase in rarest)
+        phrases = rarest[: max(1, sum(total < _MOST_ROWS_SCORED for total in totals))]
+        rows = range(min(hits[phrase][1] for phrase in phrases), rows.stop)
         found = self._database.execute(
             "select rowid, -bm25(passages) as score from passages where passages match ? and rowid >= ? and rowid < ?"
             " order by score desc, rowid desc limit ?",
@@ -86,20 +102,23 @@ class PassageTable:
         )
         return dict(found)
 
-    def _rarest(self, terms: list[str], rows: range) -> list[str]:
-        """Common terms take most of the time and barely move a rank, so they are the first to be left out."""
-        counting = "select count(*) from passages where passages match ? and rowid >= ? and rowid < ?"
-        phrases = [f'"{term}"' for term in terms]
-        hits = {
-            phrase: self._database.execute(counting, (phrase, rows.start, rows.stop)).fetchone()[0]
-            for phrase in phrases
-        }
-        chosen: list[str] = []
-        total = 0
-        for phrase in sorted(filter(hits.get, phrases), key=hits.__getitem__)[:_MOST_TERMS]:
-            if (total := total + hits[phrase]) <= _MOST_ROWS_SCORED or not chosen:
-                chosen.append(phrase)
-        return chosen
+    def nearest(self, transcript: Transcript, query: str, rows: range, limit: int) -> list[int]:
+        """The rows closest in meaning, best first. None without embeddings."""
+        if self._vectors is None or not rows:
+            return []
+        missing = self.rows[len(self._vectors) : rows.stop]
+        texts = {position: original(transcript, position) for position in {row.position for row in missing}}
+        self._vectors.extend([texts[row.position][row.start : row.stop] for row in missing])
+        return self._vectors.nearest(query, rows, limit)
+
+    def _newest_hits(self, phrase: str, rows: range) -> tuple[int, int]:
+        """How many rows have the phrase, up to the most that are scored, and the oldest of those."""
+        hits, oldest = self._database.execute(
+            "select count(*), min(rowid) from (select rowid from passages"
+            " where passages match ? and rowid >= ? and rowid < ? order by rowid desc limit ?)",
+            (phrase, rows.start, rows.stop, _MOST_ROWS_SCORED),
+        ).fetchone()
+        return hits, oldest
 
 
 def _ends(offset: int, text: str) -> list[tuple[int, str]]:

@@ -4,6 +4,7 @@ A searcher serves many threads and knows none of them by name: it finds a transc
 fingerprints of its messages, and builds a new one when there is none.
 """
 
+import logging
 import threading
 from collections.abc import Collection
 from dataclasses import dataclass, replace
@@ -17,7 +18,11 @@ from lg_compact.recall.terms import terms_of
 __all__ = ["Passage", "Searcher"]
 
 _MOST_TABLES = 64
-_MOST_CHARACTERS = 64_000_000
+_MOST_BYTES = 200_000_000
+_CANDIDATES = 100
+_MEANING_WEIGHT = 0.6
+
+logger = logging.getLogger(__name__)
 
 
 @dataclass(eq=False)
@@ -53,8 +58,13 @@ class Searcher:
         with table.lock:
             table.update(transcript)
             rows = range(table.first_row(since), table.first_row(len(transcript) if before is None else before))
-            scores = table.match(terms, rows, limit)
-            found = [replace(table.rows[row], score=score) for row, score in scores.items()]
+            scores = table.match(terms, rows, max(limit, _CANDIDATES))
+            try:
+                scores = _fused(scores, table.nearest(transcript, query, rows, _CANDIDATES))
+            except Exception:
+                logger.warning("The embeddings failed, so this search used keywords alone.", exc_info=True)
+            best = sorted(scores, key=lambda row: (-scores[row], -row))[:limit]
+            found = [replace(table.rows[row], score=scores[row]) for row in best]
         self._evict()
         return found
 
@@ -66,7 +76,7 @@ class Searcher:
                 # Threads that only open alike would undo each other's work if they shared a table.
                 if entry.table.skip_tools == skip_tools and shared > most and shared >= 0.9 * len(entry.fingerprints):
                     best, most = entry, shared
-            table = best.table if best else PassageTable(skip_tools)
+            table = best.table if best else PassageTable(skip_tools, self._embeddings)
             self._entries = [entry for entry in self._entries if entry is not best]
             self._entries.append(_Entry(table, transcript.fingerprints))
             return table
@@ -74,5 +84,14 @@ class Searcher:
     def _evict(self) -> None:
         with self._lock:
             del self._entries[:-_MOST_TABLES]
-            while len(self._entries) > 1 and sum(entry.table.size for entry in self._entries) > _MOST_CHARACTERS:
+            while len(self._entries) > 1 and sum(entry.table.size for entry in self._entries) > _MOST_BYTES:
                 del self._entries[0]
+
+
+def _fused(by_keywords: dict[int, float], by_meaning: list[int]) -> dict[int, float]:
+    """Add a reciprocal rank to each keyword score, small enough that the one match of a rare name stays first."""
+    best = max(by_keywords.values(), default=1.0)
+    scores = {row: score / best for row, score in by_keywords.items()}
+    for rank, row in enumerate(by_meaning):
+        scores[row] = scores.get(row, 0.0) + _MEANING_WEIGHT / (1 + rank / 10)
+    return scores

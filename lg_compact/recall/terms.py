@@ -25,7 +25,8 @@ _FILLER = frozenset(
     """a about after all also am an and any are as at be been before being both but by can could d did do does doing
     for from had has have he her hers him his how i if in into is it its ll m me my of on or our please re s she should
     so some t than that the their them then there these they this those to us ve was we were what when where which
-    while who whom whose why will with would you your""".split()  # noqa: SIM905
+    while who whom whose why will with would you your
+    ok okay yes no not thanks thank hello hi""".split()  # noqa: SIM905
 )
 
 
@@ -43,6 +44,11 @@ def indexed(text: str) -> str:
     humps = _HUMP.findall(" ".join(_CAMEL_CASE.findall(text)))
     folded = fold(" ".join((text, *humps, *_AFTER_ESCAPE.findall(text)))).replace("\0", " ")
     return folded if folded.isascii() else _UNSPACED_CHARACTER.sub(r" \g<0> ", folded)
+
+
+def has_subject(query: str) -> bool:
+    """Whether the query is about anything, unlike "ok, thanks"."""
+    return not _FILLER.issuperset(terms_of(query))
 
 
 def terms_of(query: str) -> list[str]:

@@ -5,7 +5,8 @@ quoted, with their author, and a last line says how to go on.
 """
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from functools import partial
 from itertools import islice
 
 from lg_compact.core.lines import one_line
@@ -13,12 +14,13 @@ from lg_compact.core.quoting import quoted
 from lg_compact.core.transcript import Transcript
 from lg_compact.recall.excerpts import around_match
 from lg_compact.recall.originals import author, original
-from lg_compact.recall.search import Searcher
+from lg_compact.recall.search import Passage, Searcher
 from lg_compact.recall.terms import terms_of
 
 _REF = re.compile(r"(?<![0-9a-z])m?([0-9a-f]{6})(?![0-9a-z])(?:\s*\+\s*(\d{1,9}))?")
 _NO_REF = frozenset({"", "none", "null", "n/a"})
-_EXCERPT_WIDTH = 700
+_EXCERPT_WIDTHS = (700, 500, 350, 250, 160, 100, 60)
+_MORE_MATCHES = "[Read on with a ref and its offset. More matches: the same query with offset={}]"
 _PASSAGES_A_PAGE = 6
 
 
@@ -70,22 +72,22 @@ def _read(transcript: Transcript, span: range, offset: int, chars: int, tool_nam
         ref = transcript.span_ref(rest) if len(rest) > 1 else transcript.refs[position]
         return f'[More: {tool_name}(ref="{ref}", offset={at})]'
 
-    room = chars - len(onward(span.start, 10**10))
+    reserved = len(onward(span.start, 10**10))
+    room = chars - reserved
     page: list[str] = []
     for position in span:
         text = original(transcript, position)
         if offset and offset >= len(text):
             offset -= len(text)
             continue
-        is_last = position == span[-1]
-        whole = _said(transcript, position, text[offset : offset + chars])
-        if len(whole) < room or (is_last and len(whole) <= room + len(onward(span.start, 10**10))):
+        rest, said = text[offset : offset + chars], partial(_said, transcript, position)
+        if len(whole := said(rest)) < room + reserved * (position == span[-1]):
             page.append(whole)
             room, offset = room - len(whole) - 1, 0
             continue
-        part = _fitting(text[offset : offset + chars], room - 1, lambda part, at=position: _said(transcript, at, part))  # type: ignore[misc]
-        if part:
-            page.append(_said(transcript, position, part))
+        # A message that could be whole on the next page is not split for the sake of a few words.
+        if part := "" if page and room < chars // 3 else _fitting(rest, room - 1, said):
+            page.append(said(part))
         return "\n".join([*page, onward(position, offset + len(part))]) if page else ""
     return "\n".join(page) or "That offset is past the end."
 
@@ -102,32 +104,37 @@ def _search(
 ) -> str:
     limit = min(offset, 10_000) + _PASSAGES_A_PAGE + 1
     found = searcher.search(transcript, query, since=span.start, before=span.stop, limit=limit, skip_tools=[tool_name])
-    if not found[offset:]:
-        return "No more matches." if found else "Nothing matches. Try other words, or a name as it was written."
-    more = f"[Read on with a ref and its offset. More matches: the same query with offset={limit}]"
-    room, terms = chars - len(more), terms_of(query)
+    if not found:
+        return "Nothing matches. Try other words, or a name as it was written."
+    if offset >= len(found):
+        return "No more matches. To read on in a message, give its ref and offset without a query."
+    room, terms = chars - len(_MORE_MATCHES.format(limit)), terms_of(query)
     page: list[str] = []
     shown: list[tuple[int, range]] = []
-    for passage in islice(found, offset, offset + _PASSAGES_A_PAGE):
-        text, width = original(transcript, passage.position), _EXCERPT_WIDTH
-        while True:
-            part = around_match(text, passage, terms, width)
-            place = "" if len(part) == len(text) else str(part.start)
-            element = _said(transcript, passage.position, text[part.start : part.stop], offset=place)
-            if len(element) < room or page or width < 40:
-                break
-            width = width * 3 // 4
-        if len(element) >= room:
+    for passage in found[offset : offset + _PASSAGES_A_PAGE]:
+        # Only the first passage of a page is narrowed to fit. The others can wait for the next page.
+        excerpts = _excerpts(transcript, passage, terms)
+        fitting = (pair for pair in islice(excerpts, 1 if page else None) if len(pair[1]) < room)
+        if not (excerpt := next(fitting, None)):
             break
-        middle = part.start + len(part) // 2
-        if not any(position == passage.position and middle in seen for position, seen in shown):
+        part, element = excerpt
+        if not any(position == passage.position and part[len(part) // 2] in seen for position, seen in shown if part):
             page.append(element)
             shown.append((passage.position, part))
             room -= len(element) + 1
         offset += 1
     if page and offset < len(found):
-        page.append(more.replace(str(limit), str(offset)))
+        page.append(_MORE_MATCHES.format(offset))
     return "\n".join(page)
+
+
+def _excerpts(transcript: Transcript, passage: Passage, terms: list[str]) -> Iterator[tuple[range, str]]:
+    """Ever narrower quotations around the match."""
+    text = original(transcript, passage.position)
+    for width in _EXCERPT_WIDTHS:
+        part = around_match(text, passage, terms, width)
+        place = "" if len(part) == len(text) else str(part.start)
+        yield part, _said(transcript, passage.position, text[part.start : part.stop], offset=place)
 
 
 def _said(transcript: Transcript, position: int, text: str, **attributes: str) -> str:

@@ -1,0 +1,47 @@
+"""Search by meaning: a vector for each row of a passage table, made once."""
+
+import heapq
+import math
+from array import array
+from collections.abc import Sequence
+
+from langchain_core.embeddings import Embeddings
+
+from lg_compact.core.messages import encodable
+
+_BATCH = 64
+_LONGEST_QUERY = 1000
+
+
+class Vectors:
+    def __init__(self, embeddings: Embeddings) -> None:
+        self._embeddings = embeddings
+        self._rows: list[Sequence[float]] = []
+
+    def __len__(self) -> int:
+        return len(self._rows)
+
+    @property
+    def size(self) -> int:
+        """In bytes."""
+        return sum(4 * len(first) * len(self) for first in self._rows[:1])
+
+    def truncate(self, rows: int) -> None:
+        del self._rows[rows:]
+
+    def extend(self, texts: list[str]) -> None:
+        """Batch by batch, so that a failure loses only its own batch."""
+        for start in range(0, len(texts), _BATCH):
+            batch = [encodable(text).strip() or "-" for text in texts[start : start + _BATCH]]  # providers refuse ""
+            self._rows += [
+                _unit(vector) for _, vector in zip(batch, self._embeddings.embed_documents(batch), strict=True)
+            ]
+
+    def nearest(self, query: str, rows: range, limit: int) -> list[int]:
+        target = tuple(_unit(self._embeddings.embed_query(encodable(query[:_LONGEST_QUERY]))))
+        return heapq.nsmallest(limit, rows, key=lambda row: math.dist(self._rows[row], target))
+
+
+def _unit(vector: list[float]) -> Sequence[float]:
+    length = math.hypot(*vector) or 1.0
+    return array("f", [component / length for component in vector])

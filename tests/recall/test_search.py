@@ -1,0 +1,157 @@
+import json
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from langchain_core.embeddings import Embeddings
+from langchain_core.messages import AIMessage, HumanMessage
+
+from lg_compact.core.transcript import Transcript
+from lg_compact.recall import passages, search
+from lg_compact.recall.search import Searcher
+from tests.support.documents import PDF, file_block, pdf
+from tests.support.exchanges import exchange
+
+FILLER = [f"Routine entry {n} about the app and its user." for n in range(30)]
+
+
+def talk(*texts):
+    return Transcript.of([HumanMessage(text) if isinstance(text, str) else text for text in texts])
+
+
+def positions(searcher, transcript, query, **options):
+    return [passage.position for passage in searcher.search(transcript, query, **options)]
+
+
+class Topics(Embeddings):
+    def __init__(self):
+        self.embedded = []
+
+    def embed_query(self, text):
+        return [float("dog" in text or "puppy" in text), 0.1]
+
+    def embed_documents(self, texts):
+        self.embedded += texts
+        return [self.embed_query(text) for text in texts]
+
+
+@pytest.mark.parametrize(
+    ("text", "query"),
+    [
+        ("edited src/app/user.py today", "src/app/user.py"),
+        ("code ERR-4471", "err-4471"),
+        ("def load_user_profile():", "load user profile"),
+        ("call fetchInvoiceTotals()", "invoice totals"),
+        ("Le café de Zürich", "cafe zurich"),
+        ("Le cafe\u0301", "CAFÉ"),
+        (json.dumps({"city": "Kraków"}), "Kraków"),
+        (json.dumps("one\nwalrus"), "walrus"),
+        ("请检查数据库连接", "数据库在哪里"),
+        ("請求書の金額を確認", "金額"),
+        ("서버를 재시작했습니다", "서버"),
+        ("Пароль изменён", "пароль"),
+        ("सर्वर बंद है", "सर्वर"),
+        ("she was painting", "paints"),
+        ("a\0b \ud800 walrus", "walrus\ud800"),
+        ("this AND that NEAR walrus", 'NEAR("walrus" OR * ^text:'),
+    ],
+)
+def test_the_match_comes_first(text, query):
+    assert positions(Searcher(), talk(*FILLER, text, *FILLER), query)[0] == 30
+
+
+@settings(derandomize=True, max_examples=60, deadline=None)
+@given(st.text(min_size=1))
+def test_any_query_is_text(query):
+    assert set(positions(Searcher(), talk(query), query)) <= {0}
+
+
+def test_arguments_and_documents_are_searched():
+    attached = HumanMessage([file_block(pdf(["Policy number QX-7731"]), PDF)])
+    transcript, searcher = talk(attached, *exchange("save", "ok", content="the walrus")), Searcher()
+    assert positions(searcher, transcript, "QX-7731") == [0]
+    assert positions(searcher, transcript, "walrus") == [1]
+
+
+def test_skipped_tools_and_later_positions_are_left_out():
+    transcript, searcher = talk("walrus", *exchange("recall", "walrus", query="walrus"), "walrus again"), Searcher()
+    assert sorted(positions(searcher, transcript, "walrus")) == [0, 1, 2, 3]
+    assert sorted(positions(searcher, transcript, "walrus", skip_tools=["recall"])) == [0, 3]
+    assert positions(searcher, transcript, "walrus", before=1) == [0]
+
+
+def test_forks_edits_and_removals_give_what_a_new_searcher_gives():
+    searcher = Searcher()
+    for texts in ([*FILLER, "walrus"], [*FILLER, "otter"], FILLER, ["walrus", *FILLER], [*FILLER[1:], "a walrus"]):
+        assert searcher.search(talk(*texts), "walrus entry") == Searcher().search(talk(*texts), "walrus entry")
+
+
+def test_only_new_messages_are_indexed_after_a_reload(monkeypatch):
+    searcher, indexed = Searcher(), []
+    searcher.search(talk(*FILLER), "entry")
+    monkeypatch.setattr(passages, "indexed", lambda text: indexed.append(text) or text)
+    assert positions(searcher, talk(*FILLER, "walrus"), "walrus") == [30]
+    assert indexed == ["walrus"]
+
+
+def test_an_evicted_table_is_rebuilt(monkeypatch):
+    monkeypatch.setattr(search, "_MOST_TABLES", 2)
+    searcher = Searcher()
+    assert [positions(searcher, talk(f"walrus {n % 3}"), "walrus") for n in range(6)] == [[0]] * 6
+    assert len(searcher._entries) == 2
+
+
+def test_threads_that_share_an_opening_find_only_their_own():
+    searcher = Searcher()
+
+    def ask(n):
+        transcript = talk(*FILLER, f"secret{n}")
+        return [positions(searcher, transcript, f"secret{other}") for other in (n, n + 1)]
+
+    with ThreadPoolExecutor(8) as pool:
+        assert list(pool.map(ask, range(40))) == [[[30], []]] * 40
+
+
+def test_slow_indexing_does_not_stall_another_thread():
+    entered, release = threading.Event(), threading.Event()
+
+    class Slow(Topics):
+        def embed_documents(self, texts):
+            if texts == ["slow"]:
+                entered.set()
+                release.wait(30)
+            return super().embed_documents(texts)
+
+    searcher = Searcher(Slow())
+    with ThreadPoolExecutor(1) as pool:
+        slow = pool.submit(searcher.search, talk("slow"), "slow")
+        entered.wait(30)
+        assert positions(searcher, talk("quick"), "quick") == [0]
+        assert not slow.done()
+        release.set()
+
+
+def test_embeddings_find_a_paraphrase_and_embed_each_passage_once():
+    embeddings, texts = Topics(), [*FILLER, "We adopted a puppy."]
+    searcher = Searcher(embeddings)
+    assert positions(searcher, talk(*texts), "dog")[0] == 30
+    assert positions(searcher, talk(*texts, AIMessage("Code ZX81.")), "dog ZX81")[:2] == [31, 30]
+    assert embeddings.embedded == [*texts, "Code ZX81."]
+
+
+def test_failing_embeddings_leave_keyword_search(caplog):
+    class Down(Topics):
+        def embed_documents(self, texts):
+            raise ConnectionError("down")
+
+    assert positions(Searcher(Down()), talk(*FILLER, "walrus"), "walrus") == [30]
+    assert "keywords alone" in caplog.text
+
+
+def test_a_term_on_too_many_rows_finds_the_newest_and_yields_to_a_rare_one(monkeypatch):
+    monkeypatch.setattr(passages, "_MOST_ROWS_SCORED", 5)
+    transcript = talk("walrus", *FILLER)
+    assert positions(Searcher(), transcript, "entry") == [30, 29, 28, 27, 26]
+    assert positions(Searcher(), transcript, "entry walrus") == [0]
