@@ -80,7 +80,7 @@ def block_text(block: Block) -> str:
     if is_reasoning(block) or is_call(block) or is_media(block) or "cachePoint" in block:
         return ""
     text = block.get("text")
-    return text if isinstance(text, str) else to_json(block)
+    return text if isinstance(text, str) else to_json(block.get("json", block))
 
 
 def text_of(message: BaseMessage) -> str:

@@ -1,0 +1,17 @@
+"""The errors that users can catch."""
+
+
+class CompactionError(Exception):
+    """The base of every error that this library raises."""
+
+
+class SettingsError(CompactionError, ValueError):
+    """A setting is unknown or out of range."""
+
+
+class UnknownWindowError(CompactionError):
+    """Neither the settings, the server nor the model's profile gives the context window."""
+
+
+class ContextFitError(CompactionError):
+    """The request cannot be made to fit. The thread is unharmed, and works again once the cause is removed."""

@@ -1,0 +1,78 @@
+"""What compaction reports, on LangGraph's custom stream and to hooks. Events are plain JSON."""
+
+from collections.abc import Awaitable, Callable
+from typing import Literal
+
+from typing_extensions import TypedDict
+
+Reason = Literal["trigger", "forced", "overflow", "edit"]
+
+
+class StartedEvent(TypedDict):
+    type: Literal["lg_compact.started"]
+    reason: Reason
+    strategy: str
+    tokens: int
+    target: int
+
+
+class ProgressEvent(TypedDict):
+    """One chunk is done. `total` can grow, when summaries turn out to need consolidating."""
+
+    type: Literal["lg_compact.progress"]
+    done: int
+    total: int
+    cache_hits: int
+    seconds: float
+
+
+class FinishedEvent(TypedDict):
+    type: Literal["lg_compact.finished"]
+    reason: Reason
+    strategy: str
+    tokens_before: int
+    tokens_after: int
+    tokens_saved: int
+    exact: bool
+    messages_before: int
+    messages_after: int
+    chunks: int
+    cache_hits: int
+    digests: int
+    summarizer_calls: int
+    summarizer_input_tokens: int
+    summarizer_output_tokens: int
+    seconds: float
+
+
+class WarningEvent(TypedDict):
+    type: Literal["lg_compact.warning"]
+    code: str
+    message: str
+
+
+class UsageEvent(TypedDict):
+    """The meter, sent before each model call. The fields are those of `Usage`."""
+
+    type: Literal["lg_compact.usage"]
+    tokens: int
+    exact: bool
+    counter: str
+    window: int
+    limit: int
+    trigger: int
+    view_messages: int
+    transcript_messages: int
+    transcript_tokens: int
+    chunks: int
+    model: str
+    summarizer: str
+
+
+Event = StartedEvent | ProgressEvent | FinishedEvent | WarningEvent | UsageEvent
+
+Hook = Callable[[Event], Awaitable[None] | None]
+
+
+def warning(code: str, message: str) -> WarningEvent:
+    return {"type": "lg_compact.warning", "code": code, "message": message}

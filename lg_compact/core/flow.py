@@ -1,0 +1,59 @@
+"""Logic that waits, written once for sync and async callers.
+
+A flow is a generator that yields whatever has a sync and an async form, and receives its result or its
+exception. The drivers in `engine.drivers` serve it.
+"""
+
+from collections.abc import Awaitable, Callable, Generator, Sequence
+from dataclasses import dataclass
+from typing import Any, TypeAlias, TypeVar, cast
+
+T = TypeVar("T")
+
+
+class Escape(BaseException):
+    """Carries control back to a flow through other people's `except Exception`."""
+
+
+@dataclass(frozen=True)
+class Call:
+    """A function that blocks, and its async twin."""
+
+    run: Callable[[], Any]
+    arun: Callable[[], Awaitable[Any]]
+
+
+@dataclass(frozen=True)
+class Gather:
+    """Flows that may run side by side. The result lists theirs in order."""
+
+    flows: "Sequence[Flow[Any]]"
+    limit: int
+
+
+@dataclass(frozen=True)
+class Traced:
+    """A flow that shows as a named run in LangChain tracing."""
+
+    name: str
+    flow: "Flow[Any]"
+
+
+Flow: TypeAlias = Generator[Call | Gather | Traced, Any, T]
+
+
+def call(run: Callable[[], T], arun: Callable[[], Awaitable[T]]) -> Flow[T]:
+    return cast(T, (yield Call(run, arun)))
+
+
+def gather(flows: Sequence[Flow[T]], limit: int) -> Flow[list[T]]:
+    if len(flows) > 1 and limit > 1:
+        return cast(list[T], (yield Gather(flows, limit)))
+    results = []
+    for flow in flows:
+        results.append((yield from flow))
+    return results
+
+
+def traced(name: str, flow: Flow[T]) -> Flow[T]:
+    return cast(T, (yield Traced(name, flow)))

@@ -1,0 +1,59 @@
+"""The second rung: savings that need no model and lose nothing that the agent could use."""
+
+from collections.abc import Iterable, Iterator
+
+from lg_compact.core.cuts import Pointer
+from lg_compact.core.edits import edited
+from lg_compact.core.estimate import estimate_message
+from lg_compact.core.ledger import Edit, Ledger
+from lg_compact.core.pins import is_protected
+from lg_compact.core.step import Step
+from lg_compact.core.view import shown
+
+
+def tidy(step: Step, ledger: Ledger, older: range) -> Ledger:
+    """Apply whichever rule saves most to each of the older messages."""
+    transcript = step.transcript
+    newest_copy = {
+        content: transcript.refs[position]
+        for position in range(older.start, len(transcript))
+        if transcript.roles[position] == "tool"
+        and ledger.edit_of(transcript.refs[position]).rule != "mask"
+        and isinstance(content := transcript.messages[position].content, str)
+    }
+
+    def candidates(position: int) -> Iterator[Edit]:
+        ref, content = transcript.refs[position], transcript.messages[position].content
+        edit = ledger.edit_of(ref)
+        if transcript.roles[position] == "assistant":
+            yield edit.but(no_reasoning=True)
+        elif transcript.roles[position] == "user":
+            yield edit.but(recalled="")
+        elif transcript.roles[position] == "tool":
+            if isinstance(content, str) and (copy := newest_copy.get(content, ref)) != ref:
+                yield Edit(rule="repeat", same_as=copy)
+            yield edit.but(rule="distil")
+            yield edit.but(rule="clean")
+
+    request = transcript.request()
+    return _smallest(step, ledger, ((at, candidates(at)) for at in older if at not in request))
+
+
+def mask(step: Step, ledger: Ledger, positions: Iterable[int]) -> Ledger:
+    results = (position for position in positions if step.transcript.roles[position] == "tool")
+    return _smallest(step, ledger, ((position, [Edit(rule="mask")]) for position in results))
+
+
+def _smallest(step: Step, ledger: Ledger, candidates: Iterable[tuple[int, Iterable[Edit]]]) -> Ledger:
+    transcript, chosen = step.transcript, {}
+    for position, edits in candidates:
+        if is_protected(transcript, position, step.settings.exempt_tools):
+            continue
+        ref = transcript.refs[position]
+        # A gain of a few tokens is not worth an entry in the ledger.
+        best = 0.9 * estimate_message(shown(transcript, ledger, position))
+        for edit in edits:
+            size = estimate_message(edited(transcript.messages[position], edit, Pointer(ref, ledger.recall_tool)))
+            if size < best:
+                best, chosen[ref] = size, edit
+    return ledger.with_edits(chosen)

@@ -1,0 +1,150 @@
+"""The third and fourth rungs for one range: a summary by the model, or else a digest by code.
+
+Whatever it returns is smaller than what it replaces.
+"""
+
+import re
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+from lg_compact.core.chunks import Chunker
+from lg_compact.core.digest import condense, digest
+from lg_compact.core.events import warning
+from lg_compact.core.flow import Flow
+from lg_compact.core.ledger import Ledger, Summary
+from lg_compact.core.messages import plain
+from lg_compact.core.provenance import Placed, archive_parts
+from lg_compact.core.step import Assignment, Step, Summarizer, SummaryError, Written
+
+_NAME = re.compile(r"\w*[\d_]\w*")
+
+
+@dataclass
+class Tally:
+    done: int = 0
+    total: int = 0
+    cache_hits: int = 0
+    digests: int = 0
+
+
+class Scribe:
+    """Writes the summaries of one compaction. With no summarizer, it writes digests."""
+
+    def __init__(self, step: Step, ledger: Ledger, summarizer: Summarizer | None, tally: Tally) -> None:
+        self.step, self.summarizer, self.tally = step, summarizer, tally
+        self.chunker = Chunker(step, summarizer.capacity if summarizer else None)
+        self._ledger = ledger
+        self._reported: set[str] = set()
+
+    def summarize(self, chunk: range) -> Flow[Placed]:
+        began, replaced = time.monotonic(), self._replaced(chunk)
+        outcome = yield from self._ask(self.chunker.assignment(chunk), replaced)
+        if isinstance(outcome, Written):
+            summary = self._summary(chunk, self._within(outcome.text, self.step.budget.summary), "model")
+        else:
+            tokens = min(self.step.budget.summary, replaced // 3)
+            text = self.step.scale.fit(digest(self.step.transcript.messages[chunk.start : chunk.stop]), tokens)[1]
+            summary = self._summary(chunk, text, "digest").but(provisional=bool(outcome and outcome.outage))
+        yield from self._progress(outcome, began)
+        return chunk, summary
+
+    def summarize_on_prompt(self, span: range, chunks: int, earlier: Sequence[Summary]) -> Flow[Placed | None]:
+        """Summarize on top of the prompt that the model has just read, which a provider bills as cached."""
+        step, began = self.step, time.monotonic()
+        if not self.summarizer:
+            return None
+        tokens = min(chunks * step.budget.summary, step.budget.summaries // 2)
+        written = yield from self.summarizer.write_on_prompt(
+            step.last_prompt, step.transcript.messages[span.stop], tokens
+        )
+        if not written or step.scale.text(written.text) >= self._replaced(span):
+            return None
+        self.tally.total += 1
+        yield from self._progress(written, began)
+        text = self._without_echoes(written.text, span, earlier)
+        return (span, self._summary(span, self._within(text, tokens), "model")) if text else None
+
+    def drop(self, span: range) -> Placed:
+        return span, self._summary(span, "", "none")
+
+    def merge(self, group: Sequence[Placed], tokens: int) -> Flow[Placed]:
+        """One summary for several, in at most `tokens`."""
+        began, parts = time.monotonic(), [summary for _, summary in group]
+        span, joined = range(group[0][0].start, group[-1][0].stop), "\n".join(p.text for p in parts if p.text)
+        merged = parts[0].but(
+            count=len(span),
+            hash=self.step.transcript.span_hash(span),
+            tokens=sum(part.tokens for part in parts),
+            chunks=sum(part.chunks for part in parts),
+            provisional=any(part.provisional for part in parts),
+        )
+        if joined:
+            self.tally.total += 1
+            outcome = yield from self._ask(self.chunker.consolidation(parts, span.stop), self.step.scale.text(joined))
+            if isinstance(outcome, Written):
+                merged = merged.but(text=self._within(outcome.text, tokens), author="model")
+            else:
+                provisional = merged.provisional or bool(outcome and outcome.outage)
+                merged = merged.but(
+                    text=self._within(joined, tokens * 3 // 5), author="digest", provisional=provisional
+                )
+            yield from self._progress(outcome, began)
+            archive_parts(self.step.archive, merged, parts)
+        return span, merged
+
+    def _ask(self, assignment: Assignment, replaced: int) -> Flow[Written | SummaryError | None]:
+        if not self.summarizer:
+            return None
+        try:
+            written = yield from self.summarizer.write(assignment)
+            if self.step.scale.text(written.text) < replaced:
+                return written
+            failure = SummaryError("the summary was no shorter than what it summarized", outage=False)
+        except SummaryError as error:
+            failure = error
+        if str(failure) not in self._reported:
+            self._reported.add(str(failure))
+            yield from self.step.emit(warning("summarizer_failed", f"Using a digest made by code, because {failure}."))
+        return failure
+
+    def _progress(self, outcome: Written | SummaryError | None, began: float) -> Flow[None]:
+        tally = self.tally
+        tally.done += 1
+        tally.cache_hits += isinstance(outcome, Written) and outcome.cached
+        tally.digests += not isinstance(outcome, Written)
+        yield from self.step.emit(
+            {
+                "type": "lg_compact.progress",
+                "done": tally.done,
+                "total": tally.total,
+                "cache_hits": tally.cache_hits,
+                "seconds": round(time.monotonic() - began, 3),
+            }
+        )
+
+    def _replaced(self, span: range) -> int:
+        return self.step.guess(self._ledger, span)
+
+    def _within(self, text: str, tokens: int) -> str:
+        scale = self.step.scale
+        return scale.fit(condense(text), tokens, len(text))[1] if scale.exceeds(text, tokens) else text
+
+    def _without_echoes(self, text: str, span: range, earlier: Sequence[Summary]) -> str:
+        """Drop lines copied from earlier summaries, where they name something that this range never mentions."""
+        known = {line for summary in earlier for line in summary.text.splitlines()}
+        source = "\n".join(map(plain, self.step.transcript.messages[span.start : span.stop]))
+        lines = text.splitlines()
+        return "\n".join(line for line in lines if line not in known or all(n in source for n in _NAME.findall(line)))
+
+    def _summary(self, span: range, text: str, author: Literal["model", "digest", "none"]) -> Summary:
+        transcript = self.step.transcript
+        return Summary(
+            first=transcript.fingerprints[span.start],
+            count=len(span),
+            hash=transcript.span_hash(span),
+            tokens=sum(map(self.step.scale.guess, transcript.messages[span.start : span.stop])),
+            text=text,
+            author=author,
+        )

@@ -1,0 +1,156 @@
+"""Every setting, with its range. A wrong one fails at construction."""
+
+from collections.abc import Callable, Mapping
+from difflib import get_close_matches
+from pathlib import Path
+from typing import Annotated, Any, Self
+
+from langchain_core.embeddings import Embeddings
+from langchain_core.runnables import Runnable
+from pydantic import BaseModel, ConfigDict, Field, InstanceOf, SkipValidation, ValidationError, field_validator
+
+from lg_compact.core.errors import SettingsError
+from lg_compact.core.events import Hook
+from lg_compact.core.strategies import BY_NAME, Ladder, Strategy
+
+SMALLEST_WINDOW = 256
+DEFAULT_TRIGGER = 0.75
+DEFAULT_TARGET = 0.55
+
+_Window = Annotated[int, Field(ge=SMALLEST_WINDOW)]
+_Counter = Callable[..., int] | str | Path
+_ToolName = Annotated[str, Field(pattern=r"^[A-Za-z0-9_-]{1,64}$")]
+_Tokens = Annotated[int, Field(ge=64)]
+
+_SWITCH = "true or false"
+_FROM_0 = "a whole number from 0"
+_FROM_1 = "a whole number from 1"
+_TOKENS = "a number of tokens from 64"
+_TOOL_NAME = "a tool name of letters, digits, _ and -, or None"
+
+
+class Settings(BaseModel):
+    """The keyword settings that every entry point takes. Each `description` completes "must be".
+
+    Token sizes are ceilings. A default scales down with the window; a size that you set shrinks only as far as
+    it must for everything to fit.
+    """
+
+    model_config = ConfigDict(frozen=True, extra="forbid")
+
+    # The model
+    window: _Window | Mapping[str, _Window] | None = Field(
+        None, description=f"a number of tokens from {SMALLEST_WINDOW}, or a table of those by model name"
+    )
+    """Prompt and reply together. Discovered unless given. A table's fallback is under `default`."""
+    counter: _Counter | Mapping[str, _Counter] | None = Field(
+        None, description="a function (messages, tools) -> int, a tokenizer's name or folder, or a table of those"
+    )
+    chars_per_token: float | None = Field(None, gt=0, le=20, description="above 0 and at most 20")
+    """Replaces the built-in estimate."""
+    reply_tokens: int | None = Field(None, ge=0, description=_FROM_0)
+    """Reserved for the reply: the model's `max_tokens`, else 2,000."""
+    prompt_caching: bool = Field(True, description=_SWITCH)
+    """Tell providers with explicit prompt caching that the view is a stable prefix."""
+
+    # When, and how deep
+    enabled: bool = Field(True, description=_SWITCH)
+    auto_compact: bool = Field(True, description=_SWITCH)
+    commands: bool = Field(True, description=_SWITCH)
+    trigger: Annotated[float, Field(ge=0.25, le=1)] | _Tokens = Field(
+        DEFAULT_TRIGGER, description=f"a share of the window from 0.25 to 1, or {_TOKENS}"
+    )
+    target: Annotated[float, Field(gt=0, lt=1)] | _Tokens | None = Field(
+        None, description=f"a share of the window between 0 and 1, or {_TOKENS}, and below the trigger"
+    )
+    """The most that may remain: 0.55, and lower with a lower trigger."""
+    strategy: SkipValidation[InstanceOf[Strategy[Any]]] = Field(
+        Ladder(), description=f"one of {', '.join(BY_NAME)}, or an object with a plan(history) method"
+    )
+    keep_tokens: int = Field(6000, ge=0, description=_FROM_0)
+    keep_messages: int = Field(5, ge=0, description=_FROM_0)
+    max_tool_result_tokens: int = Field(4000, ge=0, description=f"{_FROM_0}, where 0 is no cap")
+    rounds_per_pass: int = Field(6, ge=0, description=f"{_FROM_0}, where 0 is no cap")
+    """For `create_compacting_agent`."""
+
+    # Summaries
+    summarizer: InstanceOf[Runnable[Any, Any]] | str | None = Field(
+        None, description='a chat model, its name, or "digest"'
+    )
+    """The agent's model unless given. With `digest`, no model is called."""
+    summarizer_window: _Window | None = Field(None, description=f"a number of tokens from {SMALLEST_WINDOW}")
+    summary_prompt: str = Field("full", description='"full", "compact", or a Jinja template that uses {{ transcript }}')
+    chunk_tokens: _Tokens = Field(16_000, description=_TOKENS)
+    chunk_overlap_tokens: int = Field(0, ge=0, description=f"{_FROM_0}, and below chunk_tokens")
+    max_chunks: int | None = Field(None, ge=1, description=f"{_FROM_1}, or None")
+    """The most chunks in one compaction, as long as the view fits without the rest."""
+    history_share: float = Field(1.0, gt=0, le=1, description="above 0 and at most 1")
+    """How much of the older history one compaction takes, as long as that reaches the target."""
+    min_messages: int = Field(3, ge=1, description=_FROM_1)
+    """Fewer than this are not worth a summary, as long as the view fits."""
+    max_summary_tokens: _Tokens = Field(1500, description=_TOKENS)
+    summary_budget_tokens: _Tokens = Field(12_000, description=_TOKENS)
+    concurrency: int = Field(4, ge=1, le=64, description="from 1 to 64")
+    warm_prefix: bool = Field(True, description=_SWITCH)
+    """Ask the agent's model for a summary on top of the prompt that it has just read."""
+    background: bool = Field(False, description=_SWITCH)
+    cache: Any = Field(None, description="a SQLite path or a LangGraph BaseStore")
+    cache_scope: str | Callable[..., str] = Field(
+        "default", description="a name, or a function from a run's config to one"
+    )
+    cache_ttl_seconds: float | None = Field(None, gt=0, description="above 0, or None")
+
+    # What code carries over
+    index_tokens: int = Field(1000, ge=0, description=_FROM_0)
+    user_words_tokens: int = Field(4000, ge=0, description=_FROM_0)
+    attachment_memory: bool = Field(True, description=_SWITCH)
+    pins: tuple[str, ...] = Field((), description="a list of texts")
+    exempt_tools: frozenset[str] = Field(frozenset(), description="a list of tool names")
+
+    # Recall and the model's tools
+    auto_recall: bool = Field(False, description=_SWITCH)
+    auto_recall_tokens: _Tokens = Field(2000, description=_TOKENS)
+    embeddings: InstanceOf[Embeddings] | None = Field(None, description="a LangChain Embeddings object")
+    recall_tool: _ToolName | None = Field("recall", description=_TOOL_NAME)
+    usage_tool: _ToolName | None = Field("get_context_usage", description=_TOOL_NAME)
+
+    hooks: tuple[Hook, ...] = Field((), description="a list of functions that take an event")
+
+    @field_validator("strategy", mode="before")
+    @classmethod
+    def _strategy_by_name(cls, value: object) -> object:
+        strategy = BY_NAME.get(value) if isinstance(value, str) else value
+        if not isinstance(strategy, Strategy) or isinstance(strategy, type):
+            raise ValueError("not a strategy")
+        return strategy
+
+    @classmethod
+    def of(cls, values: Mapping[str, Any]) -> Self:
+        """Validate keyword settings.
+
+        Raises:
+            SettingsError: naming the setting and its range, or the nearest name to a misspelt one.
+        """
+        try:
+            settings = cls(**values)
+        except ValidationError as error:
+            name = str(error.errors()[0]["loc"][0])
+            raise cls.error(name, values[name]) from None
+        if settings.target and (settings.target < 1) == (settings.trigger <= 1) and settings.target >= settings.trigger:
+            raise cls.error("target", settings.target)
+        if settings.chunk_overlap_tokens >= settings.chunk_tokens:
+            raise cls.error("chunk_overlap_tokens", settings.chunk_overlap_tokens)
+        if isinstance(settings.window, int):
+            for name in ("trigger", "target", "reply_tokens"):
+                if (tokens := getattr(settings, name) or 0) > settings.window:
+                    raise SettingsError(f"`{name}` must be within the window of {settings.window:,}, not {tokens:,}.")
+        if settings.recall_tool and settings.recall_tool == settings.usage_tool:
+            raise SettingsError("`recall_tool` and `usage_tool` must differ.")
+        return settings
+
+    @classmethod
+    def error(cls, name: str, value: object) -> SettingsError:
+        if field := cls.model_fields.get(name):
+            return SettingsError(f"`{name}` must be {field.description}, not {repr(value)[:80]}.")
+        nearest = get_close_matches(name, cls.model_fields, n=1, cutoff=0)[0]
+        return SettingsError(f"`{name}` is not a setting. Did you mean `{nearest}`?")

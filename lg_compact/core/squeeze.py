@@ -1,0 +1,72 @@
+"""The last rung: harder cuts of what is newest, when hiding everything older was not enough.
+
+The current request gives way only when it leaves no room for anything else.
+"""
+
+from collections.abc import Sequence
+
+from lg_compact.core.caps import cut_together
+from lg_compact.core.consolidation import consolidate
+from lg_compact.core.errors import ContextFitError
+from lg_compact.core.flow import Flow
+from lg_compact.core.hiding import hide
+from lg_compact.core.ledger import Ledger
+from lg_compact.core.messages import attachments_of
+from lg_compact.core.notes import with_notes
+from lg_compact.core.pins import is_pinned
+from lg_compact.core.scribe import Scribe
+from lg_compact.core.step import Step
+
+_LEAST_BESIDE_REQUEST = 0.1
+
+
+def squeeze(scribe: Scribe, ledger: Ledger) -> Flow[Ledger]:
+    """A ledger whose view fits. The scribe must have no summarizer: attempts are many, and most are discarded."""
+    step = scribe.step
+    transcript, room = step.transcript, step.budget.room
+    request = [at for at in transcript.request() if not is_pinned(transcript.messages[at])]
+    live = range(ledger.hidden(transcript).stop, len(transcript))
+    newest = [at for at in live if at not in request and not is_pinned(transcript.messages[at])]
+    for request_share in (1, 0.5, 0.2):
+        base = ledger if request_share == 1 else _cut(step, ledger, request, int(request_share * room))
+        spare = room - step.guess(base, request)
+        if spare < (_LEAST_BESIDE_REQUEST * room if newest else 0):
+            continue
+        for share in (0.9, 0.7, 0.4, 0.1):
+            for_newest = min(step.guess(base, newest), int(0.7 * share * spare))
+            attempt = _cut(step, base, newest, for_newest)
+            attempt = yield from _with_memory_in(scribe, attempt, int(share * spare) - for_newest)
+            if step.tokens(attempt) <= step.budget.limit:
+                return attempt
+        if live and transcript.roles[live.start] != "user":
+            # A round of so many calls that not even their refs fit.
+            placed = list(zip(base.spans(transcript), base.summaries, strict=False))
+            placed = yield from hide(scribe, base, placed, len(transcript))
+            attempt = yield from _with_memory_in(scribe, base.but(summaries=tuple(s for _, s in placed)), spare // 2)
+            if step.tokens(attempt) <= step.budget.limit:
+                return attempt
+    raise ContextFitError(
+        f"The request cannot be made to fit: at most {step.budget.limit:,} tokens can be sent, the system prompt and "
+        f"tools take {step.budget.fixed:,}, and the {room:,} that are left do not hold the newest messages and any "
+        "pins even when cut. Shorten the system prompt, bind fewer tools or use a larger window."
+    )
+
+
+def _cut(step: Step, ledger: Ledger, positions: Sequence[int], tokens: int) -> Ledger:
+    transcript = step.transcript
+    if step.guess(ledger, positions) <= tokens:
+        return ledger
+    ledger = ledger.with_edits(cut_together(step, ledger, positions, tokens))
+    for position in positions:
+        if attachments_of(transcript.messages[position]) and step.guess(ledger, positions) > 1.2 * tokens:
+            ref = transcript.refs[position]
+            ledger = ledger.with_edits({ref: ledger.edit_of(ref).but(no_media=True)})
+    return ledger
+
+
+def _with_memory_in(scribe: Scribe, ledger: Ledger, tokens: int) -> Flow[Ledger]:
+    budget = scribe.step.budget
+    share = min(1, tokens / max(1, budget.summaries + budget.index + budget.user_words))
+    placed = list(zip(ledger.spans(scribe.step.transcript), ledger.summaries, strict=False))
+    placed = yield from consolidate(scribe, placed, int(share * budget.summaries))
+    return (yield from with_notes(scribe.step, ledger.but(summaries=tuple(s for _, s in placed)), share=share))

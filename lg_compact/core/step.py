@@ -1,0 +1,126 @@
+"""Everything that the preparation of one model call works with."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Protocol
+
+from langchain_core.messages import BaseMessage
+
+from lg_compact.core.budget import Budget
+from lg_compact.core.errors import CompactionError
+from lg_compact.core.events import Event
+from lg_compact.core.flow import Flow
+from lg_compact.core.ledger import Ledger
+from lg_compact.core.messages import Attachment
+from lg_compact.core.scale import Scale
+from lg_compact.core.settings import Settings
+from lg_compact.core.transcript import Transcript
+from lg_compact.core.view import shown, view
+
+
+@dataclass(frozen=True)
+class Assignment:
+    """One summary to write. It holds all that the summarizer will see, and so determines the cache key."""
+
+    sources: tuple[tuple[str, str], ...]
+    """Who said what; or, for a consolidation, the summaries to merge."""
+    request: str
+    """What the user had asked for at the time."""
+    tokens: int
+    overlap: str = ""
+    consolidation: bool = False
+
+
+@dataclass(frozen=True)
+class Written:
+    text: str
+    cached: bool
+
+
+class SummaryError(CompactionError):
+    """No usable summary. After an `outage` it is worth asking again later."""
+
+    def __init__(self, message: str, *, outage: bool) -> None:
+        super().__init__(message)
+        self.outage = outage
+
+
+@dataclass
+class Spending:
+    calls: int = 0
+    input_tokens: int = 0
+    output_tokens: int = 0
+
+
+class Summarizer(Protocol):
+    """A model that writes summaries, for the length of one step."""
+
+    spending: Spending
+
+    @property
+    def capacity(self) -> int:
+        """The estimated tokens of history that one request can hold."""
+
+    @property
+    def proven(self) -> bool:
+        """Whether it has answered in this step."""
+
+    def write(self, assignment: Assignment) -> Flow[Written]:
+        """Raises `SummaryError`."""
+
+    def write_on_prompt(self, prompt: Sequence[BaseMessage], until: BaseMessage, tokens: int) -> Flow[Written | None]:
+        """Summarize the agent's last prompt up to a message, by continuing it. None where that cannot be done."""
+
+    def write_ahead(self, assignment: Assignment) -> None:
+        """Start on it in the background, for the cache."""
+
+    def has_ready(self, assignment: Assignment) -> bool: ...
+
+
+class Archive(Protocol):
+    """Text by key. It may forget, and it never raises."""
+
+    def get(self, key: str) -> str | None: ...
+
+    def put(self, key: str, text: str) -> None: ...
+
+
+class Describer(Protocol):
+    def describe(self, attachment: Attachment, *, ask_model: bool) -> Flow[Callable[[int], str]]:
+        """What to remember of an attachment, as a function of a budget in characters."""
+
+
+@dataclass
+class Step:
+    transcript: Transcript
+    originals: Sequence[object]
+    """The framework's own object for each message that the transcript was read from."""
+    settings: Settings
+    budget: Budget
+    scale: Scale
+    summarizer: Summarizer | None
+    archive: Archive
+    describer: Describer
+    emit: Callable[[Event], Flow[None]]
+    binds_reasoning: bool = False
+    """Whether signed reasoning is refused once anything before it has changed."""
+    last_prompt: Sequence[BaseMessage] = ()
+    """The view that the model was last sent, if that is known."""
+    _measured: tuple[Ledger, list[BaseMessage], int] | None = field(default=None, init=False)
+
+    def view(self, ledger: Ledger) -> list[BaseMessage]:
+        return self._measure(ledger)[1]
+
+    def tokens(self, ledger: Ledger) -> int:
+        """The size of the whole request under this ledger."""
+        return self._measure(ledger)[2]
+
+    def guess(self, ledger: Ledger, positions: Sequence[int]) -> int:
+        """The estimated size of these messages in the view."""
+        return sum(self.scale.guess(shown(self.transcript, ledger, position)) for position in positions)
+
+    def _measure(self, ledger: Ledger) -> tuple[Ledger, list[BaseMessage], int]:
+        if self._measured is None or not self._measured[0].shows_the_same(ledger):
+            messages = view(self.transcript, ledger)
+            self._measured = (ledger, messages, self.scale.view(messages, self.budget.limit, self.budget.fixed))
+        return self._measured
