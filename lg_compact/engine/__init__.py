@@ -1,0 +1,1 @@
+"""Connects the core to real models, caches and hooks. Every entry point and adapter goes through it."""

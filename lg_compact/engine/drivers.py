@@ -1,0 +1,108 @@
+"""The two drivers that serve a flow.
+
+The async one advances the flow in a worker thread. So hashing, counting and cache access, all plain blocking calls
+in the flow, never hold up the event loop.
+"""
+
+import asyncio
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, Generic, TypeVar
+
+from langchain_core.runnables import Runnable, RunnableConfig, ensure_config
+from langchain_core.runnables.config import ContextThreadPoolExecutor
+
+from lg_compact.core.flow import Call, Escape, Flow, Gather, Traced
+
+T = TypeVar("T")
+
+
+def run(flow: Flow[T]) -> T:
+    effect = _advance(flow.send, None)
+    while not isinstance(effect, _Done):
+        try:
+            resume, value = flow.send, _serve(effect)
+        except (Exception, Escape) as error:
+            resume, value = flow.throw, error
+        effect = _advance(resume, value)
+    result: T = effect.result
+    return result
+
+
+async def arun(flow: Flow[T]) -> T:
+    effect = await asyncio.to_thread(_advance, flow.send, None)
+    while not isinstance(effect, _Done):
+        try:
+            resume, value = flow.send, await _aserve(effect)
+        except (Exception, Escape) as error:
+            resume, value = flow.throw, error
+        # Shielded, so that a summary which has arrived reaches the cache even if the run is cancelled just then.
+        effect = await asyncio.shield(asyncio.to_thread(_advance, resume, value))
+    result: T = effect.result
+    return result
+
+
+class FlowRunnable(Runnable[Any, T], Generic[T]):
+    """A flow as a runnable, such as a graph node, for both sync and async callers."""
+
+    def __init__(self, name: str, make_flow: Callable[[Any, RunnableConfig], Flow[T]]) -> None:
+        self.name, self._make_flow = name, make_flow
+
+    def invoke(self, input: Any, config: RunnableConfig | None = None, **kwargs: Any) -> T:
+        return run(self._make_flow(input, ensure_config(config)))
+
+    async def ainvoke(self, input: Any, config: RunnableConfig | None = None, **kwargs: Any) -> T:
+        return await arun(self._make_flow(input, ensure_config(config)))
+
+
+class _Trace(FlowRunnable[Any]):
+    """The same, as a named run of its own."""
+
+    def invoke(self, input: Any, config: RunnableConfig | None = None, **kwargs: Any) -> Any:
+        return self._call_with_config(super().invoke, input, config)
+
+    async def ainvoke(self, input: Any, config: RunnableConfig | None = None, **kwargs: Any) -> Any:
+        return await self._acall_with_config(super().ainvoke, input, config)
+
+
+@dataclass(frozen=True)
+class _Done:
+    result: Any
+
+
+def _advance(resume: Callable[[Any], Call | Gather | Traced], value: object) -> Call | Gather | Traced | _Done:
+    try:
+        return resume(value)
+    except StopIteration as stop:
+        return _Done(stop.value)
+
+
+def _serve(effect: Call | Gather | Traced) -> Any:
+    if isinstance(effect, Call):
+        return effect.run()
+    if isinstance(effect, Traced):
+        return _Trace(effect.name, lambda *_: effect.flow).invoke({})
+    pool = ContextThreadPoolExecutor(effect.limit)
+    try:
+        return [future.result() for future in [pool.submit(run, flow) for flow in effect.flows]]
+    finally:
+        pool.shutdown(wait=False, cancel_futures=True)
+
+
+async def _aserve(effect: Call | Gather | Traced) -> Any:
+    if isinstance(effect, Call):
+        return await effect.arun()
+    if isinstance(effect, Traced):
+        return await _Trace(effect.name, lambda *_: effect.flow).ainvoke({})
+    places = asyncio.Semaphore(effect.limit)
+
+    async def in_turn(flow: Flow[Any]) -> Any:
+        async with places:
+            return await arun(flow)
+
+    tasks = [asyncio.ensure_future(in_turn(flow)) for flow in effect.flows]
+    try:
+        return await asyncio.gather(*tasks)
+    finally:
+        for task in tasks:
+            task.cancel()

@@ -1,0 +1,64 @@
+"""What outlives a step: settings, cache, and what has been learned of each model. None of it belongs to a thread."""
+
+from collections import defaultdict
+from collections.abc import Mapping
+from functools import cached_property
+from typing import Any
+
+from langchain_core.runnables import Runnable
+
+from lg_compact.core.settings import Settings
+from lg_compact.engine.reporting import Reporter, Stats
+from lg_compact.models.backend import Backends, resolve_model
+from lg_compact.recall.search import Searcher
+from lg_compact.summaries.background import Background
+from lg_compact.summaries.cache import Cache
+from lg_compact.summaries.line import Health
+from lg_compact.summaries.prompts import BUILT_IN, Prompt
+from lg_compact.summaries.stores import open_store
+
+
+class Engine:
+    def __init__(self, values: Mapping[str, Any]) -> None:
+        self.settings = settings = Settings.of(values)
+        self.backends = Backends(settings.window, settings.counter, settings.chars_per_token)
+        self.prompt = BUILT_IN.get(settings.summary_prompt) or Prompt(settings.summary_prompt)
+        self.cache = Cache(open_store(settings.cache), settings.cache_ttl_seconds)
+        self.background = Background(settings.concurrency)
+        self.searcher = Searcher(settings.embeddings)
+        self.reporter = Reporter(settings.hooks)
+        self.health: defaultdict[str, Health] = defaultdict(Health)
+        """By model identity."""
+        self.without_tools: set[str] = set()
+        """The identities of models that take no tools."""
+        self.summarizer: Runnable[Any, Any] | None = None
+        """A summarizer apart from the agent's model."""
+        if (given := settings.summarizer) != "digest":
+            self.summarizer = resolve_model(given) if isinstance(given, str) else given
+
+    @cached_property
+    def summarizer_backends(self) -> Backends:
+        """A lone `window` or `counter` describes the agent's model; only tables speak of others too."""
+        settings = self.settings
+        window = settings.window if isinstance(settings.window, Mapping) else None
+        counter = settings.counter if isinstance(settings.counter, Mapping) else None
+        return Backends(settings.summarizer_window or window, counter, settings.chars_per_token)
+
+
+class EngineOwner:
+    """What every public object that holds an engine offers."""
+
+    _engine: Engine
+
+    @property
+    def stats(self) -> Stats:
+        """Totals over every thread, since construction or `reset_stats`."""
+        return self._engine.reporter.stats
+
+    def reset_stats(self) -> None:
+        self._engine.reporter.reset()
+
+    def clear_cache(self, *, thread_id: str | None = None, scope: str | None = None, expired_only: bool = False) -> int:
+        """Delete cached summaries: all, or those of one thread or scope. Returns how many. It blocks."""
+        thread = None if thread_id is None else str(thread_id)
+        return self._engine.cache.clear(thread_id=thread, scope=scope, expired_only=expired_only)

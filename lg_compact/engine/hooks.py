@@ -1,0 +1,49 @@
+"""Ready-made hooks. A hook is any function, sync or async, that takes an event."""
+
+import logging
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
+from typing import Any
+
+from lg_compact.core.events import Event, FinishedEvent, ProgressEvent, StartedEvent, UsageEvent, WarningEvent
+
+
+@dataclass(frozen=True)
+class CallbackHook:
+    """Calls a function, sync or async, for each kind of event that it is given one for."""
+
+    on_start: Callable[[StartedEvent], object] | None = None
+    on_progress: Callable[[ProgressEvent], object] | None = None
+    on_end: Callable[[FinishedEvent], object] | None = None
+    on_warning: Callable[[WarningEvent], object] | None = None
+    on_usage: Callable[[UsageEvent], object] | None = None
+
+    def __call__(self, event: Event) -> Awaitable[None] | None:
+        callbacks: dict[str, Callable[[Any], Any] | None] = {
+            "lg_compact.started": self.on_start,
+            "lg_compact.progress": self.on_progress,
+            "lg_compact.finished": self.on_end,
+            "lg_compact.warning": self.on_warning,
+            "lg_compact.usage": self.on_usage,
+        }
+        return callback(event) if (callback := callbacks[event["type"]]) else None
+
+
+@dataclass(frozen=True)
+class LoggingHook:
+    """Logs the start, progress and end of each compaction. Warnings are logged with or without it."""
+
+    logger: logging.Logger | str = "lg_compact"
+    level: int = logging.INFO
+
+    def __call__(self, event: Event) -> None:
+        logger = logging.getLogger(self.logger) if isinstance(self.logger, str) else self.logger
+        if line := _LOG_LINES.get(event["type"]):
+            logger.log(self.level, line, event)
+
+
+_LOG_LINES = {
+    "lg_compact.started": "Compacting %(tokens)d tokens with %(strategy)s (%(reason)s)",
+    "lg_compact.progress": "Chunk %(done)d of %(total)d (%(cache_hits)d from the cache)",
+    "lg_compact.finished": "Compacted %(tokens_before)d tokens to %(tokens_after)d in %(seconds).1f s",
+}

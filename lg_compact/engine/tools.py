@@ -1,0 +1,55 @@
+"""What the model's own tools answer, in any framework."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from langchain_core.messages import BaseMessage
+
+from lg_compact.core.estimate import estimate_text
+from lg_compact.core.ledger import LastCall, Ledger, UnreadableLedgerError
+from lg_compact.core.transcript import Transcript
+from lg_compact.recall.search import Searcher
+from lg_compact.recall.tool import recall
+
+RECALL_DESCRIPTION = (
+    "Get the original of earlier messages or results that were cut or summarized. "
+    "Give a ref to read it, or a query to search; offset pages on."
+)
+USAGE_DESCRIPTION = "See how full your context window is."
+
+_DEFAULT_PAGE_TOKENS = 1000
+_CHARS_PER_TOKEN = 5
+_SMALLEST_PAGE_CHARS = 300
+
+
+def recall_page(
+    searcher: Searcher,
+    messages: Sequence[BaseMessage],
+    ledger: Mapping[str, Any] | None,
+    *,
+    tool_name: str,
+    query: str = "",
+    ref: str = "",
+    offset: int = 0,
+) -> str:
+    """One page, small enough that the cap on tool results will not cut it again."""
+    transcript, last = Transcript.of(messages), _last_call(ledger)
+    tokens = last.page_tokens if last else _DEFAULT_PAGE_TOKENS
+    chars = max(_SMALLEST_PAGE_CHARS, _CHARS_PER_TOKEN * tokens)
+    while True:
+        page = recall(searcher, transcript, query=query, ref=ref, offset=offset, chars=chars, tool_name=tool_name)
+        if (size := estimate_text(page)) <= tokens or chars == _SMALLEST_PAGE_CHARS:
+            return page
+        chars = max(_SMALLEST_PAGE_CHARS, int(0.95 * len(page) * tokens / size))
+
+
+def usage_report(ledger: Mapping[str, Any] | None) -> str:
+    """The meter as of the request that the model is answering."""
+    return str(last.usage) if (last := _last_call(ledger)) else "Usage is unknown: no request has been measured."
+
+
+def _last_call(ledger: Mapping[str, Any] | None) -> LastCall | None:
+    try:
+        return Ledger.load(ledger).last_call
+    except UnreadableLedgerError:
+        return None

@@ -1,0 +1,71 @@
+"""What is remembered of an attachment that leaves the view: once for each content, and never by fetching a URL."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+from langchain_core.messages import HumanMessage
+
+from lg_compact.core.digest import condense
+from lg_compact.core.events import WarningEvent, warning
+from lg_compact.core.flow import Flow
+from lg_compact.core.messages import Attachment, encodable
+from lg_compact.core.step import SummaryError
+from lg_compact.core.transcript import digest_of
+from lg_compact.recall.documents import UnreadableAttachmentError, extract_text, fact_sheet
+from lg_compact.summaries.cache import ScopedCache
+from lg_compact.summaries.prompts import DESCRIBE_IMAGE, summary_in
+from lg_compact.summaries.summarizer import ModelSummarizer
+
+NOT_RETAINED = "content not retained"
+
+_LONGEST_SHEET = 16_000
+_DESCRIPTION_TOKENS = 400
+
+
+@dataclass
+class AttachmentMemory:
+    """A `Describer` for one step."""
+
+    enabled: bool
+    cache: ScopedCache
+    viewer: Callable[[], ModelSummarizer | None]
+    """A model that sees images, if there is one."""
+    warn: Callable[[WarningEvent], None]
+    _failed: set[str] = field(default_factory=set)
+
+    def describe(self, attachment: Attachment, *, ask_model: bool) -> Flow[Callable[[int], str]]:
+        if self.enabled and attachment.kind == "file":
+            return fact_sheet(self._sheet(attachment))
+        if self.enabled and attachment.kind == "image" and attachment.base64:
+            return condense((yield from self._description(attachment, ask_model)) or NOT_RETAINED)
+        return condense(NOT_RETAINED)
+
+    def _sheet(self, attachment: Attachment) -> str:
+        key = digest_of("fact sheet", attachment.mime_type, attachment.name, attachment.base64, attachment.text)
+        if (sheet := self.cache.get(key)) is None:
+            try:
+                sheet = encodable(fact_sheet(extract_text(attachment))(_LONGEST_SHEET)).replace("\0", "")
+            except UnreadableAttachmentError as error:
+                sheet = f"{NOT_RETAINED}: {error}"
+                self.warn(warning("attachment_not_retained", f"Nothing is remembered of {attachment.label}: {error}"))
+            self.cache.put(key, sheet)
+        return sheet
+
+    def _description(self, image: Attachment, ask_model: bool) -> Flow[str | None]:
+        if not (viewer := self.viewer()):
+            return None
+        key = digest_of(viewer.backend.identity, DESCRIBE_IMAGE, image.base64)
+        if (text := self.cache.get(key)) or not ask_model or key in self._failed:
+            return text
+        block = {"type": "image", "base64": image.base64, "mime_type": image.mime_type or "image/png"}
+        question = HumanMessage([{"type": "text", "text": DESCRIBE_IMAGE}, block])
+        model = viewer.backend.for_summary(viewer.model, _DESCRIPTION_TOKENS)
+        try:
+            if not (text := summary_in((yield from viewer.line.ask(model, [question], vital=False)))):
+                raise SummaryError("the model's description was empty", outage=False)
+        except SummaryError as error:
+            self._failed.add(key)
+            self.warn(warning("attachment_not_retained", f"Nothing is remembered of {image.label}: {error}."))
+            return None
+        self.cache.put(key, text)
+        return text

@@ -1,0 +1,52 @@
+"""Work started ahead of need. It writes only to the cache.
+
+Its threads are daemons with a context of their own: they inherit no run's callbacks, so no token reaches a stream,
+and they never keep a process from exiting.
+"""
+
+import asyncio
+import logging
+import threading
+from collections import deque
+from collections.abc import Callable
+from concurrent.futures import Future
+from contextvars import Context
+
+from lg_compact.core.flow import Flow, call
+
+logger = logging.getLogger("lg_compact")
+
+_REMEMBERED_FAILURES = 1000
+
+
+class Background:
+    def __init__(self, limit: int) -> None:
+        self._limit = limit
+        self._running: dict[str, Future[None]] = {}
+        self._failed: deque[str] = deque(maxlen=_REMEMBERED_FAILURES)
+        self._lock = threading.Lock()
+
+    def start(self, key: str, work: Callable[[], object]) -> None:
+        """Run it unless it is running, has failed before, or there is no free place; the next step asks again."""
+        with self._lock:
+            if key in self._running or key in self._failed or len(self._running) >= self._limit:
+                return
+            self._running[key] = Future()
+            self._running[key].set_running_or_notify_cancel()
+        threading.Thread(target=Context().run, args=(self._run, key, work), name="lg_compact", daemon=True).start()
+
+    def wait(self, key: str) -> Flow[None]:
+        if future := self._running.get(key):
+            yield from call(future.result, lambda: asyncio.wrap_future(future))
+
+    def _run(self, key: str, work: Callable[[], object]) -> None:
+        try:
+            work()
+        except Exception as error:
+            # The compaction that needs this summary asks again, and tells the run if that fails too.
+            logger.warning("A background summary failed: %s", error)
+            with self._lock:
+                self._failed.append(key)
+        finally:
+            with self._lock:
+                self._running.pop(key).set_result(None)

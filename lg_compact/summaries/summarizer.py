@@ -1,0 +1,182 @@
+"""Getting a usable summary from a model.
+
+Every request fits the summarizer's own window. An answer that is empty or cut off gets more room, then the compact
+prompt, and is never cached.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+from langchain_core.messages import AIMessage, BaseMessage, HumanMessage
+from langchain_core.runnables import Runnable
+
+from lg_compact.core.estimate import estimate_text
+from lg_compact.core.flow import Flow
+from lg_compact.core.messages import to_json
+from lg_compact.core.scale import Scale
+from lg_compact.core.step import Assignment, Spending, SummaryError, Written
+from lg_compact.core.transcript import digest_of, fingerprint
+from lg_compact.models.backend import Backend
+from lg_compact.models.errors import overflow_in
+from lg_compact.models.replies import prompt_tokens, was_cut_off
+from lg_compact.summaries.background import Background
+from lg_compact.summaries.cache import ScopedCache
+from lg_compact.summaries.line import Health, Line
+from lg_compact.summaries.prompts import BUILT_IN, CONSOLIDATE, PAUSED, Prompt, on_prompt_instruction, summary_in
+
+_SMALLEST_WINDOW_FOR_FULL_PROMPT = 2048
+_SHORTEST_HALF = 200
+_MORE_ROOM = 4
+_MOST_REFUSALS_ON_PROMPT = 2
+_ESTIMATE_MARGIN = 1.1
+
+
+@dataclass(frozen=True)
+class AgentCall:
+    """How the agent calls its model, so that a summary request can share its cached prefix."""
+
+    scale: Scale
+    bind: Callable[[int], Runnable[Any, Any]]
+    """The model with its tools, for a reply of so many tokens."""
+
+
+@dataclass
+class ModelSummarizer:
+    """A `Summarizer` for one step."""
+
+    model: Runnable[Any, Any]
+    backend: Backend
+    prompt: Prompt
+    cache: ScopedCache
+    health: Health
+    background: Background
+    run: Callable[[Flow[Any]], object]
+    """Drives a flow in a background thread."""
+    agent_call: AgentCall | None = None
+
+    def __post_init__(self) -> None:
+        self.spending = Spending()
+        self.proven = False
+        self.line = Line(self.health, self.spending)
+
+    @cached_property
+    def capacity(self) -> int:
+        # A quarter of the window is for the reply, and a little for the request that is quoted beside the chunk.
+        return max(64, int(0.85 * (0.75 * self.backend.window().tokens - estimate_text(self._usual_prompt.source))))
+
+    def write(self, assignment: Assignment) -> Flow[Written]:
+        yield from self.background.wait(self.cache.scope + self._key(assignment))
+        return (yield from self._write(assignment))
+
+    def write_ahead(self, assignment: Assignment) -> None:
+        if not self.has_ready(assignment):
+            self.background.start(
+                self.cache.scope + self._key(assignment), lambda: self.run(replace(self)._write(assignment))
+            )
+
+    def has_ready(self, assignment: Assignment) -> bool:
+        return self.cache.get(self._key(assignment)) is not None
+
+    def write_on_prompt(self, prompt: Sequence[BaseMessage], until: BaseMessage, tokens: int) -> Flow[Written | None]:
+        style = next((name for name, built_in in BUILT_IN.items() if built_in is self._usual_prompt), None)
+        if not self.agent_call or not style or self.health.refusals_on_prompt >= _MOST_REFUSALS_ON_PROMPT:
+            return None
+        scale = self.agent_call.scale
+        # Strict templates refuse a user turn straight after a tool result or another user turn.
+        view = [*prompt, AIMessage(PAUSED), HumanMessage(on_prompt_instruction(style, until, tokens))]
+        messages = [*scale.system, *view]
+        key = digest_of(self.backend.identity, to_json(scale.tools), *map(fingerprint, messages))
+        if (text := self.cache.get(key)) is not None:
+            return Written(text, cached=True)
+        if self._room_after(scale.request(view)) < tokens:
+            return None
+        try:
+            text = _usable((yield from self.line.ask(self.agent_call.bind(tokens), messages, vital=False)))
+        except SummaryError as error:
+            self.health.refusals_on_prompt += not error.outage
+            return None
+        self.health.refusals_on_prompt = 0 if text else self.health.refusals_on_prompt + 1
+        return self._keep(key, text) if text else None
+
+    def _write(self, assignment: Assignment) -> Flow[Written]:
+        key = self._key(assignment)
+        if (text := self.cache.get(key)) is not None:
+            return Written(text, cached=True)
+        if text := (yield from self._attempt(assignment)):
+            return self._keep(key, text)
+        parts = []
+        for half in _halves(assignment):
+            parts.append((yield from self._write(half)).text)
+        return self._keep(key, "\n".join(parts))
+
+    def _attempt(self, assignment: Assignment) -> Flow[str | None]:
+        """The summary, or None if the request is too long for the summarizer."""
+        assignment, tried = self._sized(assignment), set()
+        usual, counter = self._prompt_for(assignment), self.backend.counter
+        for prompt, factor in ((usual, 1), (usual, _MORE_ROOM), (BUILT_IN["compact"], _MORE_ROOM)):
+            messages = [HumanMessage(prompt.render(assignment))]
+            room = min(factor * assignment.tokens, self._room_after(counted := counter.count(messages, ())))
+            if room < assignment.tokens:
+                return None
+            if (prompt, room) in tried:
+                continue
+            tried.add((prompt, room))
+            try:
+                reply = yield from self.line.ask(self.backend.for_summary(self.model, room), messages)
+                overflow = self.backend.silent_cut(counted, reply)
+                reported = prompt_tokens(reply)
+            except SummaryError as error:
+                if not (overflow := overflow_in(error)):
+                    raise
+                reported = overflow.prompt_tokens
+            if overflow:
+                self.backend.learn(overflow)
+                return None
+            if reported:
+                counter.observe(messages, (), reported)
+            if text := _usable(reply):
+                return text
+        raise SummaryError("the summarizer's answers were empty, cut off or tool calls", outage=False)
+
+    def _keep(self, key: str, text: str) -> Written:
+        self.proven = True
+        self.cache.put(key, text)
+        return Written(text, cached=False)
+
+    @cached_property
+    def _usual_prompt(self) -> Prompt:
+        cramped = self.backend.window().tokens < _SMALLEST_WINDOW_FOR_FULL_PROMPT
+        return BUILT_IN["compact"] if cramped and self.prompt is BUILT_IN["full"] else self.prompt
+
+    def _prompt_for(self, assignment: Assignment) -> Prompt:
+        return CONSOLIDATE if assignment.consolidation else self._usual_prompt
+
+    def _sized(self, assignment: Assignment) -> Assignment:
+        return replace(assignment, tokens=min(assignment.tokens, self.backend.window().tokens // 4))
+
+    def _key(self, assignment: Assignment) -> str:
+        return digest_of(self.backend.identity, self._prompt_for(assignment).render(self._sized(assignment)))
+
+    def _room_after(self, prompt: int) -> int:
+        """The longest reply that can follow a prompt of this size."""
+        window = self.backend.window()
+        room = window.tokens - 1 - int(prompt * (1 if self.backend.counter.exact else _ESTIMATE_MARGIN))
+        return window.tokens // 4 if window.input_only and room >= 0 else room
+
+
+def _usable(reply: AIMessage) -> str:
+    return "" if reply.tool_calls or reply.invalid_tool_calls or was_cut_off(reply) else summary_in(reply)
+
+
+def _halves(assignment: Assignment) -> Iterator[Assignment]:
+    sources = assignment.sources
+    if len(sources) == 1:
+        by, text = sources[0]
+        if len(text) < 2 * _SHORTEST_HALF:
+            raise SummaryError("the summarizer's window is too small for its prompt", outage=False)
+        middle = text.rfind("\n", len(text) // 3, len(text) // 2) + 1 or len(text) // 2
+        sources = ((by, text[:middle]), (by, text[middle:]))
+    yield replace(assignment, sources=sources[: len(sources) // 2])
+    yield replace(assignment, sources=sources[len(sources) // 2 :], overlap="")
