@@ -1,0 +1,98 @@
+"""Compaction for `create_agent` and deepagents. It wraps the model call, and so adds no step to the graph."""
+
+from collections.abc import Awaitable, Callable
+from typing import Any, cast
+
+from langchain.agents.middleware import AgentMiddleware, ModelRequest, ModelResponse
+from langchain.agents.middleware.types import ExtendedModelResponse
+from langchain.agents.structured_output import ProviderStrategy, ToolStrategy
+from langchain_core.messages import AnyMessage, BaseMessage
+from langchain_core.runnables import ensure_config
+from langgraph.types import Command
+
+from lg_compact.core.counting import ToolSchema
+from lg_compact.core.flow import Flow
+from lg_compact.engine.commands import answer_command
+from lg_compact.engine.drivers import arun, run
+from lg_compact.engine.engine import Engine, EngineOwner
+from lg_compact.graph.model_call import ModelCall
+from lg_compact.graph.state import LEDGER_KEY, MiddlewareState
+from lg_compact.graph.tools import build_tools, check_names
+
+_Request = ModelRequest[Any]
+_Response = ModelResponse[Any]
+
+
+class CompactionMiddleware(AgentMiddleware[MiddlewareState, Any, Any], EngineOwner):
+    """Keeps every request of an agent inside its model's window. The transcript stays whole.
+
+    ```python
+    agent = create_agent(model, tools, middleware=[CompactionMiddleware()])
+    ```
+
+    Args:
+        name: What the agent calls this middleware. In deepagents, `SummarizationMiddleware` replaces the built-in one.
+        **settings: See `Settings`.
+    """
+
+    state_schema = MiddlewareState
+
+    def __init__(self, *, name: str = "CompactionMiddleware", **settings: Any) -> None:
+        self._name, self._engine = name, Engine(settings)
+        self.tools = build_tools(self._engine.settings, self._engine.searcher) if self._engine.settings.enabled else []
+
+    @property
+    def name(self) -> str:
+        return self._name
+
+    def wrap_model_call(
+        self, request: _Request, handler: Callable[[_Request], _Response]
+    ) -> _Response | ExtendedModelResponse[Any]:
+        return run(self._call(request, handler)) if self._engine.settings.enabled else handler(request)
+
+    async def awrap_model_call(
+        self, request: _Request, handler: Callable[[_Request], Awaitable[_Response]]
+    ) -> _Response | ExtendedModelResponse[Any]:
+        return await (arun(self._call(request, handler)) if self._engine.settings.enabled else handler(request))
+
+    def _call(self, request: _Request, handler: Callable[[_Request], Any]) -> Flow[ExtendedModelResponse[Any]]:
+        check_names([*request.tools, *self.tools])
+        call = ModelCall(
+            engine=self._engine,
+            model=request.model,
+            system=[request.system_message] if request.system_message else [],
+            tools=request.tools,
+            messages=request.messages,
+            ledger=cast(Any, request.state).get(LEDGER_KEY),
+            config=ensure_config(),
+            settings=request.model_settings,
+            response_schemas=_response_schemas(request.response_format),
+        )
+        if answer := (yield from answer_command(self._engine, call.request())):
+            update = {LEDGER_KEY: answer[1], "jump_to": "end"}
+            return ExtendedModelResponse(ModelResponse([answer[0]]), Command(update=update))
+
+        def invoke(view: list[BaseMessage]) -> Any:
+            messages = cast(list[AnyMessage], view)
+            return handler(
+                request.override(model=call.model, messages=messages, tools=call.tools, model_settings=call.settings)
+            )
+
+        response, changes = yield from call.send(invoke, invoke)
+        return ExtendedModelResponse(response, Command(update={LEDGER_KEY: changes}))
+
+
+def _response_schemas(response_format: Any) -> list[ToolSchema]:
+    """The schema of a structured answer takes room as a tool does, whichever way it is sent."""
+    if response_format is None:
+        return []
+    if isinstance(response_format, ProviderStrategy):
+        specs = [response_format.schema_spec]
+    elif isinstance(response_format, ToolStrategy):
+        specs = response_format.schema_specs
+    else:
+        specs = ToolStrategy(getattr(response_format, "schema", response_format)).schema_specs
+    return [
+        {"type": "function", "function": {"name": s.name, "description": s.description, "parameters": s.json_schema}}
+        for s in specs
+    ]

@@ -1,0 +1,87 @@
+"""A model call whose model, tools and settings are ours to adjust: the middleware's, and the prebuilt agent's."""
+
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, TypeVar
+
+from langchain_core.language_models import BaseChatModel
+from langchain_core.messages import BaseMessage
+from langchain_core.runnables import RunnableConfig
+
+from lg_compact.core.counting import ToolSchema
+from lg_compact.core.events import warning
+from lg_compact.core.flow import Flow
+from lg_compact.core.ledger import StoredLedger
+from lg_compact.engine.engine import Engine
+from lg_compact.engine.request import Request
+from lg_compact.engine.sending import send
+from lg_compact.engine.turn import Turn
+from lg_compact.graph.state import current_stream
+from lg_compact.graph.tools import is_ours, recall_name, schema_of
+from lg_compact.models.errors import refuses_tools
+
+T = TypeVar("T")
+
+
+@dataclass
+class ModelCall:
+    """Construction may block. Callers read `model`, `tools` and `settings` back when they make the call."""
+
+    engine: Engine
+    model: BaseChatModel
+    system: Sequence[BaseMessage]
+    tools: list[Any]
+    messages: Sequence[BaseMessage]
+    ledger: Mapping[str, Any] | None
+    config: RunnableConfig
+    settings: dict[str, Any] = field(default_factory=dict)
+    response_schemas: Sequence[ToolSchema] = ()
+
+    def __post_init__(self) -> None:
+        self._backend = backend = self.engine.backends.of(self.model)
+        self.model = backend.for_agent(self.model)
+        if self.engine.settings.prompt_caching:
+            self.settings = self.settings | backend.cache_settings(
+                [*self.system, *self.messages], self.tools, self.settings
+            )
+        if backend.identity in self.engine.without_tools or not backend.supports_tools:
+            self.tools = [tool for tool in self.tools if not is_ours(tool)]
+
+    def request(self) -> Request:
+        return Request(
+            messages=self.messages,
+            ledger=self.ledger,
+            model=self.model,
+            system=self.system,
+            tools=[*map(schema_of, self.tools), *self.response_schemas],
+            recall_tool=recall_name(self.tools),
+            bind_settings=None if self.response_schemas else self.settings,
+            stream=current_stream(),
+            config=self.config,
+        )
+
+    def send(
+        self, invoke: Callable[[list[BaseMessage]], T], ainvoke: Callable[[list[BaseMessage]], Awaitable[T]]
+    ) -> Flow[tuple[T, StoredLedger]]:
+        if not self._backend.supports_tools:
+            yield from self._go_without_our_tools()
+        # A provider's built-in tools run on its side, where a dropped connection may hide that they already did.
+        repeatable = all("function" in schema_of(tool) for tool in self.tools)
+        try:
+            turn = Turn(self.engine, self.request())
+            return (yield from send(turn, invoke, ainvoke, repeatable=repeatable)), turn.update
+        except Exception as error:
+            if not (self.tools and all(map(is_ours, self.tools)) and refuses_tools(error)):
+                raise
+        self.tools = []
+        yield from self._go_without_our_tools()
+        return (yield from self.send(invoke, ainvoke))
+
+    def _go_without_our_tools(self) -> Flow[None]:
+        if self._backend.identity not in self.engine.without_tools:
+            self.engine.without_tools.add(self._backend.identity)
+            message = (
+                f"{self._backend.name} does not support tools, so it runs without ours. "
+                "auto_recall=True gives it hidden passages without a tool call."
+            )
+            yield from self.engine.reporter.emit(current_stream(), warning("no_tool_support", message))
