@@ -25,7 +25,8 @@ _PASSAGE_SIZE = 700
 _MOST_A_PART = 8_000_000
 """Of a longer text, only this many characters are searched, half at each end."""
 _MOST_TERMS = 32
-_MOST_ROWS_SCORED = 8000
+_MOST_ROWS_SCORED = 6000
+_MATCHING = "from passages where passages match ? and rowid >= ? and rowid < ?"
 
 
 @dataclass(frozen=True, slots=True)
@@ -87,17 +88,19 @@ class PassageTable:
 
     def match(self, terms: list[str], rows: range, limit: int) -> dict[int, float]:
         """BM25 scores by row, best first, and of equals the newest."""
-        hits = {phrase: self._newest_hits(phrase, rows) for phrase in (f'"{term}"' for term in terms)}
-        rarest = sorted((phrase for phrase in hits if hits[phrase][0]), key=hits.__getitem__)[:_MOST_TERMS]
-        if not rarest:
-            return {}
         # Common terms take most of the time and barely move a rank, so they are the first to be left out.
-        totals = accumulate(hits[phrase][0] for phrase in rarest)
-        phrases = rarest[: max(1, sum(total < _MOST_ROWS_SCORED for total in totals))]
-        rows = range(min(hits[phrase][1] for phrase in phrases), rows.stop)
+        longest = sorted(terms, key=len, reverse=True)[: 2 * _MOST_TERMS]
+        hits = {phrase: self._count(phrase, rows) for phrase in (f'"{term}"' for term in longest)}
+        if not (rarest := sorted(filter(hits.get, hits), key=hits.__getitem__)[:_MOST_TERMS]):
+            return {}
+        totals = accumulate(hits[phrase] for phrase in rarest)
+        phrases = rarest[: max(1, sum(total <= _MOST_ROWS_SCORED for total in totals))]
+        if (excess := hits[rarest[0]] - _MOST_ROWS_SCORED) > 0:  # even the rarest is everywhere: rank its newest rows
+            skipping = f"select rowid {_MATCHING} order by rowid limit 1 offset ?"
+            [(oldest,)] = self._database.execute(skipping, (rarest[0], rows.start, rows.stop, excess))
+            rows = range(oldest, rows.stop)
         found = self._database.execute(
-            "select rowid, -bm25(passages) as score from passages where passages match ? and rowid >= ? and rowid < ?"
-            " order by score desc, rowid desc limit ?",
+            f"select rowid, -bm25(passages) as score {_MATCHING} order by score desc, rowid desc limit ?",
             (" OR ".join(phrases), rows.start, rows.stop, limit),
         )
         return dict(found)
@@ -111,14 +114,9 @@ class PassageTable:
         self._vectors.extend([texts[row.position][row.start : row.stop] for row in missing])
         return self._vectors.nearest(query, rows, limit)
 
-    def _newest_hits(self, phrase: str, rows: range) -> tuple[int, int]:
-        """How many rows have the phrase, up to the most that are scored, and the oldest of those."""
-        hits, oldest = self._database.execute(
-            "select count(*), min(rowid) from (select rowid from passages"
-            " where passages match ? and rowid >= ? and rowid < ? order by rowid desc limit ?)",
-            (phrase, rows.start, rows.stop, _MOST_ROWS_SCORED),
-        ).fetchone()
-        return hits, oldest
+    def _count(self, phrase: str, rows: range) -> int:
+        [(hits,)] = self._database.execute(f"select count(*) {_MATCHING}", (phrase, rows.start, rows.stop))
+        return int(hits)
 
 
 def _ends(offset: int, text: str) -> list[tuple[int, str]]:

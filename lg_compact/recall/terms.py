@@ -13,7 +13,7 @@ from lg_compact.core.messages import encodable
 
 _LONGEST_QUERY = 4000
 _UNSPACED = r"\u0e00-\u0eff\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af"
-_UNSPACED_CHARACTER = re.compile(f"[{_UNSPACED}]")
+_UNSPACED_RUN = re.compile(f"[{_UNSPACED}]+")
 _RUN = re.compile(rf"([{_UNSPACED}]+)|[^\s,;{_UNSPACED}]+")
 _WORD = re.compile(r"[^\W_]+")
 _ACCENT = re.compile(r"[\u0300-\u036f]")
@@ -43,7 +43,7 @@ def indexed(text: str) -> str:
     """What FTS5 is given for a passage: the text, and the words that its tokenizer would miss."""
     humps = _HUMP.findall(" ".join(_CAMEL_CASE.findall(text)))
     folded = fold(" ".join((text, *humps, *_AFTER_ESCAPE.findall(text)))).replace("\0", " ")
-    return folded if folded.isascii() else _UNSPACED_CHARACTER.sub(r" \g<0> ", folded)
+    return folded if folded.isascii() else _UNSPACED_RUN.sub(lambda run: f" {' '.join(run[0])} ", folded)
 
 
 def has_subject(query: str) -> bool:
