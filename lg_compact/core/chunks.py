@@ -9,9 +9,12 @@ from collections.abc import Sequence
 from lg_compact.core.cuts import Pointer, cut_text
 from lg_compact.core.estimate import estimate_text
 from lg_compact.core.ledger import Summary
-from lg_compact.core.messages import plain, speaker
+from lg_compact.core.messages import plain, speaker, without_inline_thinking
 from lg_compact.core.shortening import distilled, shorten
 from lg_compact.core.step import Assignment, Step
+
+CHUNKS_TO_TRIGGER = 4
+"""With `background`, chunks are small enough that several are summarized by the time the view reaches the trigger."""
 
 _MESSAGE_FRAMING = 12
 
@@ -26,8 +29,7 @@ class Chunker:
         self._merged_tokens = _rounded_down(step.budget.summaries, settings.summary_budget_tokens) * 3 // 5
         self.size = self._largest - self._overlap
         if settings.background:
-            # Several chunks must be complete, and summarized, by the time that the view reaches the trigger.
-            self.size = min(self.size, step.budget.trigger // 4)
+            self.size = min(self.size, step.budget.trigger // CHUNKS_TO_TRIGGER)
 
     def split(self, span: range) -> list[range]:
         """Whole rounds, packed from the start. A round larger than a chunk is a chunk of its own."""
@@ -60,7 +62,8 @@ class Chunker:
         """The original, up to a chunk's worth, and its size."""
         memo, key = self._transcript.memo, ("source", self._transcript.fingerprints[position], self._largest)
         if key not in memo:
-            text = _within(distilled(plain(self._transcript.messages[position]), Pointer()), self._largest)
+            original = plain(without_inline_thinking(self._transcript.messages[position]))
+            text = _within(distilled(original, Pointer()), self._largest)
             memo[key] = (text, estimate_text(text) + _MESSAGE_FRAMING)
         source: tuple[str, int] = memo[key]
         return source

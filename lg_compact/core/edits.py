@@ -3,7 +3,6 @@
 The result is a copy that differs only where it must: ids, signatures and other provider fields all stay.
 """
 
-import re
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -20,10 +19,9 @@ from lg_compact.core.messages import (
     is_call,
     is_media,
     is_reasoning,
+    without_inline_thinking,
 )
 from lg_compact.core.shortening import cleaned, distilled, shorten
-
-_INLINE_THINKING = re.compile(r"\A\s*<think>.*?</think>\s*", re.DOTALL)
 
 
 def edited(message: BaseMessage, edit: Edit, pointer: Pointer) -> BaseMessage:
@@ -119,7 +117,7 @@ def _without_reasoning(message: BaseMessage, pointer: Pointer) -> BaseMessage:
 
     content: str | list[Block]
     if isinstance(message.content, str):
-        content = _INLINE_THINKING.sub("", message.content)
+        content = without_inline_thinking(message).content
     else:
         content = [block for block in message.content if not is_reasoning(block) or required(block)]
     if message.content and not content and not calls_of(message):

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from itertools import accumulate
 from math import ceil
 
+from lg_compact.core.chunks import CHUNKS_TO_TRIGGER
 from lg_compact.core.consolidation import consolidate, oldest_groups, size_of
 from lg_compact.core.flow import Flow, gather
 from lg_compact.core.ledger import Ledger
@@ -70,7 +71,7 @@ def write_ahead(scribe: Scribe, ledger: Ledger) -> None:
     for chunk in scribe.chunker.split(range(ledger.hidden(transcript).stop, len(transcript)))[:-1]:
         scribe.summarizer.write_ahead(scribe.chunker.assignment(chunk))
     placed = list(zip(ledger.spans(transcript), ledger.summaries, strict=False))
-    if len(placed) > 1 and size_of(step, placed) > step.budget.summaries // 2:
+    if len(placed) > 1 and size_of(step, placed) * (1 + CHUNKS_TO_TRIGGER / len(placed)) > step.budget.summaries:
         group = oldest_groups(scribe, placed)[0]
         scribe.summarizer.write_ahead(scribe.chunker.consolidation([s for _, s in group], group[-1][0].stop))
 

@@ -51,14 +51,12 @@ def compact(step: Step, ledger: Ledger, reason: Reason, strategy: Strategy[Any])
         result = ledger
     after, messages_after = step.tokens(result), len(step.view(result))
     missed = after > budget.target and not climb.unfinished
-    if missed and "target_missed" not in result.warned:
-        result = result.but(warned=(*result.warned, "target_missed"))
-        yield from step.emit(
-            warning(
-                "target_missed",
-                f"Compaction left {after:,} tokens, above its target of {budget.target:,}: the system prompt and "
-                f"tools take {budget.fixed:,}, and the current request and the newest round must stay.",
-            )
+    if missed:
+        result = yield from step.warn_once(
+            result,
+            "target_missed",
+            f"Compaction left {after:,} tokens, above its target of {budget.target:,}: the system prompt and "
+            f"tools take {budget.fixed:,}, and the current request and the newest round must stay.",
         )
     spending = step.summarizer.spending if step.summarizer else Spending()
     finished: FinishedEvent = {

@@ -19,6 +19,7 @@ _MEDIA_KINDS = {
     **dict.fromkeys(("file", "input_file", "document", "text-plain", "media"), "file"),
     "video": "video",
 }
+_INLINE_THINKING = re.compile(r"\s*<think>.*?</think>\s*", re.DOTALL)
 _DATA_URL = re.compile(r"data:([^;,]*)[^,]{0,200};base64,")
 
 
@@ -97,6 +98,14 @@ def reasoning_of(message: BaseMessage) -> str:
             found = block.get("thinking") or block.get("reasoning") or block.get("reasoning_content")
             parts.append(found.get("text") if isinstance(found, dict) else found)
     return "\n".join(part for part in parts if isinstance(part, str) and part)
+
+
+def without_inline_thinking(message: BaseMessage) -> BaseMessage:
+    """Some servers leave a model's reasoning in its text, between tags."""
+    text = message.content
+    if isinstance(message, AIMessage) and isinstance(text, str) and (thinking := _INLINE_THINKING.match(text)):
+        return message.model_copy(update={"content": text[thinking.end() :]})
+    return message
 
 
 def calls_of(message: BaseMessage) -> list[Mapping[str, Any]]:

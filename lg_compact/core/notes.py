@@ -39,6 +39,9 @@ def with_notes(step: Step, ledger: Ledger, keep: Collection[int] = (), share: fl
     keep = {*keep, *(transcript.positions[ref] for ref in ledger.notes.kept if ref in transcript.positions)}
     wanted = [at for at in gone if at in keep or is_protected(transcript, at, step.settings.exempt_tools)]
     whole = _quoted_whole(step, wanted, int(share * budget.kept))
+    if share == 1 and len(whole) < len(wanted):
+        message = f"Exempt or kept messages outgrew their {budget.kept:,} tokens, so the oldest have left the view."
+        ledger = yield from step.warn_once(ledger, "not_kept", message)
     said = [at for at in gone if transcript.roles[at] in ("user", "system") and at not in whole]
     parts = [*whole.values()]
     if said and (tokens := int(share * budget.user_words)):

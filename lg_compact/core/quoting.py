@@ -9,7 +9,7 @@ import re
 from lg_compact.core.messages import encodable
 
 _TAGS = ("memory", "record", "said", "pinned", "index", "attachment", "recalled", "transcript", "request")
-_MARKUP = re.compile(rf"<(?=\s*/?\s*(?:{'|'.join(_TAGS)}|\w+_of_turn)(?![\w-])|[|｜])", re.IGNORECASE)
+_MARKUP = re.compile(rf"<(?=\s*+/?\s*+(?:{'|'.join(_TAGS)}|start_of_turn|end_of_turn)(?![\w-])|[|｜])", re.IGNORECASE)
 _UNSAFE_IN_ATTRIBUTE = re.compile(r'["<>\n\r]')
 
 

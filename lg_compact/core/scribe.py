@@ -14,9 +14,9 @@ from lg_compact.core.digest import condense, digest
 from lg_compact.core.events import warning
 from lg_compact.core.flow import Flow
 from lg_compact.core.ledger import Ledger, Summary
-from lg_compact.core.messages import plain
+from lg_compact.core.messages import plain, without_inline_thinking
 from lg_compact.core.provenance import Placed, archive_parts
-from lg_compact.core.step import Assignment, Step, Summarizer, SummaryError, Written
+from lg_compact.core.step import NO_SHORTER, Assignment, Step, Summarizer, SummaryError, Written
 
 _NAME = re.compile(r"\w*[\d_]\w*")
 
@@ -45,7 +45,8 @@ class Scribe:
             summary = self._summary(chunk, self._within(outcome.text, self.step.budget.summary), "model")
         else:
             tokens = min(self.step.budget.summary, replaced // 3)
-            text = self.step.scale.fit(digest(self.step.transcript.messages[chunk.start : chunk.stop]), tokens)[1]
+            messages = [*map(without_inline_thinking, self.step.transcript.messages[chunk.start : chunk.stop])]
+            text = self.step.scale.fit(digest(messages), tokens)[1]
             summary = self._summary(chunk, text, "digest").but(provisional=bool(outcome and outcome.outage))
         yield from self._progress(outcome, began)
         return chunk, summary
@@ -101,7 +102,7 @@ class Scribe:
             written = yield from self.summarizer.write(assignment)
             if self.step.scale.text(written.text) < replaced:
                 return written
-            failure = SummaryError("the summary was no shorter than what it summarized", outage=False)
+            failure = SummaryError(NO_SHORTER, outage=False)
         except SummaryError as error:
             failure = error
         if str(failure) not in self._reported:

@@ -8,7 +8,7 @@ from langchain_core.messages import BaseMessage
 
 from lg_compact.core.budget import Budget
 from lg_compact.core.errors import CompactionError
-from lg_compact.core.events import Event
+from lg_compact.core.events import Event, warning
 from lg_compact.core.flow import Flow
 from lg_compact.core.ledger import Ledger
 from lg_compact.core.messages import Attachment
@@ -16,6 +16,8 @@ from lg_compact.core.scale import Scale
 from lg_compact.core.settings import Settings
 from lg_compact.core.transcript import Transcript
 from lg_compact.core.view import shown, view
+
+NO_SHORTER = "the summary was no shorter than what it summarized"
 
 
 @dataclass(frozen=True)
@@ -118,6 +120,13 @@ class Step:
     def guess(self, ledger: Ledger, positions: Sequence[int]) -> int:
         """The estimated size of these messages in the view."""
         return sum(self.scale.guess(shown(self.transcript, ledger, position)) for position in positions)
+
+    def warn_once(self, ledger: Ledger, code: str, message: str) -> Flow[Ledger]:
+        """Warn, unless this thread has been told before."""
+        if code in ledger.warned:
+            return ledger
+        yield from self.emit(warning(code, message))
+        return ledger.but(warned=(*ledger.warned, code))
 
     def _measure(self, ledger: Ledger) -> tuple[Ledger, list[BaseMessage], int]:
         if self._measured is None or not self._measured[0].shows_the_same(ledger):

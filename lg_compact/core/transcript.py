@@ -18,6 +18,7 @@ from typing import Any, Self
 
 from langchain_core.messages import BaseMessage
 
+from lg_compact.core.errors import CompactionError
 from lg_compact.core.messages import calls_of, role_of
 
 COMMAND_REPLY = "lg_compact_command"
@@ -35,7 +36,13 @@ def digest_of(*parts: str) -> str:
 
 def fingerprint(message: BaseMessage) -> str:
     def canonical(value: object) -> str:
-        return value if isinstance(value, str) else json.dumps(value, sort_keys=True, default=str)
+        try:
+            return value if isinstance(value, str) else json.dumps(value, sort_keys=True, default=str)
+        except RecursionError:
+            raise CompactionError(
+                f"The {role_of(message)} message with id {message.id!r} holds objects nested too deep for Python "
+                "to store or send. Remove it, or pass that content as a string."
+            ) from None
 
     calls = [canonical([call["id"], call["name"], call["args"]]) for call in calls_of(message)]
     return digest_of(role_of(message), canonical(message.content), getattr(message, "tool_call_id", ""), *calls)[:16]

@@ -207,7 +207,7 @@ class Turn:
         if last and last.reproducible and last.after == ref:
             return
         tokens = min(step.budget.recalled, step.budget.limit - step.tokens(self.ledger) - _ROOM_FOR_JOINING)
-        query, skipped = text_of(transcript.messages[-1]), [self.engine.settings.recall_tool or ""]
+        query, skipped = text_of(transcript.messages[-1]), [*filter(None, [self.request.recall_tool])]
         passages = matching_passages(self.engine.searcher, transcript, query, hidden.stop, skip_tools=skipped)
         edit = self.ledger.edit_of(ref).but(recalled=step.scale.fit(passages, tokens)[1])
         if step.tokens(attached := self.ledger.with_edits({ref: edit})) <= step.budget.limit:

@@ -10,7 +10,7 @@ from langchain_core.runnables import Runnable, RunnableConfig, ensure_config
 
 from lg_compact.core.errors import CompactionError
 from lg_compact.core.flow import Flow
-from lg_compact.core.ledger import Ledger, StoredLedger, merge_ledger
+from lg_compact.core.ledger import Ledger, StoredLedger, UnreadableLedgerError, merge_ledger
 from lg_compact.core.transcript import Transcript
 from lg_compact.core.usage import Usage
 from lg_compact.core.view import view
@@ -102,7 +102,10 @@ class Compactor(EngineOwner):
                 "The state has no ledger. Run `compactor.node` first, and give both the graph and the node that "
                 "calls `view` a state that extends CompactionState."
             )
-        return view(Transcript.of(messages), Ledger.load(stored))
+        try:
+            return view(Transcript.of(messages), Ledger.load(stored))
+        except UnreadableLedgerError:  # the node has said so, and left its summaries in the cache
+            return self.maybe_compact(messages).view
 
     def recall(
         self,

@@ -72,11 +72,9 @@ PAUSED = "(paused)"
 _VARIABLES = frozenset({"transcript", "request", "earlier", "words"})
 _TOKENS_PER_WORD = 2  # summaries are dense with paths and numbers
 _THINKING = re.compile(r"\A(?:.*</think(?:ing)?>|\s*<think(?:ing)?>.*)", re.DOTALL)
-_EMPTY_SECTION = re.compile(
-    r"^(#{1,6}) [^\n]*\n?(?:[-*_( \n]*(?:none|n/a|nothing|not applicable)(?: \w+){0,2}[.*_)]*)?"
-    r"\s*(?=^(?!\1#)#{1,6} |\Z)",
-    re.IGNORECASE | re.MULTILINE,
-)
+_HEADING = r"^#{1,4} (?:" + "|".join(re.findall(r"## (\w+)", _SECTIONS)) + r")\b"
+_NOTHING = r"[-*_( \n]*+(?:none|n/a|nothing|not applicable)(?: \w+){0,2}[.*_)]*"
+_EMPTY_SECTION = re.compile(rf"{_HEADING}[^\n]*+(?:{_NOTHING})?\s*(?={_HEADING}|\Z)", re.IGNORECASE | re.MULTILINE)
 _environment = SandboxedEnvironment(undefined=StrictUndefined)
 
 
@@ -86,6 +84,7 @@ class Prompt:
     def __init__(self, source: str) -> None:
         try:
             used = meta.find_undeclared_variables(_environment.parse(source))
+            self._template = _environment.from_string(source)
         except TemplateError as error:
             raise SettingsError(f"`summary_prompt` is not a valid Jinja template: {error}") from None
         if "transcript" not in used or used - _VARIABLES:
@@ -94,7 +93,6 @@ class Prompt:
                 f"variables but {', '.join(sorted(_VARIABLES))}."
             )
         self.source = source
-        self._template = _environment.from_string(source)
 
     def render(self, assignment: Assignment) -> str:
         tag = "record" if assignment.consolidation else "said"

@@ -16,7 +16,7 @@ from lg_compact.core.estimate import estimate_text
 from lg_compact.core.flow import Flow
 from lg_compact.core.messages import to_json
 from lg_compact.core.scale import Scale
-from lg_compact.core.step import Assignment, Spending, SummaryError, Written
+from lg_compact.core.step import NO_SHORTER, Assignment, Spending, SummaryError, Written
 from lg_compact.core.transcript import digest_of, fingerprint
 from lg_compact.models.backend import Backend
 from lg_compact.models.errors import overflow_in
@@ -137,6 +137,8 @@ class ModelSummarizer:
             if reported:
                 counter.observe(messages, (), reported)
             if text := _usable(reply):
+                if len(text) >= len(messages[0].content):
+                    raise SummaryError(NO_SHORTER, outage=False)
                 return text
         raise SummaryError("the summarizer's answers were empty, cut off or tool calls", outage=False)
 

@@ -135,3 +135,13 @@ def say(agent, messages, config=THREAD, mode="sync"):
 
 def of_type(events, kind):
     return [event for event in events if event["type"] == f"lg_compact.{kind}"]
+
+
+def compactor_for(model, **settings):
+    """A compactor, and the list that its events go to."""
+    events = []
+    return Compactor(model, **{"counter": count, "hooks": [events.append], **settings}), events
+
+
+def warnings_in(events):
+    return [event["code"] for event in of_type(events, "warning")]
