@@ -16,6 +16,7 @@ from lg_compact.core.strategies import (
     Strategy,
 )
 from lg_compact.core.usage import Usage
+from lg_compact.engine.config import load_settings
 from lg_compact.engine.hooks import CallbackHook, LoggingHook
 from lg_compact.engine.reporting import Stats
 from lg_compact.graph.agent import create_compacting_agent
@@ -57,5 +58,6 @@ __all__ = [
     "add_compaction",
     "context_tools",
     "create_compacting_agent",
+    "load_settings",
     "pin",
 ]

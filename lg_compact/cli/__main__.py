@@ -1,0 +1,5 @@
+"""`python -m lg_compact.cli`."""
+
+from lg_compact.cli import main
+
+main()

@@ -1,0 +1,201 @@
+"""The commands and their options. The work is done elsewhere."""
+
+import json
+import logging
+import sys
+from datetime import datetime
+from importlib.metadata import version
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from lg_compact.cli import cache, demo, inspection, options, replay
+from lg_compact.cli.chat import Chat
+from lg_compact.cli.errors import EXPECTED, CommandError, explain
+from lg_compact.cli.models import open_model
+from lg_compact.cli.options import chat_database, settings_from
+from lg_compact.cli.report import write_report
+from lg_compact.cli.terminal import err, say
+from lg_compact.cli.threads import open_checkpoints
+from lg_compact.cli.transcripts import Conversation, read_conversation
+from lg_compact.summaries.cache import Cache
+
+app = typer.Typer(add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None, no_args_is_help=True)
+cache_app = typer.Typer(no_args_is_help=True, help="Show or clear a SQLite summary cache.")
+app.add_typer(cache_app, name="cache")
+
+
+def main(arguments: list[str] | None = None) -> None:
+    # Our own warnings arrive as events, and LangGraph's are about state keys that are not read here.
+    logging.getLogger().addHandler(logging.NullHandler())
+    try:
+        app(arguments, prog_name="lg-compact")
+    except EXPECTED as error:
+        say(f"Error: {explain(error)}", "red", console=err)
+        sys.exit(1)
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        say(version("lg-compact"))
+        raise typer.Exit
+
+
+@app.callback()
+def _about(
+    _: Annotated[bool, typer.Option("--version", callback=_print_version, help="Show the version and exit.")] = False,
+) -> None:
+    """See what compaction does to a conversation. Start with: lg-compact demo"""
+
+
+@app.command("demo")
+def _demo(
+    folder: Annotated[
+        Path | None, typer.Argument(exists=True, file_okay=False, help="By default, Python's standard library.")
+    ] = None,
+    model: options.OptionalModel = None,
+    base_url: options.BaseUrl = None,
+    window: options.Window = None,
+    tokens: Annotated[int, typer.Option(min=1, help="How much to read, in estimated tokens.")] = demo.TOKENS,
+    settings_file: options.SettingsFile = None,
+) -> None:
+    """Watch an agent read far more than its window holds. Needs no key."""
+    settings = settings_from(settings_file, window)
+    if not demo.run_demo(folder, open_model(model, base_url, settings) if model else None, tokens, settings):
+        raise typer.Exit(1)
+
+
+@app.command("chat")
+def _chat(
+    model: options.Model,
+    base_url: options.BaseUrl = None,
+    window: options.Window = None,
+    thread: Annotated[str | None, typer.Option("--thread", "-t", help="Resume this thread, or start it.")] = None,
+    database: Annotated[Path | None, typer.Option("--db", help="The SQLite file for threads and summaries.")] = None,
+    folder: Annotated[
+        Path | None, typer.Option(exists=True, file_okay=False, help="Let the model read and search this folder.")
+    ] = None,
+    attach: Annotated[list[Path] | None, typer.Option(help="Send this file with the first message.")] = None,
+    system: Annotated[str | None, typer.Option(help="A system prompt.")] = None,
+    meter: Annotated[bool, typer.Option(help="Show how full the window is.")] = True,
+    notices: Annotated[bool, typer.Option(help="Show compactions and tool calls.")] = True,
+    settings_file: options.SettingsFile = None,
+) -> None:
+    """Chat with a model for as long as you like."""
+    settings = settings_from(settings_file, window)
+    Chat(
+        model=open_model(model, base_url, settings),
+        database=database or chat_database(),
+        thread_id=thread or f"{datetime.now():%Y%m%d-%H%M%S}",
+        settings=settings,
+        system_prompt=system,
+        folder=folder,
+        meter=meter,
+        notices=notices,
+    ).run(attach or ())
+
+
+@app.command("replay")
+def _replay(
+    file: Annotated[Path, typer.Argument(help="OpenAI, Anthropic or LangChain messages, as JSON or JSON Lines.")],
+    window: options.Window = None,
+    model: options.OptionalModel = None,
+    base_url: options.BaseUrl = None,
+    as_json: options.Json = False,
+    html: options.Html = None,
+    settings_file: options.SettingsFile = None,
+) -> None:
+    """Show what compaction would have done to a saved transcript."""
+    settings = settings_from(settings_file, window)
+    played = _play(read_conversation(file), model, base_url, settings)
+    if html:
+        write_report(html, file, played)
+    if as_json:
+        print(json.dumps(played.as_json()))
+    else:
+        replay.show(played)
+
+
+@app.command("inspect")
+def _inspect(
+    source: Annotated[
+        str | None, typer.Argument(help="A SQLite file or postgresql:// URL. By default, the chat's.")
+    ] = None,
+    thread: Annotated[str | None, typer.Option("--thread", "-t", help="Without it, the threads are listed.")] = None,
+    window: options.Window = None,
+    model: options.OptionalModel = None,
+    base_url: options.BaseUrl = None,
+    as_json: options.Json = False,
+    html: options.Html = None,
+    settings_file: options.SettingsFile = None,
+) -> None:
+    """Show a checkpointed thread's ledger, and replay it. Read-only."""
+    settings, source = settings_from(settings_file, window), source or str(chat_database())
+    with open_checkpoints(source) as checkpoints:
+        if thread is None:
+            if html:
+                raise CommandError("--html shows one thread. Name it with --thread.")
+            if as_json:
+                return print(json.dumps({"version": replay.VERSION, "threads": list(checkpoints.threads)}))
+            return inspection.show_threads(checkpoints)
+        stored = inspection.find_thread(checkpoints, thread)
+    if (last := stored.ledger.last_call) and not model:
+        settings.setdefault("window", last.usage.window)
+    played = None
+    if model or html or settings.get("window"):
+        played = _play(Conversation(stored.transcript.messages), model, base_url, settings)
+    if played and html:
+        write_report(html, Path(source), played, title=f"Thread {thread}", stored=stored.ledger)
+    if as_json:
+        report = {
+            "version": replay.VERSION,
+            "stored": inspection.as_json(stored),
+            "replay": played and played.as_json(),
+        }
+        return print(json.dumps(report))
+    say("As stored", "bold underline")
+    inspection.show(stored)
+    if not played:
+        return say("\nGive --window to see what compaction would do.", "dim")
+    say("\nReplayed, without the agent's system prompt and tools", "bold underline")
+    return replay.show(played)
+
+
+@cache_app.command("show")
+def _show_cache(
+    file: options.CacheFile = None, ttl: options.Ttl = None, settings_file: options.SettingsFile = None
+) -> None:
+    """List what the cache holds, by scope and thread."""
+    cache.show(_open_cache(file, ttl, settings_file))
+
+
+@cache_app.command("clear")
+def _clear_cache(
+    file: options.CacheFile = None,
+    thread: Annotated[str | None, typer.Option("--thread", "-t", help="Only what this thread wrote.")] = None,
+    scope: Annotated[str | None, typer.Option(help="Only this scope.")] = None,
+    expired: Annotated[bool, typer.Option("--expired", help="Only what has expired.")] = False,
+    ttl: options.Ttl = None,
+    settings_file: options.SettingsFile = None,
+) -> None:
+    """Delete cached summaries. Threads are not touched."""
+    opened = _open_cache(file, ttl, settings_file)
+    if expired and opened.ttl_seconds is None:
+        raise CommandError("Nothing expires without a time to live. Give --ttl, or the `cache_ttl_seconds` setting.")
+    removed = opened.clear(thread_id=thread, scope=scope, expired_only=expired or ttl is not None)
+    say(f"Removed {removed:,} {'entry' if removed == 1 else 'entries'}.")
+
+
+def _play(
+    conversation: Conversation, model: str | None, base_url: str | None, settings: dict[str, Any]
+) -> replay.Replay:
+    if not (model or settings.get("window")):
+        raise CommandError("A replay needs a window. Give its size in tokens, as in --window 32768.")
+    return replay.play(conversation, open_model(model, base_url, settings) if model else None, settings)
+
+
+def _open_cache(file: Path | None, ttl: float | None, settings_file: Path | None) -> Cache:
+    settings = settings_from(settings_file)
+    path = Path(file or settings.get("cache") or chat_database()).expanduser()
+    return cache.open_cache(path, settings.get("cache_ttl_seconds") if ttl is None else ttl)

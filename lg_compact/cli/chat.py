@@ -1,0 +1,166 @@
+"""`lg-compact chat`: the prebuilt agent in a terminal.
+
+Each turn is a task of its own, so Ctrl-C ends the turn and not the chat. The thread and the summaries are on disk as
+soon as they exist, and whatever was finished before an interruption is not paid for again.
+"""
+
+import asyncio
+import shlex
+import sys
+from collections.abc import Callable, Sequence
+from contextlib import AsyncExitStack
+from dataclasses import dataclass, field
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from langchain_core.language_models import BaseChatModel
+from langchain_core.messages import AIMessage, BaseMessage, HumanMessage
+from langchain_core.runnables import RunnableConfig
+from langgraph.checkpoint.sqlite.aio import AsyncSqliteSaver
+
+from lg_compact.cli.errors import EXPECTED, CommandError, explain
+from lg_compact.cli.folder import Folder, attachment
+from lg_compact.cli.models import explained, window_of
+from lg_compact.cli.terminal import Status, brief, counted, err, meter, out, say
+from lg_compact.core.messages import Block, blocks_of, encodable, text_of, to_json
+from lg_compact.core.transcript import Transcript
+from lg_compact.graph.agent import create_compacting_agent
+
+_COMMANDS = {
+    "/usage": "how full the window is",
+    "/compact": "compact now",
+    "/compact rules": "compact without the summarizer",
+    "/attach FILE": "send a text, PDF, DOCX, XLSX or image file with the next message",
+    "/help": "this list",
+    "/exit": "leave, as Ctrl-D does. Ctrl-C stops a reply or a compaction",
+}
+_ANSWERED_BY_THE_GRAPH = ("/usage", "/context-stats", "/compact", "/compress")
+
+
+@dataclass
+class Chat:
+    model: BaseChatModel
+    database: Path
+    thread_id: str
+    settings: dict[str, Any]
+    system_prompt: str | None = None
+    folder: Path | None = None
+    meter: bool = True
+    notices: bool = True
+    _attached: list[Block] = field(default_factory=list)
+    _line_is_open: bool = False
+
+    def run(self, files: Sequence[Path] = ()) -> None:
+        self._attached = [*map(attachment, files)]
+        window = window_of(self.model, self.settings)
+        self.database.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+        with asyncio.Runner() as runner:
+            resources = AsyncExitStack()
+            try:
+                agent = runner.run(self._open(resources))
+                say(f"The window is {window:,} tokens. /help lists the commands.", "dim")
+                self._converse(lambda message: runner.run(self._turn(agent, message)))
+            finally:
+                runner.run(resources.aclose())
+        say(f"Resume with: --thread {shlex.quote(self.thread_id)}", "dim")
+
+    @property
+    def _config(self) -> RunnableConfig:
+        return {"configurable": {"thread_id": self.thread_id}}
+
+    async def _open(self, resources: AsyncExitStack) -> Any:
+        saver = await resources.enter_async_context(AsyncSqliteSaver.from_conn_string(str(self.database)))
+        agent = create_compacting_agent(
+            self.model,
+            Folder(self.folder).tools() if self.folder else [],
+            system_prompt=self.system_prompt,
+            checkpointer=saver,
+            **{"cache": self.database, **self.settings},
+        )
+        if messages := Transcript.of((await agent.aget_state(self._config)).values.get("messages", [])).messages:
+            ending = brief(text_of(messages[-1]), 70)
+            say(f"Resumed {self.thread_id}, with {counted(len(messages), 'message')}. It ended: {ending}", "dim")
+        return agent
+
+    def _converse(self, send: Callable[[HumanMessage], None]) -> None:
+        read = _reader()
+        while True:
+            try:
+                text = encodable(read()).strip()
+            except KeyboardInterrupt:
+                continue
+            except EOFError:
+                return
+            if text.lower() in ("/exit", "/quit"):
+                return
+            try:
+                if text and (message := self._message_for(text)):
+                    send(message)
+            except KeyboardInterrupt:
+                say("Stopped. Your message and any finished summaries are saved.", "yellow")
+            except EXPECTED as error:
+                say(f"Error: {explain(error)}", "red", console=err)
+
+    def _message_for(self, text: str) -> HumanMessage | None:
+        """What to send, unless the text is a command that is answered here."""
+        word, _, rest = text.partition(" ")
+        if word.lower() in _ANSWERED_BY_THE_GRAPH:
+            return HumanMessage(text)
+        if word == "/attach" and rest:
+            self._attached.append(attachment(path := Path(rest.strip().strip("'\"")).expanduser()))
+            say(f"{path.name} will go with your next message.", "dim")
+        elif word == "/help":
+            say("\n".join(f"{command:16}{meaning}" for command, meaning in _COMMANDS.items()))
+        elif text.startswith("/") and text[1:].isalpha():
+            raise CommandError(f"{text} is not a whole command. /help lists them.")
+        else:
+            blocks, self._attached = [*self._attached, {"type": "text", "text": text}], []
+            message = HumanMessage(blocks)
+            only_text = all(isinstance(block, dict) and block["type"] == "text" for block in blocks_of(message))
+            return HumanMessage(text_of(message)) if only_text else message
+        return None
+
+    async def _turn(self, agent: Any, message: HumanMessage) -> None:
+        status = Status(meter=self.meter, notices=self.notices)
+        stream = agent.astream({"messages": [message]}, self._config, stream_mode=["custom", "messages", "updates"])
+        try:
+            with explained(self.model), status:
+                async for mode, item in stream:
+                    if mode == "messages":
+                        self._show_text(item[0], status)
+                    elif mode == "custom":
+                        status.show(item)
+                    elif self.notices and (reply := item.get("model")):
+                        self._show_calls(reply["messages"][-1])
+                    if mode == "updates" and "model" in item:
+                        self._end_line()
+                        status.resume()
+        finally:
+            self._end_line()
+        if self.meter and status.usage:
+            out.print(meter(status.usage))
+
+    def _show_text(self, message: BaseMessage, status: Status) -> None:
+        if isinstance(message, AIMessage) and (text := message.text):
+            status.pause()
+            say(text, end="")
+            self._line_is_open = True
+
+    def _show_calls(self, reply: AIMessage) -> None:
+        for call in reply.tool_calls:
+            self._end_line()
+            say(brief(f"→ {call['name']}({to_json(call['args'])})"), "dim")
+
+    def _end_line(self) -> None:
+        if self._line_is_open:
+            say()
+        self._line_is_open = False
+
+
+def _reader() -> Callable[[], str]:
+    if not (sys.stdin.isatty() and sys.stdout.isatty()):
+        return input
+    from prompt_toolkit import PromptSession  # for editing, history and pastes of several lines
+
+    return partial(PromptSession[str]().prompt, "\n> ")

@@ -1,0 +1,169 @@
+"""`lg-compact demo`: an agent reads several windows' worth of real files, then recalls a line of the first.
+
+Every figure printed is measured on the run, and the answer is checked against the file.
+"""
+
+import sysconfig
+import time
+from collections.abc import Iterator
+from contextlib import nullcontext
+from dataclasses import dataclass, field
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+from langchain_core.language_models import BaseChatModel
+from langchain_core.messages import HumanMessage
+from langchain_core.runnables import RunnableConfig
+from langchain_core.tools import StructuredTool
+from langgraph.checkpoint.sqlite import SqliteSaver
+
+from lg_compact.cli.demo_agent import QUESTION, ScriptedReader
+from lg_compact.cli.errors import CommandError
+from lg_compact.cli.folder import Folder
+from lg_compact.cli.models import explained, window_of
+from lg_compact.cli.terminal import Status, brief, counted, how_counted, say, show_facts
+from lg_compact.cli.threads import StoredThread, read_thread
+from lg_compact.core.estimate import estimate_text
+from lg_compact.core.events import UsageEvent
+from lg_compact.core.messages import plain
+from lg_compact.graph.agent import create_compacting_agent
+
+WINDOW = 122_000
+# The estimate errs high on code. This much is over 650,000 tokens for a real tokenizer too.
+TOKENS = 830_000
+
+_LARGEST_PAGE = 3500
+_THREAD = "demo"
+_SYSTEM = "You read files with the read_page tool, one page after another, and answer questions about them."
+_TASK = "Read pages 1 to {pages} with read_page, in order. Stop only after the last."
+
+
+@dataclass(frozen=True)
+class _Page:
+    file: Path
+    text: str
+
+
+@dataclass
+class _Run:
+    pages: list[_Page]
+    status: Status = field(default_factory=Status)
+    read: set[int] = field(default_factory=set)
+    calls: list[UsageEvent] = field(default_factory=list)
+    compactions: int = 0
+
+    def read_page(self, number: int) -> str:
+        """Read one page of the files. The first is number 1."""
+        if not 1 <= number <= len(self.pages):
+            return f"The pages run from 1 to {len(self.pages)}."
+        self.read.add(number)
+        page, total = self.pages[number - 1], len(self.pages)
+        self.status.progress("Reading", len(self.read), total, f"page {number} of {total}  {page.file.name}")
+        return f"Page {number} of {total}, from {page.file.name}\n{page.text}"
+
+    def send(self, agent: Any, text: str) -> None:
+        config: RunnableConfig = {"configurable": {"thread_id": _THREAD}}
+        for event in agent.stream({"messages": [HumanMessage(text)]}, config, stream_mode="custom"):
+            self.status.show(event)
+            self.compactions += event["type"] == "lg_compact.finished"
+            if event["type"] == "lg_compact.usage":
+                self.calls.append(event)
+
+
+def run_demo(folder: Path | None, model: BaseChatModel | None, tokens: int, settings: dict[str, Any]) -> bool:
+    """Whether the line was recovered."""
+    began = time.monotonic()
+    if model is None:
+        settings = {"window": WINDOW, "summarizer": "digest", **settings}
+        say("A scripted agent, not a language model, drives the real graph. Use --model for a real one.", "bold")
+    reader = model or ScriptedReader()
+    root = folder or Path(sysconfig.get_path("stdlib"))
+    files = Folder(root).files() if folder else iter(sorted(root.glob("[a-z]*.py")))
+    run = _Run(list(_pages(files, tokens, min(_LARGEST_PAGE, window_of(reader, settings) // 10))))
+    if not run.pages or not (lines := _quotable_lines(run.pages[0])):
+        raise CommandError(f"The first text file in {root} must have a line of four words or more. Try another folder.")
+    first = run.pages[0].file
+    say(f"Reading {counted(len(run.pages), 'page')} of {root}\n")
+
+    with (
+        TemporaryDirectory() as scratch,
+        SqliteSaver.from_conn_string(f"{scratch}/demo.sqlite") as saver,
+        explained(model) if model else nullcontext(),
+        run.status,
+    ):
+        tools = [StructuredTool.from_function(run.read_page)]
+        agent = create_compacting_agent(reader, tools, system_prompt=_SYSTEM, checkpointer=saver, **settings)
+        before = -1
+        while before < len(run.read) < len(run.pages):  # a real model may stop early; ask again while that helps
+            before = len(run.read)
+            run.send(agent, f"Go on from page {max(run.read) + 1}." if run.read else _TASK.format(pages=len(run.pages)))
+        in_view = "\n".join(map(plain, read_thread(saver, _THREAD).view))
+        line = next((line for line in lines if line not in in_view), lines[0])
+        run.send(agent, question := QUESTION.format(file=first.name, opening=_opening(line)))
+        thread = read_thread(saver, _THREAD)
+
+    say()
+    show_facts([*_measurements(run, thread), ("Time", f"{time.monotonic() - began:.1f} s")])
+    say()
+    return _check(thread, question, first, line, was_in_view=line in in_view)
+
+
+def _measurements(run: _Run, thread: StoredThread) -> Iterator[tuple[str, str]]:
+    last, pages = run.calls[-1], [run.pages[number - 1] for number in run.read]
+    stored = "\n".join(message.text for message in thread.transcript.messages if message.type == "tool")
+    characters, total = sum(len(page.text) for page in pages), last["transcript_tokens"]
+    yield "Agent", f"{last['model']}; summarizer: {last['summarizer']}"
+    yield "Read", f"{counted(len({page.file for page in pages}), 'file')}, {characters:,} characters"
+    yield "Transcript", f"about {total:,} tokens, {total / last['window']:.1f} times the window of {last['window']:,}"
+    yield "Model calls", f"{len(run.calls):,}, the largest of {max(call['tokens'] for call in run.calls):,} tokens"
+    yield "Compactions", f"{run.compactions:,}"
+    yield "Checkpoint", f"{sum(page.text in stored for page in pages):,} of {len(pages):,} pages read back whole"
+    yield "Counting", f"calls: {how_counted(last)}. The transcript is estimated from its text, which errs high."
+
+
+def _check(thread: StoredThread, question: str, file: Path, line: str, *, was_in_view: bool) -> bool:
+    since = thread.transcript.messages[thread.transcript.request().stop :]
+    recalled = any(message.name == "recall" and line in message.text for message in since)
+    right = line in since[-1].text and line in file.read_text("utf-8")
+    verdict = (
+        f"{'matches' if right else 'does not match'} the file; recall {'returned' if recalled else 'did not return'}"
+    )
+    show_facts(
+        [
+            ("Question", question),
+            ("Answer", brief(since[-1].text, 300)),
+            ("Check", f"{verdict} the line, which was {'still in' if was_in_view else 'out of'} view"),
+        ]
+    )
+    return right and recalled
+
+
+def _pages(files: Iterator[Path], tokens: int, page_tokens: int) -> Iterator[_Page]:
+    for file in files:
+        try:
+            text = file.read_text("utf-8")
+        except (OSError, UnicodeDecodeError):
+            continue
+        while text.strip() and "\0" not in text:
+            page = text[: 4 * page_tokens]
+            while (size := estimate_text(page)) > page_tokens:
+                page = page[: len(page) * 9 // 10]
+            if page != text:
+                page = page[: page.rfind("\n") + 1] or page
+            yield _Page(file, page)
+            if (tokens := tokens - size) <= 0:
+                return
+            text = text[len(page) :]
+
+
+def _quotable_lines(page: _Page) -> list[str]:
+    """Lines that their first half tells apart, the longest first."""
+    lines = (line.strip() for line in page.text.split("\n") if len(line) <= 160 and "<" not in line)
+    usable = (line for line in lines if len(line.split()) >= 4 and page.text.count(_opening(line)) == 1)
+    return sorted(usable, key=len, reverse=True)
+
+
+def _opening(line: str) -> str:
+    words = line.split(" ")
+    return " ".join(words[: len(words) // 2 + 1]).strip()

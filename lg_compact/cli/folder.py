@@ -1,0 +1,103 @@
+"""Files for a model: attachments, and read-only tools that cannot leave one folder, even through a link."""
+
+import base64
+import mimetypes
+import os
+from collections.abc import Iterable, Iterator
+from itertools import islice
+from pathlib import Path
+
+from langchain_core.tools import BaseTool, StructuredTool, ToolException
+
+from lg_compact.cli.errors import CommandError
+from lg_compact.core.messages import Attachment, Block, encodable
+from lg_compact.core.quoting import quoted
+from lg_compact.recall.documents import UnreadableAttachmentError, extract_text
+
+_MOST_BYTES = 20_000_000
+_LINES_A_READ = 200
+_MOST_RESULTS = 200
+_IMAGE_TYPES = ("image/png", "image/jpeg", "image/gif", "image/webp")
+
+
+def attachment(path: Path) -> Block:
+    """An image as itself, and a document as its text, which every model takes."""
+    if (mime_type := mimetypes.guess_type(path)[0]) in _IMAGE_TYPES:
+        return {"type": "image", "base64": _encoded(path), "mime_type": mime_type}
+    return {"type": "text", "text": quoted("attachment", _text_in(path), name=path.name)}
+
+
+class Folder:
+    """Hidden files, such as `.env`, count as outside it."""
+
+    def __init__(self, root: Path) -> None:
+        self._root = root.resolve()
+
+    def tools(self) -> list[BaseTool]:
+        functions = (self.list_files, self.read_file, self.search_files)
+        return [StructuredTool.from_function(function, handle_tool_error=True) for function in functions]
+
+    def list_files(self, path: str = ".") -> str:
+        """List a folder."""
+        try:
+            entries = sorted(filter(self._holds, self._resolved(path).iterdir()))
+        except OSError as error:
+            raise ToolException(f"{path}: {error.strerror}.") from None
+        return _listing(entry.name + "/" * entry.is_dir() for entry in entries)
+
+    def read_file(self, path: str, first_line: int = 1) -> str:
+        """Read a text, PDF, DOCX or XLSX file."""
+        try:
+            lines = _text_in(self._resolved(path)).splitlines()
+        except (OSError, CommandError) as error:
+            raise ToolException(f"{path}: {error.strerror}." if isinstance(error, OSError) else str(error)) from None
+        stop = (start := max(0, first_line - 1)) + _LINES_A_READ
+        more = [f"[{len(lines):,} lines in all. Go on with first_line={stop + 1}.]"] if stop < len(lines) else []
+        return "\n".join([*lines[start:stop], *more]) or f"The file has {len(lines):,} lines."
+
+    def search_files(self, text: str) -> str:
+        """Find the lines of text files that contain this text."""
+        return _listing(match for file in self.files() for match in self._matches(file, text.casefold()))
+
+    def files(self) -> Iterator[Path]:
+        for folder, folders, names in os.walk(self._root):
+            folders[:] = sorted(name for name in folders if not name.startswith("."))
+            paths = filter(self._holds, (Path(folder, name) for name in sorted(names)))
+            yield from (path for path in paths if path.is_file() and path.stat().st_size <= _MOST_BYTES)
+
+    def _matches(self, file: Path, text: str) -> Iterator[str]:
+        content = file.read_text("utf-8", errors="replace") if os.access(file, os.R_OK) else ""
+        for number, line in enumerate([] if "\0" in content else content.splitlines(), 1):
+            if text in line.casefold():
+                yield f"{file.relative_to(self._root)}:{number}: {line.strip()[:200]}"
+
+    def _holds(self, path: Path) -> bool:
+        real = Path(os.path.realpath(path))
+        return real.is_relative_to(self._root) and not any(
+            p.startswith(".") for p in real.relative_to(self._root).parts
+        )
+
+    def _resolved(self, path: str) -> Path:
+        if "\0" in path or path != encodable(path) or not self._holds(self._root / path):
+            raise ToolException("That path is hidden or outside the folder. Give one that list_files shows.")
+        return Path(os.path.realpath(self._root / path))
+
+
+def _listing(lines: Iterable[str]) -> str:
+    shown = list(islice(lines, _MOST_RESULTS + 1))
+    if len(shown) > _MOST_RESULTS:
+        shown[-1] = f"[Only the first {_MOST_RESULTS} are shown.]"
+    return encodable("\n".join(shown)) or "Nothing found."
+
+
+def _encoded(path: Path) -> str:
+    if not 0 < path.stat().st_size <= _MOST_BYTES or not path.is_file():
+        raise CommandError(f"{path.name} must be a file of 1 to {_MOST_BYTES:,} bytes.")
+    return base64.b64encode(path.read_bytes()).decode()
+
+
+def _text_in(path: Path) -> str:
+    try:
+        return extract_text(Attachment("file", name=path.name, base64=_encoded(path)))
+    except UnreadableAttachmentError as error:
+        raise CommandError(f"{path.name} cannot be read: {error}.") from None

@@ -1,0 +1,70 @@
+"""The model that a command names, and what to tell the user when its server fails."""
+
+import os
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any
+
+from langchain_core.language_models import BaseChatModel
+
+from lg_compact.cli.errors import CommandError
+from lg_compact.cli.terminal import brief
+from lg_compact.core.errors import CompactionError
+from lg_compact.models.backend import Backends, resolve_model
+from lg_compact.models.description import describe
+from lg_compact.models.errors import is_transient, status_of
+from lg_compact.models.servers.discovery import Discovery
+
+
+def open_model(name: str, base_url: str | None, settings: Mapping[str, Any]) -> BaseChatModel:
+    """The model, once its server has been seen to answer."""
+    options: dict[str, Any] = {}
+    if base_url:
+        if not base_url.startswith(("http://", "https://")):
+            raise CommandError(f"--base-url must begin with http:// or https://, not {brief(base_url, 12)!r}.")
+        options["base_url"] = base_url
+        if not name.startswith(("ollama:", "openai:", "anthropic:")):
+            name = f"openai:{name}"
+        if name.startswith("openai:"):
+            options["api_key"] = os.getenv("OPENAI_API_KEY") or "unused"  # the client insists on one
+    if name.startswith("ollama:") and isinstance(window := settings.get("window"), int):
+        options["num_ctx"] = window  # or Ollama would load it with a default of its own
+    try:
+        model = resolve_model(name, **options)
+    except CompactionError:
+        raise
+    except Exception as error:  # each provider has its own error for a missing key
+        raise CommandError(f"The model {name} could not be set up: {brief(error, 300)}") from error
+    finding = Discovery(describe(model)).current()
+    if finding.pending:
+        raise CommandError(_diagnosis(model, finding.problem, 404 if "answered 404" in finding.problem else None))
+    return model
+
+
+def window_of(model: BaseChatModel, settings: Mapping[str, Any]) -> int:
+    return Backends(settings.get("window")).of(model).window().tokens
+
+
+@contextmanager
+def explained(model: BaseChatModel) -> Iterator[None]:
+    """Turn a provider's failure into a `CommandError`. A fault of our own keeps its traceback."""
+    try:
+        yield
+    except Exception as error:
+        status = status_of(error)
+        if status is None and not is_transient(error):
+            raise
+        raise CommandError(_diagnosis(model, f"{type(error).__name__}: {error}", status)) from error
+
+
+def _diagnosis(model: BaseChatModel, problem: str, status: int | None) -> str:
+    description = describe(model)
+    if status == 404 and description.family == "ollama":
+        return f"Ollama has no model {description.name}. Get it with: ollama pull {description.name}"
+    fixes = {
+        None: "Check that the server is running, and its address in --base-url.",
+        401: "Check the provider's API key in your environment.",
+        403: "Check that your API key may use this model.",
+        404: "Check the names in --model and --base-url.",
+    }
+    return f"{description.name} failed: {brief(problem, 300).rstrip('.')}. {fixes.get(status, 'Try again.')}"

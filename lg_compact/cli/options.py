@@ -1,0 +1,32 @@
+"""The options that several commands share."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from lg_compact.core.settings import Settings
+from lg_compact.engine.config import load_settings
+
+_MODEL = "A model's name, such as ollama:qwen3 or openai:gpt-5-mini."
+
+Model = Annotated[str, typer.Option("--model", "-m", help=_MODEL)]
+OptionalModel = Annotated[str | None, typer.Option("--model", "-m", help=_MODEL)]
+BaseUrl = Annotated[str | None, typer.Option(help="The server: llama.cpp, vLLM, LM Studio, or a remote Ollama.")]
+Window = Annotated[int | None, typer.Option("--window", "-w", help="The context window, in tokens.")]
+SettingsFile = Annotated[Path | None, typer.Option("--settings", help="A YAML or TOML file of settings.")]
+Json = Annotated[bool, typer.Option("--json", help="Print JSON, for scripts.")]
+Html = Annotated[Path | None, typer.Option(dir_okay=False, help="Write a page that shows the view at every step.")]
+CacheFile = Annotated[Path | None, typer.Argument(help="By default the `cache` setting, or else the chat's file.")]
+Ttl = Annotated[float | None, typer.Option(min=0, help="Entries older than so many seconds count as expired.")]
+
+
+def settings_from(path: Path | None, window: int | None = None) -> dict[str, Any]:
+    """An option overrides the environment, which overrides the file."""
+    settings = load_settings(path) | ({} if window is None else {"window": window})
+    Settings.of(settings)
+    return settings
+
+
+def chat_database() -> Path:
+    return Path(typer.get_app_dir("lg-compact"), "chat.sqlite")

@@ -1,0 +1,153 @@
+"""Playing a finished conversation through the compactor, one model call at a time. The replies stay as they were."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from langchain_core.language_models import BaseChatModel
+
+from lg_compact.cli.terminal import Status, counted, err, say, show_facts, show_table
+from lg_compact.cli.transcripts import Conversation
+from lg_compact.cli.views import Views
+from lg_compact.core.events import Event, FinishedEvent
+from lg_compact.core.ledger import StoredLedger
+from lg_compact.core.settings import Settings
+from lg_compact.core.transcript import Transcript
+from lg_compact.core.usage import Usage
+from lg_compact.graph.compactor import Compactor
+from lg_compact.graph.tools import context_tools
+
+VERSION = 1
+
+_MOST_ROWS = 20
+
+
+@dataclass(frozen=True)
+class Call:
+    """The request that the model would have been sent."""
+
+    messages: int
+    """How much of the transcript existed by then."""
+    usage: Usage
+    uncompacted: int
+    """The estimated size of the same request with the whole transcript in it."""
+    compaction: FinishedEvent | None
+    view: tuple[int, int]
+    """Where `Views` keeps it."""
+
+
+@dataclass
+class Replay:
+    transcript: Transcript
+    views: Views
+    calls: list[Call] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+
+    @property
+    def compactions(self) -> list[tuple[int, FinishedEvent]]:
+        return [(step, call.compaction) for step, call in enumerate(self.calls, 1) if call.compaction]
+
+    @property
+    def first_overflow(self) -> int | None:
+        """The step at which the whole transcript would no longer have left room for the reply."""
+        return next((step for step, call in enumerate(self.calls, 1) if call.uncompacted > call.usage.limit), None)
+
+    def as_json(self) -> dict[str, Any]:
+        last = self.calls[-1].usage
+        return {
+            "version": VERSION,
+            "window": last.window,
+            "limit": last.limit,
+            "counter": last.counter,
+            "exact": last.exact,
+            "summarizer": last.summarizer,
+            "messages": len(self.transcript),
+            "largest_request": max(call.usage.tokens for call in self.calls),
+            "first_overflow_step": self.first_overflow,
+            "steps": [
+                {"messages": call.messages, "tokens": call.usage.tokens, "uncompacted_tokens": call.uncompacted}
+                for call in self.calls
+            ],
+            "compactions": [{"step": step, **event} for step, event in self.compactions],
+            "warnings": self.warnings,
+        }
+
+
+def play(conversation: Conversation, model: BaseChatModel | None, settings: Mapping[str, Any]) -> Replay:
+    # Ids tell which original a message of a view stands for. Recorded usage would mislead the counter.
+    messages = [
+        message.model_copy(update={"id": str(position), "usage_metadata": None})
+        for position, message in enumerate(Transcript.of(conversation.messages).messages)
+    ]
+    transcript = Transcript.of(messages)
+    replay, events = Replay(transcript, Views(transcript)), list[Event]()
+    with Status(err, meter=False, notices=False) as status:
+        tools = [*conversation.tools, *_our_tools(conversation, settings)]
+        compactor = Compactor(model, tools=tools, **settings, hooks=[events.append])
+        ledger: StoredLedger | None = None
+        fixed = None
+        for length in _request_lengths(transcript):
+            status.progress("Replaying", length, len(messages), f"message {length:,} of {len(messages):,}")
+            result = compactor.maybe_compact(messages[:length], ledger)
+            ledger, usage = result.ledger, result.usage
+            fixed = max(0, usage.tokens - usage.transcript_tokens) if fixed is None else fixed
+            whole = usage.tokens if result.view == messages[:length] else fixed + usage.transcript_tokens
+            finished = next((event for event in events if event["type"] == "lg_compact.finished"), None)
+            replay.calls.append(Call(length, usage, whole, finished, replay.views.add(result.view, ledger)))
+            warnings = (event["message"] for event in events if event["type"] == "lg_compact.warning")
+            replay.warnings = list(dict.fromkeys([*replay.warnings, *warnings]))
+            events.clear()
+    return replay
+
+
+def facts_of(replay: Replay) -> list[tuple[str, str]]:
+    last, sizes = replay.calls[-1].usage, [call.usage.tokens for call in replay.calls]
+    whole = [call.uncompacted for call in replay.calls]
+    overflow = f"overflows at step {step:,}" if (step := replay.first_overflow) else "fits throughout"
+    return [
+        ("Transcript", f"{counted(len(replay.transcript), 'message')}, {counted(len(sizes), 'model call')}"),
+        ("Window", f"{last.window:,} tokens, of which the prompt may take {last.limit:,}"),
+        ("Uncompacted", f"{overflow}; largest request {max(whole):,}; {sum(whole):,} sent in all"),
+        (
+            "Compacted",
+            f"{counted(len(replay.compactions), 'time')}; largest request {max(sizes):,}; {sum(sizes):,} sent in all",
+        ),
+        ("Summarizer", last.summarizer),
+        ("Counting", f"{'exact' if last.exact else 'estimated'}; counter: {last.counter}"),
+    ]
+
+
+def show(replay: Replay) -> None:
+    show_facts(facts_of(replay))
+    if rows := [
+        (
+            step,
+            event["tokens_before"],
+            event["tokens_after"],
+            event["messages_before"],
+            event["messages_after"],
+            event["chunks"],
+        )
+        for step, event in replay.compactions
+    ]:
+        say()
+        show_table(("Step", "Tokens before", "after", "Messages before", "after", "Chunks"), rows[:_MOST_ROWS])
+        if len(rows) > _MOST_ROWS:
+            say(f"{len(rows) - _MOST_ROWS:,} more are in --json and --html.", "dim")
+    for warning in replay.warnings:
+        say(f"Warning: {warning}", "yellow")
+
+
+def _request_lengths(transcript: Transcript) -> Iterator[int]:
+    """Before each reply, and at the end if a reply is still due."""
+    lengths = [at for at, role in enumerate(transcript.roles) if role == "assistant" and at]
+    yield from lengths
+    if not lengths or transcript.roles[-1] != "assistant":
+        yield len(transcript)
+
+
+def _our_tools(conversation: Conversation, settings: Mapping[str, Any]) -> list[Any]:
+    """Those that the middleware would add, unless the conversation already had them."""
+    given, taken = Settings.of(settings), {tool["function"]["name"] for tool in conversation.tools}
+    tools = context_tools(recall_tool=given.recall_tool, usage_tool=given.usage_tool)
+    return [tool for tool in tools if tool.name not in taken]

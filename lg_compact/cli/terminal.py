@@ -1,0 +1,135 @@
+"""Everything that reaches the terminal. Text from a message, a file or a server is never markup or an escape code."""
+
+import re
+from collections.abc import Iterable, Sequence
+from types import TracebackType
+from typing import Self
+
+from rich.console import Console, Group, RenderableType
+from rich.live import Live
+from rich.progress_bar import ProgressBar
+from rich.table import Table
+from rich.text import Text
+
+from lg_compact.core.events import Event, FinishedEvent, UsageEvent
+
+_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+_BAR_WIDTH = 24
+
+out = Console(markup=False, emoji=False, highlight=False)
+err = Console(markup=False, emoji=False, highlight=False, stderr=True)
+
+
+def printable(text: object) -> str:
+    """The text with control characters spelled out."""
+    return _CONTROL.sub(lambda match: ascii(match[0])[1:-1], str(text).replace("\r\n", "\n"))
+
+
+def brief(text: object, width: int = 100) -> str:
+    line = " ".join(str(text)[: 4 * width].split())
+    return printable(line if len(line) <= width else line[: width - 1] + "…")
+
+
+def say(text: object = "", style: str = "", *, end: str = "\n", console: Console = out) -> None:
+    console.print(Text(printable(text), style), end=end, soft_wrap=True)
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'s' * (number != 1)}"
+
+
+def show_facts(facts: Iterable[tuple[str, str]]) -> None:
+    table = Table.grid(padding=(0, 2))
+    table.add_column(style="bold", no_wrap=True)
+    table.add_column(overflow="fold")
+    for name, value in facts:
+        table.add_row(name, Text(printable(value)))
+    out.print(table)
+
+
+def show_table(headings: Sequence[str], rows: Sequence[Sequence[object]]) -> None:
+    table = Table(box=None, pad_edge=False)
+    for heading, sample in zip(headings, rows[0], strict=True):
+        table.add_column(heading, justify="right" if isinstance(sample, int) else "left", overflow="fold")
+    for row in rows:
+        table.add_row(*(Text(f"{cell:,}" if isinstance(cell, int) else printable(cell)) for cell in row))
+    out.print(table)
+
+
+def how_counted(usage: UsageEvent) -> str:
+    return f"{'exact' if usage['exact'] else 'estimated'}; counter: {usage['counter']}"
+
+
+def meter(usage: UsageEvent) -> RenderableType:
+    tokens, window = usage["tokens"], usage["window"]
+    label = f"{tokens / window:.0%}  {'' if usage['exact'] else '~'}{tokens:,} of {window:,} tokens"
+    return _bar("Context", tokens, window, label, "yellow" if tokens > 0.9 * usage["trigger"] else "green")
+
+
+class Status:
+    """The meter and the progress bars, redrawn in place below whatever is printed while it is entered."""
+
+    def __init__(self, console: Console = out, *, meter: bool = True, notices: bool = True) -> None:
+        self.usage: UsageEvent | None = None
+        self._console, self._meter, self._notices = console, meter, notices
+        self._bars: dict[str, RenderableType] = {}
+        self._live: Live | None = None
+
+    def __enter__(self) -> Self:
+        self.resume()
+        return self
+
+    def __exit__(self, kind: object, error: object, traceback: TracebackType | None) -> None:
+        self.pause()
+
+    def resume(self) -> None:
+        if not self._live and self._console.is_terminal:
+            self._live = Live(
+                console=self._console, transient=True, get_renderable=lambda: Group(*list(self._bars.values()))
+            )
+            self._live.start()
+
+    def pause(self) -> None:
+        """Make way for text that does not end its line."""
+        if self._live:
+            self._live.stop()
+            self._live = None
+
+    def progress(self, name: str, done: int, total: int | None, label: str) -> None:
+        self._bars[name] = _bar(name, done, total, label, "cyan")
+
+    def show(self, event: Event) -> None:
+        if event["type"] == "lg_compact.usage":
+            self.usage = event
+            if self._meter:
+                self._bars["Context"] = meter(event)
+        elif event["type"] == "lg_compact.warning":
+            say(f"Warning: {event['message']}", "yellow", console=self._console)
+        elif not self._notices:
+            return
+        elif event["type"] == "lg_compact.started":
+            self.progress("Compacting", 0, None, f"{event['tokens']:,} tokens")
+        elif event["type"] == "lg_compact.progress":
+            label = f"chunk {event['done']} of {event['total']}, {event['cache_hits']} from the cache"
+            self.progress("Compacting", event["done"], event["total"], label)
+        else:
+            self._bars.pop("Compacting", None)
+            if event["reason"] != "forced":  # the command's own answer has the figures
+                say(_notice(event), "dim", console=self._console)
+
+
+def _notice(event: FinishedEvent) -> str:
+    return (
+        f"Compacted {event['tokens_before']:,} to {event['tokens_after']:,} tokens in {event['seconds']:.1f} s "
+        f"({counted(event['chunks'], 'chunk')}, {event['cache_hits']} from the cache)"
+    )
+
+
+def _bar(name: str, done: int, total: int | None, label: str, colour: str) -> RenderableType:
+    row = Table.grid(padding=(0, 1))
+    row.add_column(width=10, style="dim")
+    row.add_column(width=_BAR_WIDTH)
+    row.add_column(no_wrap=True, style="dim")
+    bar = ProgressBar(total, done, _BAR_WIDTH, complete_style=colour, finished_style=colour, pulse_style=colour)
+    row.add_row(name, bar, Text(brief(label)))
+    return row

@@ -1,0 +1,99 @@
+"""Reading a thread from anyone's checkpointer, without their graph. Connections opened here cannot write."""
+
+import sqlite3
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from langchain_core.messages import BaseMessage, convert_to_messages
+from langgraph.checkpoint.base import BaseCheckpointSaver
+from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
+from langgraph.checkpoint.sqlite import SqliteSaver
+from langgraph.graph import START, StateGraph
+
+from lg_compact.cli.errors import CommandError
+from lg_compact.core.ledger import Ledger
+from lg_compact.core.transcript import Transcript
+from lg_compact.core.view import view
+from lg_compact.graph.state import LEDGER_KEY, CompactionState
+
+_THREADS = (
+    "select thread_id, count(*) from checkpoints where checkpoint_ns = '' "
+    "group by thread_id order by max(checkpoint_id) desc"
+)
+
+
+@dataclass(frozen=True)
+class StoredThread:
+    transcript: Transcript
+    ledger: Ledger
+
+    @property
+    def view(self) -> list[BaseMessage]:
+        return view(self.transcript, self.ledger)
+
+
+@dataclass(frozen=True)
+class Checkpoints:
+    saver: BaseCheckpointSaver[Any]
+    threads: dict[str, int]
+    """How many checkpoints each has, the newest thread first."""
+
+
+def read_thread(saver: BaseCheckpointSaver[Any], thread_id: str) -> StoredThread:
+    # Delta channels also load a plain value, so this one schema reads threads of either kind.
+    graph = StateGraph(CompactionState).add_node("idle", lambda state: None).add_edge(START, "idle")
+    values = graph.compile(saver).get_state({"configurable": {"thread_id": thread_id}}).values
+    try:
+        messages = convert_to_messages(values.get("messages", []))
+    except (ValueError, NotImplementedError, TypeError):
+        raise CommandError(f"The `messages` key of thread {thread_id!r} holds something other than messages.") from None
+    return StoredThread(Transcript.of(messages), Ledger.load(values.get(LEDGER_KEY)))
+
+
+@contextmanager
+def open_checkpoints(source: str) -> Iterator[Checkpoints]:
+    """`source` is a SQLite file or a `postgresql://` URL."""
+    # No class that a checkpoint names is imported, beyond LangGraph's own safe list.
+    serde = JsonPlusSerializer(allowed_msgpack_modules=None)
+    opened = _postgres if source.startswith(("postgres://", "postgresql://")) else _sqlite
+    with opened(source, serde) as checkpoints:
+        yield checkpoints
+
+
+@contextmanager
+def _sqlite(source: str, serde: JsonPlusSerializer) -> Iterator[Checkpoints]:
+    if "://" in source or not (path := Path(source).expanduser()).is_file():
+        shown = source.partition("://")[0] + "://…" if "://" in source else source  # a URL may hold a password
+        raise CommandError(f"{shown} is not a file. Give the path of a SQLite checkpointer, or a postgresql:// URL.")
+    with closing(sqlite3.connect(f"{path.resolve().as_uri()}?mode=ro", uri=True, check_same_thread=False)) as database:
+        try:
+            threads = dict(database.execute(_THREADS))
+        except sqlite3.DatabaseError as error:
+            raise CommandError(f"{source} is not a LangGraph checkpointer ({error}). Check the path.") from None
+        saver = SqliteSaver(database, serde=serde)
+        # Setting up looks at the columns, and would also switch a backup copy to a write-ahead log.
+        saver.is_setup = database.execute("pragma journal_mode").fetchone()[0] != "wal"
+        yield Checkpoints(saver, threads)
+
+
+@contextmanager
+def _postgres(source: str, serde: JsonPlusSerializer) -> Iterator[Checkpoints]:
+    try:
+        import psycopg
+        from langgraph.checkpoint.postgres import PostgresSaver
+    except ImportError:
+        raise CommandError("Postgres needs an extra. Install it with: pip install 'lg-compact[postgres]'") from None
+    try:
+        with psycopg.connect(source, connect_timeout=10, prepare_threshold=None) as database:
+            database.read_only = True
+            threads: dict[str, int] = dict(database.execute(_THREADS).fetchall())
+            yield Checkpoints(PostgresSaver(database, serde=serde), threads)  # type: ignore[arg-type]
+    except psycopg.errors.UndefinedTable:
+        raise CommandError("That database has no LangGraph checkpoints. Check its name and search_path.") from None
+    except psycopg.Error as error:
+        # A URL that cannot be parsed comes back whole in the error, password and all.
+        cause = "the URL is malformed" if source in str(error) else str(error).partition("\n")[0]
+        raise CommandError(f"Postgres failed: {cause}. Check the URL, and that the server is running.") from None

@@ -1,0 +1,145 @@
+"""Settings from a YAML or TOML file and from the environment.
+
+A settings file is a stored format: what version 1 accepts, it accepts for ever. Only what was given is returned,
+because a size that is set scales differently from a default.
+"""
+
+import json
+import os
+import tomllib
+from collections.abc import Mapping
+from dataclasses import fields, replace
+from difflib import get_close_matches
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from lg_compact.core.errors import SettingsError
+from lg_compact.core.settings import Settings
+from lg_compact.core.strategies import BY_NAME
+
+VERSION = 1
+
+_PREFIX = "LG_COMPACT_"
+_TEMPLATE_FILE = "summary_prompt_file"
+_KEYS = (*Settings.model_fields, _TEMPLATE_FILE)
+_MOST_BYTES = 1_000_000
+
+
+def load_settings(
+    path: str | os.PathLike[str] | None = None, *, environ: Mapping[str, str] | None = None
+) -> dict[str, Any]:
+    """Keyword settings for any entry point, as in `CompactionMiddleware(**load_settings("compaction.yaml"))`.
+
+    Args:
+        path: A `.yaml`, `.yml` or `.toml` file.
+        environ: Where to find `LG_COMPACT_*` variables, which override the file. `os.environ` unless given.
+
+    Raises:
+        SettingsError: naming the file or variable, the setting and its range, or the nearest name to a misspelt one.
+    """
+    from_environment = _from_environment(os.environ if environ is None else environ)
+    sources = [*([] if path is None else [str(path)]), *(_PREFIX + key.upper() for key in from_environment)]
+    try:
+        values = {} if path is None else _from_file(Path(path).expanduser())
+        values |= _expanded({key: _value_of(key, text) for key, text in from_environment.items()}, Path())
+        settings = Settings.of(values)
+    except SettingsError as error:
+        raise SettingsError(f"{', '.join(sources)}: {error}") from None
+    return {name: getattr(settings, name) for name in values}
+
+
+def _from_environment(environ: Mapping[str, str]) -> dict[str, str]:
+    given = {name.removeprefix(_PREFIX).lower(): text for name, text in environ.items() if name.startswith(_PREFIX)}
+    # Other programs may share the prefix, so only a near miss counts as a mistake.
+    for key in given.keys() - _KEYS:
+        for nearest in get_close_matches(key, _KEYS, n=1, cutoff=0.8):
+            raise SettingsError(f"{_PREFIX}{key.upper()} is not a setting. Did you mean {_PREFIX}{nearest.upper()}?")
+    return {key: text for key, text in given.items() if key in _KEYS and text}
+
+
+def _value_of(key: str, text: str) -> object:
+    """Lists and tables are JSON. Validation turns the rest into numbers and switches."""
+    if key == "summary_prompt" or not text.startswith(("[", "{")):
+        return text
+    try:
+        return json.loads(text)
+    except ValueError as error:
+        raise SettingsError(f"`{key}` is not valid JSON: {error}.") from None
+
+
+def _from_file(path: Path) -> dict[str, Any]:
+    if not isinstance(document := _parsed(path), dict):
+        raise SettingsError("the file must hold a table of settings, such as `window: 32768`.")
+    values = {str(key): value for key, value in document.items()}
+    if str(version := values.pop("version", VERSION)) not in (str(VERSION), f"{VERSION}.0"):
+        raise SettingsError(
+            f"the file has format version {version!r}, and this release of lg_compact reads version {VERSION}. "
+            "Upgrade lg_compact."
+        )
+    if isinstance(cache := values.get("cache"), str) and cache not in ("", "null", ":memory:"):
+        values["cache"] = str(path.parent / Path(cache).expanduser())
+    return _expanded(values, path.parent)
+
+
+def _parsed(path: Path) -> object:
+    if (suffix := path.suffix.lower()) not in (".yaml", ".yml", ".toml"):
+        raise SettingsError("a settings file must be named *.yaml, *.yml or *.toml.")
+    text = _text_in(path)
+    try:
+        document = tomllib.loads(text) if suffix == ".toml" else yaml.load(text, _Loader)
+    except yaml.MarkedYAMLError as error:
+        line = error.problem_mark.line + 1 if error.problem_mark else 1
+        raise SettingsError(f"line {line} is not valid YAML: {error.problem}.") from None
+    except (yaml.YAMLError, ValueError, RecursionError) as error:
+        raise SettingsError(f"the file cannot be parsed: {' '.join(str(error).split())}.") from None
+    return {} if document is None else document
+
+
+def _text_in(path: Path) -> str:
+    try:
+        with path.open("rb") as file:
+            data = file.read(_MOST_BYTES + 1)
+        if len(data) > _MOST_BYTES:
+            raise SettingsError(f"{path.name} is larger than {_MOST_BYTES:,} bytes.")
+        return data.decode(json.detect_encoding(data)).replace("\r\n", "\n")
+    except OSError as error:
+        raise SettingsError(f"{path.name} cannot be read: {error.strerror}.") from None
+    except UnicodeDecodeError:
+        raise SettingsError(f"{path.name} is not Unicode text. Save it as UTF-8.") from None
+
+
+def _expanded(values: dict[str, Any], folder: Path) -> dict[str, Any]:
+    """Turn what only text has to spell out into the keywords that code would pass."""
+    values = {key: None if value == "null" else value for key, value in values.items()}  # TOML has no null
+    if (template := values.pop(_TEMPLATE_FILE, None)) is not None:
+        if "summary_prompt" in values:
+            raise SettingsError(f"give `summary_prompt` or `{_TEMPLATE_FILE}`, not both.")
+        values["summary_prompt"] = _text_in(folder / Path(str(template)).expanduser())
+    if isinstance(values.get("strategy"), dict):
+        values["strategy"] = _strategy(dict(values["strategy"]))
+    return values
+
+
+def _strategy(parameters: dict[str, Any]) -> object:
+    name = parameters.pop("name", None)
+    strategy: Any = BY_NAME.get(str(name))
+    if strategy is None:
+        raise SettingsError(f"`strategy.name` must be one of {', '.join(BY_NAME)}, not {name!r}.")
+    known = [field.name for field in fields(strategy)]
+    for unknown in parameters.keys() - known:
+        raise SettingsError(f"the strategy {name} has no `{unknown}`. It takes {', '.join(known) or 'no parameter'}.")
+    return replace(strategy, **parameters)
+
+
+class _Loader(yaml.SafeLoader):
+    """Refuses a repeated key, of which PyYAML would silently keep the last."""
+
+    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
+        seen = set()
+        for key, _ in node.value:
+            if (name := str(key.value)) in seen:
+                raise yaml.MarkedYAMLError(problem=f"`{name}` is given twice", problem_mark=key.start_mark)
+            seen.add(name)
+        return super().construct_mapping(node, deep)
