@@ -9,7 +9,7 @@ and err high. The estimating counter starts from them and fits its own.
 import math
 import string
 import threading
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from operator import mul
 from typing import NamedTuple
 
@@ -24,12 +24,15 @@ class Features(NamedTuple):
 
     words: float = 0
     long_words: float = 0  # each eight letters in a row
+    endless_words: float = 0  # each twenty letters in a row
+    clusters: float = 0  # each four consonants in a row, which common words seldom have
     capitals: float = 0
     jumbles: float = 0  # a change of case or between letter and digit inside a word, as in base64 and hashes
     numbers: float = 0
     digits: float = 0
     mark_runs: float = 0
     marks: float = 0
+    rules: float = 0  # each `----` or the like
     line_breaks: float = 0
     indents: float = 0
     padding: float = 0  # each eight blanks in a row
@@ -38,32 +41,32 @@ class Features(NamedTuple):
     cjk: float = 0
     three_byte: float = 0  # Indic scripts, Thai, symbols
     four_byte: float = 0  # emoji, rare ideographs
-    messages: float = 0
-    calls: float = 0
-    media: float = 0  # already in tokens
 
 
 WEIGHTS = Features(
-    words=1.05,
-    long_words=0.8,
+    words=1.0,
+    long_words=0.9,
+    endless_words=5.5,
+    clusters=1.4,
     capitals=0.2,
-    jumbles=1.0,
-    numbers=1.0,
-    digits=0.6,
-    mark_runs=0.6,
-    marks=0.3,
-    line_breaks=0.8,
+    jumbles=0.9,
+    numbers=0.5,
+    digits=0.9,
+    mark_runs=0.65,
+    marks=0.35,
+    rules=0.2,
+    line_breaks=0.6,
     indents=0.7,
     padding=0.1,
     controls=1.0,
-    two_byte=0.7,
-    cjk=1.4,
+    two_byte=0.85,
+    cjk=1.8,
     three_byte=1.4,
     four_byte=3.0,
-    messages=5,
-    calls=10,
-    media=1,
 )
+
+MESSAGE_FRAME = 5
+CALL_FRAME = 10
 
 _SAMPLE_SLICES = 50
 _SLICE_CHARS = 2_000
@@ -79,6 +82,7 @@ def _classes(**members: Iterable[int]) -> bytes:
 
 
 _LETTERS = _classes(x=string.ascii_letters.encode())
+_CONSONANTS = _classes(x=b"bcdfghjklmnpqrstvwxz")
 _DIGITS = _classes(x=string.digits.encode())
 _MARKS = _classes(x=string.punctuation.encode())
 _BLANKS = _classes(x=b" \t")
@@ -97,30 +101,17 @@ _KINDS = _classes(
 
 
 def estimate_text(text: str) -> int:
-    return weigh(text_features(text))
+    return math.ceil(sum(map(mul, text_features(text), WEIGHTS))) if text else 0
 
 
 def estimate_message(message: BaseMessage) -> int:
-    return weigh(message_features(message))
-
-
-def weigh(features: Sequence[float], weights: Sequence[float] = WEIGHTS) -> int:
-    return math.ceil(sum(map(mul, features, weights)))
-
-
-def combined(parts: Iterable[Features]) -> Features:
-    return Features(*map(sum, zip(*parts, strict=True)))
-
-
-def message_features(message: BaseMessage) -> Features:
-    frame = Features(messages=1, calls=len(calls_of(message)), media=media_tokens(message))
-    return combined([frame, *map(text_features, texts_in(message))])
+    frame = MESSAGE_FRAME + CALL_FRAME * len(calls_of(message))
+    return frame + sum(map(estimate_text, (*texts_in(message), reasoning_of(message)))) + media_tokens(message)
 
 
 def texts_in(message: BaseMessage) -> list[str]:
-    """Every text of the message that may reach the model."""
-    calls = (f"{call['name']} {to_json(call['args'])}" for call in calls_of(message))
-    return list(filter(None, (text_of(message), reasoning_of(message), *calls)))
+    """The message's text and each of its tool calls."""
+    return [text_of(message), *(f"{call['name']} {to_json(call['args'])}" for call in calls_of(message))]
 
 
 def media_tokens(message: BaseMessage) -> int:
@@ -155,15 +146,19 @@ def _scan(text: str) -> Features:
     data = b"." + text.encode(errors="surrogatepass")  # so that a run at the very start has an edge too
     letters, digits, blanks, kinds = (data.translate(table) for table in (_LETTERS, _DIGITS, _BLANKS, _KINDS))
     marks = b"_" + data[1:].translate(_MARKS)
+    rules = sum(map(data.count, (b"----", b"====", b"****", b"####", b"____")))
     return Features(
         words=letters.count(b"_x"),
         long_words=letters.count(b"x" * 8),
+        endless_words=letters.count(b"x" * 20),
+        clusters=data.translate(_CONSONANTS).count(b"xxxx"),
         capitals=kinds.count(b"A"),
         jumbles=sum(map(kinds.count, (b"aA", b"da", b"dA"))),
         numbers=digits.count(b"_x"),
         digits=digits.count(b"x"),
         mark_runs=marks.count(b"_x"),
-        marks=marks.count(b"x"),
+        marks=marks.count(b"x") - 4 * rules,
+        rules=rules,
         line_breaks=kinds.count(b"n"),
         indents=blanks.count(b"_xx"),
         padding=blanks.count(b"x" * 8),

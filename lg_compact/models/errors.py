@@ -98,6 +98,11 @@ def refuses_tools(error: BaseException) -> bool:
     return _NO_TOOLS.search(_text(error)) is not None
 
 
+def is_empty_stream(error: BaseException) -> bool:
+    """Whether LangChain raised because a stream ended before its first chunk."""
+    return isinstance(error, ValueError) and str(error).startswith("No generation")
+
+
 def status_of(error: BaseException) -> int | None:
     """The HTTP status, wherever the client keeps it."""
     response = getattr(error, "response", None)

@@ -1,26 +1,173 @@
-"""The counter for a model whose tokenizer is out of reach."""
+"""The counter for a model whose template or tokenizer is out of reach.
 
-from collections.abc import Sequence
+A request is a vector of features, and its size is linear in them. The weights are learned from the provider's
+reports by Bayesian regression, so the estimator also knows how unsure it is and adds that as a margin. Text of a
+kind that no report has covered keeps its prior weight and its whole margin. A request that extends a reported one
+is estimated only for what was added.
+"""
 
-from langchain_core.messages import BaseMessage
+import math
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from operator import mul
+from typing import NamedTuple
 
+from cachetools import LRUCache
+from langchain_core.messages import AIMessage, BaseMessage
+
+from lg_compact.core import estimate
 from lg_compact.core.counting import ToolSchema
-from lg_compact.core.estimate import estimate_message, estimate_text
-from lg_compact.core.messages import to_json
+from lg_compact.core.messages import blocks_of, calls_of, is_reasoning, reasoning_of, to_json
+
+Vector = Sequence[float]
+
+
+@dataclass(frozen=True)
+class Gauge:
+    """A way to measure text: its features, their prior weights, and each weight's relative uncertainty."""
+
+    name: str
+    features: Callable[[str], Vector]
+    weights: Vector
+    doubt: float
+
+
+BY_FEATURES = Gauge("estimate", estimate.text_features, estimate.WEIGHTS, doubt=0.2)
+
+
+def by_characters(chars_per_token: float) -> Gauge:
+    return Gauge(
+        f"estimate at {chars_per_token:g} characters a token", lambda text: [len(text)], [1 / chars_per_token], 0.05
+    )
+
+
+class _Framing(NamedTuple):
+    """What a request costs beyond its text. The last three are in tokens at the prior weights."""
+
+    request: float = 0
+    tool_preamble: float = 0
+    messages: float = 0
+    calls: float = 0
+    schemas: float = 0
+    reasoning: float = 0  # some providers send it back to the model and some drop it
+    media: float = 0
+
+
+_FRAMING_WEIGHTS = _Framing(3, 30, estimate.MESSAGE_FRAME, estimate.CALL_FRAME, 1, 1, 1)
+_FRAMING_DOUBTS = _Framing(4, 60, 2, 8, 0.15, 0.4, 0.4)
+_NOISE = 0.2  # as a share of the gauge's doubt: how much texts with the same features differ
+_DRIFT = 0.002  # the share of its first uncertainty that a weight regains at each report
+_LEAST, _MOST = 0.2, 8.0  # real tokenizers stay within these multiples of the prior; a scripted model may not
+_HIDDEN_TOKENS = 5_000  # what a provider may add unseen, such as the prompt of a built-in tool
 
 
 class Estimator:
-    name = "estimate"
     exact = False
 
-    def __init__(self, chars_per_token: float | None = None) -> None:
-        self._scale = 1.0
+    def __init__(self, gauge: Gauge = BY_FEATURES) -> None:
+        self.name = gauge.name
+        self._gauge = gauge
+        self._prior = [*gauge.weights, *_FRAMING_WEIGHTS]
+        self._lock = threading.Lock()
+        self._reports: LRUCache[int, int] = LRUCache(4_096)
+        # Text weights err together, by the tokenizer's overall efficiency, and each on its own.
+        shared = [*(weight * gauge.doubt * 0.6 for weight in gauge.weights), *_Framing()]
+        own = [*(weight * gauge.doubt for weight in gauge.weights), *_FRAMING_DOUBTS]
+        self._first_covariance = [
+            [a * b + (own[row] ** 2 if row == column else 0) for column, b in enumerate(shared)]
+            for row, a in enumerate(shared)
+        ]
+        self._weights, self._covariance = self._prior, self._first_covariance
 
     def count(self, messages: Sequence[BaseMessage], tools: Sequence[ToolSchema] = ()) -> int:
-        return round(self._scale * self._prior(messages, tools))
+        keys = list(prefix_keys(messages, tools))
+        with self._lock:
+            length, known = self._anchor(keys)
+            weights, covariance = self._weights, self._covariance
+        rest = self._vector(messages[length:], tools, whole=not known)
+        expected = max(_dot(weights, rest), _LEAST * self._certain_part(rest))
+        variance = _dot(rest, [_dot(row, rest) for row in covariance]) + self._noise(expected)
+        return known + math.ceil(expected + math.sqrt(max(0.0, variance)))
 
     def observe(self, messages: Sequence[BaseMessage], tools: Sequence[ToolSchema], reported: int) -> None:
-        self._scale = min(4.0, max(1.0, reported / max(1, self._prior(messages, tools))))
+        keys = list(prefix_keys(messages, tools))
+        with self._lock:
+            if self._reports.get(keys[-1]) == reported:
+                return
+            length, known = self._anchor(keys[:-1])
+        whole = self._vector(messages, tools, whole=True)
+        believable = _LEAST * self._certain_part(whole) < reported <= _MOST * _dot(self._prior, whole) + _HIDDEN_TOKENS
+        if not believable or reported == known:  # a longer request of the same size is a constant, not a count
+            return
+        added = self._vector(messages[length:], tools, whole=False) if known else whole
+        with self._lock:
+            self._reports[keys[-1]] = reported
+            if _LEAST * self._certain_part(added) <= reported - known <= _MOST * _dot(self._prior, added):
+                self._fit(added, reported - known)
 
-    def _prior(self, messages: Sequence[BaseMessage], tools: Sequence[ToolSchema]) -> int:
-        return sum(map(estimate_message, messages)) + sum(estimate_text(to_json(tool)) for tool in tools)
+    def _anchor(self, keys: Sequence[int]) -> tuple[int, int]:
+        """The length in messages and the size in tokens of the longest prefix that was reported."""
+        reported = ((length, self._reports.get(keys[length], 0)) for length in reversed(range(len(keys))))
+        return next((anchor for anchor in reported if anchor[1]), (0, 0))
+
+    def _fit(self, vector: Vector, tokens: int) -> None:
+        """One step of a Kalman filter. It replaces the lists, so that a count in progress keeps a consistent pair."""
+        expected = _dot(self._weights, vector)
+        spread = [_dot(row, vector) for row in self._covariance]
+        variance = _dot(vector, spread) + self._noise(expected) + 4
+        self._weights = [
+            max(0.0, weight + share * (tokens - expected) / variance)
+            for weight, share in zip(self._weights, spread, strict=True)
+        ]
+        self._covariance = [
+            [
+                (1 - _DRIFT) * (now - a * b / variance) + _DRIFT * first
+                for now, first, b in zip(row, first_row, spread, strict=True)
+            ]
+            for row, first_row, a in zip(self._covariance, self._first_covariance, spread, strict=True)
+        ]
+
+    def _noise(self, tokens: float) -> float:
+        return (_NOISE * self._gauge.doubt * tokens) ** 2
+
+    def _certain_part(self, vector: Vector) -> float:
+        """The prior size without reasoning and media, which may cost next to nothing."""
+        return _dot(self._prior[:-2], vector)
+
+    def _vector(self, messages: Sequence[BaseMessage], tools: Sequence[ToolSchema], *, whole: bool) -> Vector:
+        texts = ["", *(text for message in messages for text in estimate.texts_in(message))]
+        framing = _Framing(
+            request=whole,
+            tool_preamble=whole and bool(tools),
+            messages=len(messages),
+            calls=sum(len(calls_of(message)) for message in messages),
+            schemas=sum(self._size(to_json(tool)) for tool in tools) if whole else 0,
+            reasoning=sum(map(self._reasoning_size, messages)),
+            media=sum(map(estimate.media_tokens, messages)),
+        )
+        return [*map(sum, zip(*map(self._gauge.features, texts), strict=True)), *framing]
+
+    def _size(self, text: str) -> float:
+        return _dot(self._gauge.weights, self._gauge.features(text)) if text else 0
+
+    def _reasoning_size(self, message: BaseMessage) -> float:
+        """An encrypted or summarized block stands for more than it shows, and only the reply's usage says how much."""
+        shown = self._size(reasoning_of(message))
+        if isinstance(message, AIMessage) and message.usage_metadata and any(map(is_reasoning, blocks_of(message))):
+            return max(shown, message.usage_metadata.get("output_token_details", {}).get("reasoning") or 0)
+        return shown
+
+
+def prefix_keys(messages: Sequence[BaseMessage], tools: Sequence[ToolSchema]) -> Iterator[int]:
+    """A key for each prefix of the request, from the empty one to the whole. They hold within one process."""
+    key = hash(to_json(list(tools)))
+    yield key
+    for message in messages:
+        content = (*estimate.texts_in(message), reasoning_of(message), estimate.media_tokens(message))
+        key = hash((key, message.type, message.name, content))
+        yield key
+
+
+def _dot(left: Vector, right: Vector) -> float:
+    return float(sum(map(mul, left, right)))

@@ -100,12 +100,12 @@ def installed(path):
 
 
 @contextmanager
-def llama_server(model="360M", window=2048, tools=True, threads=1):
+def llama_server(model="360M", window=2048, tools=True, threads=1, options=()):
     """Yield the base URL for ChatOpenAI, which ends in /v1. Without `tools` the model's own template is used."""
     port = free_port()
     command = [installed(ROOT / "llama/bin/llama-server"), "--model", _gguf(model), "--alias", f"smol{model}"]
     command += ["--host", "127.0.0.1", "--port", port, "--ctx-size", window, "--parallel", 1, "--threads", threads]
-    command += ["--jinja", *(["--chat-template", TOOL_TEMPLATE] if tools else [])]
+    command += ["--jinja", *(["--chat-template", TOOL_TEMPLATE] if tools else []), *options]
     with _running(command, {}, f"http://127.0.0.1:{port}/health"):
         yield f"http://127.0.0.1:{port}/v1"
 

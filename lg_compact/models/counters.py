@@ -1,0 +1,140 @@
+"""Counters that use a real tokenizer, or the user's function."""
+
+import contextlib
+import math
+import threading
+import time
+from collections.abc import Callable, Sequence
+
+from cachetools import LRUCache
+from langchain_core.messages import BaseMessage
+
+from lg_compact.core.counting import Counter, ToolSchema
+from lg_compact.core.estimate import estimate_message, media_tokens
+from lg_compact.core.messages import is_media
+from lg_compact.models.estimator import prefix_keys
+from lg_compact.models.notices import Notices
+from lg_compact.models.servers.endpoint import ServerError
+
+CountFunction = Callable[[Sequence[BaseMessage], Sequence[ToolSchema]], int]
+
+_MOST_TO_TOKENIZE = 1_500_000  # more fits no window, and would take many seconds to learn so
+_REST_SECONDS = 5.0
+
+
+class Tokenizer:
+    """A model's chat template and vocabulary."""
+
+    name: str
+
+    def count(self, messages: Sequence[BaseMessage], tools: Sequence[ToolSchema]) -> int:
+        """The prompt tokens of a request without media. It may raise anything."""
+        raise NotImplementedError
+
+    def adapt(self, messages: Sequence[BaseMessage], tools: Sequence[ToolSchema], reported: int) -> bool:
+        """Try to change so as to agree with the server's count of this request, and say whether it now does."""
+        return False
+
+
+class _CounterWithFallback:
+    """Counts exactly where it can. `name` and `exact` describe the latest count."""
+
+    def __init__(self, name: str, fallback: Counter, notices: Notices) -> None:
+        self.name, self.exact = name, True
+        self._own_name, self._fallback, self._notices = name, fallback, notices
+
+    def _estimate(self, messages: Sequence[BaseMessage], tools: Sequence[ToolSchema]) -> int:
+        self.name, self.exact = self._fallback.name, False
+        return self._fallback.count(messages, tools)
+
+    def _report_failure(self, error: Exception) -> None:
+        reason = f"{type(error).__name__}: {str(error)[:300]}"
+        self._notices.add("counter", f"Counting with the {self._own_name} failed ({reason}); using an estimate.")
+
+
+class FunctionCounter(_CounterWithFallback):
+    """The user's function, which is taken at its word."""
+
+    def __init__(self, function: CountFunction, fallback: Counter, notices: Notices) -> None:
+        super().__init__("counter function", fallback, notices)
+        self._function = function
+
+    def count(self, messages: Sequence[BaseMessage], tools: Sequence[ToolSchema] = ()) -> int:
+        try:
+            tokens = math.ceil(self._function(list(messages), list(tools)))
+        except Exception as error:
+            self._report_failure(error)
+            return self._estimate(messages, tools)
+        self.name, self.exact = self._own_name, True
+        return tokens
+
+    def observe(self, messages: Sequence[BaseMessage], tools: Sequence[ToolSchema], reported: int) -> None:
+        if not self.exact:
+            self._fallback.observe(messages, tools, reported)
+
+
+class TokenizerCounter(_CounterWithFallback):
+    """A tokenizer's count, plus an estimate for media, and raised in proportion while the server reports more."""
+
+    def __init__(self, tokenizer: Tokenizer, fallback: Counter, notices: Notices) -> None:
+        super().__init__(f"{tokenizer.name} tokenizer", fallback, notices)
+        self._tokenizer = tokenizer
+        self._lock = threading.Lock()
+        self._counted: LRUCache[int, int] = LRUCache(4_096)
+        self._last_report: tuple[int, int] | None = None
+        self._scale = 1.0
+        self._resting_until = 0.0
+
+    def count(self, messages: Sequence[BaseMessage], tools: Sequence[ToolSchema] = ()) -> int:
+        tokens = self._tokenize(messages, tools)
+        if tokens is None:
+            return self._estimate(messages, tools)
+        media, scale = sum(map(media_tokens, messages)), self._scale
+        self.name, self.exact = self._own_name, not media and scale == 1
+        return math.ceil(tokens * scale) + media
+
+    def observe(self, messages: Sequence[BaseMessage], tools: Sequence[ToolSchema], reported: int) -> None:
+        report = (_key(messages, tools), reported)
+        if report == self._last_report:
+            return
+        self._last_report = report
+        self._fallback.observe(messages, tools, reported)
+        tokens = self._tokenize(messages, tools)
+        if not tokens or any(map(media_tokens, messages)) or not tokens / 2 < reported < tokens * 2:
+            return
+        with contextlib.suppress(ServerError):
+            if reported != tokens and self._tokenizer.adapt(messages, tools, reported):
+                with self._lock:
+                    self._counted.clear()
+                tokens = reported
+        self._scale = max(1.0, reported / tokens)  # a smaller report may come from a cut prompt
+
+    def _tokenize(self, messages: Sequence[BaseMessage], tools: Sequence[ToolSchema]) -> int | None:
+        if not messages or sum(map(estimate_message, messages)) > _MOST_TO_TOKENIZE:
+            return None
+        key = _key(messages, tools)
+        with self._lock:
+            tokens = self._counted.get(key)
+        if tokens is not None or time.monotonic() < self._resting_until:
+            return tokens
+        try:
+            tokens = self._tokenizer.count(list(map(_without_media, messages)), tools)
+        except Exception as error:
+            if isinstance(error, ServerError) and not error.refused:
+                self._resting_until = time.monotonic() + _REST_SECONDS
+            self._report_failure(error)
+            return None
+        with self._lock:
+            self._counted[key] = tokens
+        return tokens
+
+
+def _key(messages: Sequence[BaseMessage], tools: Sequence[ToolSchema]) -> int:
+    *_, whole = prefix_keys(messages, tools)
+    return whole
+
+
+def _without_media(message: BaseMessage) -> BaseMessage:
+    if isinstance(message.content, str):
+        return message
+    return message.model_copy(update={"content": [block for block in message.content if not is_media(block)] or ""})

@@ -1,0 +1,78 @@
+"""Measuring text with tiktoken, for OpenAI's models.
+
+OpenAI does not publish how it frames messages and tools, so the text is counted and the framing is learned.
+tiktoken downloads an encoding on first use with no time limit, so a daemon thread does that and is not waited for
+long. Until the encoding is there, the plain estimate counts.
+"""
+
+import re
+import threading
+from collections.abc import Sequence
+from concurrent.futures import Future, wait
+
+import tiktoken
+from cachetools import LRUCache, cached
+from langchain_core.messages import BaseMessage
+
+from lg_compact.core.counting import Counter, ToolSchema
+from lg_compact.core.estimate import estimate_text
+from lg_compact.models.estimator import Estimator, Gauge
+from lg_compact.models.notices import Notices
+
+WAIT_SECONDS = 5.0
+_OPENAI_NAME = re.compile(r"(openai/|ft:)?(gpt-|chatgpt-|codex-|o\d)")
+_OLDER_NAME = re.compile(r"gpt-(3|4($|[-:]))")
+_SLICE_CHARS = 50_000  # tiktoken is slow on one endless word, and can overflow its stack
+_MOST_CHARS = 10_000_000
+
+
+def is_openai_name(name: str) -> bool:
+    return _OPENAI_NAME.match(name) is not None
+
+
+class TiktokenCounter:
+    exact = False
+
+    def __init__(self, model_name: str, fallback: Counter, notices: Notices) -> None:
+        self._encoding_name = "cl100k_base" if _OLDER_NAME.search(model_name) else "o200k_base"
+        self._fallback, self._notices = fallback, notices
+        self._loaded: Future[Counter] = Future()
+        threading.Thread(target=self._load, name="lg-compact-tiktoken", daemon=True).start()
+        wait([self._loaded], WAIT_SECONDS)
+
+    @property
+    def name(self) -> str:
+        return self._current().name
+
+    def count(self, messages: Sequence[BaseMessage], tools: Sequence[ToolSchema] = ()) -> int:
+        return self._current().count(messages, tools)
+
+    def observe(self, messages: Sequence[BaseMessage], tools: Sequence[ToolSchema], reported: int) -> None:
+        self._current().observe(messages, tools, reported)
+
+    def _current(self) -> Counter:
+        if self._loaded.done() and not self._loaded.exception():
+            return self._loaded.result()
+        self._notices.add(
+            "tiktoken",
+            f"tiktoken's encoding {self._encoding_name} could not be loaded; counting with an estimate. "
+            "Without internet, set TIKTOKEN_CACHE_DIR to a folder that holds it.",
+        )
+        return self._fallback
+
+    def _load(self) -> None:
+        try:
+            self._loaded.set_result(Estimator(_gauge(tiktoken.get_encoding(self._encoding_name))))
+        except Exception as error:
+            self._loaded.set_exception(error)
+
+
+def _gauge(encoding: tiktoken.Encoding) -> Gauge:
+    @cached(LRUCache(16_384), key=lambda text: (len(text), hash(text)), lock=threading.Lock())
+    def tokens(text: str) -> tuple[int]:
+        if len(text) > _MOST_CHARS:
+            return (estimate_text(text),)
+        slices = (text[start : start + _SLICE_CHARS] for start in range(0, len(text), _SLICE_CHARS))
+        return (sum(len(encoding.encode_ordinary(piece)) for piece in slices),)
+
+    return Gauge(f"tiktoken {encoding.name}", tokens, [1.0], doubt=0.01)

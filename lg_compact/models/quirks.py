@@ -1,0 +1,185 @@
+"""How each provider's model is set up for the agent's call and for a summary. The user's own object never changes."""
+
+import re
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+from langchain_core.messages import BaseMessage
+from langchain_core.runnables import Runnable, RunnableWithFallbacks
+from langchain_core.runnables.base import RunnableBindingBase
+
+from lg_compact.core.messages import blocks_of
+from lg_compact.models.description import REPLY_LIMITS, Description, Family, family_of, unwrap
+
+Fields = dict[str, Any]
+
+# What would make a summary anything but short, whole, plain text.
+_NOT_FOR_SUMMARIES = frozenset(
+    {
+        *REPLY_LIMITS,
+        *("tools", "tool_choice", "parallel_tool_calls", "tool_config", "stop", "stop_sequences"),
+        *("format", "response_format", "text", "response_schema", "response_json_schema", "response_mime_type"),
+        *("json_schema", "grammar", "structured_outputs", "guided_json", "guided_regex", "guided_choice"),
+        *("output_config", "ls_structured_output_format", "thinking", "reasoning", "reasoning_config"),
+        *("reasoning_effort", "thinking_budget", "thinking_level", "thinking_config"),
+    }
+)
+_SERVER_HELD_HISTORY = ("use_previous_response_id", "use_previous_interaction_id")
+_CLAUDE_VERSION = re.compile(r"claude-(?:[a-z]+-)?(\d+)(?:[-.](\d{1,2})(?!\d))?")
+_CACHE_MARKERS = ("cache_control", "cachePoint")
+
+
+def binds_reasoning(description: Description) -> bool:
+    """Claude checks a thinking block's signature against all that precedes it, from version 5.1 on."""
+    version = _CLAUDE_VERSION.search(_base_name(description))
+    return version is not None and (int(version[1]), int(version[2] or 0)) >= (5, 1)
+
+
+def for_agent(runnable: Any, *, self_hosted: bool) -> Any:
+    def changes(model: Any) -> Fields:
+        fields = _sending_the_history(model)
+        if self_hosted and family_of(model) == "openai" and model.stream_usage is None:
+            fields["stream_usage"] = True  # an unknown gateway may refuse `stream_options`; these servers take it
+        return fields
+
+    return _rebuilt(runnable, changes, dict)
+
+
+def for_summary(runnable: Any, max_tokens: int, server_fields: Fields | None) -> Runnable[Any, Any]:
+    """`server_fields` are those that stop a self-hosted server's reasoning, and `None` for any other server."""
+    main, _ = unwrap(runnable)
+
+    def changes(model: Any) -> Fields:
+        if (family := family_of(model)) == "other":
+            return {}
+        own = _SUMMARY_FIELDS[family](model, max_tokens, server_fields if model is main else None)
+        free_form = {"model_kwargs": _plain(model.model_kwargs)} if vars(model).get("model_kwargs") else {}
+        return _sending_the_history(model) | free_form | own
+
+    def arguments(bound: Mapping[str, Any]) -> Fields:
+        kept = _plain(bound)
+        if kept.get("options") is not None:
+            kept["options"] = {**_plain(kept["options"]), "num_predict": max_tokens}
+        if kept.get("extra_body") is not None:
+            kept["extra_body"] = _extra_body(kept["extra_body"], max_tokens, server_fields)
+        return kept
+
+    rebuilt: Runnable[Any, Any] = runnable if family_of(main) == "other" else _rebuilt(runnable, changes, arguments)
+    return rebuilt
+
+
+def cache_settings(
+    description: Description, messages: Sequence[BaseMessage], tools: Sequence[Any], settings: Mapping[str, Any]
+) -> Fields:
+    cached_names = {"anthropic": ("claude",), "bedrock": ("anthropic.claude", "amazon.nova")}.get(
+        description.family, ()
+    )
+    model = description.model
+    if not any(name in _base_name(description) for name in cached_names):
+        return {}
+    if description.family == "bedrock" and not (
+        hasattr(model, "_apply_cache_points") and (model.profile or {}).get("cache")
+    ):
+        return {}  # Bedrock refuses a cache point for a model that has no cache
+    places = [settings, getattr(model, "model_kwargs", None), getattr(model, "system", None)]
+    places += [getattr(tool, "extras", tool) for tool in tools]
+    places += [blocks_of(message) for message in messages]
+    return {} if _has_cache_marker(places) else {"cache_control": {"type": "ephemeral"}}
+
+
+def _has_cache_marker(value: object) -> bool:
+    if isinstance(value, Mapping):
+        inner = [value.get(key) for key in ("extras", "content", "value", "function")]
+        return any(marker in value for marker in _CACHE_MARKERS) or _has_cache_marker(inner)
+    return isinstance(value, list) and any(map(_has_cache_marker, value))
+
+
+def _base_name(description: Description) -> str:
+    """A Bedrock inference profile's own name may be just an ARN."""
+    return (
+        f"{description.name} {description.model.base_model_id}" if description.family == "bedrock" else description.name
+    )
+
+
+def _rebuilt(runnable: Any, changes: Callable[[Any], Fields], arguments: Callable[[Mapping[str, Any]], Fields]) -> Any:
+    """The runnable with each model in it changed, or the same object where nothing changes."""
+    if isinstance(runnable, RunnableBindingBase):
+        update = {"bound": _rebuilt(runnable.bound, changes, arguments), "kwargs": arguments(runnable.kwargs)}
+    elif isinstance(runnable, RunnableWithFallbacks):
+        first, *others = (_rebuilt(each, changes, arguments) for each in runnable.runnables)
+        update = {"runnable": first, "fallbacks": others}
+    else:
+        update = changes(runnable)
+    return runnable.model_copy(update=update) if update else runnable
+
+
+def _sending_the_history(model: Any) -> Fields:
+    """While the provider holds the history, a smaller view shrinks nothing."""
+    return {switch: False for switch in _SERVER_HELD_HISTORY if getattr(model, "__dict__", {}).get(switch)}
+
+
+def _plain(fields: Mapping[str, Any] | None) -> Fields:
+    return {key: value for key, value in (fields or {}).items() if key not in _NOT_FOR_SUMMARIES}
+
+
+def _least_effort(model: Any) -> str | None:
+    levels = (model.profile or {}).get("reasoning_effort_levels") or ()
+    return next((level for level in ("none", "minimal", "low") if level in levels), None)
+
+
+def _extra_body(body: Mapping[str, Any] | None, max_tokens: int, server_fields: Fields | None) -> Fields:
+    fields = _plain(body)
+    for key, value in (server_fields or {}).items():
+        fields[key] = {**fields.get(key, {}), **value} if isinstance(value, dict) else value
+    # ChatOpenAI sends the limit as `max_completion_tokens`, which Ollama ignores.
+    return fields if server_fields is None else {**fields, "max_tokens": max_tokens}
+
+
+def _openai(model: Any, max_tokens: int, server_fields: Fields | None) -> Fields:
+    fields = {
+        "max_tokens": max_tokens,
+        "stop": None,
+        "extra_body": _extra_body(model.extra_body, max_tokens, server_fields) or None,
+    }
+    effort = _least_effort(model) or ("low" if model.reasoning_effort not in (None, "none", "minimal") else None)
+    if effort is None or "-pro" in model.model_name:  # the pro models refuse the lower efforts
+        return fields
+    return fields | ({"reasoning": {"effort": effort}} if model.reasoning else {"reasoning_effort": effort})
+
+
+def _ollama(model: Any, max_tokens: int, server_fields: Fields | None) -> Fields:
+    return {"num_predict": max_tokens, "format": None, "stop": None, **(server_fields or {})}
+
+
+def _anthropic(model: Any, max_tokens: int, server_fields: Fields | None) -> Fields:
+    # Leaving `thinking` out turns it off where it can be. The newest models refuse `disabled`, and heed the effort.
+    effort = _least_effort(model)
+    unset = dict.fromkeys(("thinking", "reasoning_effort", "stop_sequences", "mcp_servers", "context_management"))
+    return {**unset, "max_tokens": max_tokens, "output_config": {"effort": effort} if effort else None}
+
+
+def _bedrock(model: Any, max_tokens: int, server_fields: Fields | None) -> Fields:
+    unset = dict.fromkeys(("reasoning_effort", "output_config", "stop_sequences"))
+    request_fields = _plain(model.additional_model_request_fields) or None
+    return {**unset, "max_tokens": max_tokens, "additional_model_request_fields": request_fields}
+
+
+def _gemini(model: Any, max_tokens: int, server_fields: Fields | None) -> Fields:
+    unset = dict.fromkeys(("response_mime_type", "response_schema", "stop", "thinking_config", "include_thoughts"))
+    # Version 2.5 takes a budget instead of a level, and its Pro cannot go below 128.
+    budget = (128 if "-pro" in model.model else 0) if re.search(r"gemini-2\.5-(pro|flash)$", model.model) else None
+    return {
+        **unset,
+        "max_output_tokens": max_tokens,
+        "reasoning_effort": _least_effort(model),
+        "thinking_budget": budget,
+    }
+
+
+_SUMMARY_FIELDS: dict[Family, Callable[[Any, int, Fields | None], Fields]] = {
+    "openai": _openai,
+    "ollama": _ollama,
+    "anthropic": _anthropic,
+    "bedrock": _bedrock,
+    "gemini": _gemini,
+}

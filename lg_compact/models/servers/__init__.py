@@ -1,0 +1,1 @@
+"""Self-hosted servers, which can be asked for the window in force and for exact counts."""

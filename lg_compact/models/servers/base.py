@@ -1,0 +1,39 @@
+"""What every kind of self-hosted server can tell."""
+
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+from lg_compact.models.counters import Tokenizer
+from lg_compact.models.description import Description
+from lg_compact.models.servers.endpoint import Endpoint
+
+
+@dataclass(frozen=True)
+class Facts:
+    """The model as it is loaded now. `None` stands for what the server does not say."""
+
+    window: int | None = None
+    tools: bool | None = None
+    images: bool | None = None
+    thinks: bool | None = None
+
+
+class Server:
+    """One model on one server. Whatever asks the server may raise `ServerError`."""
+
+    name: str
+    cuts_silently: ClassVar[bool] = False
+    answers_overflow_with_nothing: ClassVar[bool] = False
+
+    def __init__(self, endpoint: Endpoint, description: Description) -> None:
+        self.endpoint, self.description = endpoint, description
+
+    def facts(self) -> Facts:
+        raise NotImplementedError
+
+    def tokenizer(self) -> Tokenizer | None:
+        return None
+
+    def no_thinking(self, facts: Facts) -> dict[str, Any]:
+        """The request fields that turn reasoning off."""
+        return {}

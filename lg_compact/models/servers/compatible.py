@@ -1,0 +1,97 @@
+"""llama.cpp, vLLM and LM Studio, each reached through ChatOpenAI."""
+
+from collections.abc import Sequence
+from typing import Any
+from urllib.parse import urlencode
+
+from langchain_core.messages import BaseMessage
+
+from lg_compact.core.counting import ToolSchema
+from lg_compact.models.counters import Tokenizer
+from lg_compact.models.servers.base import Facts, Server
+from lg_compact.models.servers.endpoint import LOADING_SECONDS, ServerError
+
+_TEMPLATE_FIELDS = ("model", "messages", "tools", "chat_template", "chat_template_kwargs", "reasoning_effort")
+
+
+class _TokenizingServer(Server, Tokenizer):
+    """A server that renders and tokenizes a request without running it."""
+
+    def tokenizer(self) -> Tokenizer:
+        return self
+
+    def no_thinking(self, facts: Facts) -> dict[str, Any]:
+        return {"chat_template_kwargs": {"enable_thinking": False}}
+
+    def _chat_request(self, messages: Sequence[BaseMessage], tools: Sequence[ToolSchema]) -> dict[str, Any]:
+        """What the template will see, written by the same code that writes the real request."""
+        model = self.description.model.model_copy(update={"use_responses_api": False})
+        payload = model._get_request_payload(list(messages), model=self.description.name, tools=list(tools))
+        fields = {**payload, **(payload.get("extra_body") or {})}
+        return {key: fields[key] for key in _TEMPLATE_FIELDS if fields.get(key)}
+
+
+class LlamaCpp(_TokenizingServer):
+    name = "llama.cpp"
+
+    def facts(self) -> Facts:
+        # A server in router mode needs the name, and loads that model to answer.
+        props = self.endpoint.ask(f"/props?{urlencode({'model': self.description.name})}", seconds=LOADING_SECONDS)
+        abilities = props.get("chat_template_caps", {})
+        return Facts(
+            window=props.get("default_generation_settings", {}).get("n_ctx"),
+            tools=abilities.get("supports_tools") or abilities.get("supports_tool_calls"),
+            images=props.get("modalities", {}).get("vision"),
+        )
+
+    def count(self, messages: Sequence[BaseMessage], tools: Sequence[ToolSchema]) -> int:
+        prompt = self.endpoint.ask("/apply-template", self._chat_request(messages, tools))["prompt"]
+        request = {"model": self.description.name, "content": prompt, "add_special": True, "parse_special": True}
+        return len(self.endpoint.ask("/tokenize", request)["tokens"])
+
+
+class Vllm(_TokenizingServer):
+    name = "vLLM"
+
+    def facts(self) -> Facts:
+        cards = {card["id"]: card for card in self.endpoint.ask("/v1/models")["data"]}
+        if (card := cards.get(self.description.name)) is None:
+            raise ServerError(f"vLLM at {self.endpoint.root} serves only {', '.join(cards)}", refused=True)
+        base = cards.get(card.get("parent"), {})  # a LoRA adapter has its base model's window
+        return Facts(window=card.get("max_model_len") or base.get("max_model_len"))
+
+    def count(self, messages: Sequence[BaseMessage], tools: Sequence[ToolSchema]) -> int:
+        return int(self.endpoint.ask("/tokenize", self._chat_request(messages, tools))["count"])
+
+
+class LmStudio(Server):
+    name = "LM Studio"
+    cuts_silently = True
+    answers_overflow_with_nothing = True
+
+    def facts(self) -> Facts:
+        if (facts := self._loaded()).window:
+            return facts
+        # The window is chosen when the model loads, and the first request loads it.
+        hello = {"model": self.description.name, "messages": [{"role": "user", "content": "Hi"}], "max_tokens": 1}
+        self.endpoint.ask("/v1/chat/completions", hello, LOADING_SECONDS)
+        return self._loaded()
+
+    def _loaded(self) -> Facts:
+        try:
+            models = self.endpoint.ask("/api/v1/models")["models"]
+        except ServerError as error:
+            if not error.refused:
+                raise
+            return self._loaded_before_version_0_4()
+        for model in models:
+            instances = {each["id"]: each["config"]["context_length"] for each in model["loaded_instances"]}
+            if self.description.name in (*instances, model["key"]):
+                window = instances.get(self.description.name, min(instances.values(), default=None))
+                return Facts(window, images=model.get("capabilities", {}).get("vision"))
+        return Facts()
+
+    def _loaded_before_version_0_4(self) -> Facts:
+        models = self.endpoint.ask("/api/v0/models")["data"]
+        model: dict[str, Any] = next((each for each in models if each["id"] == self.description.name), {})
+        return Facts(model.get("loaded_context_length"), images=model.get("type") == "vlm")

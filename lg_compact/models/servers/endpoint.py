@@ -1,0 +1,69 @@
+"""JSON requests to the server that a model already talks to, through that model's own client.
+
+So its credentials, headers, proxy and certificates apply, and no other host is ever asked.
+"""
+
+import json
+from collections.abc import Mapping
+from typing import Any
+
+from lg_compact.core.messages import encodable, to_json
+from lg_compact.models.errors import status_of
+
+QUICK_SECONDS = 20.0
+LOADING_SECONDS = 600.0  # for requests that make the server load the model
+
+
+class ServerError(Exception):
+    """The server gave no usable answer. `refused` means that it is up, and would say the same again."""
+
+    def __init__(self, message: str, *, refused: bool) -> None:
+        super().__init__(message)
+        self.refused = refused
+
+
+class Endpoint:
+    """Paths start at the server's root, above any `/v1`."""
+
+    def __init__(self, url: str) -> None:
+        self.root = url.removesuffix("/v1")
+
+    def ask(self, path: str, body: Mapping[str, Any] | None = None, seconds: float = QUICK_SECONDS) -> dict[str, Any]:
+        """GET, or POST where there is a body."""
+        try:
+            answer = self._send(path, body and json.loads(encodable(to_json(body))), seconds)
+        except Exception as error:  # each client has its own kinds
+            status = status_of(error)
+            if status is None:
+                raise ServerError(f"{self.root} could not be reached ({error})", refused=False) from error
+            message = f"{self.root}{path} answered {status} ({str(error)[:300]})"
+            raise ServerError(message, refused=status not in (408, 429, 502, 503, 504)) from error
+        if not isinstance(answer, dict) or "error" in answer:  # LM Studio answers 200 on a path that it lacks
+            raise ServerError(f"{self.root}{path} answered {str(answer)[:300]!r}", refused=True)
+        return answer
+
+    def _send(self, path: str, body: Mapping[str, Any] | None, seconds: float) -> object:
+        raise NotImplementedError
+
+
+class OpenAIEndpoint(Endpoint):
+    def __init__(self, url: str, model: Any) -> None:
+        super().__init__(url)
+        self._url, self._client = url, model.root_client
+
+    def _send(self, path: str, body: Mapping[str, Any] | None, seconds: float) -> object:
+        url = self._url + path.removeprefix("/v1") if path.startswith("/v1/") else self.root + path
+        options = {"timeout": seconds, "max_retries": 0}
+        if body is None:
+            return self._client.get(url, cast_to=object, options=options)
+        return self._client.post(url, cast_to=object, options=options, body=body)
+
+
+class OllamaEndpoint(Endpoint):
+    def __init__(self, url: str, model: Any) -> None:
+        super().__init__(url)
+        self._client = model._client
+
+    def _send(self, path: str, body: Mapping[str, Any] | None, seconds: float) -> object:
+        # The client's public methods drop the fields that they don't know, in both directions.
+        return self._client._request_raw("GET" if body is None else "POST", path, json=body, timeout=seconds).json()

@@ -1,0 +1,144 @@
+"""Ollama, through ChatOllama or through its `/v1`.
+
+It has no tokenizer endpoint, but it can render a prompt without running it and it hands out the vocabulary. Every
+request here carries the model's own load options, since any other value would make Ollama load the model anew.
+"""
+
+import threading
+from collections.abc import Sequence
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, ToolMessage
+
+from lg_compact.core.counting import ToolSchema
+from lg_compact.core.messages import block_text, blocks_of, role_of, text_of
+from lg_compact.models.counters import Tokenizer
+from lg_compact.models.description import Description
+from lg_compact.models.servers.base import Facts, Server
+from lg_compact.models.servers.endpoint import LOADING_SECONDS, Endpoint
+
+if TYPE_CHECKING:
+    from lg_compact.models.servers.gguf import Vocabulary
+
+_PLACEHOLDER = "lgcompactplaceholder"
+
+
+class Ollama(Server, Tokenizer):
+    name = "Ollama"
+    cuts_silently = True
+
+    def __init__(self, endpoint: Endpoint, description: Description) -> None:
+        super().__init__(endpoint, description)
+        self._native = description.family == "ollama"
+        # `/v1` takes no options, so there the server's defaults are in force.
+        self._options = dict(description.load_options) if self._native else {}
+        self._lock = threading.Lock()
+        self._remote = False
+        self._unable = ""
+
+    def facts(self) -> Facts:
+        shown = self.endpoint.ask("/api/show", {"model": self.description.name})
+        details = shown.get("model_info") or {}
+        window = details.get(f"{details.get('general.architecture')}.context_length")
+        self._remote = bool(shown.get("remote_host")) or self.description.name.endswith((":cloud", "-cloud"))
+        if not self._remote:  # a cloud model always has its whole window
+            asked = self._options.get("num_ctx")
+            window = min(asked, window or asked) if asked else self._loaded_window()
+        if (abilities := shown.get("capabilities")) is None:
+            return Facts(window)
+        return Facts(window, "tools" in abilities, "vision" in abilities, "thinking" in abilities)
+
+    def tokenizer(self) -> Tokenizer | None:
+        return None if self._remote else self
+
+    def no_thinking(self, facts: Facts) -> dict[str, Any]:
+        if not facts.thinks:
+            return {}
+        always_thinks = "gpt-oss" in self.description.name
+        if self._native:
+            return {"reasoning": "low" if always_thinks else False}
+        return {"reasoning_effort": "low" if always_thinks else "none"}
+
+    def count(self, messages: Sequence[BaseMessage], tools: Sequence[ToolSchema]) -> int:
+        return self._vocabulary().count(self._prompt(messages, tools))
+
+    def adapt(self, messages: Sequence[BaseMessage], tools: Sequence[ToolSchema], reported: int) -> bool:
+        return self._vocabulary().adapt(self._prompt(messages, tools), reported)
+
+    def _loaded_window(self) -> int | None:
+        """Load the model as the agent's request will, since Ollama picks the window then."""
+        self._chat({"messages": []})
+        wanted = {self.description.name.lower(), f"{self.description.name.lower()}:latest"}
+        loaded = self.endpoint.ask("/api/ps")["models"]
+        return next((model.get("context_length") for model in loaded if model["name"].lower() in wanted), None)
+
+    def _vocabulary(self) -> "Vocabulary":
+        with self._lock:
+            if not self._unable:
+                try:
+                    return self._downloaded_vocabulary
+                except ImportError:
+                    self._unable = "it needs: pip install 'lg-compact[ollama]'"
+                except (ValueError, KeyError) as error:
+                    self._unable = str(error)
+        raise RuntimeError(self._unable)
+
+    @cached_property
+    def _downloaded_vocabulary(self) -> "Vocabulary":
+        from lg_compact.models.servers.gguf import Vocabulary
+
+        return Vocabulary(
+            self.endpoint.ask("/api/show", {"model": self.description.name, "verbose": True})["model_info"]
+        )
+
+    def _prompt(self, messages: Sequence[BaseMessage], tools: Sequence[ToolSchema]) -> str:
+        if len(messages) == 1 and not tools and isinstance(messages[0], HumanMessage):
+            return self._lone_message_prompt.replace(_PLACEHOLDER, text_of(messages[0]))
+        return self._render(messages, tools)
+
+    @cached_property
+    def _lone_message_prompt(self) -> str:
+        """Pieces of text are sized often, and a round trip to Ollama takes about a tenth of a second."""
+        return self._render([HumanMessage(_PLACEHOLDER)], [])
+
+    def _render(self, messages: Sequence[BaseMessage], tools: Sequence[ToolSchema]) -> str:
+        request = self._native_request(messages, tools) if self._native else _translated_request(messages, tools)
+        # A version that ignores the switch would answer the request, so the answer is kept short and asked for once.
+        answer = self._chat({**request, "truncate": False, "_debug_render_only": True}, num_predict=1)
+        if "_debug_info" not in answer:
+            self._unable = "this version of Ollama cannot render a prompt"
+            raise RuntimeError(self._unable)
+        return str(answer["_debug_info"]["rendered_template"])
+
+    def _native_request(self, messages: Sequence[BaseMessage], tools: Sequence[ToolSchema]) -> dict[str, Any]:
+        from ollama import Tool  # it drops what it does not know of a schema, as it will from the real request
+
+        model = self.description.model
+        return {
+            "messages": model._convert_messages_to_ollama_messages(list(messages)),
+            "tools": [Tool.model_validate(tool).model_dump(exclude_none=True) for tool in tools],
+            "think": model.reasoning,
+        }
+
+    def _chat(self, request: dict[str, Any], **options: int) -> dict[str, Any]:
+        common = {"model": self.description.name, "stream": False, "options": self._options | options}
+        return self.endpoint.ask("/api/chat", common | request, LOADING_SECONDS)
+
+
+def _translated_request(messages: Sequence[BaseMessage], tools: Sequence[ToolSchema]) -> dict[str, Any]:
+    """The native request that Ollama makes of one to `/v1`, where each block of content becomes a message."""
+    turns: list[dict[str, Any]] = []
+    names: dict[str | None, str] = {}
+    for message in messages:
+        texts = list(filter(None, map(block_text, blocks_of(message)))) or [""]
+        turns += ({"role": role_of(message), "content": text} for text in texts)
+        if isinstance(message, AIMessage):
+            names |= {call["id"]: call["name"] for call in message.tool_calls}
+            turns[-1]["tool_calls"] = [
+                {"id": call["id"], "function": {"name": call["name"], "arguments": call["args"]}}
+                for call in message.tool_calls
+            ]
+        elif isinstance(message, ToolMessage):
+            turns[-1] |= {"tool_call_id": message.tool_call_id, "tool_name": names.get(message.tool_call_id, "")}
+    return {"messages": turns, "tools": list(tools)}
