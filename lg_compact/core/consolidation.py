@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from lg_compact.core.estimate import estimate_text
 from lg_compact.core.flow import Flow, gather
-from lg_compact.core.provenance import Placed
+from lg_compact.core.ledger import Placed
 from lg_compact.core.scribe import Scribe
 from lg_compact.core.step import Step
 from lg_compact.core.view import record

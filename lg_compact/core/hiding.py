@@ -7,8 +7,8 @@ from math import ceil
 from lg_compact.core.chunks import CHUNKS_TO_TRIGGER
 from lg_compact.core.consolidation import consolidate, oldest_groups, size_of
 from lg_compact.core.flow import Flow, gather
-from lg_compact.core.ledger import Ledger
-from lg_compact.core.provenance import Placed, gaps, place
+from lg_compact.core.ledger import Ledger, Placed
+from lg_compact.core.provenance import gaps, place
 from lg_compact.core.scribe import Scribe
 from lg_compact.core.step import Step
 
@@ -40,40 +40,45 @@ def hide(scribe: Scribe, ledger: Ledger, placed: list[Placed], stop: int, *, dro
 def worth_hiding(scribe: Scribe, ledger: Ledger, span: range, *, forced: bool) -> tuple[int, bool]:
     """How far to go now, and whether that leaves work for the next step."""
     step, settings, budget = scribe.step, scribe.step.settings, scribe.step.budget
-    tokens = step.tokens(ledger)
-    if not span or (len(span) < settings.min_messages and tokens <= budget.limit):
+    if not span or (len(span) < settings.min_messages and step.tokens(ledger) <= budget.limit):
         return span.start, False
     chunks = scribe.chunker.split(span)
-    growth = budget.index + budget.user_words + step.guess(ledger, step.transcript.request())
-    saved = accumulate(step.guess(ledger, chunk) for chunk in chunks)
-    left = [tokens - gain + growth + min(budget.summaries, n * budget.summary) for n, gain in enumerate(saved, 1)]
+    transcript = step.transcript
+    live = step.guess(ledger, range(span.start, len(transcript)))
+    notes = budget.index + budget.user_words + step.guess(ledger, transcript.request(span.stop))
+    summaries = step.scale.text("\n".join(summary.text for summary in ledger.summaries))
+    left = [
+        budget.fixed + live - gone + notes + min(budget.summaries, summaries + n * budget.summary)
+        for n, gone in enumerate(accumulate(step.guess(ledger, chunk) for chunk in chunks), 1)
+    ]
 
     def needed_for(goal: int) -> int:
         return next((n for n, remaining in enumerate(left, 1) if remaining <= goal), len(chunks))
 
-    wanted = ceil(settings.history_share * len(chunks))
+    wanted, allowed = ceil(settings.history_share * len(chunks)), settings.max_chunks or len(chunks)
     if not forced and scribe.summarizer and not _is_warm(step, ledger, span):
         # The last chunk is still growing: summarized now, it would be paid for again by a caller with no ledger.
         wanted = min(wanted, len(chunks) - 1)
         if settings.background:
-            ready = (scribe.summarizer.has_ready(scribe.chunker.assignment(chunk)) for chunk in chunks)
-            wanted = min(wanted, next((n for n, is_ready in enumerate(ready) if not is_ready), wanted))
-    wanted = max(wanted, needed_for(budget.target))
-    allowed = max(settings.max_chunks or wanted, needed_for(budget.limit))
+            ready = [scribe.summarizer.has_ready(scribe.chunker.assignment(chunk)) for chunk in chunks]
+            allowed = min(allowed, [*ready, False].index(False) or allowed)
+    wanted, allowed = max(wanted, needed_for(budget.target)), max(allowed, needed_for(budget.limit))
     return chunks[min(wanted, allowed) - 1].stop, allowed < wanted
 
 
-def write_ahead(scribe: Scribe, ledger: Ledger) -> None:
-    """Start the summaries that the next compaction will ask for."""
+def write_ahead(scribe: Scribe, ledger: Ledger) -> bool:
+    """Start the summaries that the next compaction will ask for. Returns whether it would have to wait for them."""
     step, transcript = scribe.step, scribe.step.transcript
     if not scribe.summarizer:
-        return
-    for chunk in scribe.chunker.split(range(ledger.hidden(transcript).stop, len(transcript)))[:-1]:
-        scribe.summarizer.write_ahead(scribe.chunker.assignment(chunk))
-    placed = list(zip(ledger.spans(transcript), ledger.summaries, strict=False))
+        return False
+    chunks = scribe.chunker.split(range(ledger.hidden(transcript).stop, len(transcript)))[:-1]
+    writing = [scribe.summarizer.write_ahead(scribe.chunker.assignment(chunk)) for chunk in chunks]
+    must_wait, placed = any(writing[:1]), ledger.placed(transcript)
     if len(placed) > 1 and size_of(step, placed) * (1 + CHUNKS_TO_TRIGGER / len(placed)) > step.budget.summaries:
         group = oldest_groups(scribe, placed)[0]
-        scribe.summarizer.write_ahead(scribe.chunker.consolidation([s for _, s in group], group[-1][0].stop))
+        merge = scribe.chunker.consolidation([summary for _, summary in group], group[-1][0].stop)
+        must_wait |= scribe.summarizer.write_ahead(merge)
+    return must_wait
 
 
 def _with_ready_merges(scribe: Scribe, placed: list[Placed]) -> Flow[list[Placed]]:

@@ -15,10 +15,10 @@ from lg_compact.core.caps import cap_oversized
 from lg_compact.core.events import FinishedEvent, Reason, warning
 from lg_compact.core.flow import Flow
 from lg_compact.core.hiding import hide, worth_hiding
-from lg_compact.core.ledger import Edit, Ledger
+from lg_compact.core.ledger import Edit, Ledger, Placed
 from lg_compact.core.messages import blocks_of, is_reasoning
 from lg_compact.core.notes import check_pins, with_notes
-from lg_compact.core.provenance import Placed, place
+from lg_compact.core.provenance import place
 from lg_compact.core.scribe import Scribe, Tally
 from lg_compact.core.squeeze import squeeze
 from lg_compact.core.step import Spending, Step
@@ -137,7 +137,7 @@ class _Climb:
 
     def _hide(self, scribe: Scribe, plan: Plan, stop: int, *, drop: bool = False) -> Flow[None]:
         self._placed = yield from hide(scribe, self._ledger, self._placed, stop, drop=drop)
-        ledger = self._ledger.but(summaries=tuple(summary for _, summary in self._placed))
+        ledger = self._ledger.with_summaries(self._placed)
         self._ledger = yield from with_notes(self._step, ledger, plan.keep)
         self._step.last_prompt = ()
 

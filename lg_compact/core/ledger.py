@@ -6,6 +6,7 @@
 """
 
 from collections.abc import Iterable, Mapping
+from operator import attrgetter
 from typing import Any, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, ValidationError
@@ -50,6 +51,10 @@ class Summary(_Record):
         span = range(start, start + self.count)
         aligned = all(transcript.round_start(edge) == edge for edge in (span.start, span.stop))
         return span if aligned and transcript.span_hash(span) == self.hash else None
+
+
+Placed = tuple[range, Summary]
+"""A summary with the positions that it stands for."""
 
 
 class Edit(_Record):
@@ -137,9 +142,7 @@ class Ledger(_Record):
         return {"version": VERSION, **self.model_dump(mode="json", include=changed)}
 
     def shows_the_same(self, other: "Ledger") -> bool:
-        """Whether the two are known to give the same view, without comparing their contents."""
-        parts = ("summaries", "notes", "edits", "pins", "recall_tool")
-        return all(getattr(self, part) is getattr(other, part) for part in parts)
+        return _SHOWN(self) == _SHOWN(other)
 
     def edit_of(self, ref: str) -> Edit:
         return self.edits.get(ref, _UNEDITED)
@@ -158,6 +161,13 @@ class Ledger(_Record):
             start = span.stop
         return spans
 
+    def placed(self, transcript: Transcript) -> list[Placed]:
+        """The summaries that are in the view."""
+        return list(zip(self.spans(transcript), self.summaries, strict=False))
+
+    def with_summaries(self, placed: Iterable[Placed]) -> Self:
+        return self.but(summaries=tuple(summary for _, summary in placed))
+
     def hidden(self, transcript: Transcript) -> range:
         """The positions that are out of view."""
         spans = self.spans(transcript)
@@ -165,6 +175,7 @@ class Ledger(_Record):
 
 
 _UNEDITED = Edit()
+_SHOWN = attrgetter("summaries", "notes", "edits", "pins", "recall_tool")
 
 
 def merge_ledger(stored: StoredLedger | None, update: StoredLedger | None) -> StoredLedger:

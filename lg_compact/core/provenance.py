@@ -9,11 +9,9 @@ from contextlib import suppress
 
 from pydantic import TypeAdapter, ValidationError
 
-from lg_compact.core.ledger import Summary
+from lg_compact.core.ledger import Placed, Summary
 from lg_compact.core.step import Archive
 from lg_compact.core.transcript import Transcript, digest_of
-
-Placed = tuple[range, Summary]
 
 _PARTS = TypeAdapter(list[Summary])
 

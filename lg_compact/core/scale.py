@@ -7,11 +7,15 @@ from langchain_core.messages import BaseMessage, HumanMessage
 
 from lg_compact.core.counting import Counter, ToolSchema
 from lg_compact.core.estimate import estimate_message, estimate_text
+from lg_compact.core.memo import per_message
 from lg_compact.core.messages import plain
 
 _MOST_CHARS_PER_TOKEN = 12
 _WORST_UNDERESTIMATE = 3
 _FAR_TOO_LARGE = 4
+
+
+_estimate = per_message(estimate_message)
 
 
 class Scale:
@@ -33,7 +37,7 @@ class Scale:
 
     def view(self, view: Sequence[BaseMessage], limit: int, fixed: int) -> int:
         """The size of a request. One that is plainly far past the limit is extrapolated from a sample."""
-        estimated = max(1, sum(map(estimate_message, view)))
+        estimated = max(1, sum(map(_estimate, view)))
         if estimated > _FAR_TOO_LARGE * limit:
             sample = _sample(view, _MOST_CHARS_PER_TOKEN * limit)
             if (counted := self.text(sample)) > limit:
@@ -51,7 +55,7 @@ class Scale:
         return self.counter.count([HumanMessage("")], ())
 
     def guess(self, message: BaseMessage) -> int:
-        return round(estimate_message(message) * self.ratio)
+        return round(_estimate(message) * self.ratio)
 
     def exceeds(self, text: str, tokens: int) -> bool:
         """Whether the text is over `tokens`, asking the counter only where that is in doubt."""

@@ -13,9 +13,9 @@ from lg_compact.core.chunks import Chunker
 from lg_compact.core.digest import condense, digest
 from lg_compact.core.events import warning
 from lg_compact.core.flow import Flow
-from lg_compact.core.ledger import Ledger, Summary
+from lg_compact.core.ledger import Ledger, Placed, Summary
 from lg_compact.core.messages import plain, without_inline_thinking
-from lg_compact.core.provenance import Placed, archive_parts
+from lg_compact.core.provenance import archive_parts
 from lg_compact.core.step import NO_SHORTER, Assignment, Step, Summarizer, SummaryError, Written
 
 _NAME = re.compile(r"\w*[\d_]\w*")

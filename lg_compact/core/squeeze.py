@@ -40,9 +40,8 @@ def squeeze(scribe: Scribe, ledger: Ledger) -> Flow[Ledger]:
                 return attempt
         if live and transcript.roles[live.start] != "user":
             # A round of so many calls that not even their refs fit.
-            placed = list(zip(base.spans(transcript), base.summaries, strict=False))
-            placed = yield from hide(scribe, base, placed, len(transcript))
-            attempt = yield from _with_memory_in(scribe, base.but(summaries=tuple(s for _, s in placed)), spare // 2)
+            placed = yield from hide(scribe, base, base.placed(transcript), len(transcript))
+            attempt = yield from _with_memory_in(scribe, base.with_summaries(placed), spare // 2)
             if step.tokens(attempt) <= step.budget.limit:
                 return attempt
     raise ContextFitError(
@@ -67,6 +66,5 @@ def _cut(step: Step, ledger: Ledger, positions: Sequence[int], tokens: int) -> L
 def _with_memory_in(scribe: Scribe, ledger: Ledger, tokens: int) -> Flow[Ledger]:
     budget = scribe.step.budget
     share = min(1, tokens / max(1, budget.summaries + budget.index + budget.user_words))
-    placed = list(zip(ledger.spans(scribe.step.transcript), ledger.summaries, strict=False))
-    placed = yield from consolidate(scribe, placed, int(share * budget.summaries))
-    return (yield from with_notes(scribe.step, ledger.but(summaries=tuple(s for _, s in placed)), share=share))
+    placed = yield from consolidate(scribe, ledger.placed(scribe.step.transcript), int(share * budget.summaries))
+    return (yield from with_notes(scribe.step, ledger.with_summaries(placed), share=share))

@@ -73,8 +73,8 @@ class Summarizer(Protocol):
     def write_on_prompt(self, prompt: Sequence[BaseMessage], until: BaseMessage, tokens: int) -> Flow[Written | None]:
         """Summarize the agent's last prompt up to a message, by continuing it. None where that cannot be done."""
 
-    def write_ahead(self, assignment: Assignment) -> None:
-        """Start on it in the background, for the cache."""
+    def write_ahead(self, assignment: Assignment) -> bool:
+        """Start on it in the background, for the cache. Returns whether it is being written."""
 
     def has_ready(self, assignment: Assignment) -> bool: ...
 
@@ -93,6 +93,13 @@ class Describer(Protocol):
 
 
 @dataclass
+class _Showing:
+    ledger: Ledger
+    view: list[BaseMessage]
+    tokens: int | None = None
+
+
+@dataclass
 class Step:
     transcript: Transcript
     originals: Sequence[object]
@@ -107,15 +114,18 @@ class Step:
     binds_reasoning: bool = False
     """Whether signed reasoning is refused once anything before it has changed."""
     last_prompt: Sequence[BaseMessage] = ()
-    """The view that the model was last sent, if that is known."""
-    _measured: tuple[Ledger, list[BaseMessage], int] | None = field(default=None, init=False)
+    """The view that the model was last sent, if a summary can be asked for on top of it."""
+    _latest: _Showing | None = field(default=None, init=False)
 
     def view(self, ledger: Ledger) -> list[BaseMessage]:
-        return self._measure(ledger)[1]
+        return self._showing(ledger).view
 
     def tokens(self, ledger: Ledger) -> int:
         """The size of the whole request under this ledger."""
-        return self._measure(ledger)[2]
+        showing = self._showing(ledger)
+        if showing.tokens is None:
+            showing.tokens = self.scale.view(showing.view, self.budget.limit, self.budget.fixed)
+        return showing.tokens
 
     def guess(self, ledger: Ledger, positions: Sequence[int]) -> int:
         """The estimated size of these messages in the view."""
@@ -128,8 +138,7 @@ class Step:
         yield from self.emit(warning(code, message))
         return ledger.but(warned=(*ledger.warned, code))
 
-    def _measure(self, ledger: Ledger) -> tuple[Ledger, list[BaseMessage], int]:
-        if self._measured is None or not self._measured[0].shows_the_same(ledger):
-            messages = view(self.transcript, ledger)
-            self._measured = (ledger, messages, self.scale.view(messages, self.budget.limit, self.budget.fixed))
-        return self._measured
+    def _showing(self, ledger: Ledger) -> _Showing:
+        if self._latest is None or not self._latest.ledger.shows_the_same(ledger):
+            self._latest = _Showing(ledger, view(self.transcript, ledger))
+        return self._latest

@@ -63,6 +63,7 @@ class Transcript:
     round_starts: list[int] = field(default_factory=list)
     memo: dict[Any, Any] = field(default_factory=dict)
     """For values derived from these messages. Later readings of the same list share it."""
+    _span_hashes: dict[range, str] = field(default_factory=dict, init=False)
 
     @classmethod
     def of(cls, messages: Sequence[BaseMessage]) -> "Transcript":
@@ -152,7 +153,9 @@ class Transcript:
         return range(0) if last is None else range(self.round_start(last), last + 1)
 
     def span_hash(self, span: range) -> str:
-        return digest_of("".join(self.fingerprints[span.start : span.stop]))[:16]
+        if span not in self._span_hashes:
+            self._span_hashes[span] = digest_of("".join(self.fingerprints[span.start : span.stop]))[:16]
+        return self._span_hashes[span]
 
     def span_ref(self, span: range) -> str:
         """A ref for several messages: that of the first, and how many they are."""

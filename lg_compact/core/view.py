@@ -14,6 +14,7 @@ from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, ToolMe
 from lg_compact.core.cuts import Pointer
 from lg_compact.core.edits import edited, prefixed
 from lg_compact.core.ledger import Ledger, Summary
+from lg_compact.core.memo import per_message
 from lg_compact.core.messages import Block, blocks_of, calls_of, encodable, text_of
 from lg_compact.core.quoting import element, quoted
 from lg_compact.core.transcript import Transcript
@@ -91,11 +92,17 @@ def _as_one(messages: Sequence[BaseMessage]) -> BaseMessage:
 
 def _sendable(message: BaseMessage) -> BaseMessage:
     """The message without lone surrogates, which every HTTP client refuses."""
+    changes = _repairs(message)
+    return message.model_copy(update=changes) if changes else message
+
+
+@per_message
+def _repairs(message: BaseMessage) -> dict[str, Any]:
     content = _encodable(message.content)
     changes = {} if content == message.content else {"content": content}
     if isinstance(message, AIMessage) and (calls := _encodable(message.tool_calls)) != message.tool_calls:
         changes["tool_calls"] = calls
-    return message.model_copy(update=changes) if changes else message
+    return changes
 
 
 def _encodable(value: Any, depth: int = 8) -> Any:

@@ -101,6 +101,8 @@ def _summarizer_backend(engine: Engine, summarizer: Runnable[Any, Any], agent: B
 def _bound(request: Request, backend: Backend, tokens: int) -> Runnable[Any, Any]:
     model: Any = request.model
     settings = request.bind_settings or {}
-    bound: Runnable[Any, Any] = model.bind_tools(request.tools, **settings) if request.tools else model.bind(**settings)
     # Switching thinking off would void an explicit cache, which is the whole point of this request.
-    return bound if "cache_control" in settings else backend.for_summary(bound, tokens)
+    if "cache_control" not in settings:
+        model = backend.for_summary(model, tokens)
+    bound: Runnable[Any, Any] = model.bind_tools(request.tools, **settings) if request.tools else model.bind(**settings)
+    return bound

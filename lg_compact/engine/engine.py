@@ -29,8 +29,8 @@ class Engine:
         self.reporter = Reporter(settings.hooks)
         self.health: defaultdict[str, Health] = defaultdict(Health)
         """By model identity."""
-        self.without_tools: set[str] = set()
-        """The identities of models that take no tools."""
+        self.told_of_missing_tools: set[str] = set()
+        """By model identity."""
         self.summarizer: Runnable[Any, Any] | None = None
         """A summarizer apart from the agent's model."""
         if (given := settings.summarizer) != "digest":

@@ -11,7 +11,7 @@ from lg_compact.core.events import Reason
 from lg_compact.core.flow import Flow, call
 from lg_compact.engine.turn import Turn
 from lg_compact.engine.watch import Outgrown, Refused, Watch
-from lg_compact.models.errors import Overflow, is_dropped_connection, overflow_in
+from lg_compact.models.errors import Overflow, is_dropped_connection
 
 T = TypeVar("T")
 
@@ -55,7 +55,7 @@ def send(
                 repeatable = False
                 turn.warn("connection_retried", f"The connection dropped, so the call is made once more: {cause!r}.")
                 continue
-            if watch.tools_ran or not (overflow := overflow_in(cause)):
+            if watch.tools_ran or not (overflow := turn.backend.overflow_in(cause)):
                 raise cause from cause.__cause__
         else:
             if not (overflow := _silent_cut(turn, watch)):

@@ -18,7 +18,6 @@ from lg_compact.core.step import Step
 from lg_compact.core.strategies import Strategy
 from lg_compact.core.transcript import Transcript
 from lg_compact.core.usage import Usage
-from lg_compact.core.view import view
 from lg_compact.engine.assembly import assemble
 from lg_compact.engine.engine import Engine
 from lg_compact.engine.request import Request
@@ -46,9 +45,10 @@ class Turn:
         last = stored.last_call
         self.overhead = last.overhead if last and last.usage.model == self.backend.name else 0
         self._ceiling: int | None = None
-        last_prompt = self._learn_from_reply(stored)
         self.step = self._assemble()
-        self.step.last_prompt = last_prompt
+        last_prompt, summarizer = self._learn_from_reply(stored), self.step.summarizer
+        if isinstance(summarizer, ModelSummarizer) and summarizer.agent_call:
+            self.step.last_prompt = last_prompt
         seen = self.transcript.positions.get(last.after, -1) + 1 if last else 0
         if engine.settings.enabled:
             self.ledger = cap_oversized(self.step, self.ledger, max(seen, self.ledger.hidden(self.transcript).stop))
@@ -92,7 +92,7 @@ class Turn:
         settings = self.engine.settings
         if not reason and len(self.ledger.spans(self.transcript)) < len(self.ledger.summaries):
             reason = "edit"
-        if not reason and settings.auto_compact and self.is_due:
+        if not reason and settings.auto_compact and not self._can_wait_for_background() and self.is_due:
             reason = "trigger"
         if reason:
             yield from self.compact(reason, settings.strategy)
@@ -104,8 +104,6 @@ class Turn:
             )
         if settings.auto_recall:
             self._attach_recalled()
-        if settings.background and settings.auto_compact:
-            write_ahead(Scribe(self.step, self.ledger, self.step.summarizer, Tally()), self.ledger)
         yield from self.flush_warnings()
         return self._note_call()
 
@@ -158,6 +156,14 @@ class Turn:
         while self._warnings:
             yield from self.step.emit(self._warnings.pop(0))
 
+    def _can_wait_for_background(self) -> bool:
+        """Start background work, and put off a compaction that would block on it while the view still fits."""
+        step = self.step
+        if not step.settings.background:
+            return False
+        must_wait = write_ahead(Scribe(step, self.ledger, step.summarizer, Tally()), self.ledger)
+        return must_wait and step.tokens(self.ledger) <= step.budget.limit
+
     def _load(self) -> Ledger | None:
         try:
             return Ledger.load(self.request.ledger)
@@ -190,7 +196,7 @@ class Turn:
             return []
         if transcript.refs[position - 1] != last.after:
             return []
-        messages = view(transcript, stored)
+        messages = self.step.view(stored)
         prompt = messages[: last.usage.view_messages]
         if len(messages) - len(prompt) != len(transcript) - position:
             return []

@@ -12,7 +12,6 @@ from langchain_core.tracers.context import register_configure_hook
 
 from lg_compact.core.flow import Escape
 from lg_compact.engine.turn import Turn
-from lg_compact.models.errors import overflow_in
 
 
 class Outgrown(Escape):
@@ -35,7 +34,7 @@ class Watch(BaseCallbackHandler):
     ignore_custom_event = True
 
     def __init__(self, turn: Turn) -> None:
-        self._step, self._view = turn.step, turn.view
+        self._step, self._view, self._backend = turn.step, turn.view, turn.backend
         self._counted = turn.step.tokens(turn.ledger) - turn.overhead
         self._run: object = None
         self._models: list[object] = []
@@ -82,7 +81,7 @@ class Watch(BaseCallbackHandler):
             self.reply = getattr(response.generations[0][0], "message", None)
 
     def on_llm_error(self, error: BaseException, **kwargs: Any) -> None:
-        if kwargs["run_id"] == self._run and overflow_in(error):
+        if kwargs["run_id"] == self._run and self._backend.overflow_in(error):
             raise Refused(error)
 
     def _carries_the_view(self, messages: Sequence[BaseMessage]) -> bool:

@@ -44,7 +44,7 @@ class ModelCall:
             self.settings = self.settings | backend.cache_settings(
                 [*self.system, *self.messages], self.tools, self.settings
             )
-        if backend.identity in self.engine.without_tools or not backend.supports_tools:
+        if not backend.supports_tools:
             self.tools = [tool for tool in self.tools if not is_ours(tool)]
 
     def request(self) -> Request:
@@ -64,7 +64,7 @@ class ModelCall:
         self, invoke: Callable[[list[BaseMessage]], T], ainvoke: Callable[[list[BaseMessage]], Awaitable[T]]
     ) -> Flow[tuple[T, StoredLedger]]:
         if not self._backend.supports_tools:
-            yield from self._go_without_our_tools()
+            yield from self._say_once_that_tools_are_left_out()
         # A provider's built-in tools run on its side, where a dropped connection may hide that they already did.
         repeatable = all("function" in schema_of(tool) for tool in self.tools)
         try:
@@ -74,12 +74,12 @@ class ModelCall:
             if not (self.tools and all(map(is_ours, self.tools)) and refuses_tools(error)):
                 raise
         self.tools = []
-        yield from self._go_without_our_tools()
+        self._backend.learn_tools_refused()
         return (yield from self.send(invoke, ainvoke))
 
-    def _go_without_our_tools(self) -> Flow[None]:
-        if self._backend.identity not in self.engine.without_tools:
-            self.engine.without_tools.add(self._backend.identity)
+    def _say_once_that_tools_are_left_out(self) -> Flow[None]:
+        if self._backend.identity not in self.engine.told_of_missing_tools:
+            self.engine.told_of_missing_tools.add(self._backend.identity)
             message = (
                 f"{self._backend.name} does not support tools, so it runs without ours. "
                 "auto_recall=True gives it hidden passages without a tool call."

@@ -26,14 +26,15 @@ class Background:
         self._failed: deque[str] = deque(maxlen=_REMEMBERED_FAILURES)
         self._lock = threading.Lock()
 
-    def start(self, key: str, work: Callable[[], object]) -> None:
-        """Run it unless it is running, has failed before, or there is no free place; the next step asks again."""
+    def start(self, key: str, work: Callable[[], object]) -> bool:
+        """Run it unless it has failed before or there is no free place, and say whether it is running."""
         with self._lock:
             if key in self._running or key in self._failed or len(self._running) >= self._limit:
-                return
+                return key in self._running
             self._running[key] = Future()
             self._running[key].set_running_or_notify_cancel()
         threading.Thread(target=Context().run, args=(self._run, key, work), name="lg_compact", daemon=True).start()
+        return True
 
     def wait(self, key: str) -> Flow[None]:
         if future := self._running.get(key):

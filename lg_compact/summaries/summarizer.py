@@ -19,7 +19,6 @@ from lg_compact.core.scale import Scale
 from lg_compact.core.step import NO_SHORTER, Assignment, Spending, SummaryError, Written
 from lg_compact.core.transcript import digest_of, fingerprint
 from lg_compact.models.backend import Backend
-from lg_compact.models.errors import overflow_in
 from lg_compact.models.replies import prompt_tokens, was_cut_off
 from lg_compact.summaries.background import Background
 from lg_compact.summaries.cache import ScopedCache
@@ -70,11 +69,12 @@ class ModelSummarizer:
         yield from self.background.wait(self.cache.scope + self._key(assignment))
         return (yield from self._write(assignment))
 
-    def write_ahead(self, assignment: Assignment) -> None:
-        if not self.has_ready(assignment):
-            self.background.start(
-                self.cache.scope + self._key(assignment), lambda: self.run(replace(self)._write(assignment))
-            )
+    def write_ahead(self, assignment: Assignment) -> bool:
+        key = self.cache.scope + self._key(assignment)
+        # On a copy, so that this step's spending and failures stay its own.
+        return not self.has_ready(assignment) and self.background.start(
+            key, lambda: self.run(replace(self)._write(assignment))
+        )
 
     def has_ready(self, assignment: Assignment) -> bool:
         return self.cache.get(self._key(assignment)) is not None
@@ -128,7 +128,7 @@ class ModelSummarizer:
                 overflow = self.backend.silent_cut(counted, reply)
                 reported = prompt_tokens(reply)
             except SummaryError as error:
-                if not (overflow := overflow_in(error)):
+                if not (overflow := self.backend.overflow_in(error)):
                     raise
                 reported = overflow.prompt_tokens
             if overflow:

@@ -22,7 +22,7 @@ def test_compactions_find_their_summaries_ready_and_no_token_is_streamed(mode):
 
     def summarize(messages):
         threads.append(threading.current_thread())
-        return f"SECRET {repeat_facts(messages)}\n" + "Padding. " * 30
+        return f"SECRET {repeat_facts(messages)}\n" + "Padding. " * 15
 
     model = scripted(readings(70), window=8192, summarize=summarize)
     stream = streamed(with_middleware(model, [read], background=True), TASK, ["custom", "messages"], mode=mode)

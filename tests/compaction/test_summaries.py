@@ -218,7 +218,7 @@ def test_an_edit_inside_a_consolidated_summary_costs_one_chunk():
         return sum("<said" in request[0].content for request in model.summary_requests)
 
     model = scripted(summarize=lambda messages: repeat_facts(messages)[:300] + "\nPadding." * 40)
-    compactor, _ = compactor_for(model)
+    compactor, _ = compactor_for(model, warm_prefix=False)
     messages, ledger = history(1), None
     for number in range(1, 60):
         messages += rounds(1, first=number)
@@ -258,7 +258,7 @@ def test_a_compaction_can_be_limited_where_the_view_can_wait():
         ({"max_chunks": 1}, history(90), 15, 40),
         ({"history_share": 0.7}, history(28), 8, 11),
     ):
-        seen, events = compacted(model, messages, **settings, **limit)
+        _, events = compacted(model, messages, **settings, **limit)
         assert fewest <= of_type(events, "finished")[0]["chunks"] <= most
         assert of_type(events, "usage")[0]["tokens"] <= 16_000
 

@@ -85,8 +85,9 @@ def test_without_a_checkpointer_a_second_turn_finds_its_summaries_in_the_cache()
     agent = with_middleware(model)
     transcript = say(agent, history(25))
     paid = len(model.summary_requests)
-    say(agent, [*transcript, HumanMessage("And then?")])
-    assert len(model.summary_requests) == paid > 0
+    events = streamed(agent, [*transcript, HumanMessage("And then?")], "custom")
+    # Only the newest chunk can have grown.
+    assert of_type(events, "finished")[0]["cache_hits"] >= paid - 1 > 2
 
 
 @pytest.mark.parametrize("way", WAYS)
