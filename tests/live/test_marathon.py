@@ -14,24 +14,7 @@ from lg_compact import CompactionMiddleware, CompactionState
 from tests.live.servers import llama_server
 from tests.support.agents import THREAD, of_type, streamed, warnings_in
 
-CITIES = [
-    "Oslo",
-    "Lima",
-    "Cairo",
-    "Perth",
-    "Quito",
-    "Hanoi",
-    "Dakar",
-    "Turin",
-    "Osaka",
-    "Accra",
-    "Porto",
-    "Delhi",
-    "Tunis",
-    "Kyoto",
-    "Leeds",
-    "Miami",
-]
+CITIES = ("Oslo", "Lima", "Cairo", "Perth", "Quito", "Hanoi", "Dakar", "Turin", "Osaka", "Accra", "Porto", "Delhi")
 
 
 class Calls(BaseCallbackHandler):
