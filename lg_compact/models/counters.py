@@ -11,6 +11,7 @@ from langchain_core.messages import BaseMessage
 
 from lg_compact.core.counting import Counter, ToolSchema
 from lg_compact.core.estimate import estimate_message, media_tokens
+from lg_compact.core.memo import per_message
 from lg_compact.core.messages import is_media
 from lg_compact.models.estimator import prefix_keys
 from lg_compact.models.notices import Notices
@@ -20,6 +21,8 @@ CountFunction = Callable[[Sequence[BaseMessage], Sequence[ToolSchema]], int]
 
 _MOST_TO_TOKENIZE = 1_500_000  # more fits no window, and would take many seconds to learn so
 _REST_SECONDS = 5.0
+
+_estimate = per_message(estimate_message)
 
 
 class Tokenizer:
@@ -110,7 +113,7 @@ class TokenizerCounter(_CounterWithFallback):
         self._scale = max(1.0, reported / tokens)  # a smaller report may come from a cut prompt
 
     def _tokenize(self, messages: Sequence[BaseMessage], tools: Sequence[ToolSchema]) -> int | None:
-        if not messages or sum(map(estimate_message, messages)) > _MOST_TO_TOKENIZE:
+        if not messages or sum(map(_estimate, messages)) > _MOST_TO_TOKENIZE:
             return None
         key = _key(messages, tools)
         with self._lock:
@@ -130,8 +133,7 @@ class TokenizerCounter(_CounterWithFallback):
 
 
 def _key(messages: Sequence[BaseMessage], tools: Sequence[ToolSchema]) -> int:
-    *_, whole = prefix_keys(messages, tools)
-    return whole
+    return prefix_keys(messages, tools)[-1]
 
 
 def _without_media(message: BaseMessage) -> BaseMessage:

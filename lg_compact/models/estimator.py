@@ -8,8 +8,9 @@ is estimated only for what was added.
 
 import math
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from itertools import accumulate
 from operator import mul
 from typing import NamedTuple
 
@@ -18,9 +19,12 @@ from langchain_core.messages import AIMessage, BaseMessage
 
 from lg_compact.core import estimate
 from lg_compact.core.counting import ToolSchema
+from lg_compact.core.memo import per_message
 from lg_compact.core.messages import blocks_of, calls_of, is_reasoning, reasoning_of, to_json
 
 Vector = Sequence[float]
+_Measure = tuple[Vector, float]
+"""The features of some messages, and the share of their noise that does not cancel out among them."""
 
 
 @dataclass(frozen=True)
@@ -31,6 +35,20 @@ class Gauge:
     features: Callable[[str], Vector]
     weights: Vector
     doubt: float
+
+    def size(self, text: str) -> float:
+        return _dot(self.weights, self.features(text)) if text else 0
+
+    def of_message(self, message: BaseMessage) -> Vector:
+        """The features of its text, and then its framing."""
+        reasoning = self.size(reasoning_of(message))
+        # An encrypted or summarized block stands for more than it shows, and only the reply's usage says how much.
+        if isinstance(message, AIMessage) and message.usage_metadata and any(map(is_reasoning, blocks_of(message))):
+            reasoning = max(reasoning, message.usage_metadata.get("output_token_details", {}).get("reasoning") or 0)
+        framing = _Framing(
+            messages=1, calls=len(calls_of(message)), reasoning=reasoning, media=estimate.media_tokens(message)
+        )
+        return [*map(sum, zip(*map(self.features, estimate.texts_in(message)), strict=True)), *framing]
 
 
 BY_FEATURES = Gauge("estimate", estimate.text_features, estimate.WEIGHTS, doubt=0.2)
@@ -71,6 +89,7 @@ class Estimator:
         self._prior = [*gauge.weights, *_FRAMING_WEIGHTS]
         self._lock = threading.Lock()
         self._reports: LRUCache[int, int] = LRUCache(4_096)
+        self._sized_message = per_message(lambda message: self._sized(gauge.of_message(message)))
         # Text weights err together, by the tokenizer's overall efficiency, and each on its own.
         shared = [*(weight * gauge.doubt * 0.6 for weight in gauge.weights), *_Framing()]
         own = [*(weight * gauge.doubt for weight in gauge.weights), *_FRAMING_DOUBTS]
@@ -81,41 +100,41 @@ class Estimator:
         self._weights, self._covariance = self._prior, self._first_covariance
 
     def count(self, messages: Sequence[BaseMessage], tools: Sequence[ToolSchema] = ()) -> int:
-        keys = list(prefix_keys(messages, tools))
+        keys = prefix_keys(messages, tools)
         with self._lock:
             length, known = self._anchor(keys)
             weights, covariance = self._weights, self._covariance
-        rest = self._vector(messages[length:], tools, whole=not known)
+        rest, unevenness = self._measure(messages[length:], tools, whole=not known)
         expected = max(_dot(weights, rest), _LEAST * self._certain_part(rest))
-        variance = _dot(rest, [_dot(row, rest) for row in covariance]) + self._noise(expected)
+        variance = _dot(rest, [_dot(row, rest) for row in covariance]) + self._noise(expected * unevenness)
         return known + math.ceil(expected + math.sqrt(max(0.0, variance)))
 
     def observe(self, messages: Sequence[BaseMessage], tools: Sequence[ToolSchema], reported: int) -> None:
-        keys = list(prefix_keys(messages, tools))
+        keys = prefix_keys(messages, tools)
         with self._lock:
             if self._reports.get(keys[-1]) == reported:
                 return
             length, known = self._anchor(keys[:-1])
-        whole = self._vector(messages, tools, whole=True)
+        whole, unevenness = self._measure(messages, tools, whole=True)
         believable = _LEAST * self._certain_part(whole) < reported <= _MOST * _dot(self._prior, whole) + _HIDDEN_TOKENS
         if not believable or reported == known:  # a longer request of the same size is a constant, not a count
             return
-        added = self._vector(messages[length:], tools, whole=False) if known else whole
+        added, unevenness = self._measure(messages[length:], tools, whole=False) if known else (whole, unevenness)
         with self._lock:
             self._reports[keys[-1]] = reported
             if _LEAST * self._certain_part(added) <= reported - known <= _MOST * _dot(self._prior, added):
-                self._fit(added, reported - known)
+                self._fit(added, unevenness, reported - known)
 
     def _anchor(self, keys: Sequence[int]) -> tuple[int, int]:
         """The length in messages and the size in tokens of the longest prefix that was reported."""
         reported = ((length, self._reports.get(keys[length], 0)) for length in reversed(range(len(keys))))
         return next((anchor for anchor in reported if anchor[1]), (0, 0))
 
-    def _fit(self, vector: Vector, tokens: int) -> None:
+    def _fit(self, vector: Vector, unevenness: float, tokens: int) -> None:
         """One step of a Kalman filter. It replaces the lists, so that a count in progress keeps a consistent pair."""
         expected = _dot(self._weights, vector)
         spread = [_dot(row, vector) for row in self._covariance]
-        variance = _dot(vector, spread) + self._noise(expected) + 4
+        variance = _dot(vector, spread) + self._noise(expected * unevenness) + 4
         self._weights = [
             max(0.0, weight + share * (tokens - expected) / variance)
             for weight, share in zip(self._weights, spread, strict=True)
@@ -135,38 +154,25 @@ class Estimator:
         """The prior size without reasoning and media, which may cost next to nothing."""
         return _dot(self._prior[:-2], vector)
 
-    def _vector(self, messages: Sequence[BaseMessage], tools: Sequence[ToolSchema], *, whole: bool) -> Vector:
-        texts = ["", *(text for message in messages for text in estimate.texts_in(message))]
-        framing = _Framing(
-            request=whole,
-            tool_preamble=whole and bool(tools),
-            messages=len(messages),
-            calls=sum(len(calls_of(message)) for message in messages),
-            schemas=sum(self._size(to_json(tool)) for tool in tools) if whole else 0,
-            reasoning=sum(map(self._reasoning_size, messages)),
-            media=sum(map(estimate.media_tokens, messages)),
-        )
-        return [*map(sum, zip(*map(self._gauge.features, texts), strict=True)), *framing]
+    def _measure(self, messages: Sequence[BaseMessage], tools: Sequence[ToolSchema], *, whole: bool) -> _Measure:
+        schemas = sum(self._gauge.size(to_json(tool)) for tool in tools) if whole else 0
+        request = self._sized([*self._gauge.features(""), *_Framing(whole, whole and bool(tools), schemas=schemas)])
+        vectors, sizes = zip(request, *map(self._sized_message, messages), strict=True)
+        return list(map(sum, zip(*vectors, strict=True))), math.hypot(*sizes) / max(1, sum(sizes))
 
-    def _size(self, text: str) -> float:
-        return _dot(self._gauge.weights, self._gauge.features(text)) if text else 0
-
-    def _reasoning_size(self, message: BaseMessage) -> float:
-        """An encrypted or summarized block stands for more than it shows, and only the reply's usage says how much."""
-        shown = self._size(reasoning_of(message))
-        if isinstance(message, AIMessage) and message.usage_metadata and any(map(is_reasoning, blocks_of(message))):
-            return max(shown, message.usage_metadata.get("output_token_details", {}).get("reasoning") or 0)
-        return shown
+    def _sized(self, vector: Vector) -> tuple[Vector, float]:
+        return vector, _dot(self._prior, vector)
 
 
-def prefix_keys(messages: Sequence[BaseMessage], tools: Sequence[ToolSchema]) -> Iterator[int]:
+def prefix_keys(messages: Sequence[BaseMessage], tools: Sequence[ToolSchema]) -> list[int]:
     """A key for each prefix of the request, from the empty one to the whole. They hold within one process."""
-    key = hash(to_json(list(tools)))
-    yield key
-    for message in messages:
-        content = (*estimate.texts_in(message), reasoning_of(message), estimate.media_tokens(message))
-        key = hash((key, message.type, message.name, content))
-        yield key
+    return list(accumulate(map(_key, messages), lambda *pair: hash(pair), initial=hash(to_json(list(tools)))))
+
+
+@per_message
+def _key(message: BaseMessage) -> int:
+    content = (*estimate.texts_in(message), reasoning_of(message), estimate.media_tokens(message))
+    return hash((message.type, message.name, content))
 
 
 def _dot(left: Vector, right: Vector) -> float:

@@ -5,14 +5,14 @@ request here carries the model's own load options, since any other value would m
 """
 
 import threading
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, ToolMessage
 
 from lg_compact.core.counting import ToolSchema
-from lg_compact.core.messages import block_text, blocks_of, role_of, text_of
+from lg_compact.core.messages import block_text, blocks_of, role_of
 from lg_compact.models.counters import Tokenizer
 from lg_compact.models.description import Description
 from lg_compact.models.servers.base import Facts, Server
@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from lg_compact.models.servers.gguf import Vocabulary
 
 _PLACEHOLDER = "lgcompactplaceholder"
+_WEIGHTS = ("family", "parameter_size", "quantization_level")
 
 
 class Ollama(Server, Tokenizer):
@@ -44,7 +45,7 @@ class Ollama(Server, Tokenizer):
         self._remote = bool(shown.get("remote_host")) or self.description.name.endswith((":cloud", "-cloud"))
         if not self._remote:  # a cloud model always has its whole window
             asked = self._options.get("num_ctx")
-            window = min(asked, window or asked) if asked else self._loaded_window()
+            window = min(asked, window or asked) if asked else self._loaded_window(shown)
         if (abilities := shown.get("capabilities")) is None:
             return Facts(window)
         return Facts(window, "tools" in abilities, "vision" in abilities, "thinking" in abilities)
@@ -66,12 +67,16 @@ class Ollama(Server, Tokenizer):
     def adapt(self, messages: Sequence[BaseMessage], tools: Sequence[ToolSchema], reported: int) -> bool:
         return self._vocabulary().adapt(self._prompt(messages, tools), reported)
 
-    def _loaded_window(self) -> int | None:
+    def _loaded_window(self, shown: Mapping[str, Any]) -> int | None:
         """Load the model as the agent's request will, since Ollama picks the window then."""
         self._chat({"messages": []})
-        wanted = {self.description.name.lower(), f"{self.description.name.lower()}:latest"}
         loaded = self.endpoint.ask("/api/ps")["models"]
-        return next((model.get("context_length") for model in loaded if model["name"].lower() in wanted), None)
+        name = self.description.name.lower()
+        # Models that share their weights share a runner too, which is listed under the name that started it.
+        ours = [model for model in loaded if model["name"].lower() in (name, f"{name}:latest")] or [
+            model for model in loaded if all(model["details"].get(key) == shown["details"].get(key) for key in _WEIGHTS)
+        ]
+        return min(filter(None, (model.get("context_length") for model in ours)), default=None)
 
     def _vocabulary(self) -> "Vocabulary":
         with self._lock:
@@ -93,8 +98,9 @@ class Ollama(Server, Tokenizer):
         )
 
     def _prompt(self, messages: Sequence[BaseMessage], tools: Sequence[ToolSchema]) -> str:
-        if len(messages) == 1 and not tools and isinstance(messages[0], HumanMessage):
-            return self._lone_message_prompt.replace(_PLACEHOLDER, text_of(messages[0]))
+        match messages:
+            case [HumanMessage(content=str(text))] if not tools:
+                return self._lone_message_prompt.replace(_PLACEHOLDER, text)
         return self._render(messages, tools)
 
     @cached_property
