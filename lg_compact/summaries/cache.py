@@ -5,59 +5,81 @@ text made from another's. A store that fails costs a warning, never the run.
 """
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from typing import Literal
 
+from lg_compact.core.errors import CompactionError
 from lg_compact.core.events import WarningEvent, warning
 from lg_compact.summaries.stores import Entry, MemoryStore, Store
 
+# A store that is slow to fail, such as a locked file or an unreachable server, is left alone for this many times as
+# long as it took, so waiting for it is never more than a small share of a run.
+_REST_FACTOR = 10
+_QUICK_FAILURE_SECONDS = 1
+
+_Access = Literal["read", "written"]
+
 
 class Cache:
-    def __init__(self, store: Store, ttl_seconds: float | None) -> None:
-        self.store, self.ttl_seconds = store, ttl_seconds
+    def __init__(self, store: Store | Callable[[], Store], ttl_seconds: float | None) -> None:
+        self._store, self.ttl_seconds = store, ttl_seconds
         self.fallback = MemoryStore()
         """Holds what the store would not take."""
+        self.resting_until: dict[_Access, float] = {"read": 0, "written": 0}
+
+    @property
+    def store(self) -> Store:
+        return self._store() if callable(self._store) else self._store
 
     def is_expired(self, entry: Entry) -> bool:
+        """A damaged entry counts as expired, so that it is written again."""
+        if not isinstance(entry.text, str) or not isinstance(entry.created, int | float):
+            return True
         return self.ttl_seconds is not None and entry.created + self.ttl_seconds < time.time()
 
     def clear(self, *, thread_id: str | None = None, scope: str | None = None, expired_only: bool = False) -> int:
-        def matches(entry: Entry) -> bool:
-            selected = thread_id in (None, entry.thread) and scope in (None, entry.scope)
-            return selected and (not expired_only or self.is_expired(entry))
+        def clear_in(store: Store) -> int:
+            entries = store.entries(scope=scope, thread=thread_id)
+            store.delete(entries := [entry for entry in entries if not expired_only or self.is_expired(entry)])
+            return len(entries)
 
-        removed = 0
-        for store in (self.fallback, self.store):
-            store.delete(entries := list(filter(matches, store.entries())))
-            removed += len(entries)
-        return removed
+        return clear_in(self.fallback) + clear_in(self.store)
 
 
 class ScopedCache:
     def __init__(self, cache: Cache, scope: str, thread: str, warn: Callable[[WarningEvent], None]) -> None:
         self.scope = scope
         self._cache, self._thread, self._warn = cache, thread, warn
-        # A locked file makes each operation wait, so one failure is enough for this step.
-        self._readable = self._writable = True
+        self._usable = {access for access, until in cache.resting_until.items() if until <= time.monotonic()}
+        # Found now, because a background thread has no run to ask. If there is none, the first use says so.
+        self._store: Store | None = None
+        with suppress(CompactionError):
+            self._store = cache.store
 
     def get(self, key: str) -> str | None:
         entry = self._cache.fallback.get(self.scope, key)
-        if not entry and self._readable:
-            try:
-                entry = self._cache.store.get(self.scope, key)
-            except Exception as error:
-                self._readable = False
-                self._failed("read", error)
+        if (not entry or self._cache.is_expired(entry)) and "read" in self._usable:
+            with self._failure_as_warning("read", "written"):
+                entry = (self._store or self._cache.store).get(self.scope, key)
         return entry.text if entry and not self._cache.is_expired(entry) else None
 
     def put(self, key: str, text: str) -> None:
         entry = Entry(self.scope, key, text, self._thread, time.time())
-        if self._writable:
-            try:
-                return self._cache.store.put(entry)
-            except Exception as error:
-                self._failed("written", error)
+        if "written" in self._usable:
+            with self._failure_as_warning("written"):
+                return (self._store or self._cache.store).put(entry, self._cache.ttl_seconds)
         return self._cache.fallback.put(entry)
 
-    def _failed(self, verb: str, error: Exception) -> None:
-        self._writable = False
-        self._warn(warning("cache_failed", f"Keeping summaries in memory, as the cache cannot be {verb}: {error}."))
+    @contextmanager
+    def _failure_as_warning(self, *lost: _Access) -> Iterator[None]:
+        """One failure is enough: this step does not try those kinds of access again."""
+        began = time.monotonic()
+        try:
+            yield
+        except Exception as error:
+            self._usable -= {*lost}
+            if (waited := time.monotonic() - began) > _QUICK_FAILURE_SECONDS:
+                self._cache.resting_until |= dict.fromkeys(lost, time.monotonic() + _REST_FACTOR * waited)
+            message = f"Keeping summaries in memory, as the cache cannot be {lost[0]}: {str(error).rstrip('.')}."
+            self._warn(warning("cache_failed", message))

@@ -6,15 +6,17 @@ A scope keeps tenants apart. Each entry notes the thread that paid for it, so th
 import sqlite3
 import threading
 from collections import OrderedDict
-from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager, suppress
 from dataclasses import asdict, dataclass
+from functools import partial
 from os import PathLike
 from pathlib import Path
 from typing import Protocol
 from urllib.parse import quote
 
-from langgraph.store.base import BaseStore
+from langgraph.config import get_store
+from langgraph.store.base import NOT_PROVIDED, BaseStore, Item, PutOp
 from sqlite_utils import Database
 
 from lg_compact.core.errors import CompactionError
@@ -46,21 +48,32 @@ class Entry:
 class Store(Protocol):
     def get(self, scope: str, key: str) -> Entry | None: ...
 
-    def put(self, entry: Entry) -> None: ...
+    def put(self, entry: Entry, ttl_seconds: float | None = None) -> None:
+        """A store that can expire entries by itself may drop this one after `ttl_seconds`."""
 
-    def entries(self) -> list[Entry]: ...
+    def entries(self, *, scope: str | None = None, thread: str | None = None) -> list[Entry]: ...
 
     def delete(self, entries: list[Entry]) -> None: ...
 
 
-def open_store(setting: object) -> Store:
+def open_store(setting: object) -> Store | Callable[[], Store]:
+    """A function stands for a store that exists only during a run, as LangGraph Server's does."""
     if setting is None:
         return MemoryStore()
     if isinstance(setting, BaseStore):
         return GraphStore(setting)
+    if setting is get_store:
+        return _store_of_this_run
     if isinstance(setting, str | PathLike) and str(setting) not in ("", ":memory:"):
         return SqliteStore(Path(setting).expanduser())
     raise Settings.error("cache", setting)
+
+
+def _store_of_this_run() -> Store:
+    with suppress(KeyError, RuntimeError):  # outside a graph
+        if (store := get_store()) is not None:
+            return GraphStore(store)
+    raise CompactionError("`cache=get_store` works only inside a running graph that has a store")
 
 
 class MemoryStore:
@@ -77,7 +90,7 @@ class MemoryStore:
                 self._entries.move_to_end((scope, key))
             return entry
 
-    def put(self, entry: Entry) -> None:
+    def put(self, entry: Entry, ttl_seconds: float | None = None) -> None:
         with self._lock:
             self.delete([entry])
             self._entries[entry.scope, entry.key] = entry
@@ -85,9 +98,9 @@ class MemoryStore:
             while self._chars > _MEMORY_CHARS:
                 self.delete([next(iter(self._entries.values()))])
 
-    def entries(self) -> list[Entry]:
+    def entries(self, *, scope: str | None = None, thread: str | None = None) -> list[Entry]:
         with self._lock:
-            return list(self._entries.values())
+            return [e for e in self._entries.values() if scope in (None, e.scope) and thread in (None, e.thread)]
 
     def delete(self, entries: list[Entry]) -> None:
         with self._lock:
@@ -105,7 +118,7 @@ class SqliteStore:
     def get(self, scope: str, key: str) -> Entry | None:
         return next(iter(self._select("scope = ? and key = ?", scope, key)), None)
 
-    def put(self, entry: Entry) -> None:
+    def put(self, entry: Entry, ttl_seconds: float | None = None) -> None:
         self._path.parent.mkdir(parents=True, exist_ok=True)
         with self._open() as db:
             if not db.table("lg_compact_summaries").exists():
@@ -114,16 +127,17 @@ class SqliteStore:
                 db.table("lg_compact_summaries").create(Entry.__annotations__, pk=("scope", "key"), if_not_exists=True)
             db.table("lg_compact_summaries").insert(asdict(entry), replace=True)
 
-    def entries(self) -> list[Entry]:
-        return self._select(None)
+    def entries(self, *, scope: str | None = None, thread: str | None = None) -> list[Entry]:
+        return self._select("scope = coalesce(?, scope) and thread = coalesce(?, thread)", scope, thread)
 
     def delete(self, entries: list[Entry]) -> None:
         if entries:
             with self._open() as db, db.conn:
+                db.execute("pragma secure_delete = on")  # or the text stays in the file's free pages
                 keys = [(entry.scope, entry.key) for entry in entries]
                 db.conn.executemany("delete from lg_compact_summaries where scope = ? and key = ?", keys)
 
-    def _select(self, where: str | None, *values: str) -> list[Entry]:
+    def _select(self, where: str, *values: str | None) -> list[Entry]:
         if not self._path.exists():
             return []
         with self._open() as db:
@@ -140,33 +154,46 @@ class SqliteStore:
 
 
 class GraphStore:
+    """An item's value is flat, since every store can filter on a top-level key."""
+
+    _ROOT = ("lg_compact", "cache")
     _PAGE = 500
 
     def __init__(self, store: BaseStore) -> None:
         self._store = store
 
     def get(self, scope: str, key: str) -> Entry | None:
-        item = self._store.get(self._namespace(scope), key)
-        if item and item.value.get("version") != VERSION:
-            raise CacheVersionError(item.value.get("version"))
-        return Entry(**item.value["entry"]) if item else None
+        item = self._store.get(self._namespace(scope), key, refresh_ttl=False)
+        return self._entry_in(item) if item else None
 
-    def put(self, entry: Entry) -> None:
-        value = {"version": VERSION, "entry": asdict(entry)}
-        self._store.put(self._namespace(entry.scope), entry.key, value, index=False)
+    def put(self, entry: Entry, ttl_seconds: float | None = None) -> None:
+        self.get(entry.scope, entry.key)  # raises, rather than write over a newer release's entry
+        # Postgres refuses a NUL in JSON.
+        value = {"version": VERSION, **asdict(entry), "text": entry.text.replace("\0", "\ufffd")}
+        minutes = ttl_seconds / 60 if ttl_seconds and self._store.supports_ttl else NOT_PROVIDED
+        self._store.put(self._namespace(entry.scope), entry.key, value, index=False, ttl=minutes)
 
-    def entries(self) -> list[Entry]:
+    def entries(self, *, scope: str | None = None, thread: str | None = None) -> list[Entry]:
+        namespace = self._ROOT if scope is None else self._namespace(scope)
+        wanted = {"version": VERSION} | ({} if thread is None else {"thread": thread})
+        search = partial(self._store.search, namespace, filter=wanted, limit=self._PAGE, refresh_ttl=False)
         found: list[Entry] = []
-        ours = {"version": VERSION}
-        while page := self._store.search(("lg_compact", "cache"), filter=ours, limit=self._PAGE, offset=len(found)):
-            found += [Entry(**item.value["entry"]) for item in page]
-        return found
+        while page := search(offset=len(found)):
+            found += map(self._entry_in, page)
+        # Some stores match a namespace as a prefix of text, where one tenant's name may begin with another's.
+        return [entry for entry in dict.fromkeys(found) if scope in (None, entry.scope)]
 
     def delete(self, entries: list[Entry]) -> None:
-        for entry in entries:
-            self._store.delete(self._namespace(entry.scope), entry.key)
+        if entries:
+            self._store.batch([PutOp(self._namespace(entry.scope), entry.key, None) for entry in entries])
+
+    def _namespace(self, scope: str) -> tuple[str, ...]:
+        # A label may not be empty or hold a period.
+        return (*self._ROOT, "scope-" + quote(scope, safe="").replace(".", "%2E"))
 
     @staticmethod
-    def _namespace(scope: str) -> tuple[str, ...]:
-        # A label may not be empty or hold a period.
-        return ("lg_compact", "cache", "scope-" + quote(scope, safe="").replace(".", "%2E"))
+    def _entry_in(item: Item) -> Entry:
+        fields = dict(item.value)
+        if (version := fields.pop("version", None)) != VERSION:
+            raise CacheVersionError(version)
+        return Entry(**fields)
