@@ -21,6 +21,7 @@ from lg_compact.engine.hooks import CallbackHook, LoggingHook
 from lg_compact.engine.reporting import Stats
 from lg_compact.graph.agent import create_compacting_agent
 from lg_compact.graph.compactor import CompactionResult, Compactor
+from lg_compact.graph.deep_agents import for_deepagents
 from lg_compact.graph.middleware import CompactionMiddleware
 from lg_compact.graph.state import CompactionState
 from lg_compact.graph.tools import context_tools
@@ -58,6 +59,7 @@ __all__ = [
     "add_compaction",
     "context_tools",
     "create_compacting_agent",
+    "for_deepagents",
     "load_settings",
     "pin",
 ]

@@ -7,6 +7,7 @@ from math import ceil
 from lg_compact.core.chunks import CHUNKS_TO_TRIGGER
 from lg_compact.core.consolidation import consolidate, oldest_groups, size_of
 from lg_compact.core.flow import Flow, gather
+from lg_compact.core.index import read_ahead
 from lg_compact.core.ledger import Ledger, Placed
 from lg_compact.core.provenance import gaps, place
 from lg_compact.core.scribe import Scribe
@@ -69,6 +70,8 @@ def worth_hiding(scribe: Scribe, ledger: Ledger, span: range, *, forced: bool) -
 def write_ahead(scribe: Scribe, ledger: Ledger) -> bool:
     """Start the summaries that the next compaction will ask for. Returns whether it would have to wait for them."""
     step, transcript = scribe.step, scribe.step.transcript
+    if step.budget.index:
+        read_ahead(transcript, range(transcript.round_start(len(transcript) - 1), len(transcript)))
     if not scribe.summarizer:
         return False
     chunks = scribe.chunker.split(range(ledger.hidden(transcript).stop, len(transcript)))[:-1]

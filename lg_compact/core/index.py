@@ -9,6 +9,7 @@ import re
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import lru_cache
 
 from lg_compact.core.estimate import estimate_text
 from lg_compact.core.mentions import CHARACTERS_READ, Mentions, mentions_in
@@ -19,6 +20,7 @@ from lg_compact.core.transcript import Transcript
 _LOOK_BACK = 400
 _CHARACTERS_LOOKED_BACK = 1_000_000
 _MOST_ENTRIES = 3000
+_REMEMBERED_NAMES = 20_000
 _SURELY_WHOLE = 4000
 """A longer message may be cut in the view, so its names still count as hidden."""
 
@@ -40,6 +42,14 @@ class _Entry:
     position: int = 0
 
 
+@dataclass(frozen=True)
+class _Shape:
+    words: tuple[str, ...]
+    tokens: int
+    chars: int
+    """In the index, with its separator."""
+
+
 def index(transcript: Transcript, hidden: range) -> Callable[[int], str]:
     """The `<index>` element for the hidden positions, as a function of its budget in characters."""
     past = list(_newest_first(transcript, hidden))
@@ -47,8 +57,21 @@ def index(transcript: Transcript, hidden: range) -> Callable[[int], str]:
     endings = dict(_endings(transcript, past))
     entries = [*_names(transcript, hidden, past, present, endings), *_events(hidden, past, endings)]
     ranked = sorted(entries, key=lambda entry: -entry.value)[:_MOST_ENTRIES]
-    sized = [(entry, len(quoted("index", entry.text)) - _FRAME + 1) for entry in ranked]
+    sized = [(entry, _shape(entry.text).chars) for entry in ranked]
     return lambda budget: _written(_chosen(sized, budget - _FRAME + 1))
+
+
+def read_ahead(transcript: Transcript, positions: range) -> None:
+    """Do the work that these messages would cost the next index."""
+    for _, mentions in _newest_first(transcript, positions):
+        for name in mentions.names:
+            _shape(name)
+            _parts(name)
+
+
+@lru_cache(_REMEMBERED_NAMES)
+def _shape(text: str) -> _Shape:
+    return _Shape(tuple(words_in(text)), estimate_text(text), len(quoted("index", text)) - _FRAME + 1)
 
 
 def _newest_first(transcript: Transcript, positions: range) -> Iterator[tuple[int, Mentions]]:
@@ -104,9 +127,9 @@ def _names(
                 labels[path] = _CHANGED if path in changed else _READ
     for name, likelihood in need.items():
         if name not in in_view or name in changed:
-            words = words_in(name)
-            kinship = sum(word in topic for word in words) / len(words) if words else 0.5
-            yield _Entry(labels[name], name, likelihood * (1 + 2 * kinship) / (1 + estimate_text(name)))
+            shape = _shape(name)
+            kinship = sum(map(topic.__contains__, shape.words)) / len(shape.words) if shape.words else 0.5
+            yield _Entry(labels[name], name, likelihood * (1 + 2 * kinship) / (1 + shape.tokens))
 
 
 def _events(hidden: range, past: _Read, endings: dict[tuple[int, str | None], str]) -> Iterator[_Entry]:
@@ -138,7 +161,7 @@ def _chosen(sized: list[tuple[_Entry, int]], room: int) -> list[_Entry]:
             continue
         parts = _parts(entry.text)
         spelled |= parts
-        room += sum(bare.pop(part)[1] for part in parts & bare.keys()) - cost
+        room += sum(bare.pop(part)[1] for part in parts if part in bare) - cost
         opened |= {entry.label}.intersection(_LISTS)
         if is_bare:
             bare[entry.text] = (entry, size)
@@ -147,13 +170,14 @@ def _chosen(sized: list[tuple[_Entry, int]], room: int) -> list[_Entry]:
     return [*chosen, *(entry for entry, _ in bare.values())]
 
 
-def _parts(text: str) -> set[str]:
+@lru_cache(_REMEMBERED_NAMES)
+def _parts(text: str) -> frozenset[str]:
     """The names in the text, and each run of their segments: `a/b.py` spells `b.py`."""
     parts = set()
     for name in names_in(text):
         spans = [segment.span() for segment in _SEGMENT.finditer(name)][-10:]
         parts |= {name, *(name[start:stop] for start, _ in spans for _, stop in spans if start < stop)}
-    return parts
+    return frozenset(parts)
 
 
 def _written(entries: list[_Entry]) -> str:

@@ -49,7 +49,7 @@ class Summary(_Record):
     def span_at(self, transcript: Transcript, start: int) -> range | None:
         """Its messages, if they begin at `start` and are still the same whole rounds."""
         span = range(start, start + self.count)
-        aligned = all(transcript.round_start(edge) == edge for edge in (span.start, span.stop))
+        aligned = transcript.round_start(start) == start and transcript.round_start(span.stop) == span.stop
         return span if aligned and transcript.span_hash(span) == self.hash else None
 
 
@@ -153,12 +153,15 @@ class Ledger(_Record):
 
     def spans(self, transcript: Transcript) -> list[range]:
         """Where the summaries lie, up to the first that no longer matches."""
+        if known := transcript.placements.get(id(self.summaries)):
+            return known[1]
         spans, start = [], transcript.start
         for summary in self.summaries:
             if not (span := summary.span_at(transcript, start)):
                 break
             spans.append(span)
             start = span.stop
+        transcript.placements[id(self.summaries)] = (self.summaries, spans)  # held, so that the id stays theirs
         return spans
 
     def placed(self, transcript: Transcript) -> list[Placed]:

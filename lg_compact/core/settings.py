@@ -94,7 +94,7 @@ class Settings(BaseModel):
     warm_prefix: bool = Field(True, description=_SWITCH)
     """Ask the agent's model for a summary on top of the prompt that it has just read."""
     background: bool = Field(False, description=_SWITCH)
-    cache: Any = Field(None, description="a SQLite path or a LangGraph BaseStore")
+    cache: Any = Field(None, description="a SQLite path, a LangGraph BaseStore, or langgraph.config.get_store")
     cache_scope: str | Callable[..., str] = Field(
         "default", description="a name, or a function from a run's config to one"
     )

@@ -13,7 +13,7 @@ import weakref
 from bisect import bisect_left, bisect_right
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from itertools import compress, count
+from itertools import islice, takewhile
 from typing import Any, Self
 
 from langchain_core.messages import BaseMessage
@@ -63,23 +63,26 @@ class Transcript:
     round_starts: list[int] = field(default_factory=list)
     memo: dict[Any, Any] = field(default_factory=dict)
     """For values derived from these messages. Later readings of the same list share it."""
-    _span_hashes: dict[range, str] = field(default_factory=dict, init=False)
+    placements: dict[int, tuple[object, list[range]]] = field(default_factory=dict, init=False)
+    """Where the summaries of a ledger lie in this reading, which a step asks many times."""
+    _span_hashes: dict[range, str] = field(default_factory=dict)
 
     @classmethod
     def of(cls, messages: Sequence[BaseMessage]) -> "Transcript":
         """Read the messages, hashing only those that the last reading of the same list did not have."""
         if not messages:
             return cls()
-        first, rest, contents = messages[0], list(messages[1:]), list(map(operator.attrgetter("content"), messages))
+        first, contents = messages[0], list(map(operator.attrgetter("content"), messages))
+        # The first message is always read anew, into a copy: holding the original would keep its reading for ever.
+        held = list(messages)
+        held[0] = first.model_copy()
         known, unchanged = cls(), 0
         if last := _readings.get(id(first)):
-            known = last.transcript
-            unchanged = min(1 + _shared_length(last.rest, rest), _shared_length(last.contents, contents))
+            known, unchanged = last.transcript, last.unchanged_in(held, contents)
         else:
             weakref.finalize(first, _readings.pop, id(first), None)
-        # The first message is always read anew, into a copy: holding the original would keep its reading for ever.
-        transcript = known._extended([first.model_copy(), *rest], unchanged)
-        _readings[id(first)] = _Reading(rest, contents, transcript)
+        transcript = known._extended(held, unchanged)
+        _readings[id(first)] = _Reading(held, contents, transcript)
         return transcript
 
     def _extended(self, messages: list[BaseMessage], unchanged: int) -> Self:
@@ -95,6 +98,7 @@ class Transcript:
             sources=self.sources[:kept],
             positions=self.positions.copy(),
             round_starts=self.round_starts[: bisect_left(self.round_starts, kept)],
+            _span_hashes={span: known for span, known in self._span_hashes.copy().items() if span.stop <= kept},
         )
         for ref in self.refs[kept:]:
             del new.positions[ref]
@@ -129,11 +133,9 @@ class Transcript:
 
     def round_start(self, position: int) -> int:
         """The nearest place at or before `position` where a cut may fall."""
-        if position >= len(self):
-            return len(self)
-        return (
-            self.round_starts[max(0, bisect_right(self.round_starts, position) - 1)] if self.round_starts else len(self)
-        )
+        if position >= len(self.messages) or not self.round_starts:
+            return len(self.messages)
+        return self.round_starts[max(0, bisect_right(self.round_starts, position) - 1)]
 
     def rounds(self, start: int, stop: int) -> list[range]:
         starts = self.round_starts[bisect_left(self.round_starts, start) : bisect_left(self.round_starts, stop)]
@@ -141,9 +143,9 @@ class Transcript:
 
     def last(self, role: str, before: int | None = None) -> int | None:
         """The position of the newest message in this role."""
+        stop = len(self) if before is None else min(before, len(self))
         try:
-            newest_first = self.roles[:before][::-1]
-            return len(newest_first) - 1 - newest_first.index(role)
+            return stop - 1 - operator.indexOf(islice(reversed(self.roles), len(self) - stop, None), role)
         except ValueError:
             return None
 
@@ -164,17 +166,24 @@ class Transcript:
 
 @dataclass(frozen=True)
 class _Reading:
-    rest: list[BaseMessage]
+    messages: list[BaseMessage]
     contents: list[object]
     transcript: Transcript
+
+    def unchanged_in(self, messages: list[BaseMessage], contents: list[object]) -> int:
+        """How many of the first messages are the very same objects, with the same content."""
+        length = min(len(messages), len(self.messages))
+        # The usual case, at a third of the cost. This is the one part of a step that reads the whole transcript.
+        if all(map(operator.is_, messages[1:], self.messages[1:])) and contents[:length] == self.contents[:length]:
+            return length
+        same = (
+            (at == 0 or messages[at] is self.messages[at]) and contents[at] is self.contents[at] for at in range(length)
+        )
+        return sum(takewhile(bool, same))
 
 
 # By the identity of a list's first message, and only for as long as that message lives.
 _readings: dict[int, _Reading] = {}
-
-
-def _shared_length(old: Sequence[object], new: Sequence[object]) -> int:
-    return next(compress(count(), map(operator.is_not, old, new)), min(len(old), len(new)))
 
 
 def _is_command(messages: list[BaseMessage], index: int) -> bool:
