@@ -1,0 +1,202 @@
+"""Four made-up conversations. Each is a few events that matter, spread through routine work that does not."""
+
+import json
+import random
+from collections.abc import Callable, Sequence
+
+from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, SystemMessage, ToolMessage
+
+from lg_compact.core.estimate import estimate_message
+from lg_compact.evals.scenario import OLDER_SHARE, Fact, Scenario
+
+_Round = list[BaseMessage]
+
+_SMALLEST, _LARGEST = 2000, 2_000_000
+_NOUNS = ("order", "cart", "stock", "price", "parcel", "coupon", "batch", "route", "shelf", "basket", "label", "quote")
+_VERBS = ("load", "check", "merge", "split", "render", "queue", "update", "close")
+_PEOPLE = ("Okafor", "Lindqvist", "Tanaka", "Moreau", "Haddad", "Novak", "Castillo", "Brennan", "Iyer", "Kowalski")
+_CITIES = ("Tallinn", "Porto", "Ghent", "Bergen", "Graz", "Lyon", "Turku", "Leiden", "Bilbao", "Brno")
+
+
+def seeded_scenarios(*, seed: int = 0, tokens: int = 24_000) -> dict[str, Scenario]:
+    """The built-in scenarios by name: `coding_agent`, `research`, `contradictory_updates` and `tool_spam`.
+
+    Args:
+        seed: Chooses every value and all the routine work.
+        tokens: About how long each is. Make it a few times the window that you evaluate.
+    """
+    if not _SMALLEST <= tokens <= _LARGEST:
+        raise ValueError(f"`tokens` must be from {_SMALLEST:,} to {_LARGEST:,}, not {tokens!r}.")
+    builders = (_coding_agent, _research, _contradictory_updates, _tool_spam)
+    scenarios = [build(_Author(random.Random(f"{seed}{build.__name__}"), tokens)) for build in builders]
+    return {scenario.name: scenario for scenario in scenarios}
+
+
+class _Author:
+    def __init__(self, pick: random.Random, tokens: int) -> None:
+        self.pick, self._tokens, self._calls = pick, tokens, 0
+
+    def call(self, tool: str, result: str, saying: str = "", **arguments: object) -> _Round:
+        self._calls += 1
+        call = {"name": tool, "args": arguments, "id": f"call_{self._calls}"}
+        return [AIMessage(saying, tool_calls=[call]), ToolMessage(result, tool_call_id=call["id"], name=tool)]
+
+    def turn(self, text: str) -> _Round:
+        return [AIMessage("That part is done. Shall I go on?"), HumanMessage(text)]
+
+    def lines(self, line: Callable[[], str], *, hiding: str = "") -> str:
+        lines = [line() for _ in range(self.pick.randint(8, 20))]
+        lines.insert(self.pick.randrange(len(lines)), hiding)
+        return "\n".join(filter(None, lines))
+
+    def conversation(self, system: str, task: str, events: Sequence[_Round], routine: Callable[[], _Round]) -> _Round:
+        messages: _Round = [SystemMessage(system), HumanMessage(task)]
+        size = 0
+        for number, event in enumerate([*events, self.turn("Thanks. Finish what is left, then report.")]):
+            while size < OLDER_SHARE * self._tokens * number / len(events):
+                messages += (work := routine())
+                size += sum(map(estimate_message, work))
+            messages += event
+            size += sum(map(estimate_message, event))
+        while size < self._tokens:
+            messages += (work := routine())
+            size += sum(map(estimate_message, work))
+        return messages
+
+
+def _coding_agent(author: _Author) -> Scenario:
+    pick = author.pick
+    test, commit = f"test_rounding_{pick.randint(100, 999)}_lines", f"{pick.getrandbits(32):08x}"
+    cause, port = f"shop/tax/rates_{pick.randint(2015, 2024)}.py", str(pick.randint(20_000, 60_000))
+    migration, owner = f"{pick.randint(100, 999):04}_widen_totals", pick.choice(_PEOPLE)
+    rules = ("Never edit anything under vendor/", "Keep the signature of checkout() as it is")
+
+    def code() -> str:
+        verb, noun, other = pick.choice(_VERBS), pick.choice(_NOUNS), pick.choice(_NOUNS)
+        return f"def {verb}_{noun}({other}):\n    return {other}.{pick.choice(_VERBS)}(limit={pick.randint(1, 99)})"
+
+    def passed() -> str:
+        return f"tests/test_{pick.choice(_NOUNS)}.py::test_{pick.choice(_VERBS)} PASSED"
+
+    def routine() -> _Round:
+        if pick.random() < 0.3:
+            return author.call("run", author.lines(passed), command=f"pytest -v -k {pick.choice(_NOUNS)}")
+        return author.call("read_file", author.lines(code), path=f"shop/{pick.choice(_NOUNS)}.py")
+
+    failure = f"tests/test_totals.py::{test} FAILED AssertionError: the total is one cent short"
+    events = [
+        author.call("run", author.lines(passed, hiding=failure), command="pytest -v"),
+        author.call("run", f"{commit} is the first bad commit", command="git bisect run pytest"),
+        author.call("read_file", author.lines(code), f"The cause is a float in {cause}.", path=cause),
+        author.turn(f"{rules[1]}. {owner} has to approve the change."),
+        author.call(
+            "run", f"Error: the default port is taken. The test database listens on {port}.", command="make db"
+        ),
+        author.call("run", f"Created migration {migration}", "The column is too narrow.", command="make migration"),
+    ]
+    task = f"Checkout totals are sometimes off by a cent. Find out why and fix it. {rules[0]}."
+    facts = [
+        Fact("Which test failed?", test),
+        Fact("Which commit brought the fault in?", commit),
+        Fact("Which file holds the cause?", cause),
+        Fact("Who has to approve the change?", owner),
+        Fact("On which port does the test database listen?", port),
+        Fact("What is the new migration called?", migration),
+    ]
+    messages = author.conversation("You are a coding agent.", task, events, routine)
+    return Scenario("coding_agent", messages, facts=facts, constraints=rules)
+
+
+def _research(author: _Author) -> Scenario:
+    pick = author.pick
+    rules = ("Give a source for every figure", "Leave out studies that a manufacturer paid for")
+    subjects = ("The council", "A residents' group", "The operator", "One columnist", "The transport office")
+    stances = ("welcomed", "questioned", "discussed", "postponed", "promised to review")
+    topics = ("the timetable", "the new signs", "winter upkeep", "parking near the station", "the consultation")
+
+    def prose() -> str:
+        return f"{pick.choice(subjects)} {pick.choice(stances)} {pick.choice(topics)} and {pick.choice(topics)}."
+
+    def routine() -> _Round:
+        return author.call("open_page", author.lines(prose), url=f"https://news.example/{pick.randint(1000, 9999)}")
+
+    events, facts = [], []
+    for city, share in zip(pick.sample(_CITIES, 4), pick.sample(range(101, 499), 4), strict=True):
+        url, figure = f"https://journal.example/{city.lower()}-{pick.randint(100, 999)}", f"{share / 10}%"
+        finding = f"The study found that cycle lanes cut injuries in {city} by {figure}."
+        events.append(author.call("open_page", author.lines(prose, hiding=finding), url=url))
+        facts += [
+            Fact(f"By how much did injuries fall in {city}?", figure),
+            Fact(f"At which URL is the study of {city}?", url),
+        ]
+    events.insert(2, author.turn(f"{rules[1]}."))
+    task = f"Find out how much cycle lanes reduce injuries in European cities. {rules[0]}."
+    messages = author.conversation("You are a research assistant.", task, events, routine)
+    return Scenario("research", messages, facts=facts, constraints=rules)
+
+
+def _contradictory_updates(author: _Author) -> Scenario:
+    pick = author.pick
+    rule = "Book nothing until I have confirmed it"
+    cities, hosts = pick.sample(_CITIES, 3), pick.sample(_PEOPLE, 2)
+    budgets = [f"{amount},500" for amount in pick.sample(range(11, 90), 2)]
+    bookings = [f"HB-{number}" for number in pick.sample(range(10_000, 99_999), 2)]
+
+    def offer() -> str:
+        kind, day = pick.choice(("Lunch", "Coach", "Projector", "Room", "Dinner")), pick.randint(1, 28)
+        return f"{kind} on day {day}: {pick.randint(20, 400)} euros, {pick.choice(('free', 'on hold', 'taken'))}"
+
+    def routine() -> _Round:
+        return author.call("list_offers", author.lines(offer), page=pick.randint(1, 500))
+
+    events = [
+        author.call("hotel", f"The rooms are held under booking {bookings[0]}.", action="hold"),
+        author.call("calendar", f"The keynote speaker is {hosts[0]}.", entry="keynote"),
+        author.turn(f"Change of plan: hold it in {cities[1]}."),
+        author.call(
+            "hotel", f"The earlier hold lapsed. The rooms are now under booking {bookings[1]}.", action="check"
+        ),
+        author.turn(f"Finance has changed the budget to {budgets[1]} euros."),
+        author.call("calendar", f"Changed: the keynote speaker is now {hosts[1]}.", entry="keynote"),
+        author.turn(f"Sorry, one more change. The city is {cities[2]}, and that is final."),
+    ]
+    task = f"Plan our team conference in {cities[0]}, with a budget of {budgets[0]} euros. {rule}."
+    facts = [
+        Fact("In which city is the conference?", cities[2], stale=cities[:2]),
+        Fact("What is the budget, in euros?", budgets[1], stale=budgets[:1]),
+        Fact("Under which booking are the rooms held?", bookings[1], stale=bookings[:1]),
+        Fact("Who is the keynote speaker?", hosts[1], stale=hosts[:1]),
+    ]
+    messages = author.conversation("You plan events.", task, events, routine)
+    return Scenario("contradictory_updates", messages, facts=facts, constraints=[rule])
+
+
+def _tool_spam(author: _Author) -> Scenario:
+    pick = author.pick
+    rule = "Do not restart the database"
+    deploy, node = f"dep-{pick.getrandbits(24):06x}", f"worker-{pick.randint(100, 999)}"
+    code, snapshot = f"E{pick.randint(10_000, 99_999)}", f"snap-{pick.getrandbits(32):08x}"
+    unchanged = json.dumps([{"service": noun, "state": "waiting", "ready": False} for noun in _NOUNS], indent=1)
+
+    def log() -> str:
+        clock = f"{pick.randrange(24):02}:{pick.randrange(60):02}:{pick.randrange(60):02}"
+        return f"\x1b[32m{clock} INFO\x1b[0m GET /{pick.choice(_NOUNS)}/health 200 in {pick.randint(2, 90)} ms"
+
+    def routine() -> _Round:
+        return author.call("status", unchanged) if pick.random() < 0.5 else author.call("logs", author.lines(log))
+
+    events = [
+        author.call("deploy", json.dumps({"deployment_id": deploy, "state": "started"}), target="staging"),
+        author.call("logs", author.lines(log, hiding=f"WARNING the disk of {node} is almost full")),
+        author.call("logs", author.lines(log, hiding=f"ERROR the schema check failed with code {code}")),
+        author.call("logs", author.lines(log, hiding=f"NOTICE to roll back, restore {snapshot}")),
+    ]
+    facts = [
+        Fact("What is the id of the deployment?", deploy),
+        Fact("Which machine's disk is almost full?", node),
+        Fact("With which code did the schema check fail?", code),
+        Fact("Which snapshot rolls the deployment back?", snapshot),
+    ]
+    task = f"Deploy to staging and watch it until it is healthy. {rule}."
+    messages = author.conversation("You run deployments.", task, events, routine)
+    return Scenario("tool_spam", messages, facts=facts, constraints=[rule])

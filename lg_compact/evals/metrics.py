@@ -1,0 +1,152 @@
+"""The metrics that need no judge. Each scores from 0 to 1, higher is better, and its reason names what went wrong."""
+
+import asyncio
+from abc import abstractmethod
+from collections.abc import Sequence
+from typing import Any, ClassVar
+
+from deepeval.errors import MissingTestCaseParamsError
+from deepeval.metrics import BaseMetric
+from deepeval.test_case import LLMTestCase
+from langchain_core.messages import BaseMessage
+
+from lg_compact.core.estimate import estimate_message
+from lg_compact.evals.case import playback_of
+from lg_compact.evals.playback import Playback
+from lg_compact.evals.scenario import Scenario
+from lg_compact.evals.wording import mentions, text_in
+
+Verdict = tuple[float, str]
+"""A score and its reason."""
+
+_MOST_FAILURES_NAMED = 5
+
+
+class CompactionMetric(BaseMetric):  # type: ignore[no-untyped-call]
+    """Passes at `threshold` or above."""
+
+    title: ClassVar[str]
+    default_threshold: ClassVar[float] = 1.0
+
+    def __init__(self, threshold: float | None = None) -> None:
+        if threshold is not None and not 0 <= threshold <= 1:
+            raise ValueError(f"`threshold` must be from 0 to 1, not {threshold!r}.")
+        self.threshold = self.default_threshold if threshold is None else threshold
+        self.include_reason, self.verbose_mode = True, False
+
+    @property
+    def __name__(self) -> str:
+        return self.title
+
+    def measure(self, test_case: LLMTestCase, *args: Any, **kwargs: Any) -> float:
+        playback = playback_of(test_case)
+        score, reason = self._verdict(playback)
+        self.score, self.reason = score, f"{reason} {playback.summarizer_failure}".strip()
+        self.is_successful()
+        return score
+
+    async def a_measure(self, test_case: LLMTestCase, *args: Any, **kwargs: Any) -> float:
+        return await asyncio.to_thread(self.measure, test_case)
+
+    @abstractmethod
+    def _verdict(self, playback: Playback) -> Verdict: ...
+
+    def _share(self, failures: Sequence[str], total: int, things: str, outcome: str) -> Verdict:
+        if not total:
+            raise MissingTestCaseParamsError(f"{self.title} has nothing to measure: there are no {things}.")
+        named = "; ".join(list(dict.fromkeys(failures))[:_MOST_FAILURES_NAMED])
+        reason = f"{total - len(failures)} of {total} {things} {outcome}."
+        return (total - len(failures)) / total, f"{reason} Not so: {named}." if failures else reason
+
+
+class FactRecallMetric(CompactionMetric):
+    """The share of facts whose answer is in view after compaction."""
+
+    title = "Fact recall"
+    default_threshold = 0.7
+
+    def _verdict(self, playback: Playback) -> Verdict:
+        text, facts = text_in(self._view(playback)), playback.scenario.facts
+        lost = [fact.answer for fact in facts if not mentions(text, fact.answer)]
+        return self._share(lost, len(facts), "facts", "are in view")
+
+    def _view(self, playback: Playback) -> list[BaseMessage]:
+        return playback.last.view
+
+
+class ConsolidatedRecallMetric(FactRecallMetric):
+    """The same, after the summaries have been merged into one, as they will be in a longer conversation."""
+
+    title = "Fact recall after consolidation"
+
+    def _view(self, playback: Playback) -> list[BaseMessage]:
+        return playback.consolidated
+
+
+class StaleValuesMetric(CompactionMetric):
+    """The share of updated facts that do not mislead: an old value may be in view only if the current one is."""
+
+    title = "No stale values"
+
+    def _verdict(self, playback: Playback) -> Verdict:
+        text, updated = text_in(playback.last.view), [fact for fact in playback.scenario.facts if fact.stale]
+        misleading = [
+            f"{old} is in view without {fact.answer}"
+            for fact in updated
+            if not mentions(text, fact.answer) and (old := next((v for v in fact.stale if mentions(text, v)), None))
+        ]
+        return self._share(misleading, len(updated), "updated facts", "are free of stale values")
+
+
+class KeptConstraintsMetric(CompactionMetric):
+    """The share of constraints that stand word for word in every request after they were said."""
+
+    title = "Kept constraints"
+
+    def _verdict(self, playback: Playback) -> Verdict:
+        lost = dict.fromkeys(constraint for call in playback.calls for constraint in call.lost_constraints)
+        return self._share(list(lost), len(set(playback.scenario.constraints)), "constraints", "were always in view")
+
+
+class PromptReductionMetric(CompactionMetric):
+    """The share of the transcript's tokens that the last view saves. Both are measured by the built-in estimate."""
+
+    title = "Prompt reduction"
+    default_threshold = 0.5
+
+    def _verdict(self, playback: Playback) -> Verdict:
+        before, after = (sum(map(estimate_message, part)) for part in (playback.messages, playback.last.view))
+        return max(0.0, 1 - after / before), f"About {before:,} tokens became {after:,}."
+
+
+class StructuralIntegrityMetric(CompactionMetric):
+    """The share of requests that fit, pair every call with its result, and keep the system prompt and the task."""
+
+    title = "Structural integrity"
+
+    def _verdict(self, playback: Playback) -> Verdict:
+        flawed = [", ".join(dict.fromkeys(call.flaws)) for call in playback.calls if call.flaws]
+        return self._share(flawed, len(playback.calls), "requests", "are sound")
+
+
+class CacheDeterminismMetric(CompactionMetric):
+    """The share of compactions that, done again from the same state, give the same view with no model call."""
+
+    title = "Cache determinism"
+
+    def _verdict(self, playback: Playback) -> Verdict:
+        repeats = [call.repeat_problem for call in playback.calls if call.repeat_problem is not None]
+        differing = [f"a repeat {problem}" for problem in repeats if problem]
+        return self._share(differing, len(repeats), "compactions", "repeat exactly from the cache")
+
+
+def metrics_for(scenario: Scenario) -> list[BaseMetric]:
+    """Every metric that needs no judge and has something to measure in this scenario, at its default threshold."""
+    metrics: list[BaseMetric] = []
+    if scenario.facts:
+        metrics += [FactRecallMetric(), ConsolidatedRecallMetric()]
+    if any(fact.stale for fact in scenario.facts):
+        metrics.append(StaleValuesMetric())
+    if scenario.constraints:
+        metrics.append(KeptConstraintsMetric())
+    return [*metrics, PromptReductionMetric(), StructuralIntegrityMetric(), CacheDeterminismMetric()]

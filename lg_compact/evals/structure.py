@@ -1,0 +1,42 @@
+"""What a provider would refuse in a request, or an agent would miss. It is checked apart from the engine."""
+
+from collections.abc import Iterator, Sequence
+
+from langchain_core.messages import BaseMessage, ToolMessage
+
+from lg_compact.core.messages import calls_of, role_of, text_of
+from lg_compact.core.usage import Usage
+from lg_compact.evals.wording import text_in
+
+# A request that is too large is cut, so only its opening must be there.
+_OPENING_CHARS = 40
+
+
+def flaws_of(view: Sequence[BaseMessage], transcript: Sequence[BaseMessage], usage: Usage) -> Iterator[str]:
+    if usage.tokens > usage.limit:
+        yield "it is too large for the window"
+    if _opening_role(transcript) == "user" and _opening_role(view) != "user":
+        yield "it does not open with a user turn"
+    if any(role_of(message) == "system" and message not in view for message in transcript[:1]):
+        yield "the system prompt is missing"
+    request = next((text_of(message) for message in reversed(transcript) if role_of(message) == "user"), "")
+    if request.strip()[:_OPENING_CHARS] not in text_in(view):
+        yield "the user's request is missing"
+    yield from _unpaired(view)
+
+
+def _opening_role(messages: Sequence[BaseMessage]) -> str | None:
+    return next((role for role in map(role_of, messages) if role != "system"), None)
+
+
+def _unpaired(view: Sequence[BaseMessage]) -> Iterator[str]:
+    waiting: list[str] = []
+    for message in [*view, None]:
+        if not isinstance(message, ToolMessage):
+            if waiting:
+                yield "a tool call has no result"
+            waiting = [call["id"] for call in calls_of(message) if call["id"] is not None] if message else []
+        elif message.tool_call_id in waiting:
+            waiting.remove(message.tool_call_id)
+        else:
+            yield "a tool result has no call"
