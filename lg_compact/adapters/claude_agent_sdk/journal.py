@@ -1,0 +1,63 @@
+"""What the hooks have seen of one session. It stands in for the history, which only the CLI has.
+
+It lives in the cache, an entry for each event, so that a session resumed in another process still has it. What the
+cache has forgotten is simply missing.
+"""
+
+import json
+import threading
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, ToolMessage
+
+from lg_compact.core.step import Archive
+from lg_compact.core.transcript import digest_of
+
+VERSION = 1
+
+
+class Journal:
+    def __init__(self, session: str) -> None:
+        self.lock = threading.RLock()
+        """The hooks of parallel tool calls run at the same time."""
+        self._session, self._entries = session, 0
+        self._messages: list[BaseMessage] = []
+
+    def messages(self, archive: Archive) -> list[BaseMessage]:
+        """Only entries that this object has not seen are read from the cache."""
+        with self.lock:
+            if (length := int(self.get(archive, "length") or 0)) < self._entries:  # cleared since
+                self._messages, self._entries = [], 0
+            for number in range(self._entries, length):
+                self._messages += _read(json.loads(self.get(archive, str(number)) or "{}"))
+            self._entries = length
+            return list(self._messages)
+
+    def append(self, archive: Archive, **entry: Any) -> list[BaseMessage]:
+        """Add a `prompt`, a `reply`, or a `call` with its `result`. Returns all the messages."""
+        with self.lock:
+            self.messages(archive)
+            self.put(archive, str(self._entries), json.dumps(entry))
+            self.put(archive, "length", str(self._entries + 1))
+            return self.messages(archive)
+
+    def get(self, archive: Archive, name: str) -> str | None:
+        return archive.get(self._key(name))
+
+    def put(self, archive: Archive, name: str, text: str) -> None:
+        archive.put(self._key(name), text)
+
+    def _key(self, name: str) -> str:
+        return digest_of("claude journal", str(VERSION), self._session, name)
+
+
+def _read(entry: Mapping[str, Any]) -> Iterator[BaseMessage]:
+    if "prompt" in entry:
+        yield HumanMessage(entry["prompt"])
+    elif "reply" in entry:
+        yield AIMessage(entry["reply"])
+    elif call := entry.get("call"):
+        yield AIMessage("", tool_calls=[call])
+        status = "error" if entry.get("failed") else "success"
+        yield ToolMessage(entry["result"], tool_call_id=call["id"], name=call["name"], status=status)

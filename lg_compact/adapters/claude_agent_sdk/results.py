@@ -1,0 +1,50 @@
+"""Reading and cutting a tool's result. The CLI discards a replacement whose shape differs, so only text is cut."""
+
+from collections.abc import Callable
+from typing import Any
+
+from lg_compact.core.cuts import Pointer, cut_text, share_out
+from lg_compact.core.shortening import distilled, shorten
+
+_SHORTEST_TEXT = 200  # paths, ids and the names of variants stay whole
+
+
+def texts_in(value: Any) -> list[str]:
+    texts: list[str] = []
+
+    def note(text: str, is_list: bool) -> str:
+        texts.append(text)
+        return text
+
+    _mapped(value, note)
+    return texts
+
+
+def cut(value: Any, chars: int, pointer: Pointer) -> Any:
+    """The result with about `chars` characters of text, its longest texts giving way first."""
+    texts = texts_in(value)
+    each = max(_SHORTEST_TEXT, share_out(chars, list(map(len, texts))))
+
+    def shortened(text: str, is_list: bool) -> str:
+        if is_list:
+            return cut_text(text, each, pointer)
+        return shorten(short := distilled(text, pointer), each, pointer, offsets=short == texts[0])
+
+    return _mapped(value, shortened)
+
+
+def _mapped(value: Any, change: Callable[[str, bool], str]) -> Any:
+    if isinstance(value, str):
+        return change(value, False) if value else value
+    if isinstance(value, list) and value and all(isinstance(item, str) for item in value):
+        # File names, for instance. They are cut as one text of lines.
+        return value if (lines := change(text := "\n".join(value), True)) == text else lines.split("\n")
+    if isinstance(value, list):
+        return [_mapped(item, change) for item in value]
+    if isinstance(value, dict) and not _is_media(value):
+        return {key: item if key == "type" else _mapped(item, change) for key, item in value.items()}
+    return value
+
+
+def _is_media(value: dict[str, Any]) -> bool:
+    return value.get("type") in ("image", "audio", "document", "pdf") or bool(value.get("isImage") or value.get("blob"))

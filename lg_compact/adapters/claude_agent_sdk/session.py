@@ -1,0 +1,85 @@
+"""What the engine does for one session of the CLI. Every method may block."""
+
+import json
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from langchain_core.messages import BaseMessage, HumanMessage
+from langchain_core.runnables import RunnableConfig
+
+from lg_compact.adapters.adapter import ledger_of
+from lg_compact.adapters.claude_agent_sdk.journal import Journal
+from lg_compact.adapters.claude_agent_sdk.results import cut, texts_in
+from lg_compact.core.cuts import Pointer
+from lg_compact.core.flow import Flow
+from lg_compact.core.messages import text_of
+from lg_compact.core.strategies import History, Plan
+from lg_compact.core.transcript import Transcript
+from lg_compact.engine.engine import Engine
+from lg_compact.engine.request import Request
+from lg_compact.engine.turn import Turn
+from lg_compact.summaries.cache import ScopedCache
+
+# The CLI numbers a file's lines after the hook has run, and edits need its exact text.
+_FILE_TOOLS = frozenset({"Read", "Edit", "Write", "NotebookEdit"})
+
+
+class Notes:
+    """The strategy. The CLI is about to summarize everything, so the notes cover everything."""
+
+    def plan(self, history: History[object]) -> Plan:
+        return Plan(hide_before=len(history.messages), summarize=True)
+
+
+@dataclass(frozen=True)
+class Session:
+    engine: Engine
+    journal: Journal
+    cache: ScopedCache
+    config: RunnableConfig
+    recall_tool: str
+
+    @property
+    def messages(self) -> list[BaseMessage]:
+        return self.journal.messages(self.cache)
+
+    def record(self, **entry: Any) -> list[BaseMessage]:
+        return self.journal.append(self.cache, **entry)
+
+    def capped(self, call: Mapping[str, Any], response: Any) -> Any:
+        """Record a result, and return it within the cap."""
+        text = "\n".join(texts_in(response))
+        messages, settings = self.record(call=call, result=text), self.engine.settings
+        if not settings.max_tool_result_tokens or call["name"] in _FILE_TOOLS | settings.exempt_tools:
+            return response
+        step = Turn(self.engine, Request(messages=(), config=self.config)).step
+        if not step.scale.exceeds(text, step.budget.result):
+            return response
+        pointer = Pointer(Transcript.of(messages).refs[-1], self.recall_tool)
+        chars, _ = step.scale.fit(
+            lambda chars: "\n".join(texts_in(cut(response, chars, pointer))), step.budget.result, len(text)
+        )
+        return cut(response, chars, pointer)
+
+    def write_notes(self) -> Flow[None]:
+        # The newest round always stays in view, so an empty one is put after the last.
+        request = Request(
+            messages=[*self.messages, HumanMessage("")],
+            ledger=json.loads(self.journal.get(self.cache, "ledger") or "null"),
+            recall_tool=self.recall_tool,
+            config=self.config,
+        )
+        turn = Turn(self.engine, request)
+        yield from turn.compact("forced", Notes())
+        self.journal.put(self.cache, "ledger", json.dumps(ledger_of(turn)))
+        if turn.ledger.summaries or turn.ledger.pins:
+            memory, end, _ = text_of(turn.view[0]).partition("</memory>")
+            self.journal.put(self.cache, "notes", memory + end)
+
+    def take_notes(self) -> str:
+        """The notes that Claude has not been given yet."""
+        with self.journal.lock:
+            if notes := self.journal.get(self.cache, "notes"):
+                self.journal.put(self.cache, "notes", "")
+        return notes or ""

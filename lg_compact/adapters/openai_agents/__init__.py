@@ -1,0 +1,9 @@
+"""Compaction for the OpenAI Agents SDK."""
+
+from lg_compact.adapters.extras import require
+
+require("agents", package="openai-agents")
+
+from lg_compact.adapters.openai_agents.input_filter import Compaction  # noqa: E402
+
+__all__ = ["Compaction"]

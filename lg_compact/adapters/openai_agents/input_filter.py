@@ -1,0 +1,158 @@
+"""The model-input filter. The SDK stores nothing that a filter returns, so sessions and results stay whole."""
+
+import asyncio
+from collections.abc import Callable, Sequence
+from contextvars import ContextVar
+from dataclasses import dataclass, replace
+from functools import partial
+from inspect import isawaitable
+from typing import Any, cast
+
+from agents import (
+    Agent,
+    AgentOutputSchema,
+    AgentOutputSchemaBase,
+    FunctionTool,
+    Handoff,
+    Model,
+    ModelSettings,
+    ModelTracing,
+    RunConfig,
+    RunContextWrapper,
+    Tool,
+    handoff,
+)
+from agents.items import ItemHelpers
+from agents.models import get_default_model
+from agents.run_config import CallModelData, ModelInputData
+from agents.tool_context import ToolContext
+from langchain_core.messages import AIMessage, SystemMessage
+
+from lg_compact.adapters.adapter import Adapter, OwnTool, ledger_of, run_config, tool_schema
+from lg_compact.adapters.conversation import Conversation, parsed
+from lg_compact.adapters.openai_agents.reading import Item, Unit, read, units_of
+from lg_compact.adapters.openai_agents.writing import write
+from lg_compact.adapters.sdk_model import SdkModel, reply
+from lg_compact.core.counting import ToolSchema
+from lg_compact.core.errors import CompactionError
+from lg_compact.core.ledger import StoredLedger
+from lg_compact.engine.engine import Engine
+from lg_compact.engine.request import Request
+
+
+@dataclass(frozen=True)
+class _Filtered:
+    by: object
+    conversation: Conversation[Unit]
+    ledger: StoredLedger | None
+
+
+# A tool is not given the run's items, but it runs in a task that inherits from the one in which the filter ran.
+_latest: ContextVar[_Filtered | None] = ContextVar("lg_compact_filtered", default=None)
+
+
+class Compaction(Adapter):
+    """Keeps every request of an OpenAI Agents SDK run inside its model's window. Sessions and results stay whole.
+
+    ```python
+    result = await Runner.run(agent, task, run_config=Compaction(window=128_000).apply())
+    ```
+
+    Args:
+        **settings: See `Settings`. `summarizer` may also be an Agents SDK model.
+    """
+
+    def __init__(self, **settings: Any) -> None:
+        if isinstance(model := settings.get("summarizer"), Model):
+            settings["summarizer"] = SdkModel(_name_of(model), partial(_ask, lambda: model))
+        self._engine = Engine(settings)
+        self.tools: list[Tool] = [self._tool(own) for own in self._own_tools()]
+        """`recall` and `get_context_usage`, to add to an agent's tools."""
+
+    def apply(self, config: RunConfig | None = None) -> RunConfig:
+        """A copy of the run configuration with compaction as its model-input filter, after any that it has."""
+        config = config or RunConfig()
+        if not self._engine.settings.enabled:
+            return config
+        return replace(config, call_model_input_filter=partial(self._filter, config))
+
+    async def _filter(self, config: RunConfig, data: CallModelData[Any]) -> ModelInputData:
+        agent, given = data.agent, data.model_data
+        if config.call_model_input_filter:
+            filtered = config.call_model_input_filter(data)
+            given = await filtered if isawaitable(filtered) else filtered
+        tools = await agent.get_all_tools(RunContextWrapper(data.context))
+        recall = self._engine.settings.recall_tool or ""
+        # Only to spare reading the same items again: any conversation will do.
+        earlier = latest.conversation if (latest := _latest.get()) else Conversation()
+        conversation = await asyncio.to_thread(earlier.continued, units_of(cast(list[Item], given.input)), read)
+        request = Request(
+            messages=conversation.messages,
+            originals=[unit[-1] for unit in conversation.units],
+            model=_described(agent, config),
+            system=[SystemMessage(given.instructions)] if given.instructions else [],
+            tools=_schemas(agent, tools),
+            recall_tool=recall if any(tool.name == recall and tool in self.tools for tool in tools) else "",
+            config=run_config(config.group_id, data.context),
+        )
+        turn = await self._prepare(request)
+        _latest.set(_Filtered(self, conversation, ledger_of(turn)))
+        return ModelInputData(cast(Any, write(conversation, turn.view)), given.instructions)
+
+    def _tool(self, own: OwnTool) -> FunctionTool:
+        async def call(context: ToolContext[Any], text: str) -> str:
+            latest, config = _latest.get(), context.run_config
+            # Without a filter in this run, `latest` would be that of an earlier one.
+            if not (latest and latest.by is self and config and config.call_model_input_filter):
+                raise CompactionError(f"`{own.name}` works only in a run that has `run_config=compaction.apply()`.")
+            arguments = parsed(text)
+            given = arguments if isinstance(arguments, dict) else {"query": arguments}
+            return await asyncio.to_thread(own.answer, latest.conversation.messages, latest.ledger, given)
+
+        return FunctionTool(own.name, own.description, own.schema, call, strict_json_schema=False)
+
+
+def _described(agent: Agent[Any], config: RunConfig) -> SdkModel:
+    """The model that the runner is about to choose."""
+    chosen = config.model or agent.model
+
+    def resolve() -> Model:
+        return chosen if isinstance(chosen, Model) else config.model_provider.get_model(chosen)
+
+    max_tokens = agent.model_settings.resolve(config.model_settings).max_tokens
+    return SdkModel(_name_of(chosen or get_default_model()), partial(_ask, resolve), max_tokens=max_tokens)
+
+
+def _name_of(model: Model | str) -> str:
+    return model if isinstance(model, str) else str(getattr(model, "model", type(model).__name__))
+
+
+async def _ask(resolve: Callable[[], Model], prompt: str) -> AIMessage:
+    response = await resolve().get_response(
+        system_instructions=None,
+        input=prompt,
+        model_settings=ModelSettings(),
+        tools=[],
+        output_schema=None,
+        handoffs=[],
+        tracing=ModelTracing.DISABLED,
+        previous_response_id=None,
+        conversation_id=None,
+        prompt=None,
+    )
+    text = "".join(ItemHelpers.extract_text(item) or "" for item in response.output)
+    cut_off = any(getattr(item, "status", None) == "incomplete" for item in response.output)
+    return reply(text, response.usage.input_tokens, response.usage.output_tokens, "length" if cut_off else None)
+
+
+def _schemas(agent: Agent[Any], tools: Sequence[Tool]) -> list[ToolSchema]:
+    functions = [tool for tool in tools if isinstance(tool, FunctionTool) and not tool.defer_loading]
+    handoffs = [each if isinstance(each, Handoff) else handoff(each) for each in agent.handoffs]
+    schemas = [
+        *(tool_schema(tool.name, tool.description, tool.params_json_schema) for tool in functions),
+        *(tool_schema(each.tool_name, each.tool_description, each.input_json_schema) for each in handoffs),
+    ]
+    if (kind := agent.output_type) not in (None, str):
+        output = kind if isinstance(kind, AgentOutputSchemaBase) else AgentOutputSchema(kind)
+        schemas += [] if output.is_plain_text() else [tool_schema("output", None, output.json_schema())]
+    return schemas

@@ -1,0 +1,95 @@
+"""Responses API items as the engine reads them. The items of one reply are one unit, and any other item is its own."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, SystemMessage, ToolMessage
+
+from lg_compact.adapters.conversation import assistant, text_block
+from lg_compact.core.messages import Block, to_json
+
+Item = dict[str, Any]
+Unit = tuple[Item, ...]
+
+_UNREAD = frozenset({"id", "call_id", "status", "encrypted_content", "provider_data"})
+_ARGUMENTS = ("arguments", "input", "action", "actions", "operation", "code")
+
+
+def units_of(items: Sequence[Item]) -> list[Unit]:
+    units: list[list[Item]] = []
+    for item in items:
+        if units and role_of(item) == role_of(units[-1][0]) == "assistant":
+            units[-1].append(item)
+        else:
+            units.append([item])
+    return list(map(tuple, units))
+
+
+def role_of(item: Item) -> str:
+    if role := item.get("role"):
+        return "system" if role == "developer" else str(role)
+    return "tool" if item.get("call_id") and str(item.get("type")).endswith("_output") else "assistant"
+
+
+def is_call(item: Item) -> bool:
+    return role_of(item) == "assistant" and bool(item.get("call_id"))
+
+
+def read(unit: Unit) -> BaseMessage:
+    item = unit[0]
+    if (role := role_of(item)) == "assistant":
+        return _reply(unit)
+    given = item.get("output" if role == "tool" else "content")
+    content: Any = given if isinstance(given, str) else list(map(_block, pieces_of(unit)))
+    if role == "tool":
+        return ToolMessage(content, tool_call_id=item["call_id"])
+    return HumanMessage(content) if role == "user" else SystemMessage(content)
+
+
+def pieces_of(unit: Unit) -> list[Item]:
+    """The content parts of a prompt or result."""
+    item = unit[0]
+    given = item.get("output", item.get("content"))
+    if item.get("type") == "shell_call_output" and isinstance(given, list):
+        given = "\n".join(filter(None, (run.get(stream) for run in given for stream in ("stdout", "stderr"))))
+    elif "tools" in item:
+        given = to_json(item["tools"])
+    if isinstance(given, str):
+        return [input_text(given)]
+    return [given] if isinstance(given, dict) else list(given or ())
+
+
+def input_text(text: str) -> Item:
+    return {"type": "input_text", "text": text}
+
+
+def reply_block(item: Item) -> Block:
+    """One item of a reply that is not a call."""
+    if item.get("type") == "reasoning":
+        parts = item.get("content") or item.get("summary") or ()
+        return {"type": "reasoning", "reasoning": "\n".join(part["text"] for part in parts), "id": item.get("id")}
+    if item.get("type") == "image_generation_call" and item.get("result"):
+        return {"type": "image", "base64": item["result"]}
+    if "role" not in item:  # the work of a hosted tool
+        return text_block(to_json({key: value for key, value in item.items() if key not in _UNREAD}))
+    if isinstance(content := item.get("content") or "", str):
+        return text_block(content)
+    return text_block("".join(part.get("text") or part.get("refusal") or "" for part in content))
+
+
+def _reply(unit: Unit) -> AIMessage:
+    calls = [
+        (item["call_id"], item.get("name") or item["type"].removesuffix("_call"), _arguments(item))
+        for item in filter(is_call, unit)
+    ]
+    return assistant([reply_block(item) for item in unit if not is_call(item)], calls)
+
+
+def _arguments(call: Item) -> object:
+    return call["arguments"] if call["type"] == "function_call" else {k: call[k] for k in _ARGUMENTS if k in call}
+
+
+def _block(piece: Item) -> Block:
+    if piece.get("type") == "computer_screenshot":
+        return {**piece, "type": "input_image"}
+    return text_block(piece["text"]) if "text" in piece else piece

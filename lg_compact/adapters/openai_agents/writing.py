@@ -1,0 +1,98 @@
+"""The view as Responses API items. Whatever the view leaves as it is goes back as the same object."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from langchain_core.messages import BaseMessage, HumanMessage
+
+from lg_compact.adapters.conversation import Conversation, Shown
+from lg_compact.adapters.openai_agents.reading import Item, Unit, input_text, is_call, pieces_of, reply_block, role_of
+from lg_compact.core.cuts import dumps
+from lg_compact.core.messages import block_text, calls_of, text_of
+
+# A computer call's result can be nothing but a picture.
+_BLANK_SCREENSHOT = {
+    "type": "computer_screenshot",
+    "image_url": "data:image/png;base64,"
+    "iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAAAAAA6fptVAAAACklEQVR42mP4DwABAQEAHLCMmQAAAABJRU5ErkJggg==",
+}
+
+
+def write(conversation: Conversation[Unit], view: Sequence[BaseMessage]) -> list[Item]:
+    items: list[Item] = []
+    for shown in conversation.match(view):
+        if shown.index is None:
+            items += _written_by_the_engine(conversation, shown.message, items)
+        elif not shown.edited:
+            items += conversation.units[shown.index]
+        elif role_of((unit := conversation.units[shown.index])[0]) == "assistant":
+            items += _reply(conversation, shown, unit)
+        else:
+            items.append(unit[0] | _content(conversation, shown, unit[0]))
+    return items
+
+
+def _written_by_the_engine(conversation: Conversation[Unit], message: BaseMessage, sent: list[Item]) -> list[Item]:
+    if isinstance(message, HumanMessage):
+        return [{"role": "user", "content": text_of(message)}]
+    # The API lets a result come several replies after its call, which may have left the view by then.
+    missing = {call["id"] for call in calls_of(message)} - {item.get("call_id") for item in sent}
+    return [
+        _without_id(item)
+        for unit in conversation.units
+        for item in unit
+        if is_call(item) and item["call_id"] in missing
+    ]
+
+
+def _content(conversation: Conversation[Unit], shown: Shown, item: Item) -> Item:
+    text, kind = text_of(shown.message), item.get("type")
+    if kind == "shell_call_output" and isinstance(item["output"], list):
+        return {"output": [{**run, "stdout": text, "stderr": ""} for run in item["output"][-1:]]}
+    if kind == "computer_call_output":
+        return {"output": _BLANK_SCREENSHOT}
+    if "tools" in item:
+        return {"tools": []}
+    content = text if isinstance(shown.message.content, str) else conversation.content(shown, pieces_of, input_text)
+    return {"output" if role_of(item) == "tool" else "content": content}
+
+
+def _reply(conversation: Conversation[Unit], shown: Shown, unit: Unit) -> list[Item]:
+    said = [item for item in unit if not is_call(item)]
+    changes = dict(zip(map(id, said), conversation.changes(shown), strict=True))
+    items = list(_edited(unit, changes, conversation.cut_arguments(shown)))
+    if any(changes[id(item)] and "role" not in item for item in said):
+        # A hosted tool's item has become text. The API refuses reasoning without the items that followed it, and
+        # those items without their reasoning, unless they have no id.
+        items = [_anonymous(item) for item in items if item.get("type") != "reasoning"]
+    return items or [_assistant_text(text_of(shown.message))]
+
+
+def _edited(unit: Unit, changes: dict[int, str | None], arguments: dict[str, Any]) -> Iterator[Item]:
+    for item in unit:
+        if is_call(item):
+            yield item | _arguments(item, arguments[item["call_id"]]) if item["call_id"] in arguments else item
+        elif (text := changes[id(item)]) is None:
+            yield item
+        elif text and "role" in item and not isinstance(item["content"], str):
+            yield item | {"content": [{"type": "output_text", "text": text, "annotations": []}]}
+        elif text:
+            yield item | {"content": text} if "role" in item else _assistant_text(text)
+
+
+def _arguments(call: Item, arguments: Any) -> Item:
+    if call["type"] == "function_call":
+        return {"arguments": arguments if isinstance(arguments, str) else dumps(arguments)}
+    return {key: value for key, value in arguments.items() if key in call}
+
+
+def _anonymous(item: Item) -> Item:
+    return _without_id(item) if is_call(item) else _assistant_text(block_text(reply_block(item)) or "[image]")
+
+
+def _assistant_text(text: str) -> Item:
+    return {"role": "assistant", "content": text}
+
+
+def _without_id(item: Item) -> Item:
+    return {key: value for key, value in item.items() if key != "id"}

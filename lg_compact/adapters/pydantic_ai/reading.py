@@ -1,0 +1,110 @@
+"""Pydantic AI's messages as the engine reads them: a response is one unit, and so is each part of a request."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, SystemMessage, ToolMessage
+from pydantic_ai.messages import (
+    BinaryContent,
+    CachePoint,
+    FilePart,
+    FileUrl,
+    ModelMessage,
+    ModelRequestPart,
+    ModelResponse,
+    ModelResponsePart,
+    NativeToolCallPart,
+    NativeToolReturnPart,
+    RetryFeedbackPart,
+    TextContent,
+    ThinkingPart,
+    ToolCallPart,
+    ToolReturnPart,
+    UploadedFile,
+    UserContent,
+    UserPromptPart,
+)
+
+from lg_compact.adapters.conversation import assistant, text_block
+from lg_compact.adapters.pydantic_ai.standing import RECORDS
+from lg_compact.core.messages import Block, block_text
+
+
+class Unit(NamedTuple):
+    position: int
+    """Of its message in the history."""
+    source: ModelRequestPart | ModelResponse
+
+
+def units_of(history: Sequence[ModelMessage]) -> list[Unit]:
+    units: list[Unit] = []
+    for position, message in enumerate(history):
+        if isinstance(message, ModelResponse):
+            units.append(Unit(position, message))
+        else:
+            # Results come first, as they do when the request is sent.
+            parts = sorted(message.parts, key=lambda part: not isinstance(part, ToolReturnPart))
+            units += [Unit(position, part) for part in parts if part.part_kind not in RECORDS]
+    return units
+
+
+def read(unit: Unit) -> BaseMessage:
+    source = unit.source
+    if isinstance(source, ModelResponse):
+        return _reply(source)
+    pieces = pieces_of(unit)
+    content = pieces[0] if len(pieces) == 1 and isinstance(pieces[0], str) else list(map(_block, pieces))
+    if isinstance(source, ToolReturnPart):
+        status = "success" if source.outcome == "success" else "error"
+        return ToolMessage(content, tool_call_id=source.tool_call_id, name=source.tool_name, status=status)
+    if isinstance(source, UserPromptPart) or source.part_kind == "speech":
+        return HumanMessage(content)
+    # Retry feedback and what capabilities add must not pass for the user's request.
+    return SystemMessage(content)
+
+
+def pieces_of(unit: Unit) -> Sequence[UserContent]:
+    """The text and files of a request's part."""
+    part = unit.source
+    if isinstance(part, ToolReturnPart):
+        return [part.model_response_str(wrap_if_error=False), *part.files]
+    if isinstance(part, RetryFeedbackPart):
+        return [part.model_response()]
+    content = getattr(part, "content", None) or ""
+    return [content] if isinstance(content, str | TextContent) else content
+
+
+def response_block(part: ModelResponsePart) -> Block:
+    if isinstance(part, ThinkingPart):
+        return {"type": "reasoning", "reasoning": part.content, "id": part.id}
+    if isinstance(part, FilePart):
+        return _block(part.content)
+    if isinstance(part, NativeToolCallPart):
+        return text_block(f"{part.tool_name}({part.args_as_json_str()})")
+    if isinstance(part, NativeToolReturnPart):
+        return text_block(part.model_response_str())
+    return text_block(getattr(part, "content", None) or "")
+
+
+def _reply(response: ModelResponse) -> AIMessage:
+    usage = response.usage
+    return assistant(
+        [response_block(part) for part in response.parts if not isinstance(part, ToolCallPart)],
+        [(call.tool_call_id, call.tool_name, call.args) for call in response.tool_calls],
+        usage_metadata={name: getattr(usage, name) for name in ("input_tokens", "output_tokens", "total_tokens")},
+        response_metadata={"model_provider": response.provider_name},
+    )
+
+
+def _block(piece: Any) -> Block:
+    if isinstance(piece, CachePoint):
+        return {"type": "cachePoint"}
+    if isinstance(piece, BinaryContent):
+        kind = piece.media_type.partition("/")[0]
+        kind = kind if kind in ("image", "audio", "video") else "file"
+        return {"type": kind, "mime_type": piece.media_type, "base64": piece.base64}
+    if isinstance(piece, FileUrl):
+        return {"type": piece.kind.removesuffix("-url").replace("document", "file"), "url": piece.url}  # type: ignore[attr-defined]
+    if isinstance(piece, UploadedFile):
+        return {"type": "file", "file_id": piece.file_id}
+    return text_block(piece.content if isinstance(piece, TextContent) else block_text(piece))

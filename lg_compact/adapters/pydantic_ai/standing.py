@@ -1,0 +1,57 @@
+"""What Pydantic AI derives from the messages that it sends, and so must outlast the messages that leave the view."""
+
+from collections.abc import Sequence
+
+from pydantic_ai.messages import (
+    CapabilityLoadDeltaPart,
+    InstructionBaselinePart,
+    InstructionDeltaPart,
+    LoadCapabilityCallPart,
+    LoadCapabilityReturnPart,
+    ModelMessage,
+    ModelRequestPart,
+    ModelSettingsDeltaPart,
+    NativeToolSearchReturnPart,
+    ToolAvailabilityDeltaPart,
+    ToolSearchReturnPart,
+)
+
+RECORDS = frozenset(
+    {
+        "instruction-baseline",
+        "instruction-delta",
+        "tool-availability-delta",
+        "capability-load-delta",
+        "model-settings-delta",
+    }
+)
+"""The kinds of part that record a change to the agent, and are no turn of the conversation."""
+
+
+def standing_parts(history: Sequence[ModelMessage]) -> list[ModelRequestPart]:
+    """Records of the instructions, settings, capabilities and tools in force after these messages."""
+    standing: dict[object, ModelRequestPart] = {}
+    loads: dict[str, str | None] = {}
+
+    def record(key: object, part: ModelRequestPart) -> None:
+        standing.pop(key, None)
+        standing[key] = part
+
+    for part in (part for message in history for part in message.parts):
+        if isinstance(part, InstructionBaselinePart):
+            record("baseline", part)
+        elif isinstance(part, InstructionDeltaPart):
+            record(("instruction", str(part.id)), part)
+        elif isinstance(part, ModelSettingsDeltaPart):
+            record(("settings", part.top_level), part)
+        elif isinstance(part, CapabilityLoadDeltaPart | ToolAvailabilityDeltaPart):
+            record(id(part), part)
+        elif isinstance(part, LoadCapabilityCallPart):
+            loads[part.tool_call_id] = part.capability_id
+        elif isinstance(part, LoadCapabilityReturnPart):
+            if part.outcome == "success" and (loaded := loads.get(part.tool_call_id)):
+                record(id(part), CapabilityLoadDeltaPart(loaded=[loaded]))
+        elif isinstance(part, ToolSearchReturnPart | NativeToolSearchReturnPart) and part.discovered_tools:
+            names = [tool["name"] for tool in part.discovered_tools]
+            record(tuple(names), ToolAvailabilityDeltaPart(tools_added=names))
+    return list(standing.values())

@@ -1,0 +1,57 @@
+"""Another SDK's model, in the form that the engine describes and asks for summaries."""
+
+import asyncio
+from collections.abc import Callable, Coroutine, Sequence
+from concurrent.futures import wait
+from contextvars import Context
+from typing import Any
+
+from langchain_core.messages import AIMessage, BaseMessage
+from langchain_core.runnables import Runnable, RunnableConfig
+
+from lg_compact.core.messages import text_of
+
+_POLL_SECONDS = 0.2
+
+
+class SdkModel(Runnable[Sequence[BaseMessage], AIMessage]):
+    """Its attributes are named as `describe` finds them on a LangChain model."""
+
+    def __init__(
+        self,
+        name: str,
+        ask: Callable[[str], Coroutine[Any, Any, AIMessage]],
+        *,
+        max_tokens: int | None = None,
+        max_input_tokens: int | None = None,
+    ) -> None:
+        self.model_name, self.max_tokens, self.profile = name, max_tokens, {"max_input_tokens": max_input_tokens}
+        self.loop: asyncio.AbstractEventLoop
+        """Where the agent runs, and where its HTTP client must be used."""
+        self._ask = ask
+
+    async def ainvoke(
+        self, input: Sequence[BaseMessage], config: RunnableConfig | None = None, **kwargs: Any
+    ) -> AIMessage:
+        return await self._ask("\n\n".join(map(text_of, input)))
+
+    def invoke(self, input: Sequence[BaseMessage], config: RunnableConfig | None = None, **kwargs: Any) -> AIMessage:
+        """For background summaries, which are written in threads."""
+        loop = self.loop
+        if loop.is_running():
+            future = Context().run(asyncio.run_coroutine_threadsafe, self.ainvoke(input), loop)
+            # `run_sync` leaves its loop stopped, and the next run may use another.
+            while not wait([future], _POLL_SECONDS).done and loop.is_running():
+                pass
+            if future.done() and not future.cancelled():
+                return future.result()
+        raise RuntimeError("the agent's run ended first")
+
+
+def reply(text: str, input_tokens: int, output_tokens: int, finish_reason: str | None = None) -> AIMessage:
+    total = input_tokens + output_tokens
+    return AIMessage(
+        text,
+        usage_metadata={"input_tokens": input_tokens, "output_tokens": output_tokens, "total_tokens": total},
+        response_metadata={"finish_reason": finish_reason},
+    )
