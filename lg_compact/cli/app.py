@@ -1,24 +1,23 @@
 """The commands and their options. The work is done elsewhere."""
 
-import json
 import logging
 import sys
 from datetime import datetime
 from importlib.metadata import version
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
 from lg_compact.cli import cache, demo, inspection, options, replay
 from lg_compact.cli.chat import Chat
 from lg_compact.cli.errors import EXPECTED, CommandError, explain
-from lg_compact.cli.models import open_model
+from lg_compact.cli.models import open_model, optional_model
 from lg_compact.cli.options import chat_database, settings_from
-from lg_compact.cli.report import write_report
-from lg_compact.cli.terminal import err, say
+from lg_compact.cli.report import check_destination, write_report
+from lg_compact.cli.terminal import err, print_json, say
 from lg_compact.cli.threads import open_checkpoints
-from lg_compact.cli.transcripts import Conversation, read_conversation
+from lg_compact.cli.transcripts import read_conversation
 from lg_compact.summaries.cache import Cache
 
 app = typer.Typer(add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None, no_args_is_help=True)
@@ -57,12 +56,14 @@ def _demo(
     model: options.OptionalModel = None,
     base_url: options.BaseUrl = None,
     window: options.Window = None,
-    tokens: Annotated[int, typer.Option(min=1, help="How much to read, in estimated tokens.")] = demo.TOKENS,
+    characters: Annotated[
+        int | None, typer.Option(min=1, help="How much to read. By default, several windows' worth.")
+    ] = None,
     settings_file: options.SettingsFile = None,
 ) -> None:
     """Watch an agent read far more than its window holds. Needs no key."""
     settings = settings_from(settings_file, window)
-    if not demo.run_demo(folder, open_model(model, base_url, settings) if model else None, tokens, settings):
+    if not demo.run_demo(folder, optional_model(model, base_url, settings), characters, settings):
         raise typer.Exit(1)
 
 
@@ -108,11 +109,12 @@ def _replay(
 ) -> None:
     """Show what compaction would have done to a saved transcript."""
     settings = settings_from(settings_file, window)
-    played = _play(read_conversation(file), model, base_url, settings)
+    check_destination(html, file)
+    played = replay.play(read_conversation(file), optional_model(model, base_url, settings), settings)
     if html:
-        write_report(html, file, played)
+        write_report(html, file.name, played)
     if as_json:
-        print(json.dumps(played.as_json()))
+        print_json(played.as_json())
     else:
         replay.show(played)
 
@@ -132,34 +134,18 @@ def _inspect(
 ) -> None:
     """Show a checkpointed thread's ledger, and replay it. Read-only."""
     settings, source = settings_from(settings_file, window), source or str(chat_database())
+    if html and thread is None:
+        raise CommandError("--html shows one thread. Name it with --thread.")
+    check_destination(html, Path(source).expanduser())
     with open_checkpoints(source) as checkpoints:
         if thread is None:
-            if html:
-                raise CommandError("--html shows one thread. Name it with --thread.")
-            if as_json:
-                return print(json.dumps({"version": replay.VERSION, "threads": list(checkpoints.threads)}))
-            return inspection.show_threads(checkpoints)
+            inspection.list_threads(checkpoints, as_json=as_json)
+            return
         stored = inspection.find_thread(checkpoints, thread)
-    if (last := stored.ledger.last_call) and not model:
-        settings.setdefault("window", last.usage.window)
-    played = None
-    if model or html or settings.get("window"):
-        played = _play(Conversation(stored.transcript.messages), model, base_url, settings)
+    played = inspection.play(stored, optional_model(model, base_url, settings), settings, required=bool(html))
     if played and html:
-        write_report(html, Path(source), played, title=f"Thread {thread}", stored=stored.ledger)
-    if as_json:
-        report = {
-            "version": replay.VERSION,
-            "stored": inspection.as_json(stored),
-            "replay": played and played.as_json(),
-        }
-        return print(json.dumps(report))
-    say("As stored", "bold underline")
-    inspection.show(stored)
-    if not played:
-        return say("\nGive --window to see what compaction would do.", "dim")
-    say("\nReplayed, without the agent's system prompt and tools", "bold underline")
-    return replay.show(played)
+        write_report(html, f"Thread {thread}", played, stored.ledger)
+    inspection.report(stored, played, as_json=as_json)
 
 
 @cache_app.command("show")
@@ -185,14 +171,6 @@ def _clear_cache(
         raise CommandError("Nothing expires without a time to live. Give --ttl, or the `cache_ttl_seconds` setting.")
     removed = opened.clear(thread_id=thread, scope=scope, expired_only=expired or ttl is not None)
     say(f"Removed {removed:,} {'entry' if removed == 1 else 'entries'}.")
-
-
-def _play(
-    conversation: Conversation, model: str | None, base_url: str | None, settings: dict[str, Any]
-) -> replay.Replay:
-    if not (model or settings.get("window")):
-        raise CommandError("A replay needs a window. Give its size in tokens, as in --window 32768.")
-    return replay.play(conversation, open_model(model, base_url, settings) if model else None, settings)
 
 
 def _open_cache(file: Path | None, ttl: float | None, settings_file: Path | None) -> Cache:

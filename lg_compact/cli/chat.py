@@ -23,6 +23,7 @@ from lg_compact.cli.errors import EXPECTED, CommandError, explain
 from lg_compact.cli.folder import Folder, attachment
 from lg_compact.cli.models import explained, window_of
 from lg_compact.cli.terminal import Status, brief, counted, err, meter, out, say
+from lg_compact.core.estimate import estimate_message
 from lg_compact.core.messages import Block, blocks_of, encodable, text_of, to_json
 from lg_compact.core.transcript import Transcript
 from lg_compact.graph.agent import create_compacting_agent
@@ -113,7 +114,7 @@ class Chat:
         elif word == "/help":
             say("\n".join(f"{command:16}{meaning}" for command, meaning in _COMMANDS.items()))
         elif text.startswith("/") and text[1:].isalpha():
-            raise CommandError(f"{text} is not a whole command. /help lists them.")
+            raise CommandError(f"{text} {'needs a file' if word == '/attach' else 'is not a command'}. See /help.")
         else:
             blocks, self._attached = [*self._attached, {"type": "text", "text": text}], []
             message = HumanMessage(blocks)
@@ -122,7 +123,7 @@ class Chat:
         return None
 
     async def _turn(self, agent: Any, message: HumanMessage) -> None:
-        status = Status(meter=self.meter, notices=self.notices)
+        status, reply = Status(meter=self.meter, notices=self.notices), None
         stream = agent.astream({"messages": [message]}, self._config, stream_mode=["custom", "messages", "updates"])
         try:
             with explained(self.model), status:
@@ -130,16 +131,18 @@ class Chat:
                     if mode == "messages":
                         self._show_text(item[0], status)
                     elif mode == "custom":
-                        status.show(item)
-                    elif self.notices and (reply := item.get("model")):
-                        self._show_calls(reply["messages"][-1])
-                    if mode == "updates" and "model" in item:
                         self._end_line()
+                        status.show(item)
+                    elif "model" in item:
+                        self._end_line()
+                        self._show_calls(reply := item["model"]["messages"][-1])
                         status.resume()
         finally:
             self._end_line()
-        if self.meter and status.usage:
-            out.print(meter(status.usage))
+        if self.meter and status.usage and reply:  # the last prompt was counted before its reply existed
+            out.print(
+                meter({**status.usage, "tokens": status.usage["tokens"] + estimate_message(reply), "exact": False})
+            )
 
     def _show_text(self, message: BaseMessage, status: Status) -> None:
         if isinstance(message, AIMessage) and (text := message.text):
@@ -148,8 +151,7 @@ class Chat:
             self._line_is_open = True
 
     def _show_calls(self, reply: AIMessage) -> None:
-        for call in reply.tool_calls:
-            self._end_line()
+        for call in reply.tool_calls if self.notices else ():
             say(brief(f"→ {call['name']}({to_json(call['args'])})"), "dim")
 
     def _end_line(self) -> None:

@@ -30,9 +30,10 @@ from lg_compact.core.messages import plain
 from lg_compact.graph.agent import create_compacting_agent
 
 WINDOW = 122_000
-# The estimate errs high on code. This much is over 650,000 tokens for a real tokenizer too.
-TOKENS = 830_000
-
+# A real model is paid by the token, so its run is short unless the options say otherwise.
+_REAL_WINDOW = 8192
+_SCRIPTED_WINDOWS, _REAL_WINDOWS = 6, 3
+_CHARACTERS_A_TOKEN = 4.5  # a little more than a real tokenizer takes of the standard library
 _LARGEST_PAGE = 3500
 _THREAD = "demo"
 _SYSTEM = "You read files with the read_page tool, one page after another, and answer questions about them."
@@ -71,19 +72,23 @@ class _Run:
                 self.calls.append(event)
 
 
-def run_demo(folder: Path | None, model: BaseChatModel | None, tokens: int, settings: dict[str, Any]) -> bool:
+def run_demo(
+    folder: Path | None, model: BaseChatModel | None, characters: int | None, settings: dict[str, Any]
+) -> bool:
     """Whether the line was recovered."""
-    began = time.monotonic()
-    if model is None:
-        settings = {"window": WINDOW, "summarizer": "digest", **settings}
-        say("A scripted agent, not a language model, drives the real graph. Use --model for a real one.", "bold")
-    reader = model or ScriptedReader()
-    root = folder or Path(sysconfig.get_path("stdlib"))
-    files = Folder(root).files() if folder else iter(sorted(root.glob("[a-z]*.py")))
-    run = _Run(list(_pages(files, tokens, min(_LARGEST_PAGE, window_of(reader, settings) // 10))))
-    if not run.pages or not (lines := _quotable_lines(run.pages[0])):
-        raise CommandError(f"The first text file in {root} must have a line of four words or more. Try another folder.")
-    first = run.pages[0].file
+    began, reader = time.monotonic(), model or ScriptedReader()
+    if model:
+        settings = {"window": settings.get("window") or min(_REAL_WINDOW, window_of(model, settings))} | settings
+    else:
+        settings = {"window": WINDOW, "summarizer": "digest"} | settings
+        say("A scripted agent, not a language model, drives the real graph.", "bold")
+    window, root = window_of(reader, settings), folder or Path(sysconfig.get_path("stdlib"))
+    characters = characters or int(window * _CHARACTERS_A_TOKEN * (_REAL_WINDOWS if model else _SCRIPTED_WINDOWS))
+    files = Folder(root).files() if folder else _modules(root)
+    run = _Run(list(_pages(files, characters, min(_LARGEST_PAGE, window // 10))))
+    if not (first := next(filter(_quotable_lines, run.pages), None)):
+        raise CommandError(f"{root} has no text file with a line of four words or more. Try another folder.")
+    lines = _quotable_lines(first)
     say(f"Reading {counted(len(run.pages), 'page')} of {root}\n")
 
     with (
@@ -100,13 +105,13 @@ def run_demo(folder: Path | None, model: BaseChatModel | None, tokens: int, sett
             run.send(agent, f"Go on from page {max(run.read) + 1}." if run.read else _TASK.format(pages=len(run.pages)))
         in_view = "\n".join(map(plain, read_thread(saver, _THREAD).view))
         line = next((line for line in lines if line not in in_view), lines[0])
-        run.send(agent, question := QUESTION.format(file=first.name, opening=_opening(line)))
+        run.send(agent, question := QUESTION.format(file=first.file.name, opening=_opening(line)))
         thread = read_thread(saver, _THREAD)
 
     say()
     show_facts([*_measurements(run, thread), ("Time", f"{time.monotonic() - began:.1f} s")])
     say()
-    return _check(thread, question, first, line, was_in_view=line in in_view)
+    return _check(thread, question, first.file, line, was_in_view=line in in_view)
 
 
 def _measurements(run: _Run, thread: StoredThread) -> Iterator[tuple[str, str]]:
@@ -115,11 +120,14 @@ def _measurements(run: _Run, thread: StoredThread) -> Iterator[tuple[str, str]]:
     characters, total = sum(len(page.text) for page in pages), last["transcript_tokens"]
     yield "Agent", f"{last['model']}; summarizer: {last['summarizer']}"
     yield "Read", f"{counted(len({page.file for page in pages}), 'file')}, {characters:,} characters"
-    yield "Transcript", f"about {total:,} tokens, {total / last['window']:.1f} times the window of {last['window']:,}"
+    yield (
+        "Transcript",
+        f"an estimated {total:,} tokens, {total / last['window']:.1f} times the window of {last['window']:,}",
+    )
     yield "Model calls", f"{len(run.calls):,}, the largest of {max(call['tokens'] for call in run.calls):,} tokens"
     yield "Compactions", f"{run.compactions:,}"
     yield "Checkpoint", f"{sum(page.text in stored for page in pages):,} of {len(pages):,} pages read back whole"
-    yield "Counting", f"calls: {how_counted(last)}. The transcript is estimated from its text, which errs high."
+    yield "Counts", f"{how_counted(last['exact'], last['counter'])}. Estimates err high on code"
 
 
 def _check(thread: StoredThread, question: str, file: Path, line: str, *, was_in_view: bool) -> bool:
@@ -139,7 +147,12 @@ def _check(thread: StoredThread, question: str, file: Path, line: str, *, was_in
     return right and recalled
 
 
-def _pages(files: Iterator[Path], tokens: int, page_tokens: int) -> Iterator[_Page]:
+def _modules(library: Path) -> Iterator[Path]:
+    for pattern in ("[a-z]*.py", "[a-s]*/[a-z]*.py"):  # newer releases have moved much into packages
+        yield from sorted(library.glob(pattern))
+
+
+def _pages(files: Iterator[Path], characters: int, page_tokens: int) -> Iterator[_Page]:
     for file in files:
         try:
             text = file.read_text("utf-8")
@@ -147,12 +160,12 @@ def _pages(files: Iterator[Path], tokens: int, page_tokens: int) -> Iterator[_Pa
             continue
         while text.strip() and "\0" not in text:
             page = text[: 4 * page_tokens]
-            while (size := estimate_text(page)) > page_tokens:
+            while estimate_text(page) > page_tokens:
                 page = page[: len(page) * 9 // 10]
             if page != text:
                 page = page[: page.rfind("\n") + 1] or page
             yield _Page(file, page)
-            if (tokens := tokens - size) <= 0:
+            if (characters := characters - len(page)) <= 0:
                 return
             text = text[len(page) :]
 

@@ -59,7 +59,7 @@ def _flattened(item: dict[str, Any]) -> dict[str, Any]:
 def _converted(item: dict[str, Any]) -> list[BaseMessage]:
     if not (named := item.get("role") or item.get("type")):
         raise NotAMessageError("this object has no `role`")
-    if not (role := _ROLES.get(str(named).lower())):
+    if not (role := _ROLES.get(str(named).strip().lower())):
         raise NotAMessageError(f"the role {brief(named, 30)!r} is not user, assistant, system or tool")
     content = item.get("content") if item.get("tool_calls") else item["content"]
     content = to_json(content) if role == "tool" and not _is_content(content) else content or ""
@@ -110,4 +110,6 @@ def _call(call: dict[str, Any]) -> dict[str, Any]:
     except (ValueError, RecursionError):
         parsed = None
     args = parsed if isinstance(parsed, dict) else arguments if isinstance(arguments, str) else to_json(arguments)
+    if not isinstance(function["name"], str):
+        raise NotAMessageError("this message has a tool call without a name")
     return {"name": function["name"], "args": args, "id": str(call["id"])}

@@ -4,9 +4,13 @@ from dataclasses import asdict
 from difflib import get_close_matches
 from typing import Any
 
+from langchain_core.language_models import BaseChatModel
+
+from lg_compact.cli import replay
 from lg_compact.cli.errors import CommandError
-from lg_compact.cli.terminal import brief, counted, say, show_facts, show_table
+from lg_compact.cli.terminal import brief, counted, print_json, say, show_facts, show_table
 from lg_compact.cli.threads import Checkpoints, StoredThread, read_thread
+from lg_compact.cli.transcripts import Conversation
 
 
 def find_thread(checkpoints: Checkpoints, thread_id: str) -> StoredThread:
@@ -18,7 +22,41 @@ def find_thread(checkpoints: Checkpoints, thread_id: str) -> StoredThread:
     return thread
 
 
-def as_json(thread: StoredThread) -> dict[str, Any]:
+def list_threads(checkpoints: Checkpoints, *, as_json: bool) -> None:
+    if as_json:
+        print_json({"version": replay.VERSION, "threads": list(checkpoints.threads)})
+        return
+    if checkpoints.threads:
+        show_table(("Thread", "Checkpoints"), list(checkpoints.threads.items()))
+    say(f"{counted(len(checkpoints.threads), 'thread')}, the newest first. Choose one with --thread.", "dim")
+
+
+def play(
+    thread: StoredThread, model: BaseChatModel | None, settings: dict[str, Any], *, required: bool
+) -> replay.Replay | None:
+    """Replay the thread, by default in the window of its last call."""
+    settings = {**settings, "cache": None}  # the cache may live in the very file that is being read
+    if (last := thread.ledger.last_call) and not (model or settings.get("window")):
+        settings["window"] = last.usage.window
+    if model or settings.get("window") or required:
+        return replay.play(Conversation(thread.transcript.messages), model, settings)
+    return None
+
+
+def report(thread: StoredThread, played: replay.Replay | None, *, as_json: bool) -> None:
+    if as_json:
+        print_json({"version": replay.VERSION, "stored": _facts(thread), "replay": played and played.as_json()})
+        return
+    say("As stored", "bold underline")
+    _show(thread)
+    if played:
+        say("\nReplayed, without the agent's system prompt and tools", "bold underline")
+        replay.show(played)
+    else:
+        say("\nGive --window to see what compaction would do.", "dim")
+
+
+def _facts(thread: StoredThread) -> dict[str, Any]:
     transcript, ledger = thread.transcript, thread.ledger
     in_view = transcript.refs[ledger.hidden(transcript).stop :]
     return {
@@ -39,8 +77,8 @@ def as_json(thread: StoredThread) -> dict[str, Any]:
     }
 
 
-def show(thread: StoredThread) -> None:
-    stored, last = as_json(thread), thread.ledger.last_call
+def _show(thread: StoredThread) -> None:
+    stored, last = _facts(thread), thread.ledger.last_call
     messages = (
         f"{stored['messages']:,}: {stored['hidden_messages']:,} out of view, {stored['shortened_messages']:,} cut"
     )
@@ -50,9 +88,3 @@ def show(thread: StoredThread) -> None:
         say()
         rows = [(s["ref"], s["messages"], s["tokens"], s["author"], brief(s["text"], 38)) for s in summaries]
         show_table(("Summary", "Messages", "Tokens", "By", "Begins"), rows)
-
-
-def show_threads(checkpoints: Checkpoints) -> None:
-    if checkpoints.threads:
-        show_table(("Thread", "Checkpoints"), list(checkpoints.threads.items()))
-    say(f"{counted(len(checkpoints.threads), 'thread')}, the newest first. Choose one with --thread.", "dim")

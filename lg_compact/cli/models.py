@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from traceback import walk_tb
 from typing import Any
 
 from langchain_core.language_models import BaseChatModel
@@ -14,6 +15,13 @@ from lg_compact.models.backend import Backends, resolve_model
 from lg_compact.models.description import describe
 from lg_compact.models.errors import is_transient, status_of
 from lg_compact.models.servers.discovery import Discovery
+
+_FIXES: dict[int | None, str] = {
+    400: "Check that the model takes what was sent, such as images or tools.",
+    401: "Check the provider's API key in your environment.",
+    403: "Check that your API key may use this model.",
+    404: "Check the names in --model and --base-url.",
+}
 
 
 def open_model(name: str, base_url: str | None, settings: Mapping[str, Any]) -> BaseChatModel:
@@ -37,8 +45,15 @@ def open_model(name: str, base_url: str | None, settings: Mapping[str, Any]) -> 
         raise CommandError(f"The model {name} could not be set up: {brief(error, 300)}") from error
     finding = Discovery(describe(model)).current()
     if finding.pending:
-        raise CommandError(_diagnosis(model, finding.problem, 404 if "answered 404" in finding.problem else None))
+        status = 404 if "answered 404" in finding.problem else None
+        raise CommandError(_diagnosis(model, finding.problem, status, passing=True))
     return model
+
+
+def optional_model(name: str | None, base_url: str | None, settings: Mapping[str, Any]) -> BaseChatModel | None:
+    if base_url and not name:
+        raise CommandError("--base-url says where a model is. Name the model with --model.")
+    return open_model(name, base_url, settings) if name else None
 
 
 def window_of(model: BaseChatModel, settings: Mapping[str, Any]) -> int:
@@ -51,20 +66,19 @@ def explained(model: BaseChatModel) -> Iterator[None]:
     try:
         yield
     except Exception as error:
-        status = status_of(error)
-        if status is None and not is_transient(error):
+        callers = (frame.f_locals.get("self") for frame, _ in walk_tb(error.__traceback__))
+        if not any(isinstance(caller, BaseChatModel) for caller in callers):
             raise
-        raise CommandError(_diagnosis(model, f"{type(error).__name__}: {error}", status)) from error
+        problem = f"{type(error).__name__}: {error}"
+        raise CommandError(_diagnosis(model, problem, status_of(error), passing=is_transient(error))) from error
 
 
-def _diagnosis(model: BaseChatModel, problem: str, status: int | None) -> str:
+def _diagnosis(model: BaseChatModel, problem: str, status: int | None, *, passing: bool) -> str:
     description = describe(model)
     if status == 404 and description.family == "ollama":
         return f"Ollama has no model {description.name}. Get it with: ollama pull {description.name}"
-    fixes = {
-        None: "Check that the server is running, and its address in --base-url.",
-        401: "Check the provider's API key in your environment.",
-        403: "Check that your API key may use this model.",
-        404: "Check the names in --model and --base-url.",
-    }
-    return f"{description.name} failed: {brief(problem, 300).rstrip('.')}. {fixes.get(status, 'Try again.')}"
+    if passing and status not in _FIXES:
+        fix = "Try again." if status else "Check that the server is running, and its address in --base-url."
+    else:
+        fix = _FIXES.get(status, "Check the model's name, and the provider's API key in your environment.")
+    return f"{description.name} failed: {brief(problem, 300).rstrip('.')}. {fix}"

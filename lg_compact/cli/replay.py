@@ -2,15 +2,22 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
+from itertools import accumulate
+from operator import itemgetter
 from typing import Any
 
 from langchain_core.language_models import BaseChatModel
+from langchain_core.messages import HumanMessage
 
-from lg_compact.cli.terminal import Status, counted, err, say, show_facts, show_table
+from lg_compact.cli.errors import CommandError
+from lg_compact.cli.terminal import Status, counted, err, how_counted, say, show_facts, show_table
 from lg_compact.cli.transcripts import Conversation
 from lg_compact.cli.views import Views
+from lg_compact.core.errors import ContextFitError
+from lg_compact.core.estimate import estimate_message
 from lg_compact.core.events import Event, FinishedEvent
 from lg_compact.core.ledger import StoredLedger
+from lg_compact.core.memo import per_message
 from lg_compact.core.settings import Settings
 from lg_compact.core.transcript import Transcript
 from lg_compact.core.usage import Usage
@@ -20,6 +27,8 @@ from lg_compact.graph.tools import context_tools
 VERSION = 1
 
 _MOST_ROWS = 20
+_FIGURES = itemgetter("tokens_before", "tokens_after", "messages_before", "messages_after", "chunks")
+_size = per_message(estimate_message)
 
 
 @dataclass(frozen=True)
@@ -42,6 +51,7 @@ class Replay:
     views: Views
     calls: list[Call] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
+    tools_left_out: int = 0
 
     @property
     def compactions(self) -> list[tuple[int, FinishedEvent]]:
@@ -62,7 +72,8 @@ class Replay:
             "exact": last.exact,
             "summarizer": last.summarizer,
             "messages": len(self.transcript),
-            "largest_request": max(call.usage.tokens for call in self.calls),
+            "tools_left_out": self.tools_left_out,
+            "largest_prompt": max(call.usage.tokens for call in self.calls),
             "first_overflow_step": self.first_overflow,
             "steps": [
                 {"messages": call.messages, "tokens": call.usage.tokens, "uncompacted_tokens": call.uncompacted}
@@ -74,24 +85,31 @@ class Replay:
 
 
 def play(conversation: Conversation, model: BaseChatModel | None, settings: Mapping[str, Any]) -> Replay:
+    if not (model or settings.get("window")):
+        raise CommandError("A replay needs a window. Give its size in tokens, as in --window 32768.")
     # Ids tell which original a message of a view stands for. Recorded usage would mislead the counter.
     messages = [
         message.model_copy(update={"id": str(position), "usage_metadata": None})
         for position, message in enumerate(Transcript.of(conversation.messages).messages)
     ]
-    transcript = Transcript.of(messages)
+    transcript, ours = Transcript.of(messages), _our_tools(conversation, settings)
     replay, events = Replay(transcript, Views(transcript)), list[Event]()
-    with Status(err, meter=False, notices=False) as status:
-        tools = [*conversation.tools, *_our_tools(conversation, settings)]
-        compactor = Compactor(model, tools=tools, **settings, hooks=[events.append])
-        ledger: StoredLedger | None = None
-        fixed = None
+    settings = {**settings, "hooks": [events.append]}
+    compactor = Compactor(model, tools=[*conversation.tools, *ours], **settings)
+    if conversation.tools and not _can_start(compactor, transcript):
+        compactor, replay.tools_left_out = Compactor(model, tools=ours, **settings), len(conversation.tools)
+        replay.warnings.append(
+            f"This agent could not start in this window, which its system prompt and "
+            f"{counted(len(conversation.tools), 'tool schema')} would fill. The replay leaves the schemas out."
+        )
+    sizes = [0, *accumulate(map(_size, messages))]
+    ledger: StoredLedger | None = None
+    with Status(err) as status:
         for length in _request_lengths(transcript):
             status.progress("Replaying", length, len(messages), f"message {length:,} of {len(messages):,}")
             result = compactor.maybe_compact(messages[:length], ledger)
             ledger, usage = result.ledger, result.usage
-            fixed = max(0, usage.tokens - usage.transcript_tokens) if fixed is None else fixed
-            whole = usage.tokens if result.view == messages[:length] else fixed + usage.transcript_tokens
+            whole = usage.tokens + sizes[length] - sum(map(_size, result.view))
             finished = next((event for event in events if event["type"] == "lg_compact.finished"), None)
             replay.calls.append(Call(length, usage, whole, finished, replay.views.add(result.view, ledger)))
             warnings = (event["message"] for event in events if event["type"] == "lg_compact.warning")
@@ -103,39 +121,35 @@ def play(conversation: Conversation, model: BaseChatModel | None, settings: Mapp
 def facts_of(replay: Replay) -> list[tuple[str, str]]:
     last, sizes = replay.calls[-1].usage, [call.usage.tokens for call in replay.calls]
     whole = [call.uncompacted for call in replay.calls]
-    overflow = f"overflows at step {step:,}" if (step := replay.first_overflow) else "fits throughout"
+    without = f"overflows at step {step:,}" if (step := replay.first_overflow) else "fits throughout"
     return [
         ("Transcript", f"{counted(len(replay.transcript), 'message')}, {counted(len(sizes), 'model call')}"),
-        ("Window", f"{last.window:,} tokens, of which the prompt may take {last.limit:,}"),
-        ("Uncompacted", f"{overflow}; largest request {max(whole):,}; {sum(whole):,} sent in all"),
-        (
-            "Compacted",
-            f"{counted(len(replay.compactions), 'time')}; largest request {max(sizes):,}; {sum(sizes):,} sent in all",
-        ),
+        ("Window", f"{last.window:,} tokens, with {last.limit:,} for the prompt"),
+        ("Compactions", f"{len(replay.compactions):,}; uncompacted, it {without}"),
+        ("Largest prompt", f"{max(sizes):,} tokens; uncompacted, {max(whole):,}"),
+        ("All prompts", f"{sum(sizes):,} tokens; uncompacted, {sum(whole):,}"),
         ("Summarizer", last.summarizer),
-        ("Counting", f"{'exact' if last.exact else 'estimated'}; counter: {last.counter}"),
+        ("Counts", how_counted(last.exact, last.counter)),
     ]
 
 
 def show(replay: Replay) -> None:
     show_facts(facts_of(replay))
-    if rows := [
-        (
-            step,
-            event["tokens_before"],
-            event["tokens_after"],
-            event["messages_before"],
-            event["messages_after"],
-            event["chunks"],
-        )
-        for step, event in replay.compactions
-    ]:
+    if rows := [(step, *_FIGURES(event)) for step, event in replay.compactions]:
         say()
         show_table(("Step", "Tokens before", "after", "Messages before", "after", "Chunks"), rows[:_MOST_ROWS])
         if len(rows) > _MOST_ROWS:
             say(f"{len(rows) - _MOST_ROWS:,} more are in --json and --html.", "dim")
     for warning in replay.warnings:
         say(f"Warning: {warning}", "yellow")
+
+
+def _can_start(compactor: Compactor, transcript: Transcript) -> bool:
+    try:
+        compactor.maybe_compact([*transcript.messages[: transcript.start], HumanMessage("Hello")])
+    except ContextFitError:
+        return False
+    return True
 
 
 def _request_lengths(transcript: Transcript) -> Iterator[int]:

@@ -14,6 +14,7 @@ from jinja2 import Environment, StrictUndefined
 
 from lg_compact.cli.errors import CommandError
 from lg_compact.cli.replay import Replay, facts_of
+from lg_compact.cli.terminal import err, say
 from lg_compact.cli.views import readable
 from lg_compact.core.estimate import estimate_message
 from lg_compact.core.ledger import Ledger
@@ -21,10 +22,16 @@ from lg_compact.core.messages import encodable, speaker
 from lg_compact.core.view import view
 
 
-def write_report(path: Path, source: Path, replay: Replay, *, title: str = "", stored: Ledger | None = None) -> None:
-    """`stored` is the thread's own ledger, whose view the page offers beside those of the replay."""
-    if path.exists() and source.exists() and path.samefile(source):
+def check_destination(path: Path | None, source: Path) -> None:
+    """Before the replay, which a real summarizer makes slow and costly."""
+    if path and path.exists() and source.exists() and path.samefile(source):
         raise CommandError(f"--html would overwrite {source}. Give the page another name.")
+    if path and not path.parent.is_dir():
+        raise CommandError(f"--html cannot be written, as there is no folder {path.parent}. Create it first.")
+
+
+def write_report(path: Path, title: str, replay: Replay, stored: Ledger | None = None) -> None:
+    """`stored` is the thread's own ledger, whose view the page offers beside those of the replay."""
     environment = Environment(autoescape=True, undefined=StrictUndefined)
     environment.policies["json.dumps_kwargs"] = {"separators": (",", ":"), "ensure_ascii": False}
     template, style, script = (
@@ -32,7 +39,7 @@ def write_report(path: Path, source: Path, replay: Replay, *, title: str = "", s
         for name in ("report.html.jinja", "report.css", "report.js")
     )
     page = environment.from_string(template).render(
-        title=title or source.name,
+        title=title,
         facts=facts_of(replay),
         warnings=replay.warnings,
         data=_data(replay, stored),
@@ -41,6 +48,7 @@ def write_report(path: Path, source: Path, replay: Replay, *, title: str = "", s
         script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
     )
     path.write_text(encodable(page), "utf-8")
+    say(f"Wrote {path}", "dim", console=err)
 
 
 def _data(replay: Replay, stored: Ledger | None) -> dict[str, Any]:

@@ -1,13 +1,15 @@
 """Everything that reaches the terminal. Text from a message, a file or a server is never markup or an escape code."""
 
+import json
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from types import TracebackType
 from typing import Self
 
 from rich.console import Console, Group, RenderableType
 from rich.live import Live
 from rich.progress_bar import ProgressBar
+from rich.segment import Segments
 from rich.table import Table
 from rich.text import Text
 
@@ -30,6 +32,10 @@ def brief(text: object, width: int = 100) -> str:
     return printable(line if len(line) <= width else line[: width - 1] + "…")
 
 
+def print_json(value: object) -> None:
+    print(json.dumps(value))
+
+
 def say(text: object = "", style: str = "", *, end: str = "\n", console: Console = out) -> None:
     console.print(Text(printable(text), style), end=end, soft_wrap=True)
 
@@ -38,26 +44,24 @@ def counted(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'s' * (number != 1)}"
 
 
-def show_facts(facts: Iterable[tuple[str, str]]) -> None:
-    table = Table.grid(padding=(0, 2))
-    table.add_column(style="bold", no_wrap=True)
-    table.add_column(overflow="fold")
+def show_facts(facts: Sequence[tuple[str, str]]) -> None:
+    width = 2 + max(len(name) for name, _ in facts)
     for name, value in facts:
-        table.add_row(name, Text(printable(value)))
-    out.print(table)
+        out.print(Text.assemble((name.ljust(width), "bold"), printable(value)), soft_wrap=True)
 
 
 def show_table(headings: Sequence[str], rows: Sequence[Sequence[object]]) -> None:
     table = Table(box=None, pad_edge=False)
     for heading, sample in zip(headings, rows[0], strict=True):
-        table.add_column(heading, justify="right" if isinstance(sample, int) else "left", overflow="fold")
+        table.add_column(heading, justify="right" if isinstance(sample, int) else "left")
     for row in rows:
         table.add_row(*(Text(f"{cell:,}" if isinstance(cell, int) else printable(cell)) for cell in row))
-    out.print(table)
+    # At its natural width, since a thread's name must stay whole to be copied.
+    out.print(Segments(out.render(table, out.options.update_width(10_000))), crop=False)
 
 
-def how_counted(usage: UsageEvent) -> str:
-    return f"{'exact' if usage['exact'] else 'estimated'}; counter: {usage['counter']}"
+def how_counted(exact: bool, counter: str) -> str:
+    return "estimated" if counter == "estimate" else f"{'exact' if exact else 'estimated'}, by {counter}"
 
 
 def meter(usage: UsageEvent) -> RenderableType:

@@ -14,6 +14,7 @@ from langgraph.checkpoint.sqlite import SqliteSaver
 from langgraph.graph import START, StateGraph
 
 from lg_compact.cli.errors import CommandError
+from lg_compact.cli.terminal import brief
 from lg_compact.core.ledger import Ledger
 from lg_compact.core.transcript import Transcript
 from lg_compact.core.view import view
@@ -45,11 +46,14 @@ class Checkpoints:
 def read_thread(saver: BaseCheckpointSaver[Any], thread_id: str) -> StoredThread:
     # Delta channels also load a plain value, so this one schema reads threads of either kind.
     graph = StateGraph(CompactionState).add_node("idle", lambda state: None).add_edge(START, "idle")
-    values = graph.compile(saver).get_state({"configurable": {"thread_id": thread_id}}).values
     try:
+        values = graph.compile(saver).get_state({"configurable": {"thread_id": thread_id}}).values
         messages = convert_to_messages(values.get("messages", []))
-    except (ValueError, NotImplementedError, TypeError):
-        raise CommandError(f"The `messages` key of thread {thread_id!r} holds something other than messages.") from None
+    except (ValueError, NotImplementedError, TypeError) as error:
+        raise CommandError(
+            f"Thread {thread_id!r} cannot be read: {brief(error, 80).rstrip('.')}. "
+            "It must hold LangChain messages under `messages`, stored by LangGraph's default serializer."
+        ) from None
     return StoredThread(Transcript.of(messages), Ledger.load(values.get(LEDGER_KEY)))
 
 
@@ -72,11 +76,14 @@ def _sqlite(source: str, serde: JsonPlusSerializer) -> Iterator[Checkpoints]:
         try:
             threads = dict(database.execute(_THREADS))
         except sqlite3.DatabaseError as error:
-            raise CommandError(f"{source} is not a LangGraph checkpointer ({error}). Check the path.") from None
-        saver = SqliteSaver(database, serde=serde)
-        # Setting up looks at the columns, and would also switch a backup copy to a write-ahead log.
-        saver.is_setup = database.execute("pragma journal_mode").fetchone()[0] != "wal"
-        yield Checkpoints(saver, threads)
+            raise CommandError(f"{source} cannot be read as a checkpointer: {error}. Check the path.") from None
+        database.set_authorizer(_keep_the_journal_mode)
+        yield Checkpoints(SqliteSaver(database, serde=serde), threads)
+
+
+def _keep_the_journal_mode(action: int, name: str | None, *_: object) -> int:
+    """A saver switches to a write-ahead log as it sets up, which would fail on a backup copy that has none."""
+    return sqlite3.SQLITE_IGNORE if (action, name) == (sqlite3.SQLITE_PRAGMA, "journal_mode") else sqlite3.SQLITE_OK
 
 
 @contextmanager

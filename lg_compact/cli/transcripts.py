@@ -14,6 +14,7 @@ from langchain_core.messages import AIMessage, BaseMessage, SystemMessage
 
 from lg_compact.cli.errors import CommandError
 from lg_compact.cli.formats import NotAMessageError, messages_in
+from lg_compact.cli.terminal import brief
 from lg_compact.core.messages import blocks_of, plain
 
 _MOST_BYTES = 200_000_000
@@ -38,7 +39,9 @@ def read_conversation(path: Path) -> Conversation:
     try:
         values = list(_values_in(text))
     except json.JSONDecodeError as error:
-        raise CommandError(f"{path}, line {error.lineno}: not valid JSON ({error.msg}). {_SHAPE}") from None
+        found = brief(text[error.pos : error.pos + 80].partition("\n")[0], 20)
+        place = f"at `{found}`" if found else "where it ends"
+        raise CommandError(f"{path}, line {error.lineno}: not valid JSON {place} ({error.msg}). {_SHAPE}") from None
     except (RecursionError, ValueError):
         raise CommandError(f"{path}: its JSON is nested too deep or holds an endless number. {_SHAPE}") from None
     requests = [value for _, value in values if isinstance(value, dict) and "messages" in value]

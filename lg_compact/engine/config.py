@@ -87,13 +87,14 @@ def _parsed(path: Path) -> object:
     if (suffix := path.suffix.lower()) not in (".yaml", ".yml", ".toml"):
         raise SettingsError("a settings file must be named *.yaml, *.yml or *.toml.")
     text = _text_in(path)
+    hint = " The file has no-break spaces, as text copied from a page may. Type plain ones." * ("\xa0" in text)
     try:
         document = tomllib.loads(text) if suffix == ".toml" else yaml.load(text, _Loader)
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else 1
-        raise SettingsError(f"line {line} is not valid YAML: {error.problem}.") from None
+        raise SettingsError(f"line {line} is not valid YAML: {error.problem}.{hint}") from None
     except (yaml.YAMLError, ValueError, RecursionError) as error:
-        raise SettingsError(f"the file cannot be parsed: {' '.join(str(error).split())}.") from None
+        raise SettingsError(f"the file cannot be parsed: {' '.join(str(error).split())}.{hint}") from None
     return {} if document is None else document
 
 
@@ -103,7 +104,7 @@ def _text_in(path: Path) -> str:
             data = file.read(_MOST_BYTES + 1)
         if len(data) > _MOST_BYTES:
             raise SettingsError(f"{path.name} is larger than {_MOST_BYTES:,} bytes.")
-        return data.decode(json.detect_encoding(data)).replace("\r\n", "\n")
+        return data.decode(json.detect_encoding(data)).replace("\r\n", "\n").replace("\r", "\n")
     except OSError as error:
         raise SettingsError(f"{path.name} cannot be read: {error.strerror}.") from None
     except UnicodeDecodeError:
@@ -130,7 +131,9 @@ def _strategy(parameters: dict[str, Any]) -> object:
     known = [field.name for field in fields(strategy)]
     for unknown in parameters.keys() - known:
         raise SettingsError(f"the strategy {name} has no `{unknown}`. It takes {', '.join(known) or 'no parameter'}.")
-    return replace(strategy, **parameters)
+    # Validation does this for every other setting.
+    numbers = {key: int(value) for key, value in parameters.items() if isinstance(value, str) and value.isdecimal()}
+    return replace(strategy, **parameters | numbers)
 
 
 class _Loader(yaml.SafeLoader):

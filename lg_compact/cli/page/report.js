@@ -10,6 +10,7 @@ const MARGIN = { left: 48, right: 14, top: 12, bottom: 22 };
 let current = 0;
 
 const number = (value) => value.toLocaleString("en");
+const counted = (value) => `${number(value)} message${value === 1 ? "" : "s"}`;
 const short = (value) => value.toLocaleString("en", { notation: "compact" });
 
 function element(tag, properties, ...children) {
@@ -20,9 +21,15 @@ function element(tag, properties, ...children) {
 
 // Messages
 
-function row(by, text, note, body) {
-  const heading = element("summary", {}, element("b", {}, by), element("span", {}, text.slice(0, 160)));
-  heading.append(element("small", {}, note));
+function row(place, by, text, note, body) {
+  const heading = element(
+    "summary",
+    {},
+    element("i", {}, place === null ? "" : number(place + 1)),
+    element("b", { className: by.split(" ")[0], title: by }, by.replace(/^tool /, "")),
+    element("span", {}, text.slice(0, 160)),
+    element("small", {}, note),
+  );
   const made = element("details", {}, heading);
   made.fill = () => made.childElementCount === 1 && made.append(...body());
   heading.onclick = made.ontoggle = made.fill;
@@ -31,7 +38,8 @@ function row(by, text, note, body) {
 
 function original(position) {
   const { by, text, ref, tokens } = messages[position];
-  return row(by, text, `${number(tokens)} tokens · #${position + 1} ${ref}`, () => [element("pre", {}, text)]);
+  const body = () => [element("pre", {}, text), element("footer", {}, `ref ${ref}`)];
+  return row(position, by, text, `${number(tokens)} tokens`, body);
 }
 
 function link(start, stop, label) {
@@ -48,8 +56,8 @@ function part([text, start, stop]) {
 function altered({ by, of, parts }) {
   const isMemory = parts.length > 1;
   const source = of === null ? [] : [link(of, of + 1, `Original: message ${number(of + 1)}`)];
-  const note = isMemory ? "with summaries" : of === null ? "added" : "shortened";
-  const made = row(by, texts[parts[0][0]], note, () => [...parts.map(part), ...source]);
+  const note = isMemory ? "with summaries" : of === null ? "added" : "changed";
+  const made = row(of, by, texts[parts[0][0]], note, () => [...parts.map(part), ...source]);
   made.className = "changed";
   if (isMemory) {
     made.open = true;
@@ -58,18 +66,35 @@ function altered({ by, of, parts }) {
   return made;
 }
 
-function inBlocks(rows) {
-  return Array.from({ length: Math.ceil(rows.length / ROWS_A_BLOCK) }, (_, index) => {
-    const members = rows.slice(index * ROWS_A_BLOCK, (index + 1) * ROWS_A_BLOCK);
-    const block = element("div", { className: "block" }, ...members);
-    block.style.containIntrinsicHeight = `auto ${members.length * ROW_HEIGHT}px`;
-    return block;
-  });
+// Lists rows in blocks, and hides all but the first few without building them again.
+function pane(id) {
+  let rows = [];
+  const blocks = $(id).children;
+  return {
+    clear() {
+      rows = [];
+      $(id).replaceChildren();
+    },
+    show(length, makeRow) {
+      while (rows.length < length) {
+        if (rows.length % ROWS_A_BLOCK === 0) $(id).append(element("div", { className: "block" }));
+        rows.push($(id).lastChild.appendChild(makeRow(rows.length)));
+      }
+      rows.forEach((made, index) => made.hidden === index >= length || (made.hidden = index >= length));
+      Array.from(blocks).forEach((block, index) => {
+        const shown = Math.max(0, Math.min(ROWS_A_BLOCK, length - index * ROWS_A_BLOCK));
+        block.style.containIntrinsicHeight = `auto ${shown * ROW_HEIGHT}px`;
+        block.hidden = !shown;
+      });
+      return rows;
+    },
+  };
 }
 
-const originals = messages.map((_, position) => original(position));
-const blocks = inBlocks(originals);
-$("transcript").append(...blocks);
+const transcriptPane = pane("transcript");
+const viewPane = pane("view");
+let originals = [];
+let shownRun;
 
 function scrollToMessage(position) {
   const top = (node) => node.getBoundingClientRect().top;
@@ -86,16 +111,16 @@ function showView([run, length], existing) {
   const entries = runs[run].slice(0, length);
   const states = new Map(entries.map((entry) => (typeof entry === "number" ? [entry, ""] : [entry.of, "changed"])));
   states.delete(null);
+  originals = transcriptPane.show(existing, original);
   originals.forEach((made, position) => {
     const state = states.get(position) ?? "out";
     if (made.className !== state) made.className = state;
-    if (made.hidden !== position >= existing) made.hidden = position >= existing;
   });
-  blocks.forEach((block, index) => (block.hidden = index * ROWS_A_BLOCK >= existing));
-  const rows = entries.map((entry) => (typeof entry === "number" ? original(entry) : altered(entry)));
-  $("view").replaceChildren(...inBlocks(rows));
-  $("transcript-size").textContent = `${number(existing)} messages, ${number(existing - states.size)} out of view`;
-  $("view-size").textContent = `${number(length)} messages`;
+  if (run !== shownRun) viewPane.clear();
+  shownRun = run;
+  viewPane.show(length, (index) => (typeof entries[index] === "number" ? original : altered)(entries[index]));
+  $("transcript-size").textContent = `${counted(existing)}, ${number(existing - states.size)} out of view`;
+  $("view-size").textContent = counted(length);
   $("transcript").scrollTop = $("transcript").scrollHeight;
 }
 
@@ -124,7 +149,7 @@ function drawChart() {
   const across = (tokens) => `M${MARGIN.left},${y(tokens)}h${plotWidth()}`;
   const line = (key) => "M" + steps.map((step, index) => `${x(index)},${y(step[key])}`).join("L");
   $("chart").replaceChildren();
-  for (const tokens of ticks(most, 5)) {
+  for (const tokens of ticks(most, 6)) {
     shape("path", { d: across(tokens) });
     shape("text", { x: MARGIN.left - 7, y: y(tokens) + 4, "text-anchor": "end" }, short(tokens));
   }
