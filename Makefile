@@ -1,7 +1,7 @@
 # Needs only Python 3.11 or later. Each target installs what it uses into .venv.
 PYTHON ?= python3
 BIN := .venv/bin
-INSTALL := $(BIN)/uv pip install --quiet --python $(BIN)/python --constraint constraints.txt --editable .
+INSTALL := $(BIN)/uv pip install --quiet --compile-bytecode --python $(BIN)/python --constraint constraints.txt --editable .
 
 .PHONY: demo test lint live bench constraints
 

@@ -11,8 +11,8 @@ from typing import Any
 from langchain_core.messages import BaseMessage
 
 from lg_compact.core.lines import LONGEST_LINE, Line, choose, ends_of, one_line, split_lines, worth_of
-from lg_compact.core.messages import attachments_of, calls_of, role_of, text_of
-from lg_compact.core.outcomes import call_line, ending_of, json_in, leaves, tool_behind, values_of, workspace_state
+from lg_compact.core.messages import attachments_of, calls_of, role_of, text_of, tool_behind
+from lg_compact.core.outcomes import call_line, ending_of, json_in, leaves, values_of, workspace_state
 
 _MOST_MESSAGES = 4000
 _MOST_CHARACTERS = 1_000_000

@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -111,6 +111,12 @@ def without_inline_thinking(message: BaseMessage) -> BaseMessage:
 def calls_of(message: BaseMessage) -> list[Mapping[str, Any]]:
     """Every tool call that a provider expects an answer to, those with unparsable arguments too."""
     return [*message.tool_calls, *message.invalid_tool_calls] if isinstance(message, AIMessage) else []
+
+
+def tool_behind(result: BaseMessage, calls: Iterable[Mapping[str, Any]]) -> str:
+    """The name of the tool that gave a result, which often only the call has."""
+    call_id = getattr(result, "tool_call_id", None)
+    return result.name or next((call["name"] or "" for call in calls if call["id"] == call_id), "")
 
 
 def attachments_of(message: BaseMessage) -> list[Attachment]:

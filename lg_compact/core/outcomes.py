@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 from langchain_core.messages import BaseMessage
@@ -69,12 +69,6 @@ def ending_of(result: BaseMessage) -> str:
     if status := _EXIT_STATUS.search(ends_of(text_of(result), 2000)):
         return f"exit {status[1]}"
     return "failed" if getattr(result, "status", None) == "error" else ""
-
-
-def tool_behind(result: BaseMessage, calls: Iterable[Mapping[str, Any]]) -> str:
-    """The name of the tool that gave a result, which often only the call has."""
-    call_id = getattr(result, "tool_call_id", None)
-    return result.name or next((call["name"] or "" for call in calls if call["id"] == call_id), "")
 
 
 def call_line(call: Mapping[str, Any], limit: int) -> str:

@@ -3,9 +3,8 @@
 from collections.abc import Collection
 from typing import TypeVar
 
-from langchain_core.messages import BaseMessage, ToolMessage
+from langchain_core.messages import BaseMessage
 
-from lg_compact.core.messages import calls_of
 from lg_compact.core.transcript import Transcript
 
 _PIN = "lg_compact_pin"
@@ -23,15 +22,6 @@ def is_pinned(message: BaseMessage) -> bool:
     return _PIN in message.response_metadata
 
 
-def tool_name(transcript: Transcript, position: int) -> str:
-    """The tool that gave the result at this position, if it is a result."""
-    message = transcript.messages[position]
-    if not isinstance(message, ToolMessage):
-        return ""
-    calls = calls_of(transcript.messages[transcript.round_start(position)])
-    return message.name or next((call["name"] for call in calls if call["id"] == message.tool_call_id), "")
-
-
 def is_protected(transcript: Transcript, position: int, exempt_tools: Collection[str]) -> bool:
-    exempt = bool(exempt_tools) and tool_name(transcript, position) in exempt_tools
+    exempt = bool(exempt_tools) and transcript.tool_at(position) in exempt_tools
     return exempt or is_pinned(transcript.messages[position])

@@ -19,7 +19,7 @@ from typing import Any, Self
 from langchain_core.messages import BaseMessage
 
 from lg_compact.core.errors import CompactionError
-from lg_compact.core.messages import calls_of, role_of
+from lg_compact.core.messages import calls_of, role_of, tool_behind
 
 COMMAND_REPLY = "lg_compact_command"
 """The `response_metadata` key that marks the answer to a slash command."""
@@ -123,6 +123,13 @@ class Transcript:
         self.roles.append(role)
         self.sources.append(source)
 
+    def named_as(self, stored: "Transcript") -> Self:
+        """With the refs that the same messages have in `stored`, where `recall` will look for them."""
+        by_id = {message.id: ref for message, ref in zip(stored.messages, stored.refs, strict=True) if message.id}
+        refs = [by_id.pop(message.id or "", ref) for message, ref in zip(self.messages, self.refs, strict=True)]
+        positions = {ref: position for position, ref in enumerate(refs)}
+        return replace(self, refs=refs, positions=positions) if len(positions) == len(refs) else self
+
     def __len__(self) -> int:
         return len(self.messages)
 
@@ -153,6 +160,12 @@ class Transcript:
         """The user's request in force at a position: the newest run of user messages before it."""
         last = self.last("user", before)
         return range(0) if last is None else range(self.round_start(last), last + 1)
+
+    def tool_at(self, position: int) -> str:
+        """The tool that gave the result at this position, if it is a result."""
+        if self.roles[position] != "tool":
+            return ""
+        return tool_behind(self.messages[position], calls_of(self.messages[self.round_start(position)]))
 
     def span_hash(self, span: range) -> str:
         if span not in self._span_hashes:

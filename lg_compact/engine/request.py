@@ -25,6 +25,8 @@ class Request:
     """The name under which the model has `recall`, if it does."""
     bind_settings: Mapping[str, Any] | None = None
     """What is bound to the model beside the tools. None where the call cannot be reproduced."""
+    stored: Sequence[BaseMessage] | None = None
+    """What the thread holds, if other middleware has rewritten `messages` on their way here."""
     originals: Sequence[object] | None = None
     """Another framework's own object for each message."""
     stream: Stream | None = None

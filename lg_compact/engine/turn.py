@@ -38,6 +38,8 @@ class Turn:
         self.engine, self.request = engine, request
         self.backend = engine.backends.of(request.model, request.model_name)
         self.transcript = Transcript.of(request.messages)
+        if request.stored:
+            self.transcript = self.transcript.named_as(Transcript.of(request.stored))
         self._warnings: list[WarningEvent] = []
         self._stored = self._load()
         stored = self._stored or Ledger()

@@ -1,6 +1,7 @@
 """Compaction for `create_agent` and deepagents. It wraps the model call, and so adds no step to the graph."""
 
-from collections.abc import Awaitable, Callable
+import operator
+from collections.abc import Awaitable, Callable, Sequence
 from typing import Any, cast
 
 from langchain.agents.middleware import AgentMiddleware, ModelRequest, ModelResponse
@@ -57,6 +58,7 @@ class CompactionMiddleware(AgentMiddleware[MiddlewareState, Any, Any], EngineOwn
 
     def _call(self, request: _Request, handler: Callable[[_Request], Any]) -> Flow[ExtendedModelResponse[Any]]:
         check_names([*request.tools, *self.tools])
+        stored = request.state.get("messages", [])
         call = ModelCall(
             engine=self._engine,
             model=request.model,
@@ -67,6 +69,7 @@ class CompactionMiddleware(AgentMiddleware[MiddlewareState, Any, Any], EngineOwn
             config=ensure_config(),
             settings=request.model_settings,
             response_schemas=_response_schemas(request.response_format),
+            stored=None if _are_the_same(stored, request.messages) else stored,
         )
         if answer := (yield from answer_command(self._engine, call.request())):
             update = {LEDGER_KEY: answer[1], "jump_to": "end"}
@@ -80,6 +83,10 @@ class CompactionMiddleware(AgentMiddleware[MiddlewareState, Any, Any], EngineOwn
 
         response, changes = yield from call.send(invoke, invoke)
         return ExtendedModelResponse(response, Command(update={LEDGER_KEY: changes}))
+
+
+def _are_the_same(these: Sequence[BaseMessage], those: Sequence[BaseMessage]) -> bool:
+    return these is those or (len(these) == len(those) and all(map(operator.is_, these, those)))
 
 
 def _response_schemas(response_format: Any) -> list[ToolSchema]:

@@ -36,6 +36,7 @@ class ModelCall:
     config: RunnableConfig
     settings: dict[str, Any] = field(default_factory=dict)
     response_schemas: Sequence[ToolSchema] = ()
+    stored: Sequence[BaseMessage] | None = None
 
     def __post_init__(self) -> None:
         self._backend = backend = self.engine.backends.of(self.model)
@@ -56,6 +57,7 @@ class ModelCall:
             tools=[*map(schema_of, self.tools), *self.response_schemas],
             recall_tool=recall_name(self.tools),
             bind_settings=None if self.response_schemas else self.settings,
+            stored=self.stored,
             stream=current_stream(),
             config=self.config,
         )

@@ -4,7 +4,6 @@ from collections.abc import Collection, Iterator
 
 from lg_compact.core.lines import one_line
 from lg_compact.core.messages import Attachment, attachments_of, calls_of, encodable, reasoning_of, text_of, to_json
-from lg_compact.core.outcomes import tool_behind
 from lg_compact.core.transcript import Transcript
 from lg_compact.recall.documents import UnreadableAttachmentError, extract_text
 
@@ -16,7 +15,7 @@ def original(transcript: Transcript, position: int) -> str:
 
 def searchable(transcript: Transcript, position: int, skip_tools: Collection[str]) -> Iterator[tuple[int, str]]:
     """The parts of an original with their offsets, except the calls to these tools and their results."""
-    if transcript.roles[position] == "tool" and _tool_of(transcript, position) in skip_tools:
+    if transcript.roles[position] == "tool" and transcript.tool_at(position) in skip_tools:
         return
     offset = 0
     for tool, text in _parts(transcript, position):
@@ -28,11 +27,7 @@ def searchable(transcript: Transcript, position: int, skip_tools: Collection[str
 def author(transcript: Transcript, position: int) -> str:
     """Who wrote a message, on one line."""
     role = transcript.roles[position]
-    return one_line(f"tool {_tool_of(transcript, position)}", 70) if role == "tool" else role
-
-
-def _tool_of(transcript: Transcript, position: int) -> str:
-    return tool_behind(transcript.messages[position], calls_of(transcript.messages[transcript.round_start(position)]))
+    return one_line(f"tool {transcript.tool_at(position)}", 70) if role == "tool" else role
 
 
 def _parts(transcript: Transcript, position: int) -> list[tuple[str | None, str]]:
