@@ -9,8 +9,7 @@ from langchain.agents.middleware import dynamic_prompt
 from langchain_core.messages import AIMessage, HumanMessage
 from langgraph.checkpoint.memory import InMemorySaver
 
-from lg_compact import CompactionMiddleware
-from lg_compact.graph.deep_agents import for_deepagents
+from lg_compact import CompactionMiddleware, for_deepagents
 from tests.support.agents import (
     TASK,
     THREAD,

@@ -12,7 +12,7 @@ from langgraph.checkpoint.postgres.aio import AsyncPostgresSaver
 from langgraph.checkpoint.sqlite import SqliteSaver
 from langgraph.store.postgres import AsyncPostgresStore, PostgresStore
 
-from tests.support.agents import reading, readings, streamed, warnings_in, with_middleware
+from tests.support.agents import TASK, compactor_for, reading, readings, rounds, streamed, warnings_in, with_middleware
 from tests.support.model import scripted, text
 
 PROCESSES = multiprocessing.get_context("forkserver")
@@ -68,3 +68,13 @@ def take_turn(place, name, shelves, mode="sync", way=with_middleware):
             events = streamed(way(model, checkpointer=saver, cache=cache), said, "custom", thread(name))
     assert not model.log.refused
     return [*map(text, model.requests)], len(model.summary_requests), warnings_in(events)
+
+
+def summarize_backlogs(cache, first_shelves, together=None):
+    """Returns each backlog's view, how many summaries they cost, and warnings."""
+    compactor, events = compactor_for(model := scripted(), cache=cache)
+    backlogs = {first: [HumanMessage(TASK), *rounds(30, first=first)] for first in first_shelves}
+    if together:
+        together.wait()
+    views = {first: text(compactor.maybe_compact(messages).view) for first, messages in backlogs.items()}
+    return views, len(model.summary_requests), warnings_in(events)
