@@ -31,7 +31,6 @@ CounterSetting = CountFunction | str | Path
 """A function of messages and tools, a Hugging Face name or folder, `"tiktoken"` or `"estimate"`."""
 
 _T = TypeVar("_T")
-_EXTRAS = {"langchain-ollama": "ollama", "langchain-openai": "openai"}
 
 
 @dataclass(frozen=True)
@@ -65,9 +64,9 @@ class Backend:
         self._notices = Notices()
         self._lock = threading.Lock()
         self._counter: Counter | None = None
-        self._tools_refused = False
+        self._tools_refused = self._caching_refused = False
         # A limit from an error, and what the server said at the time. It lapses when the server says otherwise.
-        self._learned: tuple[int, int | None] | None = None
+        self._learned: tuple[int, int | None] = (0, None)
 
     @property
     def counter(self) -> Counter:
@@ -87,12 +86,9 @@ class Backend:
 
     def window(self) -> Window:
         """From the settings, else the server, else the profile, unless the provider has stated a smaller one."""
-        known, learned = self._declared_window(), self._learned
-        still_holds = learned and learned[1] == self._discovery.current().facts.window
-        if learned and still_holds and (known is None or learned[0] < known.tokens + known.input_only):
-            return Window(learned[0], input_only=False, source="overflow error")
+        known = [window for window in (self._declared_window(), self._learned_window()) if window]
         if known:
-            return known
+            return min(known, key=lambda window: (window.tokens, window.input_only))
         problem = self._discovery.current().problem
         raise UnknownWindowError(
             f"The context window of {self.name} is unknown: {problem or 'neither a server nor a profile states it'}. "
@@ -106,13 +102,17 @@ class Backend:
     def learn(self, overflow: Overflow) -> None:
         """Take note of a request that did not fit."""
         self._discovery.expire()
-        served = self._discovery.current().facts.window
+        served, earlier = self._discovery.current().facts.window, self._learned_window()
         if stated := overflow.window or served:
-            earlier = self._learned[0] if self._learned and self._learned[1] == served else stated
-            self._learned = (min(stated, earlier), served)
+            self._learned = (min(stated, earlier.tokens) if earlier else stated, served)
 
     def learn_tools_refused(self) -> None:
         self._tools_refused = True
+
+    def learn_caching_refused(self) -> None:
+        """A gateway, or a model that later middleware swapped in, does not know the cache marker."""
+        self._caching_refused = True
+        self._notices.add("caching", f"A request for {self.name} was refused for its cache marker; sending none.")
 
     def silent_cut(self, counted: int, reply: AIMessage) -> Overflow | None:
         """The overflow behind a reply for which the server read only part of a prompt of `counted` tokens."""
@@ -147,7 +147,7 @@ class Backend:
         self, messages: Sequence[BaseMessage], tools: Sequence[Any], settings: Mapping[str, Any]
     ) -> dict[str, Any]:
         """Arguments that have the provider cache the whole request, unless the user has placed markers of their own."""
-        return quirks.cache_settings(self._description, messages, tools, settings)
+        return {} if self._caching_refused else quirks.cache_settings(self._description, messages, tools, settings)
 
     def take_notices(self) -> list[str]:
         return self._notices.take()
@@ -160,6 +160,12 @@ class Backend:
             return Window(finding.facts.window, input_only=False, source=finding.server.name)
         if self._description.profile_limit:
             return Window(self._description.profile_limit, input_only=True, source="profile")
+        return None
+
+    def _learned_window(self) -> Window | None:
+        tokens, served = self._learned
+        if tokens and served == self._discovery.current().facts.window:
+            return Window(tokens, input_only=False, source="overflow error")
         return None
 
     def _overflows_mutely(self) -> bool:
@@ -219,9 +225,7 @@ def resolve_model(model: str | BaseChatModel, **kwargs: Any) -> BaseChatModel:
     try:
         resolved: BaseChatModel = init_chat_model(model, **kwargs)
     except ImportError as error:
-        extra = next((extra for package, extra in _EXTRAS.items() if package in str(error)), None)
-        remedy = f"Install it with: pip install 'lg-compact[{extra}]'" if extra else str(error)
-        raise SettingsError(f"The package for the model {model!r} is missing. {remedy}") from error
+        raise SettingsError(f"The package for the model {model!r} is missing. {error}") from error
     except ValueError as error:
         raise SettingsError(f"The model {model!r} could not be set up: {error}") from error
     return resolved

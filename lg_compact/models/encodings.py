@@ -9,6 +9,7 @@ import re
 import threading
 from collections.abc import Sequence
 from concurrent.futures import Future, wait
+from functools import cache, cached_property
 
 import tiktoken
 from cachetools import LRUCache, cached
@@ -36,9 +37,7 @@ class TiktokenCounter:
     def __init__(self, model_name: str, fallback: Counter, notices: Notices) -> None:
         self._encoding_name = "cl100k_base" if _OLDER_NAME.search(model_name) else "o200k_base"
         self._fallback, self._notices = fallback, notices
-        self._loaded: Future[Counter] = Future()
-        threading.Thread(target=self._load, name="lg-compact-tiktoken", daemon=True).start()
-        wait([self._loaded], WAIT_SECONDS)
+        self._gauge = load_gauge(self._encoding_name)
 
     @property
     def name(self) -> str:
@@ -50,9 +49,13 @@ class TiktokenCounter:
     def observe(self, messages: Sequence[BaseMessage], tools: Sequence[ToolSchema], reported: int) -> None:
         self._current().observe(messages, tools, reported)
 
+    @cached_property
+    def _estimator(self) -> Counter:
+        return Estimator(self._gauge.result())
+
     def _current(self) -> Counter:
-        if self._loaded.done() and not self._loaded.exception():
-            return self._loaded.result()
+        if self._gauge.done() and not self._gauge.exception():
+            return self._estimator
         self._notices.add(
             "tiktoken",
             f"tiktoken's encoding {self._encoding_name} could not be loaded; counting with an estimate. "
@@ -60,11 +63,21 @@ class TiktokenCounter:
         )
         return self._fallback
 
-    def _load(self) -> None:
+
+@cache
+def load_gauge(encoding_name: str) -> Future[Gauge]:
+    """Start loading an encoding. Only the first model in a process waits for it."""
+    loaded: Future[Gauge] = Future()
+
+    def load() -> None:
         try:
-            self._loaded.set_result(Estimator(_gauge(tiktoken.get_encoding(self._encoding_name))))
+            loaded.set_result(_gauge(tiktoken.get_encoding(encoding_name)))
         except Exception as error:
-            self._loaded.set_exception(error)
+            loaded.set_exception(error)
+
+    threading.Thread(target=load, name="lg-compact-tiktoken", daemon=True).start()
+    wait([loaded], WAIT_SECONDS)
+    return loaded
 
 
 def _gauge(encoding: tiktoken.Encoding) -> Gauge:

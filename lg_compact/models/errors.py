@@ -58,6 +58,8 @@ _NO_TOOLS = _any_of(
     r"tool choice requires --enable-auto-tool-choice",
     r"no endpoints found that support tool use",
 )
+_NO_CACHING = _any_of(r"cache_control|cachePoint|prompt caching")
+_STALE_REASONING = _any_of(r"invalid `?signature`? in `?thinking|block is bound to a different conversation")
 # httpx, its forks, urllib3 and botocore share these names but no base class.
 _DROPPED = frozenset({"RemoteProtocolError", "ReadError", "WriteError", "ProtocolError", "ConnectionClosedError"})
 _UNREACHED = frozenset({"TimeoutException", "NetworkError", "TimeoutError", "ConnectionError", "ReadTimeoutError"})
@@ -98,6 +100,15 @@ def refuses_tools(error: BaseException) -> bool:
     return _NO_TOOLS.search(_text(error)) is not None
 
 
+def refuses_caching(error: BaseException) -> bool:
+    return _NO_CACHING.search(_text(error)) is not None
+
+
+def refuses_reasoning(error: BaseException) -> bool:
+    """Whether signed reasoning was refused because what precedes it has changed."""
+    return _STALE_REASONING.search(_text(error)) is not None
+
+
 def is_empty_stream(error: BaseException) -> bool:
     """Whether LangChain raised because a stream ended before its first chunk."""
     return isinstance(error, ValueError) and str(error).startswith("No generation")
@@ -124,7 +135,9 @@ def _causes(error: BaseException) -> Iterator[BaseException]:
 
 
 def _text(error: BaseException) -> str:
-    return "\n".join(f"{str(link)[:_MAX_CHARS]} {getattr(link, 'code', '')}" for link in _causes(error))
+    """OpenAI's client leaves a body of any shape but its own out of the message."""
+    parts = (part for link in _causes(error) for part in (link, getattr(link, "code", ""), getattr(link, "body", "")))
+    return "\n".join(str(part)[:_MAX_CHARS] for part in parts)
 
 
 def _is_rate_limit(error: BaseException) -> bool:

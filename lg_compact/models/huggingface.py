@@ -19,7 +19,7 @@ class HuggingFaceTokenizer(Tokenizer):
         try:
             from transformers import AutoTokenizer
         except ImportError as error:
-            raise SettingsError(f"counter={str(source)!r} needs: pip install 'lg-compact[transformers]'") from error
+            raise SettingsError(f"counter={str(source)!r} needs: pip install transformers") from error
         try:
             self._tokenizer: Any = AutoTokenizer.from_pretrained(
                 Path(source).expanduser() if str(source).startswith("~") else source, trust_remote_code=False

@@ -8,7 +8,7 @@ from langchain_core.messages import BaseMessage
 from langchain_core.runnables import Runnable, RunnableWithFallbacks
 from langchain_core.runnables.base import RunnableBindingBase
 
-from lg_compact.core.messages import blocks_of
+from lg_compact.core.memo import per_message
 from lg_compact.models.description import REPLY_LIMITS, Description, Family, family_of, unwrap
 
 Fields = dict[str, Any]
@@ -71,20 +71,22 @@ def for_summary(runnable: Any, max_tokens: int, server_fields: Fields | None) ->
 def cache_settings(
     description: Description, messages: Sequence[BaseMessage], tools: Sequence[Any], settings: Mapping[str, Any]
 ) -> Fields:
-    cached_names = {"anthropic": ("claude",), "bedrock": ("anthropic.claude", "amazon.nova")}.get(
-        description.family, ()
-    )
     model = description.model
-    if not any(name in _base_name(description) for name in cached_names):
+    if description.family == "bedrock":  # it refuses a cache point for a model that has no cache
+        has_cache = "explicit" in (model.profile or {}).get("cache", ())
+    else:
+        has_cache = description.family == "anthropic" and "claude" in description.name
+    if not has_cache:
         return {}
-    if description.family == "bedrock" and not (
-        hasattr(model, "_apply_cache_points") and (model.profile or {}).get("cache")
-    ):
-        return {}  # Bedrock refuses a cache point for a model that has no cache
     places = [settings, getattr(model, "model_kwargs", None), getattr(model, "system", None)]
     places += [getattr(tool, "extras", tool) for tool in tools]
-    places += [blocks_of(message) for message in messages]
-    return {} if _has_cache_marker(places) else {"cache_control": {"type": "ephemeral"}}
+    marked = _has_cache_marker(places) or any(map(_is_marked, messages))
+    return {} if marked else {"cache_control": {"type": "ephemeral"}}
+
+
+@per_message
+def _is_marked(message: BaseMessage) -> bool:
+    return _has_cache_marker(message.content)
 
 
 def _has_cache_marker(value: object) -> bool:

@@ -93,5 +93,6 @@ def _identify(description: Description) -> Server | None:
     owners = [card.get("owned_by") for card in cards]
     kind = next((_BY_OWNER[owner] for owner in owners if owner in _BY_OWNER), None)
     if kind is None and cards and all(":" in card["id"] for card in cards):  # Ollama's `user/model:tag`
+        endpoint.ask("/api/version")  # a gateway with such names refuses this
         kind = Ollama
     return kind(endpoint, description) if kind else None

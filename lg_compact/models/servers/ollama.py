@@ -84,7 +84,7 @@ class Ollama(Server, Tokenizer):
                 try:
                     return self._downloaded_vocabulary
                 except ImportError:
-                    self._unable = "it needs: pip install 'lg-compact[ollama]'"
+                    self._unable = "it needs: pip install tokenizers"
                 except (ValueError, KeyError) as error:
                     self._unable = str(error)
         raise RuntimeError(self._unable)
