@@ -66,7 +66,7 @@ class PydanticAI:
     Compaction = for_pydantic_ai.Compaction
     message_type = parts.ModelRequest | parts.ModelResponse
 
-    def model(self, script, **fields):
+    def model(self, script, model_name="scripted", **fields):
         def ask(messages, info):
             tools = [*info.function_tools, *info.output_tools]
             schemas = [[tool.name, tool.description, tool.parameters_json_schema] for tool in tools]
@@ -89,7 +89,7 @@ class PydanticAI:
                     for at, (key, name, args) in enumerate(step)
                 }
 
-        return FunctionModel(respond, stream_function=stream, model_name="scripted", **fields)
+        return FunctionModel(respond, stream_function=stream, model_name=model_name, **fields)
 
     async def run(self, compaction, script, prompt, history=(), *, instructions=SYSTEM, tools=(read,), stream=False):
         """The history that the SDK stores."""

@@ -119,7 +119,7 @@ async def test_a_strategy_sees_the_sdks_own_messages(sdk):
             texts = ["".join(sdk.texts([message])) for message in history.messages]
             return Plan(mask=[at for at, text in enumerate(texts) if re.search(r"FACT shelf\d*[02468] ", text)])
 
-    script = Script(readings(16))
+    script = Script(readings(20))
     await sdk.run(sdk.Compaction(window=8192, strategy=MaskEvenShelves(), target=0.7), script, TASK)
     assert seen
     assert all(isinstance(message, sdk.message_type) for message in seen)

@@ -110,7 +110,7 @@ async def test_a_huge_result_of_a_hosted_tool_becomes_text_and_its_reply_loses_i
 async def test_a_masked_screenshot_is_still_a_picture():
     shots = [
         item
-        for n in range(12)
+        for n in range(24)
         for item in (
             {"type": "computer_call", "id": f"cu_{n}", "call_id": f"c{n}", "action": {"type": "screenshot"}}
             | {"pending_safety_checks": [], "status": "completed"},
@@ -120,7 +120,7 @@ async def test_a_masked_screenshot_is_still_a_picture():
     ]
     sent = await filtered([user(TASK), *shots], strategy="mask_tool_results", target=0.7)
     pictures = [item["output"]["image_url"] for item in sent if "output" in item]
-    assert pictures[-1].endswith("/11.png")
+    assert pictures[-1].endswith("/23.png")
     assert base64.b64decode(pictures[0].partition(",")[2]).startswith(b"\x89PNG")
 
 

@@ -1,7 +1,7 @@
 import pytest
 from pydantic_ai import Agent, BinaryContent, ModelRetry, RunContext, Tool, ToolReturn, UsageLimits
 from pydantic_ai import messages as parts
-from pydantic_ai.capabilities import Capability
+from pydantic_ai.capabilities import Capability, ModelFallback
 from pydantic_ai.exceptions import ModelHTTPError
 from pydantic_ai.models.anthropic import AnthropicModel
 from pydantic_ai.models.openai import OpenAIChatModel, OpenAIResponsesModel
@@ -150,16 +150,29 @@ async def test_a_refused_request_is_shrunk_and_sent_again(stream):
     assert (len(script.requests), len(script.refused), warnings_in(events)) == (31, 1, ["overflow"])
 
 
-async def test_other_errors_and_endless_refusals_reach_the_caller():
-    for message, most_calls in (("invalid key", 1), ("context_length_exceeded", 5)):
+@pytest.mark.parametrize(("message", "calls"), [("invalid key", 1), ("context_length_exceeded", 5)])
+async def test_other_errors_and_endless_refusals_reach_the_caller(message, calls):
+    def refuse(text):
+        raise ModelHTTPError(400, "scripted", message)
 
-        def refuse(text, message=message):
-            raise ModelHTTPError(400, "scripted", message)
+    script = Script([refuse] * 9, window=100_000)
+    with pytest.raises(ModelHTTPError, match=message):
+        await SDK.run(Compaction(window=100_000), script, page(1, 30_000))
+    assert len(script.sizes) == calls
+    assert script.sizes == sorted(set(script.sizes), reverse=True)
 
-        script = Script([refuse] * 9)
-        with pytest.raises(ModelHTTPError, match=message):
-            await SDK.run(Compaction(window=8192), script, page(1, 3000))
-        assert len(script.requests) == most_calls
+
+async def test_a_fallback_model_gets_a_view_for_its_own_window():
+    def fail(text):
+        raise ModelHTTPError(503, "large", "overloaded")
+
+    large, small = Script([*readings(24), fail], window=100_000), Script()
+    first = SDK.model(large, model_name="large", profile={"context_window": 100_000})
+    second = SDK.model(small, model_name="small", profile={"context_window": 8192})
+    capabilities = [Compaction(), ModelFallback(second)]
+    await Agent(first, instructions=SYSTEM, tools=[read], capabilities=capabilities).run(TASK)
+    assert page(0) in large.texts[-1]
+    assert (len(small.requests), small.refused) == (1, [])
 
 
 async def test_cache_scope_sees_the_deps_and_a_conversation_can_be_cleared():
@@ -170,10 +183,15 @@ async def test_cache_scope_sees_the_deps_and_a_conversation_can_be_cleared():
     assert compaction.clear_cache(scope="acme", thread_id="c1") > 0
 
 
+class ChatCompletions(providers.OpenAI):
+    def completion(self, body, reply):
+        return {"object": "chat.completion", "created": 1, **super().completion(body, reply)}
+
+
 @pytest.mark.parametrize(
     ("kind", "model", "provider", "path"),
     [
-        (providers.OpenAI, OpenAIChatModel, OpenAIProvider, "/v1"),
+        (ChatCompletions, OpenAIChatModel, OpenAIProvider, "/v1"),
         (providers.Responses, OpenAIResponsesModel, OpenAIProvider, "/v1"),
         (providers.Anthropic, AnthropicModel, AnthropicProvider, ""),
     ],
