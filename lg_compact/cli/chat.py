@@ -25,7 +25,7 @@ from lg_compact.cli.models import explained, window_of
 from lg_compact.cli.terminal import Status, brief, counted, err, meter, out, say
 from lg_compact.core.estimate import estimate_message
 from lg_compact.core.messages import Block, blocks_of, encodable, text_of, to_json
-from lg_compact.core.transcript import Transcript
+from lg_compact.core.transcript import COMMAND_REPLY, Transcript
 from lg_compact.graph.agent import create_compacting_agent
 
 _COMMANDS = {
@@ -36,7 +36,6 @@ _COMMANDS = {
     "/help": "this list",
     "/exit": "leave, as Ctrl-D does. Ctrl-C stops a reply or a compaction",
 }
-_ANSWERED_BY_THE_GRAPH = ("/usage", "/context-stats", "/compact", "/compress")
 
 
 @dataclass
@@ -61,7 +60,7 @@ class Chat:
             try:
                 agent = runner.run(self._open(resources))
                 say(f"The window is {window:,} tokens. /help lists the commands.", "dim")
-                self._converse(lambda message: runner.run(self._turn(agent, message)))
+                self._converse(partial(self._send, runner, agent))
             finally:
                 runner.run(resources.aclose())
         say(f"Resume with: --thread {shlex.quote(self.thread_id)}", "dim")
@@ -106,7 +105,7 @@ class Chat:
     def _message_for(self, text: str) -> HumanMessage | None:
         """What to send, unless the text is a command that is answered here."""
         word, _, rest = text.partition(" ")
-        if word.lower() in _ANSWERED_BY_THE_GRAPH:
+        if _is_for_the_graph(text):
             return HumanMessage(text)
         if word == "/attach" and rest:
             self._attached.append(attachment(path := Path(rest.strip().strip("'\"")).expanduser()))
@@ -121,6 +120,20 @@ class Chat:
             only_text = all(isinstance(block, dict) and block["type"] == "text" for block in blocks_of(message))
             return HumanMessage(text_of(message)) if only_text else message
         return None
+
+    def _send(self, runner: asyncio.Runner, agent: Any, message: HumanMessage) -> None:
+        try:
+            runner.run(self._turn(agent, message))
+        except KeyboardInterrupt:
+            runner.run(self._close_command(agent))
+            raise
+
+    async def _close_command(self, agent: Any) -> None:
+        """A command that is left without an answer would reach the model as something that the user said."""
+        messages = (await agent.aget_state(self._config)).values.get("messages", [])
+        if messages and messages[-1].type == "human" and _is_for_the_graph(text_of(messages[-1])):
+            answer = AIMessage("Stopped.", response_metadata={COMMAND_REPLY: "stopped"})
+            await agent.aupdate_state(self._config, {"messages": [answer]}, as_node="model")
 
     async def _turn(self, agent: Any, message: HumanMessage) -> None:
         status, reply = Status(meter=self.meter, notices=self.notices), None
@@ -158,6 +171,10 @@ class Chat:
         if self._line_is_open:
             say()
         self._line_is_open = False
+
+
+def _is_for_the_graph(text: str) -> bool:
+    return text.partition(" ")[0].lower() in ("/usage", "/context-stats", "/compact", "/compress")
 
 
 def _reader() -> Callable[[], str]:

@@ -103,6 +103,8 @@ def run_demo(
         while before < len(run.read) < len(run.pages):  # a real model may stop early; ask again while that helps
             before = len(run.read)
             run.send(agent, f"Go on from page {max(run.read) + 1}." if run.read else _TASK.format(pages=len(run.pages)))
+        if not run.read:
+            raise CommandError("The model read no page. The demo needs one that can call tools.")
         in_view = "\n".join(map(plain, read_thread(saver, _THREAD).view))
         line = next((line for line in lines if line not in in_view), lines[0])
         run.send(agent, question := QUESTION.format(file=first.file.name, opening=_opening(line)))

@@ -39,7 +39,9 @@ def open_model(name: str, base_url: str | None, settings: Mapping[str, Any]) -> 
         options["num_ctx"] = window  # or Ollama would load it with a default of its own
     try:
         model = resolve_model(name, **options)
-    except CompactionError:
+    except CompactionError as error:
+        if ":" not in name and isinstance(error.__cause__, ValueError) and "infer" in str(error):
+            raise CommandError(f"Name the provider too, such as ollama:{name}, or give --base-url.") from None
         raise
     except Exception as error:  # each provider has its own error for a missing key
         raise CommandError(f"The model {name} could not be set up: {brief(error, 300)}") from error

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
-from itertools import accumulate
 from operator import itemgetter
 from typing import Any
 
@@ -92,24 +91,21 @@ def play(conversation: Conversation, model: BaseChatModel | None, settings: Mapp
         message.model_copy(update={"id": str(position), "usage_metadata": None})
         for position, message in enumerate(Transcript.of(conversation.messages).messages)
     ]
-    transcript, ours = Transcript.of(messages), _our_tools(conversation, settings)
+    transcript = Transcript.of(messages)
     replay, events = Replay(transcript, Views(transcript)), list[Event]()
-    settings = {**settings, "hooks": [events.append]}
-    compactor = Compactor(model, tools=[*conversation.tools, *ours], **settings)
-    if conversation.tools and not _can_start(compactor, transcript):
-        compactor, replay.tools_left_out = Compactor(model, tools=ours, **settings), len(conversation.tools)
-        replay.warnings.append(
-            f"This agent could not start in this window, which its system prompt and "
-            f"{counted(len(conversation.tools), 'tool schema')} would fill. The replay leaves the schemas out."
-        )
-    sizes = [0, *accumulate(map(_size, messages))]
+    tools, fixed = _tools_that_fit(replay, conversation, model, settings)
+    compactor = Compactor(model, tools=tools, **{**settings, "hooks": [events.append]})
+    played, whole = transcript.start, fixed
     ledger: StoredLedger | None = None
     with Status(err) as status:
         for length in _request_lengths(transcript):
             status.progress("Replaying", length, len(messages), f"message {length:,} of {len(messages):,}")
             result = compactor.maybe_compact(messages[:length], ledger)
             ledger, usage = result.ledger, result.usage
-            whole = usage.tokens + sizes[length] - sum(map(_size, result.view))
+            # What is out of view was never counted, so its estimate is corrected by the count of what is in view.
+            ratio = max(0, usage.tokens - fixed) / max(1, sum(map(_size, result.view[transcript.start :])))
+            whole += round(ratio * sum(map(_size, messages[played:length])))
+            played, whole = length, usage.tokens if result.view == messages[:length] else max(whole, usage.tokens)
             finished = next((event for event in events if event["type"] == "lg_compact.finished"), None)
             replay.calls.append(Call(length, usage, whole, finished, replay.views.add(result.view, ledger)))
             warnings = (event["message"] for event in events if event["type"] == "lg_compact.warning")
@@ -144,12 +140,25 @@ def show(replay: Replay) -> None:
         say(f"Warning: {warning}", "yellow")
 
 
-def _can_start(compactor: Compactor, transcript: Transcript) -> bool:
+def _tools_that_fit(
+    replay: Replay, conversation: Conversation, model: BaseChatModel | None, settings: Mapping[str, Any]
+) -> tuple[list[Any], int]:
+    """The tools to replay with, and the size of a request that holds only them and the system prompt."""
+    empty = [*replay.transcript.messages[: replay.transcript.start], HumanMessage("")]
+
+    def sized(tools: list[Any]) -> tuple[list[Any], int]:
+        return tools, Compactor(model, tools=tools, **settings).maybe_compact(empty).usage.tokens
+
+    ours = _our_tools(conversation, settings)
     try:
-        compactor.maybe_compact([*transcript.messages[: transcript.start], HumanMessage("Hello")])
+        return sized([*conversation.tools, *ours])
     except ContextFitError:
-        return False
-    return True
+        replay.tools_left_out = len(conversation.tools)
+        replay.warnings.append(
+            "This agent could not start in this window, which its system prompt and "
+            f"{counted(len(conversation.tools), 'tool schema')} would fill. The replay leaves the schemas out."
+        )
+    return sized(ours)
 
 
 def _request_lengths(transcript: Transcript) -> Iterator[int]:

@@ -67,6 +67,7 @@ def how_counted(exact: bool, counter: str) -> str:
 def meter(usage: UsageEvent) -> RenderableType:
     tokens, window = usage["tokens"], usage["window"]
     label = f"{tokens / window:.0%}  {'' if usage['exact'] else '~'}{tokens:,} of {window:,} tokens"
+    label += ", past the trigger" * (tokens > usage["trigger"])
     return _bar("Context", tokens, window, label, "yellow" if tokens > 0.9 * usage["trigger"] else "green")
 
 

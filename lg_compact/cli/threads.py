@@ -92,7 +92,8 @@ def _postgres(source: str, serde: JsonPlusSerializer) -> Iterator[Checkpoints]:
         import psycopg
         from langgraph.checkpoint.postgres import PostgresSaver
     except ImportError:
-        raise CommandError("Postgres needs an extra. Install it with: pip install 'lg-compact[postgres]'") from None
+        packages = "langgraph-checkpoint-postgres 'psycopg[binary]'"
+        raise CommandError(f"Postgres needs its driver. Install it with: pip install {packages}") from None
     try:
         with psycopg.connect(source, connect_timeout=10, prepare_threshold=None) as database:
             database.read_only = True

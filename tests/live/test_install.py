@@ -1,0 +1,48 @@
+"""The wheel, installed with no extra in an environment of its own, and run outside the checkout."""
+
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from tests.cli.samples import data_in, saved
+from tests.support.agents import history
+
+ROOT = Path(__file__).parents[2]
+
+
+@pytest.fixture(scope="module")
+def home(tmp_path_factory):
+    home = tmp_path_factory.mktemp("home")
+    uv = [sys.executable, "-m", "uv", "--quiet"]
+    subprocess.run([*uv, "build", "--out-dir", home, ROOT], check=True)  # by way of the source distribution
+    subprocess.run([*uv, "venv", "--python", sys.executable, home / "venv"], check=True)
+    subprocess.run([*uv, "pip", "install", "--python", home / "venv", *home.glob("*.whl")], check=True)
+    return home
+
+
+def run(home, *arguments):
+    command = [home / "venv/bin/lg-compact", *arguments]
+    return subprocess.run(command, cwd=home, env={"HOME": str(home)}, capture_output=True, text=True, timeout=300)
+
+
+def test_the_demo_runs_at_full_size(home):
+    done = run(home, "demo")
+    assert done.returncode == 0, done.stderr
+    assert "times the window of 122,000" in done.stdout
+    assert "matches the file; recall returned the line, which was out of view" in done.stdout
+
+
+def test_a_replay_writes_its_page(home):
+    done = run(home, "replay", saved(history(20), home / "talk.json"), "-w", "4096", "--json", "--html", "page.html")
+    assert done.returncode == 0, done.stderr
+    assert json.loads(done.stdout)["compactions"]
+    assert len(data_in(home / "page.html")["messages"]) == 41
+
+
+def test_a_missing_extra_is_one_line_that_says_what_to_install(home):
+    done = run(home, "chat", "--model", "ollama:qwen3", "--base-url", "http://127.0.0.1:1")
+    assert (done.returncode, done.stderr.count("\n")) == (1, 1)
+    assert "pip install langchain-ollama" in done.stderr
