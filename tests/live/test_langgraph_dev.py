@@ -5,6 +5,7 @@ import os
 import shutil
 import sys
 from contextlib import ExitStack, chdir
+from functools import partial
 from pathlib import Path
 from pydoc_data.topics import topics
 from unittest.mock import patch
@@ -91,7 +92,11 @@ def test_a_long_run_compacts_with_no_blocking_call(graph, server, provider):
     if cache:
         assert SqliteStore(cache).entries(thread=thread)
     else:
-        assert client.store.search_items(["lg_compact", "cache"], filter={"thread": thread})["items"]
+        find = partial(client.store.search_items, ["lg_compact", "cache"], filter={"thread": thread}, limit=99)
+        assert (items := find()["items"])
+        for item in items:
+            client.store.delete_item(item["namespace"], item["key"])
+        assert not find()["items"]
 
     run(client, thread, graph, "/compact")
     run(client, thread, graph, "What does assert do?")

@@ -1,13 +1,17 @@
 """Workers that share nothing but a real Postgres."""
 
 import asyncio
+import re
 from contextlib import ExitStack
+from pathlib import Path
 
 import psycopg
 import pytest
 from langchain_core.messages import HumanMessage
+from langgraph.checkpoint.postgres.aio import AsyncPostgresSaver
 from langgraph.store.postgres import AsyncPostgresStore, PostgresStore
 from psycopg.conninfo import make_conninfo
+from psycopg_pool import AsyncConnectionPool
 
 from tests.live.postgres import postgres_server
 from tests.production.kills import KILLS, kill_and_resume
@@ -17,6 +21,7 @@ from tests.support.agents import (
     compactor_for,
     fact,
     history,
+    read,
     rounds,
     say,
     warnings_in,
@@ -66,6 +71,29 @@ def test_workers_that_take_turns_send_what_one_worker_would(way, url, machines, 
         # The same conversation on two more threads, at once: other workers find its summaries in the store.
         for twin in [turn_of("second", turn, 1), turn_of("third", turn, 2)]:
             assert twin.result() == (requests, 0, [])
+
+
+def test_the_deployment_page_as_written(url, monkeypatch):
+    page = (Path(__file__).parents[2] / "docs/deployment.md").read_text()
+    deploy, delete = re.findall(r'```python title="needs a server"\n(.*?)```', page, re.DOTALL)
+    monkeypatch.setenv("DATABASE_URL", url)
+    exec(deploy, names := {"model": scripted(), "tools": [read], "messages": history(20)})
+    with names["pool"]:
+        assert "<memory>" in names["model"].seen
+        assert names["store"].search(("lg_compact", "cache", "scope-acme"))
+        exec(delete, names)
+        assert not names["store"].search(("lg_compact",))
+
+
+async def test_more_runs_at_once_than_there_are_connections_or_worker_threads(url):
+    async with AsyncConnectionPool(url, kwargs={"autocommit": True}, open=False) as pool:
+        model, events = scripted(), []
+        saver, store = AsyncPostgresSaver(pool), AsyncPostgresStore(pool)
+        agent = with_middleware(model, checkpointer=saver, cache=store, hooks=[events.append])
+        inputs = [{"messages": [HumanMessage("Read."), *rounds(12, first=100 * n)]} for n in range(40)]
+        await asyncio.gather(*(agent.ainvoke(given, thread(str(n))) for n, given in enumerate(inputs)))
+        assert len(await store.asearch(("lg_compact",), limit=999)) == len(model.summary_requests) >= 40
+    assert not warnings_in(events)
 
 
 def test_kills_on_postgres(url):

@@ -3,16 +3,32 @@
 import asyncio
 import multiprocessing
 import re
+import resource
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import ExitStack, contextmanager
 
-from langchain_core.messages import HumanMessage
+from langchain_core.messages import AIMessage, HumanMessage
+from langchain_core.tools import tool
+from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.checkpoint.postgres import PostgresSaver
 from langgraph.checkpoint.postgres.aio import AsyncPostgresSaver
 from langgraph.checkpoint.sqlite import SqliteSaver
 from langgraph.store.postgres import AsyncPostgresStore, PostgresStore
 
-from tests.support.agents import TASK, compactor_for, reading, readings, rounds, streamed, warnings_in, with_middleware
+from tests.support.agents import (
+    TASK,
+    THREAD,
+    call,
+    compactor_for,
+    read,
+    reading,
+    readings,
+    rounds,
+    say,
+    streamed,
+    warnings_in,
+    with_middleware,
+)
 from tests.support.model import scripted, text
 
 PROCESSES = multiprocessing.get_context("forkserver")
@@ -78,3 +94,21 @@ def summarize_backlogs(cache, first_shelves, together=None):
         together.wait()
     views = {first: text(compactor.maybe_compact(messages).view) for first, messages in backlogs.items()}
     return views, len(model.summary_requests), warnings_in(events)
+
+
+def export_under_a_memory_cap(recipe, most_bytes):
+    """Returns the result as the model first saw it, the last view, and whether the stored result is whole."""
+    resource.setrlimit(resource.RLIMIT_DATA, (most_bytes, most_bytes))
+    head, opening, times, middle, closing = recipe
+    result = head + opening * times + middle + closing * times
+
+    @tool
+    def export() -> str:
+        """Export the whole database."""
+        return result
+
+    model = scripted([AIMessage("", tool_calls=[call("export", "all")]), *readings(12)])
+    agent = with_middleware(model, [read, export], InMemorySaver())
+    say(agent, TASK)
+    assert not model.log.refused
+    return model.requests[1][-1].content, model.seen, agent.get_state(THREAD).values["messages"][2].content == result
