@@ -1,7 +1,7 @@
 """One line added to a Pydantic AI agent. Put your own model in place of the `FunctionModel`."""
 
 from offline import DAYS, TASK, read_log
-from pydantic_ai import Agent, ModelMessage, ModelResponse, TextPart, ToolCallPart, ToolReturnPart
+from pydantic_ai import Agent, ModelMessage, ModelResponse, TextPart, ToolCallPart, ToolReturnPart, UsageLimits
 from pydantic_ai.models.function import AgentInfo, FunctionModel
 
 from lg_compact import CallbackHook
@@ -23,6 +23,6 @@ def script(messages: list[ModelMessage], info: AgentInfo) -> ModelResponse:
 report = CallbackHook(on_end=lambda event: print(f"Compacted {event['tokens_before']:,} to {event['tokens_after']:,}."))
 agent = Agent(FunctionModel(script), tools=[read_log.func], capabilities=[Compaction(window=8192, hooks=[report])])
 
-result = agent.run_sync(TASK)
+result = agent.run_sync(TASK, usage_limits=UsageLimits(request_limit=None))
 print(f"Recalled: {result.output}")
 print(f"The history has all {len(result.all_messages())} messages.")

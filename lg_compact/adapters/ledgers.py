@@ -11,6 +11,8 @@ from lg_compact.core.ledger import StoredLedger
 from lg_compact.core.step import Archive
 from lg_compact.core.transcript import Transcript, digest_of
 
+VERSION = 1
+
 # These are most of a ledger and change only at a compaction, so they are stored once.
 _BULKY = ("summaries", "notes")
 _REQUESTS_TO_LOOK_BACK = 16
@@ -36,4 +38,4 @@ def file_ledger(archive: Archive, transcript: Transcript, ledger: StoredLedger) 
 
 def _key(transcript: Transcript, stop: int) -> str:
     # Without the system prompt, which may be written anew for each run.
-    return digest_of("ledger", "".join(transcript.fingerprints[transcript.start : stop]))
+    return digest_of("ledger", str(VERSION), "".join(transcript.fingerprints[transcript.start : stop]))

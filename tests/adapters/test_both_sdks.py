@@ -77,6 +77,22 @@ async def test_parallel_calls_and_huge_arguments_fit(sdk):
     assert json.loads(stored[25]) == {"text": page(99, 20_000)}
 
 
+async def test_a_round_too_large_even_for_its_refs_leaves_the_view_whole(sdk):
+    script = Script([[call for step in readings(250, tokens=20) for call in step]])
+    await sdk.run(sdk.Compaction(window=4096, summarizer="digest"), script, TASK)
+    assert script.sizes[-1] < 4096
+    assert script.texts[-1].startswith("<memory>")
+    assert script.texts[-1].endswith(TASK)
+
+
+async def test_pins_and_recalled_passages_reach_the_model(sdk):
+    compaction = sdk.Compaction(window=8192, pins=["Answer in French."], auto_recall=True, summarizer="digest")
+    stored = await sdk.run(compaction, script := Script(readings(24)), TASK)
+    await sdk.run(compaction, script, "What is in row 7 of shelf 2?", stored)
+    assert all("Answer in French." in text for text in script.texts)
+    assert "row 7 of shelf 2: crate" in sdk.texts(script.requests[-1])[-1]
+
+
 @pytest.mark.parametrize("part", ["instructions", "tool"])
 async def test_instructions_and_tool_schemas_count(sdk, part):
     def fixed(tokens):

@@ -1,6 +1,7 @@
 import asyncio
 import json
 import re
+from pydoc_data.topics import topics
 
 import pytest
 from claude_agent_sdk import ClaudeAgentOptions, HookMatcher
@@ -92,9 +93,21 @@ async def test_notes_follow_the_clis_compaction_once():
         assert 'by="assistant"' in await cli.recall(query="zebra")
     (notes,) = [output["additionalContext"] for output in outputs if output]
     assert all(text in notes for text in ("Answer in French.", "Never touch shelf 13.", "lock_7731", "shelves/149.txt"))
-    assert notes.endswith("</memory>")
+    assert notes.endswith(f'status="latest">\n{TASK} Never touch shelf 13.\n</said>')
+    assert "answered" not in notes
     assert len(notes) < 10_000
     assert (len(of_type(events, "finished")), compaction.stats.compactions, warnings_in(events)) == (1, 1, [])
+
+
+async def test_notes_on_a_wordy_session_stay_within_the_clis_limit():
+    prose = topics["types"]
+    async with connected(Compaction().apply()) as cli:
+        for number in range(12):
+            await cli.hook("UserPromptSubmit", prompt=prose[number * 700 :][:9000])
+            await work(cli, 6, first=6 * number)
+            await cli.hook("Stop", stop_hook_active=False, last_assistant_message=prose[number * 900 :][:3000])
+        await cli.compact()
+        assert 4000 < len((await cli.result(bash("ok")))["additionalContext"]) < 10_000
 
 
 async def test_a_resumed_session_keeps_its_originals_and_summarizes_only_what_is_new(tmp_path):

@@ -18,7 +18,7 @@ from openai import AsyncOpenAI
 from openai.types.responses import ResponseInputItemParam
 from pydantic import TypeAdapter
 
-from lg_compact import ContextFitError
+from lg_compact import ContextFitError, MaskToolResults
 from lg_compact.adapters.openai_agents import Compaction
 from tests.adapters.sdks import OpenAIAgents, Script, read, readings
 from tests.support import providers
@@ -118,7 +118,7 @@ async def test_a_masked_screenshot_is_still_a_picture():
             | {"output": {"type": "computer_screenshot", "image_url": f"https://example.test/{n}.png"}},
         )
     ]
-    sent = await filtered([user(TASK), *shots], strategy="mask_tool_results", target=0.7)
+    sent = await filtered([user(TASK), *shots], strategy=MaskToolResults(keep=1))
     pictures = [item["output"]["image_url"] for item in sent if "output" in item]
     assert pictures[-1].endswith("/23.png")
     assert base64.b64decode(pictures[0].partition(",")[2]).startswith(b"\x89PNG")

@@ -1,3 +1,5 @@
+import re
+
 import pytest
 from pydantic_ai import Agent, BinaryContent, ModelRetry, RunContext, Tool, ToolReturn, UsageLimits
 from pydantic_ai import messages as parts
@@ -134,6 +136,21 @@ async def test_an_appended_instruction_outlasts_its_message():
     await agent.run(TASK)
     assert page(5) not in script.texts[-1]
     assert ("It is night." in script.texts[-1], "It is noon." in script.texts[-1]) == (True, False)
+
+
+async def test_a_changed_system_prompt_outlasts_its_message():
+    script = Script(["Done.", *readings(24)])
+    agent = agent_for(script)
+
+    @agent.system_prompt(dynamic=True, on_change="append")
+    def shift(context: RunContext) -> str:
+        return f"It is {context.deps}."
+
+    morning = await agent.run("Hello.", deps="morning")
+    await agent.run(TASK, deps="night", message_history=morning.all_messages())
+    outside_memory = re.sub(r"(?s)<memory>.*</memory>", "", script.texts[-1])
+    assert page(0) not in outside_memory
+    assert re.findall(r"It is (morning|night)", outside_memory) == ["morning", "night"]
 
 
 async def test_the_window_comes_from_the_profile_with_room_for_the_reply():

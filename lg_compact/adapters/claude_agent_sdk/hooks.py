@@ -36,7 +36,7 @@ from lg_compact.engine.engine import Engine, EngineOwner
 
 _SERVER = "lg_compact"
 # The CLI moves added context of more than 10,000 characters to a file, so the notes must stay below that.
-_DEFAULTS = {"window": 200_000, "summary_budget_tokens": 600, "index_tokens": 600, "user_words_tokens": 600}
+_DEFAULTS = {"window": 200_000, "summary_budget_tokens": 600, "index_tokens": 500, "user_words_tokens": 400}
 _OBSERVED: tuple[HookEvent, ...] = ("UserPromptSubmit", "PostToolUse", "PostToolUseFailure", "Stop", "PreCompact")
 _HOOK_SECONDS = 600  # a summarizer may need longer than the CLI's usual 60
 _SESSIONS_IN_MEMORY = 64

@@ -5,15 +5,16 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from langchain_core.messages import BaseMessage, HumanMessage
+from langchain_core.messages import AIMessage, BaseMessage
 from langchain_core.runnables import RunnableConfig
 
 from lg_compact.adapters.adapter import ledger_of
 from lg_compact.adapters.claude_agent_sdk.journal import Journal
 from lg_compact.adapters.claude_agent_sdk.results import cut, texts_in
-from lg_compact.core.cuts import Pointer
+from lg_compact.core.cuts import Pointer, cut_text
 from lg_compact.core.flow import Flow
 from lg_compact.core.messages import text_of
+from lg_compact.core.quoting import quoted
 from lg_compact.core.strategies import History, Plan
 from lg_compact.core.transcript import Transcript
 from lg_compact.engine.engine import Engine
@@ -23,6 +24,7 @@ from lg_compact.summaries.cache import ScopedCache
 
 # The CLI numbers a file's lines after the hook has run, and edits need its exact text.
 _FILE_TOOLS = frozenset({"Read", "Edit", "Write", "NotebookEdit"})
+_REQUEST_CHARS = 2000
 
 
 class Notes:
@@ -63,9 +65,9 @@ class Session:
         return cut(response, chars, pointer)
 
     def write_notes(self) -> Flow[None]:
-        # The newest round always stays in view, so an empty one is put after the last.
+        # The newest round stays in view, so an empty reply is put last. The user's request is then still open.
         request = Request(
-            messages=[*self.messages, HumanMessage("")],
+            messages=[*self.messages, AIMessage("")],
             ledger=json.loads(self.journal.get(self.cache, "ledger") or "null"),
             recall_tool=self.recall_tool,
             config=self.config,
@@ -74,7 +76,10 @@ class Session:
         yield from turn.compact("forced", Notes())
         self.journal.put(self.cache, "ledger", json.dumps(ledger_of(turn)))
         if turn.ledger.summaries or turn.ledger.pins:
-            memory, end, _ = text_of(turn.view[0]).partition("</memory>")
+            memory, end, said = text_of(turn.view[0]).partition("</memory>")
+            if said := said.strip():
+                pointer = Pointer(turn.transcript.refs[turn.transcript.request()[-1]], self.recall_tool)
+                end += "\n" + quoted("said", cut_text(said, _REQUEST_CHARS, pointer), by="user", status="latest")
             self.journal.put(self.cache, "notes", memory + end)
 
     def take_notes(self) -> str:

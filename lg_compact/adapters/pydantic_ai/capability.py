@@ -14,12 +14,13 @@ from pydantic_ai import FunctionToolset, RetryModelRequest, RunContext, Tool
 from pydantic_ai.capabilities import AbstractCapability, CapabilityOrdering
 from pydantic_ai.direct import model_request
 from pydantic_ai.exceptions import ModelContextWindowExceededError
-from pydantic_ai.messages import InstructionDeltaPart, ModelRequest, ModelResponse
+from pydantic_ai.messages import InstructionDeltaPart, ModelRequest, ModelResponse, SystemPromptPart
 from pydantic_ai.models import Model, ModelRequestContext, ModelRequestParameters
 
 from lg_compact.adapters.adapter import Adapter, OwnTool, ledger_of, run_config, tool_schema
 from lg_compact.adapters.conversation import Conversation
 from lg_compact.adapters.pydantic_ai.reading import Unit, read, units_of
+from lg_compact.adapters.pydantic_ai.standing import standing_parts
 from lg_compact.adapters.pydantic_ai.writing import write
 from lg_compact.adapters.sdk_model import SdkModel, reply
 from lg_compact.core.budget import reply_reserve
@@ -129,14 +130,13 @@ async def _ask(model: Model, prompt: str) -> AIMessage:
 
 
 def _instructions(request_context: ModelRequestContext) -> list[BaseMessage]:
-    parameters = request_context.model_request_parameters
-    changes = {
-        str(part.id): part.content
-        for message in request_context.messages
-        for part in message.parts
-        if isinstance(part, InstructionDeltaPart)
-    }
-    texts = [*(part.content for part in parameters.instruction_parts or ()), *changes.values()]
+    """The instructions, and the latest change to each of them, which is sent even once its message is out of view."""
+    changes = [
+        part
+        for part in standing_parts(request_context.messages)
+        if isinstance(part, InstructionDeltaPart | SystemPromptPart)
+    ]
+    texts = [part.content for part in (*(request_context.model_request_parameters.instruction_parts or ()), *changes)]
     return [SystemMessage(text)] if (text := "\n\n".join(filter(None, texts))) else []
 
 

@@ -12,6 +12,7 @@ from pydantic_ai.messages import (
     ModelRequestPart,
     ModelSettingsDeltaPart,
     NativeToolSearchReturnPart,
+    SystemPromptPart,
     ToolAvailabilityDeltaPart,
     ToolSearchReturnPart,
 )
@@ -42,6 +43,8 @@ def standing_parts(history: Sequence[ModelMessage]) -> list[ModelRequestPart]:
             record("baseline", part)
         elif isinstance(part, InstructionDeltaPart):
             record(("instruction", str(part.id)), part)
+        elif isinstance(part, SystemPromptPart) and part.context_id:
+            record(part.context_id, part)
         elif isinstance(part, ModelSettingsDeltaPart):
             record(("settings", part.top_level), part)
         elif isinstance(part, CapabilityLoadDeltaPart | ToolAvailabilityDeltaPart):

@@ -53,7 +53,8 @@ def write(
     first_reply = next((at for at in kept if isinstance(history[at], ModelResponse)), len(history))
     whole = sum(map(len, kept.values())) == len(conversation.units)
     opening = [written(at, records=whole) for at in (range(first_reply) if whole else kept) if at < first_reply]
-    if not whole and (standing := standing_parts(history[:first_reply])):
+    in_view = {key for parts in kept.values() for key in parts}
+    if not whole and (standing := [part for part in standing_parts(history[:first_reply]) if id(part) not in in_view]):
         memory.append(ModelRequest(standing))
     return [*opening, *memory, *(written(at, records=True) for at in range(first_reply, len(history)))]
 
