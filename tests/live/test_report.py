@@ -3,7 +3,7 @@
 import shutil
 
 import pytest
-from langchain_core.messages import AIMessage, HumanMessage
+from langchain_core.messages import AIMessage, HumanMessage, SystemMessage
 from playwright.sync_api import expect, sync_playwright
 
 from lg_compact.cli.replay import play
@@ -49,7 +49,7 @@ def test_each_compaction_is_marked_and_can_be_stepped_through(report_of):
         expect(page.locator("#place")).to_contain_text(f"Step {step} of 31: compacted from {event['tokens_before']:,}")
         expect(rows(page, "view")).to_have_count(event["messages_after"])
         expect(rows(page, "transcript")).to_have_count(2 * step - 1)
-        page.locator("#previous").dispatch_event("click")
+        page.locator("#previous").click(force=True)
     expect(page.locator("#previous")).to_be_disabled()
 
 
@@ -71,6 +71,12 @@ def test_a_summary_leads_to_its_originals(report_of):
     expect(chosen.first).to_be_in_viewport()
     chosen.nth(2).click()
     expect(chosen.nth(2).locator("pre")).to_contain_text(fact(0))
+
+
+def test_a_warning_is_on_the_first_screen(report_of):
+    page, replay = report_of([SystemMessage("Be brief. " * 550), *history(5)], 4096)
+    expect(page.locator(".warning")).to_have_text(replay.warnings)
+    expect(page.locator(".warning").last).to_be_in_viewport()
 
 
 def test_text_stays_text(report_of):

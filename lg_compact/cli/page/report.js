@@ -6,7 +6,7 @@ const { window: limit, messages, steps, stored, runs, texts } = JSON.parse($("da
 const compactions = steps.flatMap((step, index) => (step.before ? [index] : []));
 const ROW_HEIGHT = 28;
 const ROWS_A_BLOCK = 50;
-const MARGIN = { left: 48, right: 14, top: 12, bottom: 22 };
+const MARGIN = { left: 48, right: 24, top: 12, bottom: 22 };
 let current = 0;
 
 const number = (value) => value.toLocaleString("en");
@@ -66,7 +66,7 @@ function altered({ by, of, parts }) {
   return made;
 }
 
-// Lists rows in blocks, and hides all but the first few without building them again.
+// A row is built once, and hidden while the chosen step comes before it.
 function pane(id) {
   let rows = [];
   const blocks = $(id).children;
@@ -80,7 +80,7 @@ function pane(id) {
         if (rows.length % ROWS_A_BLOCK === 0) $(id).append(element("div", { className: "block" }));
         rows.push($(id).lastChild.appendChild(makeRow(rows.length)));
       }
-      rows.forEach((made, index) => made.hidden === index >= length || (made.hidden = index >= length));
+      rows.forEach((made, index) => made.toggleAttribute("hidden", index >= length));
       Array.from(blocks).forEach((block, index) => {
         const shown = Math.max(0, Math.min(ROWS_A_BLOCK, length - index * ROWS_A_BLOCK));
         block.style.containIntrinsicHeight = `auto ${shown * ROW_HEIGHT}px`;
