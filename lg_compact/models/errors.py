@@ -22,7 +22,7 @@ def _any_of(*wordings: str) -> re.Pattern[str]:
 
 _OVERFLOW = _any_of(
     r"context_length_exceeded|exceed_context_size_error|request_too_large",
-    r"maximum (?:context|prompt) length",
+    r"maximum (?:context|prompt) length|prompt contains at least \d+ input tokens",
     r"input tokens exceed the configured limit",
     r"exceed(?:s|ed)? (?:the )?(?:available |max |model's )?context (?:window|limit|size|length)",
     r"(?:prompt|input) (?:is )?too long",

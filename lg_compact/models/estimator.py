@@ -74,8 +74,8 @@ class _Framing(NamedTuple):
 
 _FRAMING_WEIGHTS = _Framing(3, 30, estimate.MESSAGE_FRAME, estimate.CALL_FRAME, 1, 1, 1)
 _FRAMING_DOUBTS = _Framing(4, 60, 2, 8, 0.15, 0.4, 0.4)
-_NOISE = 0.2  # as a share of the gauge's doubt: how much texts with the same features differ
-_DRIFT = 0.002  # the share of its first uncertainty that a weight regains at each report
+_NOISE = 0.15  # as a share of the gauge's doubt: how much texts with the same features differ
+_DRIFT = 0.0005  # the share of its first uncertainty that a weight regains at each report
 _LEAST, _MOST = 0.2, 8.0  # real tokenizers stay within these multiples of the prior; a scripted model may not
 _HIDDEN_TOKENS = 5_000  # what a provider may add unseen, such as the prompt of a built-in tool
 

@@ -168,13 +168,13 @@ def _bedrock(model: Any, max_tokens: int, server_fields: Fields | None) -> Field
 
 def _gemini(model: Any, max_tokens: int, server_fields: Fields | None) -> Fields:
     unset = dict.fromkeys(("response_mime_type", "response_schema", "stop", "thinking_config", "include_thoughts"))
-    # Version 2.5 takes a budget instead of a level, and its Pro cannot go below 128.
-    budget = (128 if "-pro" in model.model else 0) if re.search(r"gemini-2\.5-(pro|flash)$", model.model) else None
+    # Version 2.5 takes a budget instead of a level. Only on Vertex does its Flash take 0, or need to.
+    budgets = {"gemini-2.5-pro": 128, "gemini-2.5-flash": 0 if model._use_vertexai else None}
     return {
         **unset,
         "max_output_tokens": max_tokens,
         "reasoning_effort": _least_effort(model),
-        "thinking_budget": budget,
+        "thinking_budget": budgets.get(model.model.rpartition("/")[2]),
     }
 
 

@@ -100,7 +100,8 @@ def test_ollama_window_is_the_one_it_loads(ollama_url, num_ctx, window):
     assert backend.window() == Window(window, input_only=False, source="Ollama")
 
 
-def test_ollama_window_through_v1(ollama_url):
+def test_ollama_window_through_v1_while_another_name_holds_the_same_weights(ollama_url):
+    on_ollama(ollama_url, "smol135M-tools").invoke("Hi")
     assert Backends().of(over_v1(f"{ollama_url}/v1")).window() == Window(2048, input_only=False, source="Ollama")
 
 

@@ -2,10 +2,12 @@
 
 import asyncio
 import json
+import threading
+from collections import defaultdict
 
 import pytest
 from langchain.agents import create_agent
-from langchain.agents.middleware import wrap_model_call
+from langchain.agents.middleware import dynamic_prompt, wrap_model_call
 from langchain_anthropic.middleware import AnthropicPromptCachingMiddleware
 from langchain_aws.middleware.prompt_caching import BedrockPromptCachingMiddleware
 from langchain_core.messages import AIMessage, HumanMessage, SystemMessage
@@ -13,12 +15,13 @@ from langgraph.checkpoint.memory import InMemorySaver
 
 from lg_compact import CompactionMiddleware
 from tests.support.agents import SYSTEM, TASK, THREAD, fact, history, of_type, page, read, warnings_in
+from tests.support.model import count, scripted
 from tests.support.providers import (
     DROP,
     HOSTED,
     LOCAL,
-    Anthropic,
     Answer,
+    Anthropic,
     Bedrock,
     Gemini,
     LlamaCpp,
@@ -132,6 +135,14 @@ def test_a_server_restarted_with_a_smaller_window_is_followed(start, kind, strea
     assert [meter["window"] for meter in run.meters] == [16_384, 16_384, 4096]
 
 
+def test_lm_studios_refusal_with_a_200_is_an_overflow(start):
+    provider = start(LmStudio, window=16_384, loaded=True)
+    provider.faults = [Answer(200, {"error": "Context size has been exceeded."})]
+    run = Run(provider.model())
+    assert run.say(history(SHELVES))[-1].text == "Done."
+    assert run.warnings == ["overflow"]
+
+
 @pytest.mark.parametrize("can_render", [True, False])
 def test_a_silent_cut_corrects_a_wrong_setting_and_its_reply_is_not_kept(start, can_render):
     provider = start(Ollama, can_render=can_render)
@@ -152,6 +163,14 @@ def test_a_dropped_connection_is_retried_once_and_no_tool_runs_twice(start, kind
     with pytest.raises(Exception, match=r"(?i)connect"):
         run.say("Again.")
     assert provider.faults == [DROP]
+
+
+def test_a_stream_that_breaks_off_is_retried(start):
+    chunk = {"choices": [{"index": 0, "delta": {"role": "assistant", "content": "Do"}}]}
+    broken = Answer(200, f"data: {json.dumps(chunk)}\n\n", {"Content-Type": "text/event-stream", "Content-Length": 999})
+    run = Run(start(LlamaCpp, faults=[broken]).model())
+    assert [message.text for message in run.stream()] == [TASK, "Done."]
+    assert run.warnings == ["connection_retried"]
 
 
 def test_a_dropped_connection_is_not_retried_where_the_provider_runs_a_tool(start):
@@ -229,8 +248,7 @@ def test_the_summarizer_gets_plain_text_and_is_told_not_to_think(start, kind):
         assert THOUGHT not in json.dumps(request.body)
         assert not request.body.get("tools")
     assert THOUGHT not in provider.requests[-1].prompt.partition("</memory>")[0]
-    with pytest.raises((AssertionError, KeyError)):
-        assert NO_THINKING[kind](provider.requests[-1].body)
+    assert not NO_THINKING[kind](defaultdict(dict, provider.requests[-1].body))
 
 
 REPLY_LIMIT = {
@@ -334,8 +352,21 @@ def test_a_summarizer_given_by_name_with_a_quarter_of_the_window(start, monkeypa
     run.say()
     assert len(small.summary_requests) >= 3
     assert all(r.tokens + r.body["options"]["num_predict"] <= 2048 for r in small.summary_requests)
-    assert not (small.refused or provider.summary_requests or run.warnings)
+    assert small.refused == provider.summary_requests == run.warnings == []
     assert all(fact(number) in provider.requests[-1].prompt for number in range(2 * SHELVES))
+
+
+def test_a_thread_moves_to_another_provider_with_a_smaller_window(start):
+    large, small = start(Anthropic, window=32_768, shelves=SHELVES), start(LlamaCpp, window=2048)
+    models = [model_of(large)]
+    route = wrap_model_call(lambda request, handler: handler(request.override(model=models[-1])))
+    run = Run(models[0], around=lambda ours: [route, ours])
+    run.say()
+    models.append(small.model())
+    run.say("What did you find?")
+    assert (run.meters[-1]["tokens"], run.meters[-1]["window"]) == (small.requests[-1].tokens, 2048)
+    assert small.refused == run.warnings == []
+    assert fact(0) in small.requests[-1].prompt
 
 
 def test_chinese_text_in_a_stream_with_no_usage_still_fits(start):
@@ -363,3 +394,17 @@ async def test_asking_a_server_never_blocks_the_event_loop(start, kind):
     assert provider.summary_requests
     assert len(set(provider.paths)) >= 3
     assert not stalls
+
+
+async def test_a_tokenizer_never_runs_on_the_event_loop():
+    threads = set()
+
+    def counter(messages, tools):
+        threads.add(threading.current_thread())
+        return count(messages, tools)
+
+    longer = dynamic_prompt(lambda request: f"{SYSTEM} Take care.")  # so that the request is counted again as it leaves
+    run = Run(scripted(), around=lambda ours: [ours, longer], counter=counter)
+    await run.agent.ainvoke({"messages": history(SHELVES)}, THREAD)
+    assert threads
+    assert threading.current_thread() not in threads

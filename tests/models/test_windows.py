@@ -1,0 +1,183 @@
+"""Which window is in force, and whom that is asked of."""
+
+import pytest
+from langchain_core.messages import AIMessage
+from langchain_openai import AzureChatOpenAI, ChatOpenAI
+
+from lg_compact import Compactor, SettingsError, UnknownWindowError
+from lg_compact.models.backend import Backends, Window, resolve_model
+from lg_compact.models.errors import Overflow
+from lg_compact.models.servers import discovery
+from lg_compact.models.servers.endpoint import Endpoint
+from tests.support.model import scripted
+from tests.support.providers import DROP, Answer, LlamaCpp, LmStudio, Ollama, OpenAI, Vllm
+
+
+def window_of(model, **settings):
+    return Backends(**settings).of(model).window()
+
+
+def test_settings_come_before_the_server_and_the_server_before_the_profile(start):
+    model = start(LlamaCpp, window=2048).model(model="gpt-5.4")
+    assert window_of(model, window=1000) == Window(1000, input_only=False, source="settings")
+    assert window_of(model) == Window(2048, input_only=False, source="llama.cpp")
+    assert window_of(scripted(window=3000)) == Window(3000, input_only=True, source="profile")
+
+
+@pytest.mark.parametrize(
+    ("kind", "state"),
+    [
+        (Vllm, {}),
+        (LmStudio, {"loaded": True}),
+        (LmStudio, {"loaded": False}),
+        (LmStudio, {"has_v1": False}),
+        (Ollama, {}),
+        (Ollama, {"runner": "same-weights:latest"}),
+    ],
+)
+def test_the_loaded_window_rules_and_not_the_declared_one(start, kind, state):
+    assert window_of(start(kind, window=3000, **state).model()).tokens == 3000
+
+
+def test_a_lora_adapter_has_the_window_of_its_base(start):
+    provider = start(Vllm, window=3000)
+    cards = [provider.card(), {"id": "adapter", "owned_by": "vllm", "parent": provider.name, "max_model_len": None}]
+    provider.serve = lambda path, body: {"data": cards}
+    assert window_of(provider.model(model="adapter")).tokens == 3000
+
+
+def test_ollamas_window_is_the_one_that_the_request_asks_for(start):
+    provider = start(Ollama)
+    assert window_of(provider.model(num_ctx=8192)).tokens == 8192
+    assert window_of(provider.model(num_ctx=8192).bind(options={"num_ctx": 1024})).tokens == 1024
+    assert window_of(provider.model(num_ctx=1_000_000)).tokens == 40_960
+    assert "/api/chat" not in provider.paths
+
+
+@pytest.mark.parametrize(
+    ("name", "window"),
+    [
+        ("qwen3", 1000),
+        ("qwen3:latest", 1000),
+        ("qwen3:32b", 2000),
+        ("gpt-5.4", 3000),
+        ("models/gemini", 4000),
+        ("other", 5000),
+    ],
+)
+def test_a_table_by_model(name, window):
+    table = {"qwen3": 1000, "qwen3:32b": 2000, "openai:gpt-5.4": 3000, "gemini": 4000, "default": 5000}
+    assert window_of(scripted(model_name=name), window=table).tokens == window
+
+
+def test_a_model_that_is_not_in_the_table_is_discovered():
+    assert window_of(scripted(window=3000), window={"other": 1000}).tokens == 3000
+
+
+def test_copies_and_wrappers_share_a_backend_and_other_models_and_keys_do_not(start):
+    provider, backends = start(OpenAI), Backends()
+    backend = backends.of(model := provider.model())
+    for same in (provider.model(), model.bind(stop=["x"]), model.with_retry(), model.with_fallbacks([scripted()])):
+        assert backends.of(same) is backend
+    assert backends.of(provider.model(model="gpt-4o")) is not backend
+    assert backends.of(ChatOpenAI(model=provider.name, base_url=f"{provider.url}/v1", api_key="other")) is not backend
+
+
+def test_an_identity_holds_no_secret():
+    model = ChatOpenAI(model="m", base_url="http://me:secret@127.0.0.1:1/v1?key=secret", api_key="secret")
+    assert Backends().of(model).identity == "ChatOpenAI m http://127.0.0.1:1/v1"
+
+
+def test_where_nothing_tells_the_error_gives_the_line_that_fixes_it(start):
+    compactor = Compactor(start(OpenAI, name="mystery").model())
+    with pytest.raises(UnknownWindowError, match=r"window of mystery is unknown.*window=32_768"):
+        compactor.maybe_compact(["Hi"])
+
+
+@pytest.mark.parametrize(("kind", "cause"), [(Ollama, "'typo' not found"), (Vllm, "serves only qwen3")])
+def test_a_misspelt_model_is_named_as_the_cause(start, kind, cause):
+    with pytest.raises(UnknownWindowError, match=cause):
+        window_of(start(kind).model(model="typo"))
+
+
+def test_a_server_that_was_down_is_asked_again(start, monkeypatch):
+    monkeypatch.setattr(discovery.time, "monotonic", lambda: now)
+    provider, now = start(LlamaCpp), 0
+    backend, serve = Backends().of(provider.model()), provider.serve
+    provider.serve = lambda path, body: DROP
+    with pytest.raises(UnknownWindowError, match="could not be reached"):
+        backend.window()
+    assert backend.counter.name == "estimate"
+    provider.serve, now = serve, discovery.RETRY_SECONDS
+    assert (backend.window().tokens, backend.counter.name) == (4096, "llama.cpp tokenizer")
+    provider.serve, now = lambda path, body: DROP, 2 * discovery.FRESH_SECONDS
+    assert backend.window().tokens == 4096
+
+
+def test_a_known_hosted_api_is_never_asked(monkeypatch):
+    asked = []
+    monkeypatch.setattr(Endpoint, "ask", lambda endpoint, path: asked.append(path))
+    common = {"model": "gpt-5.4", "api_key": "none"}
+    for model in (
+        ChatOpenAI(**common, base_url="https://api.openai.com/v1"),
+        ChatOpenAI(**common, base_url="https://openrouter.ai/api/v1"),
+        AzureChatOpenAI(**common, azure_endpoint="http://127.0.0.1:1", api_version="2025-04-01"),
+    ):
+        assert window_of(model).source == "profile"
+    assert not asked
+
+
+@pytest.mark.parametrize(
+    "models",
+    [
+        {"data": [{"id": "gpt-5.4", "owned_by": "gateway"}]},
+        {"data": [{"id": "anthropic.claude-v1:0"}]},
+        {"data": None},
+        {"data": ["gpt-5.4"]},
+        Answer(200, "<html>", {"Content-Type": "text/html"}),
+        Answer(403, {"error": {"message": "forbidden"}}),
+    ],
+    ids=str,
+)
+def test_any_other_gateway_is_asked_once_and_then_the_profile_counts(start, models):
+    provider = start(OpenAI, serve=lambda path, body: models if path == "/v1/models" else Answer(404, {}))
+    backend = Backends().of(provider.model())
+    assert (backend.window().source, backend.counter.name) == ("profile", "tiktoken o200k_base")
+    assert provider.paths in (["/v1/models"], ["/v1/models", "/api/version"])
+
+
+def test_a_learned_window_only_shrinks():
+    backend = Backends().of(scripted(window=8000))
+    for stated, window in ((9000, 8000), (None, 8000), (4000, 4000), (6000, 4000)):
+        backend.learn(Overflow(window=stated))
+        assert backend.window().tokens == window
+    assert not backend.window().input_only
+
+
+def test_a_learned_window_lapses_when_the_server_loads_another(start, monkeypatch):
+    monkeypatch.setattr(discovery, "FRESH_SECONDS", 0)
+    provider = start(LlamaCpp)
+    backend = Backends().of(provider.model())
+    backend.learn(Overflow(window=2048))
+    assert backend.window().tokens == 2048
+    provider.window = 8192
+    assert backend.window().tokens == 8192
+
+
+@pytest.mark.parametrize(
+    ("counted", "reported", "cut"), [(3000, 3000, False), (3000, 40, False), (5000, 2048, True), (4000, 4096, True)]
+)
+def test_a_low_report_is_a_cut_only_where_the_prompt_cannot_have_fitted(start, counted, reported, cut):
+    reply = AIMessage("Hi", usage_metadata={"input_tokens": reported, "output_tokens": 1, "total_tokens": 1})
+    assert Backends().of(start(Ollama).model()).silent_cut(counted, reply) == (Overflow(window=4096) if cut else None)
+
+
+def test_a_model_by_name_honours_ollama_base_url_unless_it_is_given_another(start, monkeypatch):
+    monkeypatch.setenv("OLLAMA_BASE_URL", start(Ollama, window=3000).url)
+    assert Compactor("ollama:qwen3").maybe_compact(["Hi"]).usage.window == 3000
+    assert window_of(resolve_model("ollama:qwen3", base_url=start(Ollama, window=2000).url)).tokens == 2000
+
+
+def test_a_name_that_stands_for_no_model():
+    with pytest.raises(SettingsError, match="'no-such-model' could not be set up"):
+        Compactor("no-such-model")
