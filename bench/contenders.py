@@ -35,6 +35,8 @@ Middleware = AgentMiddleware[Any, Any, Any]
 
 THREAD: Any = {"configurable": {"thread_id": "bench"}, "recursion_limit": 100_000}
 
+_TRIGGER = 0.75  # as lg_compact; from 0.3 to 0.85, a peer finishes the same hard runs
+
 
 class DeltaState(AgentState[Any]):
     """Messages as `CompactionState` stores them, with a reducer that also lets LangChain delete them all."""
@@ -154,9 +156,9 @@ def _grep(word: str) -> ToolCall:
 OURS = Contender("lg_compact", _ours, state=CompactionState, lookup=_recall)
 OURS_UNSET = replace(OURS, name="lg_compact, no settings", gets_counter=False)
 OURS_BACKGROUND = OURS.having("lg_compact, background=True", background=True)
-LANGCHAIN = Contender("LangChain", _langchain, {"trigger": 0.7})
-DEEPAGENTS = Contender("deepagents", _deepagents, {"trigger": 0.7}, usual_state=DeepAgentState, lookup=_grep)
-LANGMEM = Contender("langmem", _langmem, {"trigger": 0.5})
+LANGCHAIN = Contender("LangChain", _langchain, {"trigger": _TRIGGER})
+DEEPAGENTS = Contender("deepagents", _deepagents, {"trigger": _TRIGGER}, usual_state=DeepAgentState, lookup=_grep)
+LANGMEM = Contender("langmem", _langmem, {"trigger": _TRIGGER})
 PEERS = (LANGCHAIN, DEEPAGENTS, LANGMEM)
 FLOOR = Contender("floor", _nothing)
 """Keeps the whole transcript, sends only the newest round, and so shows what LangGraph itself takes."""

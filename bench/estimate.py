@@ -10,6 +10,7 @@ It needs tiktoken's o200k_base and SmolLM2's tokenizer, which are downloaded on 
 
 import argparse
 import json
+import logging
 from collections.abc import Callable, Iterator, Sequence
 from functools import cache
 from pathlib import Path
@@ -90,6 +91,7 @@ def _spread(errors: Sequence[float]) -> dict[str, float]:
 
 
 if __name__ == "__main__":
+    logging.disable(logging.WARNING)  # of compactions that miss their target
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path)
     print(json.dumps(measure(parser.parse_args().folder), indent=2))

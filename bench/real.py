@@ -63,7 +63,7 @@ class _HalfScripted(ChatOpenAI):
 def _job(options: Options, contender: Contender) -> list[Row]:
     work = Workload(_WINDOW, options.tokenizer, options.seed).loop(options.size(30, quick=14), facts=10)
     meter = _Meter(provider := Provider(work))
-    with llama_server("135M" if options.quick else "360M", window=_WINDOW, threads=2) as url:
+    with llama_server("135M" if options.quick else "360M", window=_WINDOW) as url:
         model = _HalfScripted(
             model="smol", base_url=url, api_key="none", temperature=0, max_tokens=_REPLY_TOKENS, meter=meter
         )
@@ -111,6 +111,6 @@ REAL = Part(
             | {"facts": "Facts", "in_summaries": "In any summary", "in_view": "In view at the end"},
         )
     ],
-    model="SmolLM2-360M-Instruct, Q8_0, on llama.cpp with two threads",
+    model="SmolLM2-360M-Instruct, Q8_0, on llama.cpp with one thread",
     timed=True,
 )

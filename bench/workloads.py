@@ -39,6 +39,16 @@ def _records(pick: random.Random) -> str:
     return json.dumps({"kind": pick.choice(_NOUNS), "next": pick.choice(_VERBS), "kg": pick.randrange(5000)})
 
 
+def _shipments(pick: random.Random) -> str:
+    """Lines much like the facts, so that a fact cannot be picked out by its shape alone."""
+    name = f"{_letters(pick)}{pick.randrange(5000, 10_000)}"
+    return f"Shipment {name} was given to the {pick.choice(_NOUNS)} with slip {pick.randrange(10_000, 100_000)}."
+
+
+def _letters(pick: random.Random) -> str:
+    return "".join(pick.choices("BDFHKLMNPRST", k=2))
+
+
 def _chinese(pick: random.Random) -> str:
     return "".join(pick.choices(_HAN, k=18)) + "。"
 
@@ -94,10 +104,10 @@ class Workload:
         return [open_document, file_report]
 
     def text(self, tokens: int, facts: int = 0, line: Line | None = None) -> str:
-        line = line or self.pick.choice((_code, _log, _records))
+        line = line or self.pick.choice((_code, _log, _records, _shipments))
         lines = [line(self.pick) for _ in range(max(1, round(tokens / _tokens_a_line(line, self.tokenizer))))]
         for _ in range(facts):
-            name = f"{''.join(self.pick.choices('BDFHKLMNPRST', k=2))}{1000 + len(self.facts)}"
+            name = f"{_letters(self.pick)}{1000 + len(self.facts)}"
             self.facts[name] = f"Shipment {name} was signed for with badge {self.pick.randrange(10_000, 100_000)}."
             lines.insert(self.pick.randint(0, len(lines)), self.facts[name])
         return "\n".join(lines)

@@ -22,7 +22,7 @@ Verdict = tuple[float, str]
 _MOST_FAILURES_NAMED = 5
 
 
-class CompactionMetric(BaseMetric):  # type: ignore[no-untyped-call]
+class CompactionMetric(BaseMetric):
     """Passes at `threshold` or above."""
 
     title: ClassVar[str]

@@ -93,7 +93,8 @@ def test_a_long_run_compacts_with_no_blocking_call(graph, server, provider):
         assert SqliteStore(cache).entries(thread=thread)
     else:
         find = partial(client.store.search_items, ["lg_compact", "cache"], filter={"thread": thread}, limit=99)
-        assert (items := find()["items"])
+        items = find()["items"]
+        assert items
         for item in items:
             client.store.delete_item(item["namespace"], item["key"])
         assert not find()["items"]

@@ -31,16 +31,28 @@ class Calls(BaseCallbackHandler):
         self.errors.append(error)
 
 
-def forecast(city):
-    return "\n".join(
-        f"Day {day} in {city}: {len(city) + 3 * day} degrees, wind {7 * day % 23} km/h." for day in range(1, 13)
+def guide(city):
+    """Prose, because so small a model copies a table for ever when it is asked to summarize one."""
+    return (
+        f"{city} lies on a wide river, and its old town climbs the hill behind the harbour. Visitors like the covered "
+        "market, where traders sell fruit, cloth and copper pots from early morning until the middle of the afternoon. "
+        f"The museum of {city} shows maps, boats and the tools of the people who first settled there, and entry is "
+        "free on the first day of each month. Trams cross the centre, but most people walk, since the streets are "
+        "narrow and the distances are short. Spring is mild and dry, summer is hot, and autumn brings fog and rain "
+        "from the sea. The best view is from the bell tower, which has a steep wooden stair and closes at dusk. In "
+        "the evening, families gather in the main square to eat grilled fish and listen to the street musicians. "
+        f"A day trip from {city} leads to a lake in the mountains, where there are marked paths, a small inn and "
+        "rowing boats for hire. The railway station stands outside the walls, and a bus runs from there to the "
+        "airport twice an hour. Hotels are cheapest in winter, when some of the smaller restaurants close. The "
+        "university is known for its library and its botanical garden, and both are open to the public. Travellers "
+        "should carry coins, because many of the stalls and ferries take no cards."
     )
 
 
 @tool
-def get_weather(city: str) -> str:
-    """Get the weather forecast for a city."""
-    return forecast(city)
+def get_guide(city: str) -> str:
+    """Get the travel guide for a city."""
+    return guide(city)
 
 
 def talk(model, tools, question, windows):
@@ -48,7 +60,7 @@ def talk(model, tools, question, windows):
     agent = create_agent(
         model,
         tools,
-        system_prompt="You are a weather assistant. Answer in one sentence.",
+        system_prompt="You are a travel assistant. Answer in one sentence.",
         middleware=[CompactionMiddleware()],
         state_schema=CompactionState,
         checkpointer=InMemorySaver(),
@@ -67,11 +79,11 @@ def talk(model, tools, question, windows):
 
 def test_real_tool_calls_and_real_summaries_for_three_windows():
     with llama_server("360M", window=1536, threads=1) as url:
-        model = ChatOpenAI(model="smol360M", base_url=url, api_key="none", temperature=0, max_tokens=96)
-        messages, events, calls = talk(model, [get_weather], lambda city: f"Call get_weather for {city}.", windows=3)
+        model = ChatOpenAI(model="smol360M", base_url=url, api_key="none", temperature=0, max_tokens=48)
+        messages, events, calls = talk(model, [get_guide], lambda city: f"Call get_guide for {city}.", windows=3)
     finished = of_type(events, "finished")
     print(finished, warnings_in(events), [m.name for m in messages if m.type == "tool"])
-    assert sum(message.type == "tool" and message.name == "get_weather" for message in messages) >= 8
+    assert sum(message.type == "tool" and message.name == "get_guide" for message in messages) >= 8
     assert sum(event["chunks"] - event["digests"] for event in finished) >= 2
     assert [meter["tokens"] for meter in of_type(events, "usage")] == calls.prompt_tokens
 
@@ -83,7 +95,7 @@ def test_a_chat_of_twice_the_window_is_neither_cut_nor_refused(server, most_over
         model = ChatOpenAI(model="smol135M", base_url=url, api_key="none", temperature=0, max_tokens=24)
     else:
         model = ChatOllama(model="smol135M", base_url=url, temperature=0, num_predict=24)
-    _, events, calls = talk(model, [], lambda city: f"{forecast(city)}\n{forecast(city[::-1])}\nIs it warm?", windows=2)
+    _, events, calls = talk(model, [], lambda city: f"{guide(city)}\nIs it worth a visit?", windows=2)
     meters = of_type(events, "usage")
     assert of_type(events, "finished")
     assert {meter["window"] for meter in meters} == {2048}

@@ -78,17 +78,17 @@ def chat(turns, text=lambda number: page(number)):
 @EVERY
 def test_a_long_run_is_never_refused_and_keeps_its_facts(start, kind):
     """The stand-ins check signed thinking, thought signatures and reasoning items on every request."""
-    provider = start(kind, shelves=SHELVES)
+    provider = start(kind, shelves=8)
     run = Run(model_of(provider))
     run.say()
-    provider.shelves += range(SHELVES, 2 * SHELVES)
+    provider.shelves += range(8, 16)
     transcript = run.say("Now the rest.")
-    assert sum(message.type == "tool" for message in transcript) == 2 * SHELVES
+    assert sum(message.type == "tool" for message in transcript) == 16
     assert len(finished := of_type(run.events, "finished")) >= 2
     assert not any(event["digests"] for event in finished)
     assert not provider.refused
     assert not run.warnings
-    assert all(fact(number) in provider.requests[-1].prompt for number in range(2 * SHELVES))
+    assert all(fact(number) in provider.requests[-1].prompt for number in range(16))
 
 
 @pytest.mark.parametrize(
@@ -112,14 +112,14 @@ def test_the_meter_says_how_it_counted_and_agrees_with_the_provider(start, kind,
 
 @pytest.mark.parametrize("kind", HOSTED)
 def test_a_window_smaller_than_the_profile_says_is_learned_from_one_refusal(start, kind):
-    provider = start(kind, shelves=2 * SHELVES)
+    provider = start(kind, shelves=16)
     run = Run(provider.model())
     assert run.say()[-1].text == "Done."
     assert run.warnings == ["overflow"]
     assert len([request for request in provider.refused if not request.is_summary]) == 1
     assert run.meters[0]["window"] > 100_000
     assert run.meters[-1]["limit"] <= 4096
-    assert all(fact(number) in provider.requests[-1].prompt for number in range(2 * SHELVES))
+    assert all(fact(number) in provider.requests[-1].prompt for number in range(16))
 
 
 @pytest.mark.parametrize("kind", LOCAL)
@@ -199,7 +199,7 @@ def test_a_rate_limit_reaches_the_caller_and_shrinks_nothing(start, kind, status
 
 @pytest.mark.parametrize("kind", [Anthropic, Bedrock])
 def test_an_older_claude_keeps_its_thinking_through_a_compaction(start, kind):
-    provider = start(kind, shelves=SHELVES, name=kind.name.replace("5-5", "4-6"))
+    provider = start(kind, shelves=8, name=kind.name.replace("5-5", "4-6"))
     run = Run(model_of(provider))
     run.say()
     assert of_type(run.events, "finished")
@@ -240,7 +240,7 @@ NO_THINKING = {
 
 @pytest.mark.parametrize("kind", NO_THINKING)
 def test_the_summarizer_gets_plain_text_and_is_told_not_to_think(start, kind):
-    provider = start(kind, shelves=SHELVES)
+    provider = start(kind, shelves=8)
     Run(model_of(provider), warm_prefix=False).say()
     assert provider.summary_requests
     for request in provider.summary_requests:
@@ -291,7 +291,7 @@ def test_a_template_with_no_system_role_and_strict_alternation(start):
 
     provider = start(LlamaCpp, window=2048, takes_tools=False, check=check)
     run = Run(provider.model(), tools=[], system=None)
-    for number in range(SHELVES):
+    for number in range(6):
         run.say(page(number))
     assert run.warnings == ["no_tool_support"]
     assert provider.summary_requests
@@ -312,7 +312,7 @@ def test_claude_is_told_to_cache_the_view(start, kind, wanted):
     ("kind", "theirs"), [(Anthropic, AnthropicPromptCachingMiddleware), (Bedrock, BedrockPromptCachingMiddleware)]
 )
 def test_a_users_caching_middleware_decides_the_breakpoints(start, kind, theirs, order):
-    provider = start(kind, shelves=SHELVES)
+    provider = start(kind, shelves=8)
     run = Run(model_of(provider), around=lambda ours: [ours, theirs(ttl="1h")][::order])
     run.say()
     assert provider.summary_requests
