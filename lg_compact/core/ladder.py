@@ -16,7 +16,6 @@ from lg_compact.core.events import FinishedEvent, Reason, warning
 from lg_compact.core.flow import Flow
 from lg_compact.core.hiding import hide, worth_hiding
 from lg_compact.core.ledger import Edit, Ledger, Placed
-from lg_compact.core.messages import blocks_of, is_reasoning
 from lg_compact.core.notes import check_pins, with_notes
 from lg_compact.core.provenance import place
 from lg_compact.core.scribe import Scribe, Tally
@@ -184,12 +183,9 @@ class _Climb:
     def _pruned(self) -> Ledger:
         """The ledger without edits of messages that are gone, and without reasoning that has gone stale."""
         transcript, ledger = self._transcript, self._ledger
+        if self._step.binds_reasoning:
+            ledger = rules.without_reasoning(transcript, ledger)
         hidden = ledger.hidden(transcript)
-        edits: dict[str, Edit] = {}
-        for position in [*carried_request(transcript, hidden), *range(hidden.stop, len(transcript))]:
-            edit = ledger.edit_of(transcript.refs[position])
-            if self._step.binds_reasoning and any(map(is_reasoning, blocks_of(transcript.messages[position]))):
-                edit = edit.but(no_reasoning=True)
-            if edit != Edit():
-                edits[transcript.refs[position]] = edit
+        in_view = [transcript.refs[at] for at in carried_request(transcript, hidden)] + transcript.refs[hidden.stop :]
+        edits = {ref: edit for ref in in_view if (edit := ledger.edit_of(ref)) != Edit()}
         return ledger if edits == ledger.edits else ledger.but(edits=edits)

@@ -2,8 +2,10 @@
 
 import json
 import re
+from base64 import b64encode
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
+from mimetypes import guess_type
 from typing import Any
 
 from langchain_core.messages import AIMessage, BaseMessage, ChatMessage, HumanMessage, SystemMessage, ToolMessage
@@ -19,6 +21,7 @@ _MEDIA_KINDS = {
     **dict.fromkeys(("file", "input_file", "document", "text-plain", "media"), "file"),
     "video": "video",
 }
+_BEDROCK_KEYS = ("image", "document", "video", "audio", "cachePoint")
 _INLINE_THINKING = re.compile(r"\s*<think>.*?</think>\s*", re.DOTALL)
 _DATA_URL = re.compile(r"data:([^;,]*)[^,]{0,200};base64,")
 
@@ -62,23 +65,30 @@ def blocks_of(message: BaseMessage) -> list[Block]:
     return [message.content] if isinstance(message.content, str) else list(message.content)
 
 
+def _type_of(block: Block) -> object:
+    """Bedrock's own blocks have no `type`, but one key that names it."""
+    if isinstance(block, str):
+        return "text"
+    return block.get("type") or next((key for key in _BEDROCK_KEYS if isinstance(block.get(key), dict)), None)
+
+
 def is_reasoning(block: Block) -> bool:
-    return isinstance(block, dict) and block.get("type") in _REASONING_TYPES
+    return _type_of(block) in _REASONING_TYPES
 
 
 def is_call(block: Block) -> bool:
-    return isinstance(block, dict) and block.get("type") in _CALL_TYPES
+    return _type_of(block) in _CALL_TYPES
 
 
 def is_media(block: Block) -> bool:
-    return isinstance(block, dict) and block.get("type") in _MEDIA_KINDS
+    return _type_of(block) in _MEDIA_KINDS
 
 
 def block_text(block: Block) -> str:
     """What the model reads of a block. Unknown kinds, such as a server tool's result, read as their JSON."""
     if isinstance(block, str):
         return block
-    if is_reasoning(block) or is_call(block) or is_media(block) or "cachePoint" in block:
+    if is_reasoning(block) or is_call(block) or is_media(block):
         return ""
     text = block.get("text")
     return text if isinstance(text, str) else to_json(block.get("json", block))
@@ -126,7 +136,9 @@ def attachments_of(message: BaseMessage) -> list[Attachment]:
 
 
 def attachment_in(block: dict[str, Any]) -> Attachment:
-    """Read a media block in LangChain's, OpenAI's, Anthropic's or Gemini's shape."""
+    """Read a media block in LangChain's, OpenAI's, Anthropic's, Gemini's or Bedrock's shape."""
+    if not block.get("type"):
+        block = _from_bedrock(block)
     inner = block.get("source") or block.get(block["type"]) or {}
     fields = {**block.get("extras", {}), **block, **(inner if isinstance(inner, dict) else {"url": inner})}
 
@@ -143,6 +155,21 @@ def attachment_in(block: dict[str, Any]) -> Attachment:
     if first("base64", "data", "file_data"):
         return Attachment(kind, mime_type, name, payload)
     return Attachment(kind, mime_type, name or payload[:200] or first("file_id", "id"))
+
+
+def _from_bedrock(block: dict[str, Any]) -> dict[str, Any]:
+    kind = _type_of(block)
+    media = block[str(kind)]
+    source, family = media.get("source") or {}, "application" if kind == "document" else kind
+    content = source.get("bytes")
+    return {
+        "type": kind,
+        "name": media.get("name"),
+        "mime_type": guess_type(f"file.{media.get('format')}")[0] or f"{family}/{media.get('format')}",
+        "base64": b64encode(content).decode() if isinstance(content, bytes) else content,
+        "text": source.get("text"),
+        "url": source.get("s3Location", {}).get("uri"),
+    }
 
 
 def plain(message: BaseMessage) -> str:

@@ -6,8 +6,10 @@ from lg_compact.core.cuts import Pointer
 from lg_compact.core.edits import edited
 from lg_compact.core.estimate import estimate_message
 from lg_compact.core.ledger import Edit, Ledger
+from lg_compact.core.messages import blocks_of, is_reasoning
 from lg_compact.core.pins import is_protected
 from lg_compact.core.step import Step
+from lg_compact.core.transcript import Transcript
 from lg_compact.core.view import shown
 
 
@@ -57,3 +59,10 @@ def _smallest(step: Step, ledger: Ledger, candidates: Iterable[tuple[int, Iterab
             if size < best:
                 best, chosen[ref] = size, edit
     return ledger.with_edits(chosen)
+
+
+def without_reasoning(transcript: Transcript, ledger: Ledger) -> Ledger:
+    """Signed reasoning goes stale when anything before it changes."""
+    in_view = range(ledger.hidden(transcript).stop, len(transcript))
+    refs = [transcript.refs[at] for at in in_view if any(map(is_reasoning, blocks_of(transcript.messages[at])))]
+    return ledger.with_edits({ref: ledger.edit_of(ref).but(no_reasoning=True) for ref in refs})

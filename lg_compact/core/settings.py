@@ -21,6 +21,7 @@ _Window = Annotated[int, Field(ge=SMALLEST_WINDOW)]
 _Counter = Callable[..., int] | str | Path
 _ToolName = Annotated[str, Field(pattern=r"^[A-Za-z0-9_-]{1,64}$")]
 _Tokens = Annotated[int, Field(ge=64)]
+_NoPercentage = Annotated[int, Field(gt=100)]
 
 _SWITCH = "true or false"
 _FROM_0 = "a whole number from 0"
@@ -57,11 +58,12 @@ class Settings(BaseModel):
     enabled: bool = Field(True, description=_SWITCH)
     auto_compact: bool = Field(True, description=_SWITCH)
     commands: bool = Field(True, description=_SWITCH)
-    trigger: Annotated[float, Field(ge=0.25, le=1)] | _Tokens = Field(
-        DEFAULT_TRIGGER, description=f"a share of the window from 0.25 to 1, or {_TOKENS}"
+    trigger: Annotated[float, Field(ge=0.25, le=1)] | _NoPercentage = Field(
+        DEFAULT_TRIGGER, description="a share of the window from 0.25 to 1, or a number of tokens above 100"
     )
-    target: Annotated[float, Field(gt=0, lt=1)] | _Tokens | None = Field(
-        None, description=f"a share of the window between 0 and 1, or {_TOKENS}, and below the trigger"
+    target: Annotated[float, Field(gt=0, lt=1)] | _NoPercentage | None = Field(
+        None,
+        description="a share of the window between 0 and 1, or a number of tokens above 100, and below the trigger",
     )
     """The most that may remain: 0.55, and lower with a lower trigger."""
     strategy: SkipValidation[InstanceOf[Strategy[Any]]] = Field(

@@ -11,7 +11,7 @@ from lg_compact.core.events import Reason
 from lg_compact.core.flow import Flow, call
 from lg_compact.engine.turn import Turn
 from lg_compact.engine.watch import Outgrown, Refused, Watch
-from lg_compact.models.errors import Overflow, is_dropped_connection
+from lg_compact.models.errors import Overflow, is_dropped_connection, refuses_reasoning
 
 T = TypeVar("T")
 
@@ -54,6 +54,9 @@ def send(
             if repeatable and not watch.tools_ran and is_dropped_connection(cause):
                 repeatable = False
                 turn.warn("connection_retried", f"The connection dropped, so the call is made once more: {cause!r}.")
+                continue
+            if not watch.tools_ran and refuses_reasoning(cause) and turn.hide_reasoning():
+                turn.warn("reasoning_refused", "The provider refused earlier reasoning as stale, so it is left out.")
                 continue
             if watch.tools_ran or not (overflow := turn.backend.overflow_in(cause)):
                 raise cause from cause.__cause__

@@ -13,6 +13,7 @@ from lg_compact.core.hiding import write_ahead
 from lg_compact.core.ladder import compact, threshold
 from lg_compact.core.ledger import Ceiling, LastCall, Ledger, StoredLedger, UnreadableLedgerError
 from lg_compact.core.messages import text_of
+from lg_compact.core.rules import without_reasoning
 from lg_compact.core.scribe import Scribe, Tally
 from lg_compact.core.step import Step
 from lg_compact.core.strategies import Strategy
@@ -147,6 +148,12 @@ class Turn:
                 ceiling = Ceiling(model=self.backend.name, window=self.step.budget.window, tokens=self._ceiling)
                 self.ledger = self.ledger.but(ceiling=ceiling)
             self.step = self._assemble()
+
+    def hide_reasoning(self) -> bool:
+        """Take all reasoning out of the view. Returns whether there was any."""
+        before = self.ledger
+        self.ledger = without_reasoning(self.transcript, before)
+        return self.ledger is not before
 
     def warn(self, code: str, message: str) -> None:
         self._warnings.append(warning(code, message))

@@ -10,7 +10,7 @@ os.environ.setdefault("DEEPEVAL_TELEMETRY_OPT_OUT", "1")
 try:
     from lg_compact.evals.case import compaction_case
 except ModuleNotFoundError as error:
-    error.add_note('lg_compact.evals needs its extra: pip install "lg-compact[deepeval]"')
+    error.add_note("lg_compact.evals needs deepeval. Install it with: pip install deepeval")
     raise
 
 from lg_compact.evals.fixtures import seeded_scenarios

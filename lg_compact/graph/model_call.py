@@ -18,7 +18,7 @@ from lg_compact.engine.sending import send
 from lg_compact.engine.turn import Turn
 from lg_compact.graph.state import current_stream
 from lg_compact.graph.tools import is_ours, recall_name, schema_of
-from lg_compact.models.errors import refuses_tools
+from lg_compact.models.errors import refuses_caching, refuses_tools
 
 T = TypeVar("T")
 
@@ -41,6 +41,7 @@ class ModelCall:
     def __post_init__(self) -> None:
         self._backend = backend = self.engine.backends.of(self.model)
         self.model = backend.for_agent(self.model)
+        self._given_settings = self.settings
         if self.engine.settings.prompt_caching:
             self.settings = self.settings | backend.cache_settings(
                 [*self.system, *self.messages], self.tools, self.settings
@@ -73,11 +74,21 @@ class ModelCall:
             turn = Turn(self.engine, self.request())
             return (yield from send(turn, invoke, ainvoke, repeatable=repeatable)), turn.update
         except Exception as error:
-            if not (self.tools and all(map(is_ours, self.tools)) and refuses_tools(error)):
+            if not self._withdraw_what_was_refused(error):
                 raise
-        self.tools = []
-        self._backend.learn_tools_refused()
         return (yield from self.send(invoke, ainvoke))
+
+    def _withdraw_what_was_refused(self, error: Exception) -> bool:
+        """Only what we added is withdrawn. Returns whether there was any."""
+        if self.tools and all(map(is_ours, self.tools)) and refuses_tools(error):
+            self.tools = []
+            self._backend.learn_tools_refused()
+        elif self.settings != self._given_settings and refuses_caching(error):
+            self.settings = self._given_settings
+            self._backend.learn_caching_refused()
+        else:
+            return False
+        return True
 
     def _say_once_that_tools_are_left_out(self) -> Flow[None]:
         if self._backend.identity not in self.engine.told_of_missing_tools:

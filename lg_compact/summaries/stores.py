@@ -120,7 +120,8 @@ class SqliteStore:
 
     def put(self, entry: Entry, ttl_seconds: float | None = None) -> None:
         self._path.parent.mkdir(parents=True, exist_ok=True)
-        with self._open() as db:
+        with self._open() as db, db.conn:
+            db.execute("begin immediate")  # SQLite does not wait for a lock on behalf of a reader that turns writer
             if not db.table("lg_compact_summaries").exists():
                 db.table("lg_compact_format").create({"version": int}, pk="version", if_not_exists=True)
                 db.table("lg_compact_format").insert({"version": VERSION}, ignore=True)

@@ -40,7 +40,7 @@ except ImportError as error:
 """
     assert python(code, tmp_path).splitlines() == [
         "[]",
-        'lg_compact.evals needs its extra: pip install "lg-compact[deepeval]" 1',
+        "lg_compact.evals needs deepeval. Install it with: pip install deepeval 1",
     ]
 
 

@@ -173,7 +173,8 @@ def _import_models():
         def create(name, modelfile, *options):
             (path := Path(scratch, "Modelfile")).write_text(modelfile)
             command = [ROOT / "ollama/bin/ollama", "create", name, "--file", path, *options]
-            subprocess.run(command, env=os.environ | _ollama_settings(url), check=True)
+            done = subprocess.run(command, env=os.environ | _ollama_settings(url), capture_output=True, text=True)
+            assert done.returncode == 0, done.stderr[-2000:]  # the rest is its spinner
 
         for size in SIZES:
             if not _manifest(f"smol{size}").exists():

@@ -129,7 +129,8 @@ def test_ollama_silent_cut_is_noticed_and_corrects_a_wrong_setting(ollama_url):
 
 def test_ollama_says_which_models_take_tools(ollama_url):
     assert Backends().of(on_ollama(ollama_url)).supports_tools
-    assert not Backends().of(model := on_ollama(ollama_url, "smol135M")).supports_tools
+    model = on_ollama(ollama_url, "smol135M")
+    assert not Backends().of(model).supports_tools
     with pytest.raises(Exception, match="tools") as raised:
         model.bind_tools([TOOL]).invoke("Hi")
     assert refuses_tools(raised.value)

@@ -78,11 +78,10 @@ def talk(model, tools, question, windows):
 
 
 def test_real_tool_calls_and_real_summaries_for_three_windows():
-    with llama_server("360M", window=1536, threads=1) as url:
+    with llama_server("360M", window=1536, threads=2) as url:
         model = ChatOpenAI(model="smol360M", base_url=url, api_key="none", temperature=0, max_tokens=48)
         messages, events, calls = talk(model, [get_guide], lambda city: f"Call get_guide for {city}.", windows=3)
     finished = of_type(events, "finished")
-    print(finished, warnings_in(events), [m.name for m in messages if m.type == "tool"])
     assert sum(message.type == "tool" and message.name == "get_guide" for message in messages) >= 8
     assert sum(event["chunks"] - event["digests"] for event in finished) >= 2
     assert [meter["tokens"] for meter in of_type(events, "usage")] == calls.prompt_tokens
