@@ -27,7 +27,8 @@ from lg_compact.summaries.prompts import BUILT_IN, CONSOLIDATE, PAUSED, Prompt, 
 
 _SMALLEST_WINDOW_FOR_FULL_PROMPT = 2048
 _SHORTEST_HALF = 200
-_MORE_ROOM = 4
+# Multiples of the length that is asked for. Models overshoot, and a cut-off answer means reading the chunk again.
+_USUAL_ROOM, _MORE_ROOM = 2, 4
 _MOST_REFUSALS_ON_PROMPT = 2
 _ESTIMATE_MARGIN = 1.1
 
@@ -90,10 +91,10 @@ class ModelSummarizer:
         key = digest_of(self.backend.identity, to_json(scale.tools), *map(fingerprint, messages))
         if (text := self.cache.get(key)) is not None:
             return Written(text, cached=True)
-        if self._room_after(scale.request(view)) < tokens:
+        if (room := min(_USUAL_ROOM * tokens, self._room_after(scale.request(view)))) < tokens:
             return None
         try:
-            text = _usable((yield from self.line.ask(self.agent_call.bind(tokens), messages, vital=False)))
+            text = _usable((yield from self.line.ask(self.agent_call.bind(room), messages, vital=False)))
         except SummaryError as error:
             self.health.refusals_on_prompt += not error.outage
             return None
@@ -115,7 +116,7 @@ class ModelSummarizer:
         """The summary, or None if the request is too long for the summarizer."""
         assignment, tried = self._sized(assignment), set()
         usual, counter = self._prompt_for(assignment), self.backend.counter
-        for prompt, factor in ((usual, 1), (usual, _MORE_ROOM), (BUILT_IN["compact"], _MORE_ROOM)):
+        for prompt, factor in ((usual, _USUAL_ROOM), (usual, _MORE_ROOM), (BUILT_IN["compact"], _MORE_ROOM)):
             messages = [HumanMessage(prompt.render(assignment))]
             room = min(factor * assignment.tokens, self._room_after(counted := counter.count(messages, ())))
             if room < assignment.tokens:
