@@ -1,6 +1,7 @@
-"""Real models on real servers, with no settings."""
+"""Real models on real servers, which tell the window and the count."""
 
 from itertools import count
+from typing import Literal
 
 import pytest
 from langchain.agents import create_agent
@@ -12,10 +13,12 @@ from langchain_openai import ChatOpenAI
 from langgraph.checkpoint.memory import InMemorySaver
 
 from lg_compact import CompactionMiddleware, CompactionState
-from tests.live.servers import llama_server
+from tests.live.servers import llama_server, ollama_server
 from tests.support.agents import THREAD, of_type, streamed, warnings_in
 
 CITIES = ("Oslo", "Lima", "Cairo", "Perth", "Quito", "Hanoi", "Dakar", "Turin", "Osaka", "Accra", "Porto", "Delhi")
+# SmolLM2 rambles, at five tokens a second, and writes `<tool_response>` itself. Token 2 ends a turn; 7639 is `response`.
+TERSE, NO_MADE_UP_RESULT = ("--logit-bias", "2+9"), ("--logit-bias", "7639-100")
 
 
 class Calls(BaseCallbackHandler):
@@ -51,7 +54,7 @@ def guide(city):
 
 
 @tool(return_direct=True)
-def get_guide(city: str) -> str:
+def get_guide(city: Literal[CITIES]) -> str:
     """Get the travel guide for a city."""
     return f"{guide(city)}\n\n{guide('The next town')}"
 
@@ -62,13 +65,13 @@ def must_call_a_tool(request, handler):
     return handler(request.override(tool_choice="required"))
 
 
-def talk(model, tools, question, windows):
+def talk(model, tools, question, windows, **settings):
     """Ask about one city after another, until the transcript is so many times the window."""
     agent = create_agent(
         model,
         tools,
-        system_prompt="You are a travel assistant. Answer in one sentence.",
-        middleware=[CompactionMiddleware(), *([must_call_a_tool] if tools else [])],
+        system_prompt="You are a travel assistant.",
+        middleware=[CompactionMiddleware(**settings), *([must_call_a_tool] if tools else [])],
         state_schema=CompactionState,
         checkpointer=InMemorySaver(),
     )
@@ -85,26 +88,37 @@ def talk(model, tools, question, windows):
 
 
 def test_real_tool_calls_and_real_summaries_for_three_windows():
-    terse = ["--logit-bias", "2+6"]  # favours the end of a turn, since two cores write five tokens a second
-    with llama_server("360M", window=1536, threads=2, options=terse) as url:
-        model = ChatOpenAI(model="smol360M", base_url=url, api_key="none", temperature=0, max_tokens=64)
-        messages, events, calls = talk(model, [get_guide], lambda city: f"Call get_guide for {city}.", windows=3)
+    with llama_server("360M", window=1536, threads=2, options=[*TERSE, *NO_MADE_UP_RESULT]) as url:
+        model = ChatOpenAI(model="smol360M", base_url=url, api_key="none", temperature=0, max_tokens=96)
+        messages, events, calls = talk(
+            model, [get_guide], "Call get_guide for {}.".format, 3, max_summary_tokens=64, summary_budget_tokens=400
+        )
     finished = of_type(events, "finished")
     assert sum(message.type == "tool" and message.name == "get_guide" for message in messages) >= 6
     assert sum(event["chunks"] - event["digests"] for event in finished) >= 2
     assert [meter["tokens"] for meter in of_type(events, "usage")] == calls.prompt_tokens
 
 
-@pytest.mark.parametrize(("server", "most_over"), [("llama", 1), ("ollama", 1.02)])
+@pytest.fixture
+def on_llama():
+    with llama_server("135M", window=1024, threads=2, options=[*TERSE, "--repeat-penalty", "1.5"]) as url:
+        yield ChatOpenAI(model="smol135M", base_url=url, api_key="none", temperature=0, max_tokens=24)
+
+
+@pytest.fixture
+def on_ollama():
+    with ollama_server(window=1024) as url:
+        yield ChatOllama(
+            model="smol135M", base_url=url, temperature=0, num_predict=24, repeat_penalty=1.5, num_thread=2
+        )
+
+
+@pytest.mark.parametrize(("server", "most_over"), [("on_llama", 1), ("on_ollama", 1.02)])
 def test_a_chat_of_twice_the_window_is_neither_cut_nor_refused(server, most_over, request):
-    url = request.getfixturevalue(f"{server}_url")
-    if server == "llama":
-        model = ChatOpenAI(model="smol135M", base_url=url, api_key="none", temperature=0, max_tokens=24)
-    else:
-        model = ChatOllama(model="smol135M", base_url=url, temperature=0, num_predict=24)
+    model = request.getfixturevalue(server)
     _, events, calls = talk(model, [], lambda city: f"{guide(city)}\nIs it worth a visit?", windows=2)
     meters = of_type(events, "usage")
     assert of_type(events, "finished")
-    assert {meter["window"] for meter in meters} == {2048}
+    assert {meter["window"] for meter in meters} == {1024}
     for meter, reported in zip(meters, calls.prompt_tokens, strict=True):
         assert reported <= meter["tokens"] <= most_over * reported
