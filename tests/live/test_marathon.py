@@ -17,7 +17,7 @@ from tests.live.servers import llama_server, ollama_server
 from tests.support.agents import THREAD, of_type, streamed, warnings_in
 
 CITIES = ("Oslo", "Lima", "Cairo", "Perth", "Quito", "Hanoi", "Dakar", "Turin", "Osaka", "Accra", "Porto", "Delhi")
-# SmolLM2 rambles, at five tokens a second, and writes `<tool_response>` itself. Token 2 ends a turn; 7639 is `response`.
+# SmolLM2 rambles slowly, and writes `<tool_response>` itself. Its token 2 ends a turn, and 7639 is `response`.
 TERSE, NO_MADE_UP_RESULT = ("--logit-bias", "2+9"), ("--logit-bias", "7639-100")
 
 
