@@ -17,7 +17,9 @@ from lg_compact.core.pins import is_pinned
 from lg_compact.core.scribe import Scribe
 from lg_compact.core.step import Step
 
-_LEAST_BESIDE_REQUEST = 0.1
+_LEAST_BESIDE_REQUEST, _MOST_BESIDE_REQUEST = 0.1, 0.35
+_TOKENS_FOR_A_GLIMPSE = 50  # a cut message that still shows more than its ref
+_TOKENS_FOR_BARE_MEMORY = 80
 
 
 def squeeze(scribe: Scribe, ledger: Ledger) -> Flow[Ledger]:
@@ -27,10 +29,12 @@ def squeeze(scribe: Scribe, ledger: Ledger) -> Flow[Ledger]:
     request = [at for at in transcript.request() if not is_pinned(transcript.messages[at])]
     live = range(ledger.hidden(transcript).stop, len(transcript))
     newest = [at for at in live if at not in request and not is_pinned(transcript.messages[at])]
+    needed = _TOKENS_FOR_BARE_MEMORY + min(2 * step.guess(ledger, newest), _TOKENS_FOR_A_GLIMPSE * len(newest))
+    least = min(max(needed, _LEAST_BESIDE_REQUEST * room), _MOST_BESIDE_REQUEST * room) if newest else 0
     for request_share in (1, 0.5, 0.2):
         base = ledger if request_share == 1 else _cut(step, ledger, request, int(request_share * room))
         spare = room - step.guess(base, request)
-        if spare < (_LEAST_BESIDE_REQUEST * room if newest else 0):
+        if spare < least:
             continue
         for share in (0.9, 0.7, 0.4, 0.1):
             for_newest = min(step.guess(base, newest), int(0.7 * share * spare))

@@ -3,6 +3,7 @@
 import json
 import re
 
+import pytest
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, precondition, rule
 from langchain_core.messages import AIMessage, HumanMessage, ToolMessage
@@ -136,3 +137,13 @@ class Thread(RuleBasedStateMachine):
 
 TestPromises = Thread.TestCase
 TestPromises.settings = seeded(12, stateful_step_count=40)
+
+
+@pytest.mark.parametrize("request_tokens", range(700, 1001, 50))
+@pytest.mark.parametrize("results", [[0, 20, 20, 20], [400] * 4, [20]])
+def test_a_request_that_nearly_fills_the_window_leaves_room_to_see_the_results(request_tokens, results):
+    thread = Thread()
+    thread.start(window=1024, strategy="ladder", auto_recall=False)
+    thread.user_speaks(request_tokens)
+    thread.parallel_round(said=20, arguments=0, results=results)
+    assert f"mark{thread.serial - 1}x" in text(thread.previous)
