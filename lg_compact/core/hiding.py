@@ -58,8 +58,10 @@ def worth_hiding(scribe: Scribe, ledger: Ledger, span: range, *, forced: bool) -
 
     wanted, allowed = ceil(settings.history_share * len(chunks)), settings.max_chunks or len(chunks)
     if not forced and scribe.summarizer and not _is_warm(step, ledger, span):
-        # The last chunk is still growing: summarized now, it would be paid for again by a caller with no ledger.
-        wanted = min(wanted, len(chunks) - 1)
+        # The last chunk is still growing. The background has not started on it, and a caller that loses its ledger
+        # would pay for it again. Anyone else gains more from a deep compaction.
+        if settings.background or not step.keeps_ledger:
+            wanted = min(wanted, len(chunks) - 1)
         if settings.background:
             ready = [scribe.summarizer.has_ready(scribe.chunker.assignment(chunk)) for chunk in chunks]
             allowed = min(allowed, [*ready, False].index(False) or allowed)

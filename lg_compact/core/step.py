@@ -113,6 +113,8 @@ class Step:
     emit: Callable[[Event], Flow[None]]
     binds_reasoning: bool = False
     """Whether signed reasoning is refused once anything before it has changed."""
+    keeps_ledger: bool = False
+    """Whether the ledger is known to outlast this run."""
     last_prompt: Sequence[BaseMessage] = ()
     """The view that the model was last sent, if a summary can be asked for on top of it."""
     _latest: _Showing | None = field(default=None, init=False)

@@ -66,6 +66,7 @@ def assemble(
         describer=AttachmentMemory(settings.attachment_memory, cache, viewer, warn),
         emit=partial(engine.reporter.emit, request.stream),
         binds_reasoning=backend.binds_reasoning,
+        keeps_ledger=thread not in ("", None),
     )
 
 

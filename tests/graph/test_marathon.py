@@ -137,3 +137,14 @@ def test_switched_off_it_changes_nothing(way):
     assert streamed(way(model, enabled=False, window=1024), messages, "custom") == []
     assert text(model.requests[0][1:]) == text(messages)
     assert count(model.requests[0]) > 17_000
+
+
+def test_without_a_warm_prefix_a_saved_thread_is_compacted_deeply_and_an_unsaved_one_by_whole_chunks():
+    def run(checkpointer, config):
+        model = scripted(readings(40))
+        say(with_middleware(model, checkpointer=checkpointer, warm_prefix=False, chunk_tokens=1500), TASK, config)
+        assert all(fact(number) in text(model.requests[-1]) for number in range(40))
+        return max(len(after) for before, after in pairwise(model.requests) if len(after) < len(before))
+
+    assert run(InMemorySaver(), THREAD) == 4  # the system prompt, the request and the newest round
+    assert run(None, {}) > 4
