@@ -5,7 +5,7 @@ import threading
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 from cachetools import LRUCache
 from langchain.chat_models import init_chat_model
@@ -211,7 +211,7 @@ class Backends:
         with self._lock:
             if description not in self._known:
                 window = _for_model(self._window, description.name)
-                counter: CounterSetting | None = _for_model(self._counter, description.name)
+                counter = cast(CounterSetting | None, _for_model(self._counter, description.name))
                 self._known[description] = Backend(description, window, counter, self._chars_per_token)
             return self._known[description]
 
