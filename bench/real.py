@@ -18,7 +18,7 @@ from bench.contenders import LANGCHAIN, OURS, THREAD, Contender
 from bench.model import Provider, wants_summary
 from bench.part import Job, Options, Part, Row, Table
 from bench.workloads import Workload
-from tests.live.servers import llama_server
+from tests.live.servers import TERSE, llama_server
 
 _WINDOW = 3072
 _REPLY_TOKENS = 256
@@ -61,9 +61,9 @@ class _HalfScripted(ChatOpenAI):
 
 
 def _job(options: Options, contender: Contender) -> list[Row]:
-    work = Workload(_WINDOW, options.tokenizer, options.seed).loop(options.size(30, quick=14), facts=10)
+    work = Workload(_WINDOW, options.tokenizer, options.seed).loop(options.size(24, quick=14), facts=10)
     meter = _Meter(provider := Provider(work))
-    with llama_server("135M" if options.quick else "360M", window=_WINDOW) as url:
+    with llama_server("135M" if options.quick else "360M", window=_WINDOW, threads=2, options=TERSE) as url:
         model = _HalfScripted(
             model="smol", base_url=url, api_key="none", temperature=0, max_tokens=_REPLY_TOKENS, meter=meter
         )
@@ -111,6 +111,6 @@ REAL = Part(
             | {"facts": "Facts", "in_summaries": "In any summary", "in_view": "In view at the end"},
         )
     ],
-    model="SmolLM2-360M-Instruct, Q8_0, on llama.cpp with one thread",
+    model="SmolLM2-360M-Instruct, Q8_0, on llama.cpp with two threads",
     timed=True,
 )

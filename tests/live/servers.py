@@ -17,6 +17,8 @@ import httpx
 
 ROOT = Path(os.environ.get("LG_COMPACT_SERVERS", "~/.cache/lg-compact/servers")).expanduser()
 SIZES = ("135M", "360M")
+TERSE = ("--logit-bias", "2+9")
+"""Options for llama.cpp that favour SmolLM2's end of turn. It rambles, at five tokens a second."""
 
 # SmolLM2's own template ignores tools.
 TOOL_TEMPLATE = r"""

@@ -13,12 +13,11 @@ from langchain_openai import ChatOpenAI
 from langgraph.checkpoint.memory import InMemorySaver
 
 from lg_compact import CompactionMiddleware, CompactionState
-from tests.live.servers import llama_server, ollama_server
+from tests.live.servers import TERSE, llama_server, ollama_server
 from tests.support.agents import THREAD, of_type, streamed, warnings_in
 
 CITIES = ("Oslo", "Lima", "Cairo", "Perth", "Quito", "Hanoi", "Dakar", "Turin", "Osaka", "Accra", "Porto", "Delhi")
-# SmolLM2 rambles slowly, and writes `<tool_response>` itself. Its token 2 ends a turn, and 7639 is `response`.
-TERSE, NO_MADE_UP_RESULT = ("--logit-bias", "2+9"), ("--logit-bias", "7639-100")
+NO_MADE_UP_RESULT = ("--logit-bias", "7639-100")  # bans `response`, or SmolLM2 writes a `<tool_response>` itself
 
 
 class Calls(BaseCallbackHandler):
