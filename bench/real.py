@@ -22,6 +22,7 @@ from tests.live.servers import TERSE, llama_server
 
 _WINDOW = 3072
 _REPLY_TOKENS = 256
+_SAMPLING = (*TERSE, "--repeat-penalty", "1.3")
 
 
 @dataclass
@@ -61,9 +62,9 @@ class _HalfScripted(ChatOpenAI):
 
 
 def _job(options: Options, contender: Contender) -> list[Row]:
-    work = Workload(_WINDOW, options.tokenizer, options.seed).loop(options.size(24, quick=14), facts=10)
+    work = Workload(_WINDOW, options.tokenizer, options.seed).loop(options.size(20, quick=14), facts=10)
     meter = _Meter(provider := Provider(work))
-    with llama_server("135M" if options.quick else "360M", window=_WINDOW, threads=2, options=TERSE) as url:
+    with llama_server("135M" if options.quick else "360M", window=_WINDOW, threads=2, options=_SAMPLING) as url:
         model = _HalfScripted(
             model="smol", base_url=url, api_key="none", temperature=0, max_tokens=_REPLY_TOKENS, meter=meter
         )
@@ -90,8 +91,10 @@ def _job(options: Options, contender: Contender) -> list[Row]:
 
 
 def _jobs(options: Options) -> list[Job]:
-    cold = OURS.having("lg_compact, warm_prefix=False", warm_prefix=False)
-    return [partial(_job, options, contender) for contender in (OURS, cold, LANGCHAIN)]
+    # Asked for ten sections, so small a model writes until it is cut off.
+    short = partial(OURS.having, summary_prompt="compact", max_summary_tokens=_REPLY_TOKENS // 2)
+    contenders = (short(OURS.name), short("lg_compact, warm_prefix=False", warm_prefix=False), LANGCHAIN)
+    return [partial(_job, options, contender) for contender in contenders]
 
 
 REAL = Part(
