@@ -20,6 +20,14 @@ def chat(run, use_model, monkeypatch):
     return typing
 
 
+@pytest.fixture
+def _in_the_foreground():
+    """A process that a shell starts in the background, as CI may, ignores Ctrl-C."""
+    inherited = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield
+    signal.signal(signal.SIGINT, inherited)
+
+
 def notes(how_many):
     return [page(number).replace("\n", " ") for number in range(how_many)]
 
@@ -52,6 +60,7 @@ def test_the_meter_and_notices_can_be_switched_off(chat):
     assert shown.splitlines()[1:-1] == ["Done."] * 8
 
 
+@pytest.mark.usefixtures("_in_the_foreground")
 def test_ctrl_c_during_a_compaction_keeps_the_finished_chunks(chat, monkeypatch):
     class Interrupted(ScriptedModel):
         async def _agenerate(self, messages, stop=None, run_manager=None, **kwargs):
