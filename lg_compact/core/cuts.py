@@ -53,9 +53,10 @@ def cut_text(text: str, chars: int, pointer: Pointer, *, offsets: bool = False) 
 
 def cut_json(value: Any, chars: int, pointer: Pointer) -> Any:
     """The value with long strings, arrays and objects shortened alike, until its JSON fits."""
-    return largest(lambda level: _Shrinker(level, pointer).shrink(value), chars) or wrapped(
-        dumps(value), chars, pointer
-    )
+    # Asked first, because a notice can be longer than the few items that it stands for.
+    if len(whole := dumps(value)) <= chars:
+        return value
+    return largest(lambda level: _Shrinker(level, pointer).shrink(value), chars) or wrapped(whole, chars, pointer)
 
 
 def wrapped(text: str, chars: int, pointer: Pointer) -> dict[str, str]:

@@ -43,6 +43,12 @@ def test_json_stays_valid_json(value, chars):
     assert shorten(short, chars, POINTER) == short
 
 
+@pytest.mark.parametrize("value", [[], {}, {"note": "x" * 70, "rows": [1, 2, 3, 4, 5, 6]}, [0] * 40])
+def test_json_that_fits_without_its_padding_stays_whole(value):
+    padded = json.dumps(value, indent=4) + " " * SHORTEST
+    assert json.loads(shorten(padded, SHORTEST, POINTER)) == value
+
+
 def test_a_json_array_keeps_its_first_and_last_rows():
     rows = json.loads(shorten(json.dumps([{"id": n} for n in range(1000)]), 600, POINTER))
     assert (rows[0], rows[-1]) == ({"id": 0}, {"id": 999})
