@@ -86,6 +86,7 @@ def talk(model, tools, question, windows, **settings):
     return agent.get_state(THREAD).values["messages"], events, calls
 
 
+@pytest.mark.timeout(900)  # about six minutes on two cores
 def test_real_tool_calls_and_real_summaries_for_three_windows():
     with llama_server("360M", window=1536, threads=2, options=[*TERSE, *NO_MADE_UP_RESULT]) as url:
         model = ChatOpenAI(model="smol360M", base_url=url, api_key="none", temperature=0, max_tokens=96)
