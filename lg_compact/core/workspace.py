@@ -51,7 +51,7 @@ def distil_to(envelope: Envelope, chars: int, pointer: Pointer) -> Any:
     room = chars - len(dumps({**bare, "data": 0}))
     if room > 0 and len(dumps(shortened := {**bare, "data": cut_json(payload, room, Pointer())})) <= chars:
         return shortened
-    return bare if len(dumps(bare)) <= chars else cut_json(bare, chars, pointer)
+    return cut_json(bare, chars, pointer)
 
 
 class _Distiller:
