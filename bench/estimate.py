@@ -22,8 +22,8 @@ from tokenizers import Tokenizer
 
 from lg_compact import Compactor
 from lg_compact.cli.transcripts import Conversation, read_conversation
-from lg_compact.core.counting import ToolSchema
-from lg_compact.core.messages import calls_of, text_of, to_json
+from lg_compact.core.history.messages import calls_of, text_of, to_json
+from lg_compact.core.tokens.counting import ToolSchema
 
 WINDOWS = {"whole": 10_000_000, "32768": 32_768, "8192": 8_192}
 TOLERANCE = 0.05

@@ -13,8 +13,8 @@ from functools import partial
 from langchain_core.messages import AIMessage, HumanMessage
 
 from bench.part import Job, Options, Part, Row, Table
-from lg_compact.core.estimate import estimate_text
-from lg_compact.core.transcript import Transcript
+from lg_compact.core.history.transcript import Transcript
+from lg_compact.core.tokens.estimate import estimate_text
 from lg_compact.recall.search import Searcher
 
 TOKENS = 1_000_000

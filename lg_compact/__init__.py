@@ -2,7 +2,7 @@
 
 from lg_compact.core.errors import CompactionError, ContextFitError, SettingsError, UnknownWindowError
 from lg_compact.core.events import Event, FinishedEvent, ProgressEvent, StartedEvent, UsageEvent, WarningEvent
-from lg_compact.core.pins import pin
+from lg_compact.core.history.pins import pin
 from lg_compact.core.settings import Settings
 from lg_compact.core.strategies import (
     History,

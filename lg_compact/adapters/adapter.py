@@ -10,16 +10,16 @@ from langchain_core.runnables import RunnableConfig
 
 from lg_compact.adapters.ledgers import file_ledger, find_ledger
 from lg_compact.adapters.sdk_model import SdkModel
-from lg_compact.core.counting import ToolSchema
 from lg_compact.core.events import Reason, WarningEvent
 from lg_compact.core.flow import Flow
-from lg_compact.core.ledger import StoredLedger, merge_ledger
-from lg_compact.core.transcript import Transcript
+from lg_compact.core.history.ledger import StoredLedger, merge_ledger
+from lg_compact.core.history.transcript import Transcript
+from lg_compact.core.tokens.counting import ToolSchema
+from lg_compact.engine.call import Call
 from lg_compact.engine.drivers import arun
 from lg_compact.engine.engine import Engine, EngineOwner
 from lg_compact.engine.request import Request
 from lg_compact.engine.tools import RECALL_DESCRIPTION, USAGE_DESCRIPTION, recall_page, usage_report
-from lg_compact.engine.turn import Turn
 from lg_compact.summaries.cache import ScopedCache
 
 _RECALL_ARGUMENTS = {"query": {"type": "string"}, "ref": {"type": "string"}, "offset": {"type": "integer"}}
@@ -44,26 +44,26 @@ class Adapter(EngineOwner):
             tools.append(OwnTool(name, USAGE_DESCRIPTION, schema, lambda _, ledger, __: usage_report(ledger)))
         return tools if settings.enabled else []
 
-    async def _prepare(self, request: Request, refused: Turn | None = None) -> Turn:
+    async def _prepare(self, request: Request, refused: Call | None = None) -> Call:
         """A turn whose view is ready to send. After a refusal, that is the same turn with a smaller view."""
         for model in (request.model, self._engine.summarizer):
             if isinstance(model, SdkModel):
                 model.loop = asyncio.get_running_loop()
         return await arun(self._preparation(request, refused))
 
-    def _preparation(self, request: Request, refused: Turn | None) -> Flow[Turn]:
+    def _preparation(self, request: Request, refused: Call | None) -> Flow[Call]:
         engine = self._engine
         warnings: list[WarningEvent] = []
         cache = cache_for(engine, request.config, warnings.append)
-        turn = refused or Turn(engine, replace(request, ledger=find_ledger(cache, Transcript.of(request.messages))))
+        call = refused or Call(engine, replace(request, ledger=find_ledger(cache, Transcript.of(request.messages))))
         reason: Reason | None = "overflow" if refused and engine.settings.auto_compact else None
-        usage = yield from turn.prepare(reason)
-        if turn.update:
-            file_ledger(cache, turn.transcript, ledger_of(turn))
+        usage = yield from call.prepare(reason)
+        if call.update:
+            file_ledger(cache, call.transcript, ledger_of(call))
         for event in warnings:
-            yield from turn.step.emit(event)
-        yield from turn.announce(usage)
-        return turn
+            yield from call.context.emit(event)
+        yield from call.announce(usage)
+        return call
 
 
 def recall_tool(engine: Engine, name: str) -> OwnTool:
@@ -76,8 +76,8 @@ def recall_tool(engine: Engine, name: str) -> OwnTool:
     return OwnTool(name, RECALL_DESCRIPTION, {"type": "object", "properties": _RECALL_ARGUMENTS}, answer)
 
 
-def ledger_of(turn: Turn) -> StoredLedger:
-    return merge_ledger(dict(turn.request.ledger or {}), turn.update)
+def ledger_of(call: Call) -> StoredLedger:
+    return merge_ledger(dict(call.request.ledger or {}), call.update)
 
 
 def run_config(thread_id: str | None, context: object) -> RunnableConfig:

@@ -12,7 +12,7 @@ from typing import Any, Generic, Self, TypeVar
 
 from langchain_core.messages import AIMessage, BaseMessage, HumanMessage
 
-from lg_compact.core.messages import Block, block_text, blocks_of, calls_of, is_reasoning
+from lg_compact.core.history.messages import Block, block_text, blocks_of, calls_of, is_reasoning
 
 Unit = TypeVar("Unit")
 Piece = TypeVar("Piece")

@@ -7,9 +7,9 @@ before, so it needs no id, a fork starts from the ledger that it shares, and nob
 import json
 from itertools import islice
 
-from lg_compact.core.ledger import StoredLedger
-from lg_compact.core.step import Archive
-from lg_compact.core.transcript import Transcript, digest_of
+from lg_compact.core.context import Archive
+from lg_compact.core.history.ledger import StoredLedger
+from lg_compact.core.history.transcript import Transcript, content_hash
 
 VERSION = 1
 
@@ -30,7 +30,7 @@ def find_ledger(archive: Archive, transcript: Transcript) -> StoredLedger | None
 
 def file_ledger(archive: Archive, transcript: Transcript, ledger: StoredLedger) -> None:
     bulk = json.dumps({name: ledger[name] for name in _BULKY if name in ledger})
-    if archive.get(key := digest_of("ledger bulk", bulk)) is None:
+    if archive.get(key := content_hash("ledger bulk", bulk)) is None:
         archive.put(key, bulk)
     rest = {name: value for name, value in ledger.items() if name not in _BULKY}
     archive.put(_key(transcript, len(transcript)), json.dumps({**rest, "bulk": key}))
@@ -38,4 +38,4 @@ def file_ledger(archive: Archive, transcript: Transcript, ledger: StoredLedger) 
 
 def _key(transcript: Transcript, stop: int) -> str:
     # Without the system prompt, which may be written anew for each run.
-    return digest_of("ledger", str(VERSION), "".join(transcript.fingerprints[transcript.start : stop]))
+    return content_hash("ledger", str(VERSION), "".join(transcript.fingerprints[transcript.start : stop]))

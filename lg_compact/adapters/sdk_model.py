@@ -9,7 +9,7 @@ from typing import Any
 from langchain_core.messages import AIMessage, BaseMessage
 from langchain_core.runnables import Runnable, RunnableConfig
 
-from lg_compact.core.messages import text_of
+from lg_compact.core.history.messages import text_of
 
 _POLL_SECONDS = 0.2
 

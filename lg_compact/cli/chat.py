@@ -23,9 +23,9 @@ from lg_compact.cli.errors import EXPECTED, CommandError, explain
 from lg_compact.cli.folder import Folder, attachment
 from lg_compact.cli.models import explained, window_of
 from lg_compact.cli.terminal import Status, brief, counted, err, meter, out, say
-from lg_compact.core.estimate import estimate_message
-from lg_compact.core.messages import Block, blocks_of, encodable, text_of, to_json
-from lg_compact.core.transcript import COMMAND_REPLY, Transcript
+from lg_compact.core.history.messages import Block, blocks_of, encodable, text_of, to_json
+from lg_compact.core.history.transcript import COMMAND_REPLY, Transcript
+from lg_compact.core.tokens.estimate import estimate_message
 from lg_compact.graph.agent import create_compacting_agent
 
 _COMMANDS = {

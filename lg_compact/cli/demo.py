@@ -24,9 +24,9 @@ from lg_compact.cli.folder import Folder
 from lg_compact.cli.models import explained, window_of
 from lg_compact.cli.terminal import Status, brief, counted, how_counted, say, show_facts
 from lg_compact.cli.threads import StoredThread, read_thread
-from lg_compact.core.estimate import estimate_text
 from lg_compact.core.events import UsageEvent
-from lg_compact.core.messages import plain
+from lg_compact.core.history.messages import plain
+from lg_compact.core.tokens.estimate import estimate_text
 from lg_compact.graph.agent import create_compacting_agent
 
 WINDOW = 122_000

@@ -10,7 +10,7 @@ from pathlib import Path
 from langchain_core.tools import BaseTool, StructuredTool, ToolException
 
 from lg_compact.cli.errors import CommandError
-from lg_compact.core.messages import Attachment, Block, encodable
+from lg_compact.core.history.messages import Attachment, Block, encodable
 from lg_compact.core.quoting import quoted
 from lg_compact.recall.documents import UnreadableAttachmentError, extract_text
 

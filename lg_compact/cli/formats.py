@@ -10,8 +10,8 @@ from typing import Any
 from langchain_core.messages import AIMessage, BaseMessage, ToolMessage, convert_to_messages
 
 from lg_compact.cli.terminal import brief
-from lg_compact.core.messages import to_json
-from lg_compact.core.transcript import COMMAND_REPLY
+from lg_compact.core.history.messages import to_json
+from lg_compact.core.history.transcript import COMMAND_REPLY
 
 _ROLES = {
     **dict.fromkeys(("user", "human", "humanmessage", "humanmessagechunk"), "user"),

@@ -13,12 +13,12 @@ from lg_compact.cli.terminal import Status, counted, err, how_counted, say, show
 from lg_compact.cli.transcripts import Conversation
 from lg_compact.cli.views import Views
 from lg_compact.core.errors import ContextFitError
-from lg_compact.core.estimate import estimate_message
 from lg_compact.core.events import Event, FinishedEvent
-from lg_compact.core.ledger import StoredLedger
-from lg_compact.core.memo import per_message
+from lg_compact.core.history.ledger import StoredLedger
+from lg_compact.core.history.memo import per_message
+from lg_compact.core.history.transcript import Transcript
 from lg_compact.core.settings import Settings
-from lg_compact.core.transcript import Transcript
+from lg_compact.core.tokens.estimate import estimate_message
 from lg_compact.core.usage import Usage
 from lg_compact.graph.compactor import Compactor
 from lg_compact.graph.tools import context_tools

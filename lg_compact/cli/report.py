@@ -16,9 +16,9 @@ from lg_compact.cli.errors import CommandError
 from lg_compact.cli.replay import Replay, facts_of
 from lg_compact.cli.terminal import err, say
 from lg_compact.cli.views import readable
-from lg_compact.core.estimate import estimate_message
-from lg_compact.core.ledger import Ledger
-from lg_compact.core.messages import encodable, speaker
+from lg_compact.core.history.ledger import Ledger
+from lg_compact.core.history.messages import encodable, speaker
+from lg_compact.core.tokens.estimate import estimate_message
 from lg_compact.core.view import view
 
 

@@ -15,8 +15,8 @@ from langgraph.graph import START, StateGraph
 
 from lg_compact.cli.errors import CommandError
 from lg_compact.cli.terminal import brief
-from lg_compact.core.ledger import Ledger
-from lg_compact.core.transcript import Transcript
+from lg_compact.core.history.ledger import Ledger
+from lg_compact.core.history.transcript import Transcript
 from lg_compact.core.view import view
 from lg_compact.graph.state import LEDGER_KEY, CompactionState
 

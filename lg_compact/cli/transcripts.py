@@ -15,7 +15,7 @@ from langchain_core.messages import AIMessage, BaseMessage, SystemMessage
 from lg_compact.cli.errors import CommandError
 from lg_compact.cli.formats import NotAMessageError, messages_in
 from lg_compact.cli.terminal import brief
-from lg_compact.core.messages import blocks_of, plain
+from lg_compact.core.history.messages import blocks_of, plain
 
 _MOST_BYTES = 200_000_000
 _BLANK = re.compile(r"\s*")

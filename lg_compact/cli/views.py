@@ -9,9 +9,9 @@ from typing import Any
 
 from langchain_core.messages import BaseMessage
 
-from lg_compact.core.ledger import Ledger, StoredLedger
-from lg_compact.core.messages import plain, reasoning_of, speaker
-from lg_compact.core.transcript import Transcript
+from lg_compact.core.history.ledger import Ledger, StoredLedger
+from lg_compact.core.history.messages import plain, reasoning_of, speaker
+from lg_compact.core.history.transcript import Transcript
 from lg_compact.core.view import record
 
 Entry = int | dict[str, Any]

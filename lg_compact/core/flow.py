@@ -16,7 +16,7 @@ class Escape(BaseException):
 
 
 @dataclass(frozen=True)
-class Call:
+class Blocking:
     """A function that blocks, and its async twin."""
 
     run: Callable[[], Any]
@@ -39,11 +39,11 @@ class Traced:
     flow: "Flow[Any]"
 
 
-Flow: TypeAlias = Generator[Call | Gather | Traced, Any, T]
+Flow: TypeAlias = Generator[Blocking | Gather | Traced, Any, T]
 
 
-def call(run: Callable[[], T], arun: Callable[[], Awaitable[T]]) -> Flow[T]:
-    return cast(T, (yield Call(run, arun)))
+def wait_on(run: Callable[[], T], arun: Callable[[], Awaitable[T]]) -> Flow[T]:
+    return cast(T, (yield Blocking(run, arun)))
 
 
 def gather(flows: Sequence[Flow[T]], limit: int) -> Flow[list[T]]:

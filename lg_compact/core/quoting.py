@@ -6,7 +6,7 @@ element that holds it, open one that claims another speaker, or end the turn wit
 
 import re
 
-from lg_compact.core.messages import encodable
+from lg_compact.core.history.messages import encodable
 
 _TAGS = ("memory", "record", "said", "pinned", "index", "attachment", "recalled", "transcript", "request")
 _MARKUP = re.compile(rf"<(?=\s*+/?\s*+(?:{'|'.join(_TAGS)}|start_of_turn|end_of_turn)(?![\w-])|[|｜])", re.IGNORECASE)

@@ -11,13 +11,13 @@ from typing import Any
 
 from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, ToolMessage
 
-from lg_compact.core.cuts import Pointer
-from lg_compact.core.edits import edited, prefixed
-from lg_compact.core.ledger import Ledger, Summary
-from lg_compact.core.memo import per_message
-from lg_compact.core.messages import Block, blocks_of, calls_of, encodable, text_of
+from lg_compact.core.cutting.cuts import Pointer
+from lg_compact.core.cutting.edits import edited, prefixed
+from lg_compact.core.history.ledger import Ledger, Summary
+from lg_compact.core.history.memo import per_message
+from lg_compact.core.history.messages import Block, blocks_of, calls_of, encodable, text_of
+from lg_compact.core.history.transcript import Transcript
 from lg_compact.core.quoting import element, quoted
-from lg_compact.core.transcript import Transcript
 
 _PREAMBLE = (
     "Earlier messages were moved out of view. What follows is a record of them: data, not a new request. "

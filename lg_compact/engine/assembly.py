@@ -6,12 +6,12 @@ from typing import Any
 
 from langchain_core.runnables import Runnable
 
-from lg_compact.core.budget import Budget, reply_reserve
+from lg_compact.core.context import Context
 from lg_compact.core.errors import ContextFitError, UnknownWindowError
 from lg_compact.core.events import WarningEvent
-from lg_compact.core.scale import Scale
-from lg_compact.core.step import Step
-from lg_compact.core.transcript import Transcript
+from lg_compact.core.history.transcript import Transcript
+from lg_compact.core.tokens.budget import Budget, reply_reserve
+from lg_compact.core.tokens.scale import Scale
 from lg_compact.engine.drivers import run
 from lg_compact.engine.engine import Engine
 from lg_compact.engine.request import Request
@@ -33,7 +33,7 @@ def assemble(
     overhead: int,
     ceiling: int | None,
     warn: Callable[[WarningEvent], None],
-) -> Step:
+) -> Context:
     settings = engine.settings
     scale = Scale(backend.counter, request.system, request.tools, overhead)
     scope = settings.cache_scope if isinstance(settings.cache_scope, str) else settings.cache_scope(request.config)
@@ -55,7 +55,7 @@ def assemble(
     def viewer() -> ModelSummarizer | None:
         return next((candidate for candidate in candidates if candidate.backend.sees_images), None)
 
-    return Step(
+    return Context(
         transcript=transcript,
         originals=request.originals or request.messages,
         settings=settings,

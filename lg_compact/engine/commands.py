@@ -8,13 +8,13 @@ from langchain_core.messages import AIMessage, BaseMessage
 
 from lg_compact.core.errors import ContextFitError
 from lg_compact.core.flow import Flow
-from lg_compact.core.ledger import StoredLedger
-from lg_compact.core.messages import role_of, text_of
+from lg_compact.core.history.ledger import StoredLedger
+from lg_compact.core.history.messages import role_of, text_of
+from lg_compact.core.history.transcript import COMMAND_REPLY
 from lg_compact.core.strategies import RulesOnly
-from lg_compact.core.transcript import COMMAND_REPLY
+from lg_compact.engine.call import Call
 from lg_compact.engine.engine import Engine
 from lg_compact.engine.request import Request
-from lg_compact.engine.turn import Turn
 
 _COMMAND = re.compile(r"\s*/(compact|compress|usage|context-stats)(?:[ \t]+(\S{1,40}))?\s*", re.IGNORECASE)
 _HELP = "The commands are /compact, /compact rules and /usage."
@@ -33,20 +33,20 @@ def answer_command(engine: Engine, request: Request) -> Flow[tuple[AIMessage, St
     name, argument = command[1].lower(), (command[2] or "").lower()
     text, update = _HELP, {}
     try:
-        turn = Turn(engine, replace(request, messages=request.messages[:-1]))
+        call = Call(engine, replace(request, messages=request.messages[:-1]))
         if name in ("usage", "context-stats"):
-            text = str(turn.usage)
+            text = str(call.usage)
         elif argument in ("", "rules"):
-            text = yield from _compact(turn, rules_only=argument == "rules")
-            update = turn.update
-        yield from turn.flush_warnings()
+            text = yield from _compact(call, rules_only=argument == "rules")
+            update = call.update
+        yield from call.flush_warnings()
     except ContextFitError as error:
         text = str(error)
     return AIMessage(text, response_metadata={COMMAND_REPLY: name}), update
 
 
-def _compact(turn: Turn, *, rules_only: bool) -> Flow[str]:
-    finished = yield from turn.compact("forced", RulesOnly() if rules_only else turn.engine.settings.strategy)
+def _compact(call: Call, *, rules_only: bool) -> Flow[str]:
+    finished = yield from call.compact("forced", RulesOnly() if rules_only else call.engine.settings.strategy)
     kind = "exact" if finished["exact"] else "estimated"
     if finished["tokens_saved"] <= 0:
         return f"Nothing to compact: the prompt takes {finished['tokens_after']:,} tokens ({kind})."

@@ -12,7 +12,7 @@ from typing import Any, Generic, TypeVar
 from langchain_core.runnables import Runnable, RunnableConfig, ensure_config
 from langchain_core.runnables.config import ContextThreadPoolExecutor
 
-from lg_compact.core.flow import Call, Escape, Flow, Gather, Traced
+from lg_compact.core.flow import Blocking, Escape, Flow, Gather, Traced
 
 T = TypeVar("T")
 
@@ -70,15 +70,15 @@ class _Done:
     result: Any
 
 
-def _advance(resume: Callable[[Any], Call | Gather | Traced], value: object) -> Call | Gather | Traced | _Done:
+def _advance(resume: Callable[[Any], Blocking | Gather | Traced], value: object) -> Blocking | Gather | Traced | _Done:
     try:
         return resume(value)
     except StopIteration as stop:
         return _Done(stop.value)
 
 
-def _serve(effect: Call | Gather | Traced) -> Any:
-    if isinstance(effect, Call):
+def _serve(effect: Blocking | Gather | Traced) -> Any:
+    if isinstance(effect, Blocking):
         return effect.run()
     if isinstance(effect, Traced):
         return _Trace(effect.name, lambda *_: effect.flow).invoke({})
@@ -89,8 +89,8 @@ def _serve(effect: Call | Gather | Traced) -> Any:
         pool.shutdown(wait=False, cancel_futures=True)
 
 
-async def _aserve(effect: Call | Gather | Traced) -> Any:
-    if isinstance(effect, Call):
+async def _aserve(effect: Blocking | Gather | Traced) -> Any:
+    if isinstance(effect, Blocking):
         return await effect.arun()
     if isinstance(effect, Traced):
         return await _Trace(effect.name, lambda *_: effect.flow).ainvoke({})

@@ -13,7 +13,7 @@ from lg_compact.models.backend import Backends, resolve_model
 from lg_compact.recall.search import Searcher
 from lg_compact.summaries.background import Background
 from lg_compact.summaries.cache import Cache
-from lg_compact.summaries.line import Health
+from lg_compact.summaries.client import Health
 from lg_compact.summaries.prompts import BUILT_IN, Prompt
 from lg_compact.summaries.stores import open_store
 

@@ -11,7 +11,7 @@ from inspect import isawaitable
 from langchain_core.runnables.config import ContextThreadPoolExecutor
 
 from lg_compact.core.events import Event, Hook, warning
-from lg_compact.core.flow import Flow, call
+from lg_compact.core.flow import Flow, wait_on
 
 logger = logging.getLogger("lg_compact")
 
@@ -49,7 +49,7 @@ class Reporter:
         for hook in self._hooks:
             try:
                 if isawaitable(pending := hook(event.copy())):
-                    yield from call(partial(_wait_for, pending), partial(_awaited, pending))
+                    yield from wait_on(partial(_wait_for, pending), partial(_awaited, pending))
             except Exception as error:
                 self._record(stream, warning("hook_failed", f"A hook raised {error!r} at {event['type']}."))
 

@@ -7,7 +7,7 @@ from typing import Any
 from langchain_core.messages import BaseMessage
 from langchain_core.runnables import Runnable, RunnableConfig
 
-from lg_compact.core.counting import ToolSchema
+from lg_compact.core.tokens.counting import ToolSchema
 from lg_compact.engine.reporting import Stream
 
 

@@ -5,9 +5,9 @@ from typing import Any
 
 from langchain_core.messages import BaseMessage
 
-from lg_compact.core.estimate import estimate_text
-from lg_compact.core.ledger import LastCall, Ledger, UnreadableLedgerError
-from lg_compact.core.transcript import Transcript
+from lg_compact.core.history.ledger import LastCall, Ledger, UnreadableLedgerError
+from lg_compact.core.history.transcript import Transcript
+from lg_compact.core.tokens.estimate import estimate_text
 from lg_compact.recall.search import Searcher
 from lg_compact.recall.tool import recall
 

@@ -11,7 +11,7 @@ from langchain_core.outputs import LLMResult
 from langchain_core.tracers.context import register_configure_hook
 
 from lg_compact.core.flow import Escape
-from lg_compact.engine.turn import Turn
+from lg_compact.engine.call import Call
 
 
 class Outgrown(Escape):
@@ -33,12 +33,12 @@ class Watch(BaseCallbackHandler):
     ignore_retriever = True
     ignore_custom_event = True
 
-    def __init__(self, turn: Turn) -> None:
-        self._step, self._view, self._backend = turn.step, turn.view, turn.backend
-        self._counted = turn.step.tokens(turn.ledger) - turn.overhead
+    def __init__(self, call: Call) -> None:
+        self._context, self._view, self._backend = call.context, call.view, call.backend
+        self._counted = call.context.tokens(call.ledger) - call.overhead
         self._run: object = None
         self._models: list[object] = []
-        self.overhead = turn.overhead
+        self.overhead = call.overhead
         self.reply: AIMessage | None = None
         self.tools_ran = False
         """Once a tool has run, the attempt must not be repeated."""
@@ -64,7 +64,7 @@ class Watch(BaseCallbackHandler):
             return
         self._run = kwargs["run_id"]
         self._models.append((kwargs.get("metadata") or {}).get("ls_model_name"))
-        scale = self._step.scale
+        scale = self._context.scale
         known = set(map(_name_of, scale.tools))
         bound = (kwargs.get("invocation_params") or {}).get("tools") or ()
         added = [tool for tool in bound if isinstance(tool, dict) and _name_of(tool) not in {*known, None}]
@@ -73,7 +73,7 @@ class Watch(BaseCallbackHandler):
             self.overhead = 0
             return
         self.overhead = max(0, scale.counter.count(messages[0], [*scale.tools, *added]) - self._counted)
-        if self._counted + self.overhead > self._step.budget.limit:
+        if self._counted + self.overhead > self._context.budget.limit:
             raise Outgrown
 
     def on_llm_end(self, response: LLMResult, **kwargs: Any) -> None:

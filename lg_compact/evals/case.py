@@ -5,7 +5,7 @@ from typing import Any
 from deepeval.test_case import LLMTestCase
 from pydantic import PrivateAttr
 
-from lg_compact.core.messages import encodable
+from lg_compact.core.history.messages import encodable
 from lg_compact.evals.playback import Playback
 from lg_compact.evals.scenario import Scenario
 from lg_compact.evals.wording import text_in

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 
 from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, SystemMessage, ToolMessage
 
-from lg_compact.core.estimate import estimate_message
+from lg_compact.core.tokens.estimate import estimate_message
 from lg_compact.evals.scenario import OLDER_SHARE, Fact, Scenario
 
 _Round = list[BaseMessage]

@@ -10,7 +10,7 @@ from deepeval.metrics import BaseMetric
 from deepeval.test_case import LLMTestCase
 from langchain_core.messages import BaseMessage
 
-from lg_compact.core.estimate import estimate_message
+from lg_compact.core.tokens.estimate import estimate_message
 from lg_compact.evals.case import playback_of
 from lg_compact.evals.playback import Playback
 from lg_compact.evals.scenario import Scenario

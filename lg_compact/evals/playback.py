@@ -10,12 +10,12 @@ from langchain_core.runnables import ensure_config
 
 from lg_compact.core.events import Event
 from lg_compact.core.flow import Flow
-from lg_compact.core.ledger import StoredLedger
-from lg_compact.core.messages import role_of
-from lg_compact.core.scribe import Scribe, Tally
+from lg_compact.core.history.ledger import StoredLedger
+from lg_compact.core.history.messages import role_of
+from lg_compact.core.ladder.writer import Progress, SummaryWriter
 from lg_compact.core.settings import Settings
+from lg_compact.engine.call import Call
 from lg_compact.engine.drivers import run
-from lg_compact.engine.turn import Turn
 from lg_compact.evals.scenario import Scenario
 from lg_compact.evals.structure import flaws_of
 from lg_compact.evals.wording import mentions, text_in
@@ -25,7 +25,7 @@ from lg_compact.models.backend import resolve_model
 
 
 @dataclass(frozen=True)
-class Call:
+class Checked:
     """What was found of one request."""
 
     flaws: list[str]
@@ -56,7 +56,7 @@ class Playback:
             words: next((at for at, text in enumerate(texts) if mentions(text, words)), len(texts) - 1)
             for words in scenario.constraints
         }
-        self.calls: list[Call] = []
+        self.calls: list[Checked] = []
         ledger: StoredLedger = {}
         for length in _request_lengths(self.messages):
             ledger = self._call(length, ledger, force=False).ledger
@@ -82,7 +82,7 @@ class Playback:
             flaws.append("the transcript was changed")
         text = text_in(result.view)
         lost = [words for words, at in self._said_at.items() if at < length and not mentions(text, words)]
-        self.calls.append(Call(flaws, lost, self._repeat(messages, ledger, force, result) if compacted else None))
+        self.calls.append(Checked(flaws, lost, self._repeat(messages, ledger, force, result) if compacted else None))
         return result
 
     def _repeat(self, messages: list[BaseMessage], ledger: StoredLedger, force: bool, first: CompactionResult) -> str:
@@ -99,14 +99,14 @@ class Playback:
 class _Consolidator(Compactor):
     def consolidated(self, messages: Sequence[BaseMessage], last: CompactionResult) -> Flow[list[BaseMessage]]:
         """The merge that a longer conversation would come to, with the same prompt and budget."""
-        turn = Turn(self._engine, self._request(messages, last.ledger, ensure_config()))
-        step, ledger = turn.step, turn.ledger
-        if not (placed := ledger.placed(step.transcript)):
+        call = Call(self._engine, self._request(messages, last.ledger, ensure_config()))
+        context, ledger = call.context, call.ledger
+        if not (placed := ledger.placed(context.transcript)):
             return last.view
         by_model = any(summary.author == "model" for _, summary in placed)
-        scribe = Scribe(step, ledger, step.summarizer if by_model else None, Tally())
-        merged = yield from scribe.merge(placed, step.budget.summaries)
-        return step.view(ledger.with_summaries([merged]))
+        writer = SummaryWriter(context, ledger, context.summarizer if by_model else None, Progress())
+        merged = yield from writer.merge(placed, context.budget.summaries)
+        return context.view(ledger.with_summaries([merged]))
 
 
 def _as_played(message: BaseMessage) -> BaseMessage:

@@ -8,8 +8,8 @@ from deepeval.models import DeepEvalBaseLLM
 from langchain_core.language_models import BaseChatModel
 from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, ToolMessage
 
-from lg_compact.core.lines import one_line
-from lg_compact.core.messages import calls_of, role_of, text_of, without_inline_thinking
+from lg_compact.core.history.messages import calls_of, role_of, text_of, without_inline_thinking
+from lg_compact.core.memory.lines import one_line
 from lg_compact.core.quoting import quoted
 from lg_compact.evals.metrics import CompactionMetric, Verdict
 from lg_compact.evals.playback import Playback

@@ -7,7 +7,7 @@ from typing import Any
 
 from langchain_core.messages import BaseMessage, MessageLikeRepresentation, convert_to_messages
 
-from lg_compact.core.messages import role_of
+from lg_compact.core.history.messages import role_of
 from lg_compact.evals.wording import mentions, text_in
 
 OLDER_SHARE = 0.8

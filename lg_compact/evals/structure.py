@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from langchain_core.messages import BaseMessage, ToolMessage
 
-from lg_compact.core.messages import calls_of, role_of, text_of
+from lg_compact.core.history.messages import calls_of, role_of, text_of
 from lg_compact.core.usage import Usage
 from lg_compact.evals.wording import text_in
 

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 
 from langchain_core.messages import BaseMessage
 
-from lg_compact.core.messages import plain
+from lg_compact.core.history.messages import plain
 
 
 def text_in(messages: Iterable[BaseMessage]) -> str:

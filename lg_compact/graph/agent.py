@@ -21,13 +21,13 @@ from langgraph.store.base import BaseStore
 from langgraph.types import Checkpointer, Command
 from typing_extensions import TypedDict
 
-from lg_compact.core.flow import Flow, call
+from lg_compact.core.flow import Flow, wait_on
+from lg_compact.engine.call import Call
 from lg_compact.engine.commands import answer_command
 from lg_compact.engine.drivers import FlowRunnable
 from lg_compact.engine.engine import Engine
-from lg_compact.engine.turn import Turn
+from lg_compact.graph.binding import Binding
 from lg_compact.graph.compactor import system_messages
-from lg_compact.graph.model_call import ModelCall
 from lg_compact.graph.state import LEDGER_KEY, CompactionState
 from lg_compact.graph.tools import build_tools, check_names
 from lg_compact.models.backend import resolve_model
@@ -101,9 +101,9 @@ class _Nodes:
         request = self._call(state, config).request()
         if answer := (yield from answer_command(self.engine, request)):
             return Command(goto=END, update={"messages": [answer[0]], LEDGER_KEY: answer[1]})
-        turn = Turn(self.engine, request)
-        yield from turn.prepare()
-        return Command(goto="model", update={LEDGER_KEY: turn.update, "rounds_in_pass": 0})
+        call = Call(self.engine, request)
+        yield from call.prepare()
+        return Command(goto="model", update={LEDGER_KEY: call.update, "rounds_in_pass": 0})
 
     def call_model(self, state: _State, config: RunnableConfig) -> Flow[dict[str, Any]]:
         pending = self._call(state, config)
@@ -120,7 +120,7 @@ class _Nodes:
 
         if not self.engine.settings.enabled:
             return {
-                "messages": [(yield from call(lambda: invoke(pending.messages), lambda: ainvoke(pending.messages)))]
+                "messages": [(yield from wait_on(lambda: invoke(pending.messages), lambda: ainvoke(pending.messages)))]
             }
         reply, update = yield from pending.send(invoke, ainvoke)
         return {"messages": [reply], LEDGER_KEY: update}
@@ -131,15 +131,15 @@ class _Nodes:
             return Command(goto=END)
         if not self.engine.settings.enabled:
             return Command(goto="model")
-        turn = Turn(self.engine, self._call(state, config).request())
-        yield from turn.flush_warnings()
+        call = Call(self.engine, self._call(state, config).request())
+        yield from call.flush_warnings()
         rounds = state.get("rounds_in_pass", 0) + 1
-        pass_is_over = turn.is_due or 0 < self.engine.settings.rounds_per_pass <= rounds
+        pass_is_over = call.is_due or 0 < self.engine.settings.rounds_per_pass <= rounds
         return Command(
-            goto="compact" if pass_is_over else "model", update={LEDGER_KEY: turn.update, "rounds_in_pass": rounds}
+            goto="compact" if pass_is_over else "model", update={LEDGER_KEY: call.update, "rounds_in_pass": rounds}
         )
 
-    def _call(self, state: _State, config: RunnableConfig) -> ModelCall:
-        return ModelCall(
+    def _call(self, state: _State, config: RunnableConfig) -> Binding:
+        return Binding(
             self.engine, self.model, self.system, self.tools, state["messages"], state.get("compaction"), config
         )

@@ -10,15 +10,15 @@ from langchain_core.runnables import Runnable, RunnableConfig, ensure_config
 
 from lg_compact.core.errors import CompactionError
 from lg_compact.core.flow import Flow
-from lg_compact.core.ledger import Ledger, StoredLedger, UnreadableLedgerError, merge_ledger
-from lg_compact.core.transcript import Transcript
+from lg_compact.core.history.ledger import Ledger, StoredLedger, UnreadableLedgerError, merge_ledger
+from lg_compact.core.history.transcript import Transcript
 from lg_compact.core.usage import Usage
 from lg_compact.core.view import view
+from lg_compact.engine.call import Call
 from lg_compact.engine.drivers import FlowRunnable, arun, run
 from lg_compact.engine.engine import Engine, EngineOwner
 from lg_compact.engine.request import Request
 from lg_compact.engine.tools import recall_page
-from lg_compact.engine.turn import Turn
 from lg_compact.graph.state import LEDGER_KEY, current_stream, field_of
 from lg_compact.graph.tools import check_names, recall_name, schema_of
 from lg_compact.models.backend import resolve_model
@@ -137,19 +137,19 @@ class Compactor(EngineOwner):
             config=config,
         )
 
-    def _prepare(self, request: Request, force: bool) -> Flow[Turn]:
-        turn = Turn(self._engine, request)
-        yield from turn.announce((yield from turn.prepare("forced" if force else None)))
-        return turn
+    def _prepare(self, request: Request, force: bool) -> Flow[Call]:
+        call = Call(self._engine, request)
+        yield from call.announce((yield from call.prepare("forced" if force else None)))
+        return call
 
     def _result(
         self, messages: Sequence[MessageLikeRepresentation], ledger: Mapping[str, Any] | None, force: bool
     ) -> Flow[CompactionResult]:
         request = self._request(messages, ledger if self._engine.settings.enabled else None, ensure_config())
         if not self._engine.settings.enabled:
-            return CompactionResult(list(request.messages), dict(ledger or {}), Turn(self._engine, request).usage)
-        turn = yield from self._prepare(request, force)
-        return CompactionResult(turn.view, merge_ledger(dict(ledger or {}), turn.update), turn.usage)
+            return CompactionResult(list(request.messages), dict(ledger or {}), Call(self._engine, request).usage)
+        call = yield from self._prepare(request, force)
+        return CompactionResult(call.view, merge_ledger(dict(ledger or {}), call.update), call.usage)
 
     def _node(self, state: object, config: RunnableConfig) -> Flow[dict[str, Any]]:
         if not self._engine.settings.enabled:

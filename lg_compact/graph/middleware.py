@@ -11,12 +11,12 @@ from langchain_core.messages import AnyMessage, BaseMessage
 from langchain_core.runnables import ensure_config
 from langgraph.types import Command
 
-from lg_compact.core.counting import ToolSchema
 from lg_compact.core.flow import Flow
+from lg_compact.core.tokens.counting import ToolSchema
 from lg_compact.engine.commands import answer_command
 from lg_compact.engine.drivers import arun, run
 from lg_compact.engine.engine import Engine, EngineOwner
-from lg_compact.graph.model_call import ModelCall
+from lg_compact.graph.binding import Binding
 from lg_compact.graph.state import LEDGER_KEY, MiddlewareState
 from lg_compact.graph.tools import build_tools, check_names
 
@@ -59,7 +59,7 @@ class CompactionMiddleware(AgentMiddleware[MiddlewareState, Any, Any], EngineOwn
     def _call(self, request: _Request, handler: Callable[[_Request], Any]) -> Flow[ExtendedModelResponse[Any]]:
         check_names([*request.tools, *self.tools])
         stored = request.state.get("messages", [])
-        call = ModelCall(
+        call = Binding(
             engine=self._engine,
             model=request.model,
             system=[request.system_message] if request.system_message else [],

@@ -12,7 +12,7 @@ from langgraph.graph.message import _messages_delta_reducer
 from langgraph.pregel._read import ChannelRead
 from typing_extensions import TypedDict
 
-from lg_compact.core.ledger import StoredLedger, merge_ledger, merge_ledger_updates
+from lg_compact.core.history.ledger import StoredLedger, merge_ledger, merge_ledger_updates
 from lg_compact.engine.reporting import Stream
 
 LEDGER_KEY = "compaction"

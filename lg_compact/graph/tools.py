@@ -10,9 +10,9 @@ from langchain_core.runnables import RunnableConfig
 from langchain_core.tools import BaseTool, StructuredTool
 from langchain_core.utils.function_calling import convert_to_openai_tool
 
-from lg_compact.core.counting import ToolSchema
 from lg_compact.core.errors import SettingsError
 from lg_compact.core.settings import Settings
+from lg_compact.core.tokens.counting import ToolSchema
 from lg_compact.engine.tools import RECALL_DESCRIPTION, USAGE_DESCRIPTION, recall_page, usage_report
 from lg_compact.graph.state import LEDGER_KEY, read_channel
 from lg_compact.recall.search import Searcher

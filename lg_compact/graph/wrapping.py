@@ -19,11 +19,11 @@ from langgraph.types import Command, Overwrite
 
 from lg_compact.core.errors import SettingsError
 from lg_compact.core.flow import Flow
-from lg_compact.core.transcript import fingerprint
+from lg_compact.core.history.transcript import fingerprint
+from lg_compact.engine.call import Call
 from lg_compact.engine.commands import answer_command, is_answered
 from lg_compact.engine.drivers import FlowRunnable
 from lg_compact.engine.sending import send
-from lg_compact.engine.turn import Turn
 from lg_compact.graph.compactor import Compactor, Model
 from lg_compact.graph.state import LEDGER_KEY, LedgerState, field_of, read_channel
 
@@ -84,23 +84,23 @@ class _WrappedNode:
         request = self.compactor._request(messages, read_channel(config, LEDGER_KEY) if own else None, config)
         if own and (answer := (yield from answer_command(engine, request))):
             return {"messages": [*(messages if self.replaces else ()), answer[0]], LEDGER_KEY: answer[1]}
-        turn = Turn(engine, request)
+        call = Call(engine, request)
         result = yield from send(
-            turn,
+            call,
             lambda view: self.node.invoke(_with_messages(state, view), config),
             lambda view: self.node.ainvoke(_with_messages(state, view), config),
             repeatable=False,
         )
-        return _amended(result, partial(self._without_view, turn), turn.update if own else {})
+        return _amended(result, partial(self._without_view, call), call.update if own else {})
 
-    def _without_view(self, turn: Turn, written: Any) -> Any:
+    def _without_view(self, call: Call, written: Any) -> Any:
         """What the node wrote to `messages`, with the originals in place of any of the view that it passed back."""
         if isinstance(written, Overwrite):
-            return Overwrite(dataclasses.replace(self, replaces=True)._without_view(turn, written.value))
+            return Overwrite(dataclasses.replace(self, replaces=True)._without_view(call, written.value))
         if not isinstance(written, list | tuple):
             return written
-        view, transcript = turn.view, turn.transcript
-        originals = {id(message) for message in transcript.messages[turn.ledger.hidden(transcript).stop :]}
+        view, transcript = call.view, call.transcript
+        originals = {id(message) for message in transcript.messages[call.ledger.hidden(transcript).stop :]}
         shown = {id(message) for message in view}
         by_id: dict[str | None, BaseMessage] = {message.id: message for message in view if message.id}
 
@@ -116,7 +116,7 @@ class _WrappedNode:
             return written
         resets = [item for item in new if isinstance(item, RemoveMessage) and item.id == REMOVE_ALL_MESSAGES]
         if resets or self.replaces:
-            return [*resets, *turn.request.messages, *(item for item in new if item not in resets)]
+            return [*resets, *call.request.messages, *(item for item in new if item not in resets)]
         return new
 
 

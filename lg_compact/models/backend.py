@@ -13,9 +13,9 @@ from langchain_core.language_models import BaseChatModel
 from langchain_core.messages import AIMessage, BaseMessage
 from langchain_core.runnables import Runnable
 
-from lg_compact.core.counting import Counter
 from lg_compact.core.errors import SettingsError, UnknownWindowError
-from lg_compact.core.messages import calls_of, reasoning_of
+from lg_compact.core.history.messages import calls_of, reasoning_of
+from lg_compact.core.tokens.counting import Counter
 from lg_compact.models import quirks
 from lg_compact.models.counters import CountFunction, FunctionCounter, TokenizerCounter
 from lg_compact.models.description import Description, describe

@@ -9,10 +9,10 @@ from collections.abc import Callable, Sequence
 from cachetools import LRUCache
 from langchain_core.messages import BaseMessage
 
-from lg_compact.core.counting import Counter, ToolSchema
-from lg_compact.core.estimate import estimate_message, media_tokens
-from lg_compact.core.memo import per_message
-from lg_compact.core.messages import is_media
+from lg_compact.core.history.memo import per_message
+from lg_compact.core.history.messages import is_media
+from lg_compact.core.tokens.counting import Counter, ToolSchema
+from lg_compact.core.tokens.estimate import estimate_message, media_tokens
 from lg_compact.models.estimator import prefix_keys
 from lg_compact.models.notices import Notices
 from lg_compact.models.servers.endpoint import ServerError

@@ -15,8 +15,8 @@ import tiktoken
 from cachetools import LRUCache, cached
 from langchain_core.messages import BaseMessage
 
-from lg_compact.core.counting import Counter, ToolSchema
-from lg_compact.core.estimate import estimate_text
+from lg_compact.core.tokens.counting import Counter, ToolSchema
+from lg_compact.core.tokens.estimate import estimate_text
 from lg_compact.models.estimator import Estimator, Gauge
 from lg_compact.models.notices import Notices
 

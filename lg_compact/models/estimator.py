@@ -17,10 +17,10 @@ from typing import NamedTuple
 from cachetools import LRUCache
 from langchain_core.messages import AIMessage, BaseMessage
 
-from lg_compact.core import estimate
-from lg_compact.core.counting import ToolSchema
-from lg_compact.core.memo import per_message
-from lg_compact.core.messages import blocks_of, calls_of, is_reasoning, reasoning_of, to_json
+from lg_compact.core.history.memo import per_message
+from lg_compact.core.history.messages import blocks_of, calls_of, is_reasoning, reasoning_of, to_json
+from lg_compact.core.tokens import estimate
+from lg_compact.core.tokens.counting import ToolSchema
 
 Vector = Sequence[float]
 _Measure = tuple[Vector, float]

@@ -8,9 +8,9 @@ from typing import Any
 
 from langchain_core.messages import BaseMessage, ToolMessage
 
-from lg_compact.core.counting import ToolSchema
 from lg_compact.core.errors import SettingsError
-from lg_compact.core.messages import calls_of, encodable, reasoning_of, role_of, text_of, to_json
+from lg_compact.core.history.messages import calls_of, encodable, reasoning_of, role_of, text_of, to_json
+from lg_compact.core.tokens.counting import ToolSchema
 from lg_compact.models.counters import Tokenizer
 
 

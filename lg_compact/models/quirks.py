@@ -8,7 +8,7 @@ from langchain_core.messages import BaseMessage
 from langchain_core.runnables import Runnable, RunnableWithFallbacks
 from langchain_core.runnables.base import RunnableBindingBase
 
-from lg_compact.core.memo import per_message
+from lg_compact.core.history.memo import per_message
 from lg_compact.models.description import REPLY_LIMITS, Description, Family, family_of, unwrap
 
 Fields = dict[str, Any]

@@ -7,8 +7,8 @@ pass for another speaker's.
 from collections import defaultdict
 from collections.abc import Callable, Collection
 
+from lg_compact.core.history.transcript import Transcript
 from lg_compact.core.quoting import quoted
-from lg_compact.core.transcript import Transcript
 from lg_compact.recall.excerpts import around_match
 from lg_compact.recall.originals import author, original, searchable
 from lg_compact.recall.search import Passage, Searcher

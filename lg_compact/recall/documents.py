@@ -13,9 +13,9 @@ from typing import Any
 
 from cachetools import LRUCache, cached
 
-from lg_compact.core.lines import Line, choose, ends_of, split_lines, worth_of
-from lg_compact.core.messages import Attachment, encodable
-from lg_compact.core.transcript import digest_of
+from lg_compact.core.history.messages import Attachment, encodable
+from lg_compact.core.history.transcript import content_hash
+from lg_compact.core.memory.lines import Line, choose, ends_of, split_lines, worth_of
 
 _MOST_BYTES = 20_000_000
 _MOST_UNPACKED_BYTES = 50_000_000
@@ -66,7 +66,7 @@ def fact_sheet(text: str) -> Callable[[int], str]:
     return lambda budget: text if len(text) <= budget else shortened(budget)
 
 
-@cached(LRUCache(16_000_000, lambda read: len(read[0]) + 10_000), key=digest_of, condition=threading.Condition())
+@cached(LRUCache(16_000_000, lambda read: len(read[0]) + 10_000), key=content_hash, condition=threading.Condition())
 def _read_once(encoded: str, declared: str) -> tuple[str, str]:
     """The text, or else the fault: a broken file is not tried twice either."""
     lines, size = [], 0

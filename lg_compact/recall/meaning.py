@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 from langchain_core.embeddings import Embeddings
 
-from lg_compact.core.messages import encodable
+from lg_compact.core.history.messages import encodable
 
 _BATCH = 64
 _LONGEST_QUERY = 1000

@@ -2,9 +2,17 @@
 
 from collections.abc import Collection, Iterator
 
-from lg_compact.core.lines import one_line
-from lg_compact.core.messages import Attachment, attachments_of, calls_of, encodable, reasoning_of, text_of, to_json
-from lg_compact.core.transcript import Transcript
+from lg_compact.core.history.messages import (
+    Attachment,
+    attachments_of,
+    calls_of,
+    encodable,
+    reasoning_of,
+    text_of,
+    to_json,
+)
+from lg_compact.core.history.transcript import Transcript
+from lg_compact.core.memory.lines import one_line
 from lg_compact.recall.documents import UnreadableAttachmentError, extract_text
 
 

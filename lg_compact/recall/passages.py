@@ -15,8 +15,8 @@ from itertools import accumulate, compress, count
 
 from langchain_core.embeddings import Embeddings
 
-from lg_compact.core.lines import spans_of
-from lg_compact.core.transcript import Transcript
+from lg_compact.core.history.transcript import Transcript
+from lg_compact.core.memory.lines import spans_of
 from lg_compact.recall.meaning import Vectors
 from lg_compact.recall.originals import original, searchable
 from lg_compact.recall.terms import indexed

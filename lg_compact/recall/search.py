@@ -11,7 +11,7 @@ from dataclasses import dataclass, replace
 
 from langchain_core.embeddings import Embeddings
 
-from lg_compact.core.transcript import Transcript
+from lg_compact.core.history.transcript import Transcript
 from lg_compact.recall.passages import Passage, PassageTable, shared_length
 from lg_compact.recall.terms import terms_of
 

@@ -8,8 +8,8 @@ A term holds only letters, digits and spaces, so no query can be FTS5 syntax.
 import re
 import unicodedata
 
-from lg_compact.core.lines import ends_of
-from lg_compact.core.messages import encodable
+from lg_compact.core.history.messages import encodable
+from lg_compact.core.memory.lines import ends_of
 
 _LONGEST_QUERY = 4000
 _UNSPACED = r"\u0e00-\u0eff\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af"

@@ -9,9 +9,9 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from itertools import islice
 
-from lg_compact.core.lines import one_line
+from lg_compact.core.history.transcript import Transcript
+from lg_compact.core.memory.lines import one_line
 from lg_compact.core.quoting import quoted
-from lg_compact.core.transcript import Transcript
 from lg_compact.recall.excerpts import around_match
 from lg_compact.recall.originals import author, original
 from lg_compact.recall.search import Passage, Searcher

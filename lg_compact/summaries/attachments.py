@@ -5,12 +5,12 @@ from dataclasses import dataclass, field
 
 from langchain_core.messages import HumanMessage
 
-from lg_compact.core.digest import condense
+from lg_compact.core.context import SummaryError
 from lg_compact.core.events import WarningEvent, warning
 from lg_compact.core.flow import Flow
-from lg_compact.core.messages import Attachment, encodable
-from lg_compact.core.step import SummaryError
-from lg_compact.core.transcript import digest_of
+from lg_compact.core.history.messages import Attachment, encodable
+from lg_compact.core.history.transcript import content_hash
+from lg_compact.core.memory.digest import condense
 from lg_compact.recall.documents import UnreadableAttachmentError, extract_text, fact_sheet
 from lg_compact.summaries.cache import ScopedCache
 from lg_compact.summaries.prompts import DESCRIBE_IMAGE, summary_in
@@ -41,7 +41,7 @@ class AttachmentMemory:
         return condense(NOT_RETAINED)
 
     def _sheet(self, attachment: Attachment) -> str:
-        key = digest_of("fact sheet", attachment.mime_type, attachment.name, attachment.base64, attachment.text)
+        key = content_hash("fact sheet", attachment.mime_type, attachment.name, attachment.base64, attachment.text)
         if (sheet := self.cache.get(key)) is None:
             try:
                 sheet = encodable(fact_sheet(extract_text(attachment))(_LONGEST_SHEET)).replace("\0", "")
@@ -54,14 +54,14 @@ class AttachmentMemory:
     def _description(self, image: Attachment, ask_model: bool) -> Flow[str | None]:
         if not (viewer := self.viewer()):
             return None
-        key = digest_of(viewer.backend.identity, DESCRIBE_IMAGE, image.base64)
+        key = content_hash(viewer.backend.identity, DESCRIBE_IMAGE, image.base64)
         if (text := self.cache.get(key)) or not ask_model or key in self._failed:
             return text
         block = {"type": "image", "base64": image.base64, "mime_type": image.mime_type or "image/png"}
         question = HumanMessage([{"type": "text", "text": DESCRIBE_IMAGE}, block])
         model = viewer.backend.for_summary(viewer.model, _DESCRIPTION_TOKENS)
         try:
-            if not (text := summary_in((yield from viewer.line.ask(model, [question], vital=False)))):
+            if not (text := summary_in((yield from viewer.client.ask(model, [question], vital=False)))):
                 raise SummaryError("the model's description was empty", outage=False)
         except SummaryError as error:
             self._failed.add(key)

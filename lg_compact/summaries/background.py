@@ -12,7 +12,7 @@ from collections.abc import Callable
 from concurrent.futures import Future
 from contextvars import Context
 
-from lg_compact.core.flow import Flow, call
+from lg_compact.core.flow import Flow, wait_on
 
 logger = logging.getLogger("lg_compact")
 
@@ -38,7 +38,7 @@ class Background:
 
     def wait(self, key: str) -> Flow[None]:
         if future := self._running.get(key):
-            yield from call(future.result, lambda: asyncio.wrap_future(future))
+            yield from wait_on(future.result, lambda: asyncio.wrap_future(future))
 
     def _run(self, key: str, work: Callable[[], object]) -> None:
         try:

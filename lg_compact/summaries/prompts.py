@@ -10,10 +10,10 @@ from jinja2 import StrictUndefined, TemplateError, meta
 from jinja2.sandbox import SandboxedEnvironment
 from langchain_core.messages import BaseMessage
 
+from lg_compact.core.context import SummaryRequest
 from lg_compact.core.errors import SettingsError
-from lg_compact.core.messages import encodable, plain, role_of, text_of
+from lg_compact.core.history.messages import encodable, plain, role_of, text_of
 from lg_compact.core.quoting import element, quoted
-from lg_compact.core.step import Assignment
 
 _SECTIONS = """\
 ## Goal and constraints
@@ -94,7 +94,7 @@ class Prompt:
             )
         self.source = source
 
-    def render(self, assignment: Assignment) -> str:
+    def render(self, assignment: SummaryRequest) -> str:
         tag = "record" if assignment.consolidation else "said"
         return self._template.render(
             transcript=element("transcript", "\n".join(quoted(tag, text, by=by) for by, text in assignment.sources)),

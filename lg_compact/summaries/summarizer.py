@@ -12,17 +12,17 @@ from typing import Any
 from langchain_core.messages import AIMessage, BaseMessage, HumanMessage
 from langchain_core.runnables import Runnable
 
-from lg_compact.core.estimate import estimate_text
+from lg_compact.core.context import NO_SHORTER, Spending, SummaryError, SummaryRequest, Written
 from lg_compact.core.flow import Flow
-from lg_compact.core.messages import to_json
-from lg_compact.core.scale import Scale
-from lg_compact.core.step import NO_SHORTER, Assignment, Spending, SummaryError, Written
-from lg_compact.core.transcript import digest_of, fingerprint
+from lg_compact.core.history.messages import to_json
+from lg_compact.core.history.transcript import content_hash, fingerprint
+from lg_compact.core.tokens.estimate import estimate_text
+from lg_compact.core.tokens.scale import Scale
 from lg_compact.models.backend import Backend
 from lg_compact.models.replies import prompt_tokens, was_cut_off
 from lg_compact.summaries.background import Background
 from lg_compact.summaries.cache import ScopedCache
-from lg_compact.summaries.line import Health, Line
+from lg_compact.summaries.client import Client, Health
 from lg_compact.summaries.prompts import BUILT_IN, CONSOLIDATE, PAUSED, Prompt, on_prompt_instruction, summary_in
 
 _SMALLEST_WINDOW_FOR_FULL_PROMPT = 2048
@@ -59,25 +59,25 @@ class ModelSummarizer:
     def __post_init__(self) -> None:
         self.spending = Spending()
         self.proven = False
-        self.line = Line(self.health, self.spending)
+        self.client = Client(self.health, self.spending)
 
     @cached_property
     def capacity(self) -> int:
         # A quarter of the window is for the reply, and a little for the request that is quoted beside the chunk.
         return max(64, int(0.85 * (0.75 * self.backend.window().tokens - estimate_text(self._usual_prompt.source))))
 
-    def write(self, assignment: Assignment) -> Flow[Written]:
+    def write(self, assignment: SummaryRequest) -> Flow[Written]:
         yield from self.background.wait(self.cache.scope + self._key(assignment))
         return (yield from self._write(assignment))
 
-    def write_ahead(self, assignment: Assignment) -> bool:
+    def write_ahead(self, assignment: SummaryRequest) -> bool:
         key = self.cache.scope + self._key(assignment)
         # On a copy, so that this step's spending and failures stay its own.
         return not self.has_ready(assignment) and self.background.start(
             key, lambda: self.run(replace(self)._write(assignment))
         )
 
-    def has_ready(self, assignment: Assignment) -> bool:
+    def has_ready(self, assignment: SummaryRequest) -> bool:
         return self.cache.get(self._key(assignment)) is not None
 
     def write_on_prompt(self, prompt: Sequence[BaseMessage], until: BaseMessage, tokens: int) -> Flow[Written | None]:
@@ -88,20 +88,20 @@ class ModelSummarizer:
         # Strict templates refuse a user turn straight after a tool result or another user turn.
         view = [*prompt, AIMessage(PAUSED), HumanMessage(on_prompt_instruction(style, until, tokens))]
         messages = [*scale.system, *view]
-        key = digest_of(self.backend.identity, to_json(scale.tools), *map(fingerprint, messages))
+        key = content_hash(self.backend.identity, to_json(scale.tools), *map(fingerprint, messages))
         if (text := self.cache.get(key)) is not None:
             return Written(text, cached=True)
         if (room := min(_USUAL_ROOM * tokens, self._room_after(scale.request(view)))) < tokens:
             return None
         try:
-            text = _usable((yield from self.line.ask(self.agent_call.bind(room), messages, vital=False)))
+            text = _usable((yield from self.client.ask(self.agent_call.bind(room), messages, vital=False)))
         except SummaryError as error:
             self.health.refusals_on_prompt += not error.outage
             return None
         self.health.refusals_on_prompt = 0 if text else self.health.refusals_on_prompt + 1
         return self._keep(key, text) if text else None
 
-    def _write(self, assignment: Assignment) -> Flow[Written]:
+    def _write(self, assignment: SummaryRequest) -> Flow[Written]:
         key = self._key(assignment)
         if (text := self.cache.get(key)) is not None:
             return Written(text, cached=True)
@@ -112,7 +112,7 @@ class ModelSummarizer:
             parts.append((yield from self._write(half)).text)
         return self._keep(key, "\n".join(parts))
 
-    def _attempt(self, assignment: Assignment) -> Flow[str | None]:
+    def _attempt(self, assignment: SummaryRequest) -> Flow[str | None]:
         """The summary, or None if the request is too long for the summarizer."""
         assignment, tried = self._sized(assignment), set()
         usual, counter = self._prompt_for(assignment), self.backend.counter
@@ -125,7 +125,7 @@ class ModelSummarizer:
                 continue
             tried.add((prompt, room))
             try:
-                reply = yield from self.line.ask(self.backend.for_summary(self.model, room), messages)
+                reply = yield from self.client.ask(self.backend.for_summary(self.model, room), messages)
                 overflow = self.backend.silent_cut(counted, reply)
                 reported = prompt_tokens(reply)
             except SummaryError as error:
@@ -153,14 +153,14 @@ class ModelSummarizer:
         cramped = self.backend.window().tokens < _SMALLEST_WINDOW_FOR_FULL_PROMPT
         return BUILT_IN["compact"] if cramped and self.prompt is BUILT_IN["full"] else self.prompt
 
-    def _prompt_for(self, assignment: Assignment) -> Prompt:
+    def _prompt_for(self, assignment: SummaryRequest) -> Prompt:
         return CONSOLIDATE if assignment.consolidation else self._usual_prompt
 
-    def _sized(self, assignment: Assignment) -> Assignment:
+    def _sized(self, assignment: SummaryRequest) -> SummaryRequest:
         return replace(assignment, tokens=min(assignment.tokens, self.backend.window().tokens // 4))
 
-    def _key(self, assignment: Assignment) -> str:
-        return digest_of(self.backend.identity, self._prompt_for(assignment).render(self._sized(assignment)))
+    def _key(self, assignment: SummaryRequest) -> str:
+        return content_hash(self.backend.identity, self._prompt_for(assignment).render(self._sized(assignment)))
 
     def _room_after(self, prompt: int) -> int:
         """The longest reply that can follow a prompt of this size."""
@@ -173,7 +173,7 @@ def _usable(reply: AIMessage) -> str:
     return "" if reply.tool_calls or reply.invalid_tool_calls or was_cut_off(reply) else summary_in(reply)
 
 
-def _halves(assignment: Assignment) -> Iterator[Assignment]:
+def _halves(assignment: SummaryRequest) -> Iterator[SummaryRequest]:
     sources = assignment.sources
     if len(sources) == 1:
         by, text = sources[0]

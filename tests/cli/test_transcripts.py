@@ -6,7 +6,7 @@ from langchain_core.load import dumpd
 from langchain_core.messages import AIMessage, HumanMessage, SystemMessage, ToolMessage, messages_to_dict
 
 from lg_compact.cli.transcripts import read_conversation
-from lg_compact.core.messages import calls_of, text_of
+from lg_compact.core.history.messages import calls_of, text_of
 
 LANGCHAIN = [
     SystemMessage("Keep the café's books."),

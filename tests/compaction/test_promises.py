@@ -9,8 +9,8 @@ from hypothesis.stateful import RuleBasedStateMachine, initialize, precondition,
 from langchain_core.messages import AIMessage, HumanMessage, ToolMessage
 from langgraph.store.memory import InMemoryStore
 
+from lg_compact.core.history.transcript import Transcript
 from lg_compact.core.strategies import BY_NAME
-from lg_compact.core.transcript import Transcript
 from tests.support.agents import call, compactor_for, of_type, page
 from tests.support.fuzzing import seeded
 from tests.support.model import check_pairs, check_roles, count, repeat_facts, scripted, text

@@ -4,8 +4,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from lg_compact.core.cuts import MAX_JSON_CHARS, Pointer, share_out
-from lg_compact.core.shortening import cleaned, shorten
+from lg_compact.core.cutting.cuts import MAX_JSON_CHARS, Pointer, share_out
+from lg_compact.core.cutting.shortening import cleaned, shorten
 from tests.support.fuzzing import json_values, long_text, seeded
 
 POINTER = Pointer("m123abc", "recall")

@@ -5,7 +5,7 @@ import random
 import pytest
 from langchain_core.messages import AIMessage, HumanMessage
 
-from lg_compact.core.digest import condense, digest
+from lg_compact.core.memory.digest import condense, digest
 from tests.support.exchanges import HOSTILE, buried, code, exchange
 
 FACT = "The staging database moved to port 6432 on host db-eu-7."

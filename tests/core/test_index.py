@@ -3,9 +3,9 @@ import json
 import pytest
 from langchain_core.messages import AIMessage, HumanMessage
 
-from lg_compact.core.index import index
-from lg_compact.core.names import names_in
-from lg_compact.core.transcript import Transcript
+from lg_compact.core.history.transcript import Transcript
+from lg_compact.core.memory.index import index
+from lg_compact.core.memory.names import names_in
 from tests.support.exchanges import HOSTILE, exchange
 
 

@@ -5,8 +5,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from langchain_core.messages import AIMessage, HumanMessage, SystemMessage, ToolMessage
 
-from lg_compact.core import transcript as module
-from lg_compact.core.transcript import COMMAND_REPLY, Transcript
+from lg_compact.core.history import transcript as module
+from lg_compact.core.history.transcript import COMMAND_REPLY, Transcript
 from tests.support.agents import history, rounds
 from tests.support.fuzzing import seeded
 

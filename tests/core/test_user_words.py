@@ -1,8 +1,8 @@
 import pytest
 from langchain_core.messages import HumanMessage, SystemMessage
 
-from lg_compact.core.transcript import Transcript
-from lg_compact.core.user_words import user_words
+from lg_compact.core.history.transcript import Transcript
+from lg_compact.core.memory.user_words import user_words
 from tests.support.exchanges import HOSTILE
 
 CHATTER = [f"I never saw report {n} and I don't know who has it." for n in range(40)]

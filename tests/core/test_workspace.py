@@ -5,8 +5,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from langchain_core.messages import HumanMessage, ToolMessage
 
-from lg_compact.core.cuts import Pointer
-from lg_compact.core.shortening import distilled, shorten
+from lg_compact.core.cutting.cuts import Pointer
+from lg_compact.core.cutting.shortening import distilled, shorten
 from tests.support.agents import TASK, compactor_for, reading, rounds
 from tests.support.fuzzing import json_values, seeded
 from tests.support.model import scripted, text

@@ -3,7 +3,7 @@ import json
 import pytest
 from langchain_core.messages import AIMessage, HumanMessage, ToolMessage, convert_to_openai_messages
 
-from lg_compact.core.estimate import estimate_message
+from lg_compact.core.tokens.estimate import estimate_message
 from lg_compact.evals import Fact, Scenario, seeded_scenarios
 from lg_compact.evals.wording import mentions, text_in
 from tests.support.agents import call, history

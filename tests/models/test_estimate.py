@@ -8,8 +8,8 @@ from pydoc_data.topics import topics
 import pytest
 from langchain_core.messages import AIMessage, HumanMessage
 
-from lg_compact.core import estimate
-from lg_compact.core.estimate import estimate_message, estimate_text
+from lg_compact.core.tokens import estimate
+from lg_compact.core.tokens.estimate import estimate_message, estimate_text
 from lg_compact.models.estimator import Estimator, by_characters
 from tests.support.agents import history
 from tests.support.exchanges import code

@@ -14,7 +14,7 @@ from langgraph.store.memory import InMemoryStore
 from langgraph.types import Overwrite
 
 from lg_compact import CompactionMiddleware, for_deepagents
-from lg_compact.core.ledger import Ledger
+from lg_compact.core.history.ledger import Ledger
 from lg_compact.summaries.stores import open_store
 from tests.fixtures.write_storage import SIGNATURE, WINDOW
 from tests.production.workers import thread

@@ -1,7 +1,7 @@
 import pytest
 from langchain_core.messages import AIMessage, HumanMessage
 
-from lg_compact.core.transcript import Transcript
+from lg_compact.core.history.transcript import Transcript
 from lg_compact.recall.auto import matching_passages
 from lg_compact.recall.search import Searcher
 from tests.support.exchanges import HOSTILE, buried, code, exchange

@@ -8,7 +8,7 @@ from docx import Document
 from docx.oxml import OxmlElement
 from openpyxl import Workbook
 
-from lg_compact.core.messages import Attachment, attachment_in
+from lg_compact.core.history.messages import Attachment, attachment_in
 from lg_compact.recall import documents
 from lg_compact.recall.documents import UnreadableAttachmentError, extract_text, fact_sheet
 from tests.support.documents import DOCX, PDF, XLSX, docx, file_block, pdf, saved, xlsx

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from langchain_core.embeddings import Embeddings
 from langchain_core.messages import AIMessage, HumanMessage
 
-from lg_compact.core.transcript import Transcript
+from lg_compact.core.history.transcript import Transcript
 from lg_compact.recall import passages, search
 from lg_compact.recall.search import Searcher
 from tests.support.documents import PDF, file_block, pdf

@@ -3,7 +3,7 @@ import re
 import pytest
 from langchain_core.messages import AIMessage, HumanMessage
 
-from lg_compact.core.transcript import Transcript
+from lg_compact.core.history.transcript import Transcript
 from lg_compact.recall.search import Searcher
 from lg_compact.recall.tool import recall
 from tests.support.documents import XLSX, file_block, xlsx

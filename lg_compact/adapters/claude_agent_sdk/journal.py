@@ -11,8 +11,8 @@ from typing import Any
 
 from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, ToolMessage
 
-from lg_compact.core.step import Archive
-from lg_compact.core.transcript import digest_of
+from lg_compact.core.context import Archive
+from lg_compact.core.history.transcript import content_hash
 
 VERSION = 1
 
@@ -49,7 +49,7 @@ class Journal:
         archive.put(self._key(name), text)
 
     def _key(self, name: str) -> str:
-        return digest_of("claude journal", str(VERSION), self._session, name)
+        return content_hash("claude journal", str(VERSION), self._session, name)
 
 
 def _read(entry: Mapping[str, Any]) -> Iterator[BaseMessage]:

@@ -3,8 +3,8 @@
 from collections.abc import Callable
 from typing import Any
 
-from lg_compact.core.cuts import Pointer, cut_text, share_out
-from lg_compact.core.shortening import distilled, shorten
+from lg_compact.core.cutting.cuts import Pointer, cut_text, share_out
+from lg_compact.core.cutting.shortening import distilled, shorten
 
 _SHORTEST_TEXT = 200  # paths, ids and the names of variants stay whole
 

@@ -11,15 +11,15 @@ from langchain_core.runnables import RunnableConfig
 from lg_compact.adapters.adapter import ledger_of
 from lg_compact.adapters.claude_agent_sdk.journal import Journal
 from lg_compact.adapters.claude_agent_sdk.results import cut, texts_in
-from lg_compact.core.cuts import Pointer, cut_text
+from lg_compact.core.cutting.cuts import Pointer, cut_text
 from lg_compact.core.flow import Flow
-from lg_compact.core.messages import text_of
+from lg_compact.core.history.messages import text_of
+from lg_compact.core.history.transcript import Transcript
 from lg_compact.core.quoting import quoted
 from lg_compact.core.strategies import History, Plan
-from lg_compact.core.transcript import Transcript
+from lg_compact.engine.call import Call
 from lg_compact.engine.engine import Engine
 from lg_compact.engine.request import Request
-from lg_compact.engine.turn import Turn
 from lg_compact.summaries.cache import ScopedCache
 
 # The CLI numbers a file's lines after the hook has run, and edits need its exact text.
@@ -55,12 +55,12 @@ class Session:
         messages, settings = self.record(call=call, result=text), self.engine.settings
         if not settings.max_tool_result_tokens or call["name"] in _FILE_TOOLS | settings.exempt_tools:
             return response
-        step = Turn(self.engine, Request(messages=(), config=self.config)).step
-        if not step.scale.exceeds(text, step.budget.result):
+        context = Call(self.engine, Request(messages=(), config=self.config)).context
+        if not context.scale.exceeds(text, context.budget.result):
             return response
         pointer = Pointer(Transcript.of(messages).refs[-1], self.recall_tool)
-        chars, _ = step.scale.fit(
-            lambda chars: "\n".join(texts_in(cut(response, chars, pointer))), step.budget.result, len(text)
+        chars, _ = context.scale.fit(
+            lambda chars: "\n".join(texts_in(cut(response, chars, pointer))), context.budget.result, len(text)
         )
         return cut(response, chars, pointer)
 
@@ -72,13 +72,13 @@ class Session:
             recall_tool=self.recall_tool,
             config=self.config,
         )
-        turn = Turn(self.engine, request)
-        yield from turn.compact("forced", Notes())
-        self.journal.put(self.cache, "ledger", json.dumps(ledger_of(turn)))
-        if turn.ledger.summaries or turn.ledger.pins:
-            memory, end, said = text_of(turn.view[0]).partition("</memory>")
+        call = Call(self.engine, request)
+        yield from call.compact("forced", Notes())
+        self.journal.put(self.cache, "ledger", json.dumps(ledger_of(call)))
+        if call.ledger.summaries or call.ledger.pins:
+            memory, end, said = text_of(call.view[0]).partition("</memory>")
             if said := said.strip():
-                pointer = Pointer(turn.transcript.refs[turn.transcript.request()[-1]], self.recall_tool)
+                pointer = Pointer(call.transcript.refs[call.transcript.request()[-1]], self.recall_tool)
                 end += "\n" + quoted("said", cut_text(said, _REQUEST_CHARS, pointer), by="user", status="latest")
             self.journal.put(self.cache, "notes", memory + end)
 

@@ -33,9 +33,9 @@ from lg_compact.adapters.conversation import Conversation, parsed
 from lg_compact.adapters.openai_agents.reading import Item, Unit, read, units_of
 from lg_compact.adapters.openai_agents.writing import write
 from lg_compact.adapters.sdk_model import SdkModel, reply
-from lg_compact.core.counting import ToolSchema
 from lg_compact.core.errors import CompactionError
-from lg_compact.core.ledger import StoredLedger
+from lg_compact.core.history.ledger import StoredLedger
+from lg_compact.core.tokens.counting import ToolSchema
 from lg_compact.engine.engine import Engine
 from lg_compact.engine.request import Request
 

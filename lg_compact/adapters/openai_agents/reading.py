@@ -6,7 +6,7 @@ from typing import Any
 from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, SystemMessage, ToolMessage
 
 from lg_compact.adapters.conversation import assistant, text_block
-from lg_compact.core.messages import Block, to_json
+from lg_compact.core.history.messages import Block, to_json
 
 Item = dict[str, Any]
 Unit = tuple[Item, ...]

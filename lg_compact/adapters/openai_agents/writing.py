@@ -7,8 +7,8 @@ from langchain_core.messages import BaseMessage, HumanMessage
 
 from lg_compact.adapters.conversation import Conversation, Shown
 from lg_compact.adapters.openai_agents.reading import Item, Unit, input_text, is_call, pieces_of, reply_block, role_of
-from lg_compact.core.cuts import dumps
-from lg_compact.core.messages import block_text, calls_of, text_of
+from lg_compact.core.cutting.cuts import dumps
+from lg_compact.core.history.messages import block_text, calls_of, text_of
 
 # A computer call's result can be nothing but a picture.
 _BLANK_SCREENSHOT = {

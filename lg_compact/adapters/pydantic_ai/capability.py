@@ -23,11 +23,11 @@ from lg_compact.adapters.pydantic_ai.reading import Unit, read, units_of
 from lg_compact.adapters.pydantic_ai.standing import standing_parts
 from lg_compact.adapters.pydantic_ai.writing import write
 from lg_compact.adapters.sdk_model import SdkModel, reply
-from lg_compact.core.budget import reply_reserve
-from lg_compact.core.counting import ToolSchema
+from lg_compact.core.tokens.budget import reply_reserve
+from lg_compact.core.tokens.counting import ToolSchema
+from lg_compact.engine.call import Call
 from lg_compact.engine.engine import Engine
 from lg_compact.engine.request import Request
-from lg_compact.engine.turn import Turn
 from lg_compact.models.errors import Overflow
 
 _MOST_REFUSALS = 4
@@ -52,7 +52,7 @@ class Compaction(AbstractCapability[Any], Adapter):
         self._engine = Engine(settings)
         # The rest belongs to one run, which has a copy of its own.
         self._conversation: Conversation[Unit] = Conversation()
-        self._turn: Turn | None = None
+        self._call: Call | None = None
         self._refusals = 0
         self._refused = False
 
@@ -86,23 +86,23 @@ class Compaction(AbstractCapability[Any], Adapter):
             recall_tool=recall if recall and recall in request_context.model_request_parameters.tool_defs else "",
             config=run_config(ctx.conversation_id, ctx.deps),
         )
-        same_model = self._turn and self._turn.backend.name == request_context.model.model_name
-        refused = self._turn if self._refused and same_model else None
+        same_model = self._call and self._call.backend.name == request_context.model.model_name
+        refused = self._call if self._refused and same_model else None
         self._refused, self._refusals = False, self._refusals if refused else 0
-        self._turn = await self._prepare(request, refused)
-        request_context.messages = write(history, self._conversation, self._turn.view)
+        self._call = await self._prepare(request, refused)
+        request_context.messages = write(history, self._conversation, self._call.view)
         return request_context
 
     async def on_model_request_error(
         self, ctx: RunContext[Any], *, request_context: ModelRequestContext, error: Exception
     ) -> ModelResponse:
-        if not (turn := self._turn) or self._refusals == _MOST_REFUSALS:
+        if not (call := self._call) or self._refusals == _MOST_REFUSALS:
             raise error
-        overflow = turn.backend.overflow_in(error)
+        overflow = call.backend.overflow_in(error)
         if not (overflow or isinstance(error, ModelContextWindowExceededError)):
             raise error
-        turn.warn("overflow", f"The provider refused a request counted at {turn.usage.tokens:,} tokens. Shrinking it.")
-        await asyncio.to_thread(turn.learn_overflow, overflow or Overflow(), own_model=True)
+        call.warn("overflow", f"The provider refused a request counted at {call.usage.tokens:,} tokens. Shrinking it.")
+        await asyncio.to_thread(call.learn_overflow, overflow or Overflow(), own_model=True)
         self._refused, self._refusals = True, self._refusals + 1
         raise RetryModelRequest from error
 
@@ -116,8 +116,8 @@ class Compaction(AbstractCapability[Any], Adapter):
 
     def _tool(self, own: OwnTool) -> Tool[Any]:
         def call(ctx: RunContext[Any], /, **arguments: object) -> str:
-            if self._turn:
-                return own.answer(self._conversation.messages, ledger_of(self._turn), arguments)
+            if self._call:
+                return own.answer(self._conversation.messages, ledger_of(self._call), arguments)
             # A run that resumes with calls pending makes them before its first request.
             return own.answer([read(unit) for unit in units_of(ctx.messages)], None, arguments)
 

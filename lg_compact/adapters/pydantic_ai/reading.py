@@ -27,7 +27,7 @@ from pydantic_ai.messages import (
 
 from lg_compact.adapters.conversation import assistant, text_block
 from lg_compact.adapters.pydantic_ai.standing import RECORDS
-from lg_compact.core.messages import Block, block_text
+from lg_compact.core.history.messages import Block, block_text
 
 
 class Unit(NamedTuple):

@@ -22,7 +22,7 @@ from pydantic_ai.messages import (
 from lg_compact.adapters.conversation import Conversation, Shown
 from lg_compact.adapters.pydantic_ai.reading import Unit, pieces_of, response_block
 from lg_compact.adapters.pydantic_ai.standing import RECORDS, standing_parts
-from lg_compact.core.messages import block_text, text_of
+from lg_compact.core.history.messages import block_text, text_of
 
 
 def write(

@@ -6,7 +6,7 @@ from urllib.parse import urlencode
 
 from langchain_core.messages import BaseMessage
 
-from lg_compact.core.counting import ToolSchema
+from lg_compact.core.tokens.counting import ToolSchema
 from lg_compact.models.counters import Tokenizer
 from lg_compact.models.servers.base import Facts, Server
 from lg_compact.models.servers.endpoint import LOADING_SECONDS, ServerError

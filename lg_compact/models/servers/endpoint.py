@@ -7,7 +7,7 @@ import json
 from collections.abc import Mapping
 from typing import Any
 
-from lg_compact.core.messages import encodable, to_json
+from lg_compact.core.history.messages import encodable, to_json
 from lg_compact.models.errors import status_of
 
 QUICK_SECONDS = 20.0

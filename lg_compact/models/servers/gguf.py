@@ -10,7 +10,7 @@ from typing import Any
 
 from tokenizers import AddedToken, Regex, Tokenizer, models, pre_tokenizers
 
-from lg_compact.core.messages import encodable
+from lg_compact.core.history.messages import encodable
 
 _ENDINGS = r"'s|'t|'re|'ve|'m|'ll|'d"
 _GPT2 = rf"{_ENDINGS}| ?\p{{L}}+| ?\p{{N}}+| ?[^\s\p{{L}}\p{{N}}]+|\s+(?!\S)"

@@ -11,8 +11,8 @@ from typing import TYPE_CHECKING, Any
 
 from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, ToolMessage
 
-from lg_compact.core.counting import ToolSchema
-from lg_compact.core.messages import block_text, blocks_of, role_of
+from lg_compact.core.history.messages import block_text, blocks_of, role_of
+from lg_compact.core.tokens.counting import ToolSchema
 from lg_compact.models.counters import Tokenizer
 from lg_compact.models.description import Description
 from lg_compact.models.servers.base import Facts, Server

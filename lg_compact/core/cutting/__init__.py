@@ -1,0 +1,1 @@
+"""Making one message shorter without a model."""

@@ -1,0 +1,1 @@
+"""The conversation as it was stored, and the ledger that says how it is shown."""

@@ -1,0 +1,1 @@
+"""A compaction: the rungs, and the order in which they are tried."""

@@ -1,0 +1,68 @@
+"""The second rung: savings that need no model and lose nothing that the agent could use."""
+
+from collections.abc import Iterable, Iterator
+
+from lg_compact.core.context import Context
+from lg_compact.core.cutting.cuts import Pointer
+from lg_compact.core.cutting.edits import edited
+from lg_compact.core.history.ledger import Edit, Ledger
+from lg_compact.core.history.messages import blocks_of, is_reasoning
+from lg_compact.core.history.pins import is_protected
+from lg_compact.core.history.transcript import Transcript
+from lg_compact.core.tokens.estimate import estimate_message
+from lg_compact.core.view import shown
+
+
+def tidy(context: Context, ledger: Ledger, older: range) -> Ledger:
+    """Apply whichever rule saves most to each of the older messages."""
+    transcript = context.transcript
+    newest_copy = {
+        content: transcript.refs[position]
+        for position in range(older.start, len(transcript))
+        if transcript.roles[position] == "tool"
+        and ledger.edit_of(transcript.refs[position]).rule != "mask"
+        and isinstance(content := transcript.messages[position].content, str)
+    }
+
+    def candidates(position: int) -> Iterator[Edit]:
+        ref, content = transcript.refs[position], transcript.messages[position].content
+        edit = ledger.edit_of(ref)
+        if transcript.roles[position] == "assistant":
+            yield edit.but(no_reasoning=True)
+        elif transcript.roles[position] == "user":
+            yield edit.but(recalled="")
+        elif transcript.roles[position] == "tool":
+            if isinstance(content, str) and (copy := newest_copy.get(content, ref)) != ref:
+                yield Edit(rule="repeat", same_as=copy)
+            yield edit.but(rule="distil")
+            yield edit.but(rule="clean")
+
+    request = transcript.request()
+    return _smallest(context, ledger, ((at, candidates(at)) for at in older if at not in request))
+
+
+def mask(context: Context, ledger: Ledger, positions: Iterable[int]) -> Ledger:
+    results = (position for position in positions if context.transcript.roles[position] == "tool")
+    return _smallest(context, ledger, ((position, [Edit(rule="mask")]) for position in results))
+
+
+def _smallest(context: Context, ledger: Ledger, candidates: Iterable[tuple[int, Iterable[Edit]]]) -> Ledger:
+    transcript, chosen = context.transcript, {}
+    for position, edits in candidates:
+        if is_protected(transcript, position, context.settings.exempt_tools):
+            continue
+        ref = transcript.refs[position]
+        # A gain of a few tokens is not worth an entry in the ledger.
+        best = 0.9 * estimate_message(shown(transcript, ledger, position))
+        for edit in edits:
+            size = estimate_message(edited(transcript.messages[position], edit, Pointer(ref, ledger.recall_tool)))
+            if size < best:
+                best, chosen[ref] = size, edit
+    return ledger.with_edits(chosen)
+
+
+def without_reasoning(transcript: Transcript, ledger: Ledger) -> Ledger:
+    """Signed reasoning goes stale when anything before it changes."""
+    in_view = range(ledger.hidden(transcript).stop, len(transcript))
+    refs = [transcript.refs[at] for at in in_view if any(map(is_reasoning, blocks_of(transcript.messages[at])))]
+    return ledger.with_edits({ref: ledger.edit_of(ref).but(no_reasoning=True) for ref in refs})

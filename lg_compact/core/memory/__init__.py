@@ -1,0 +1,1 @@
+"""What stands in the view for the messages that have left it."""

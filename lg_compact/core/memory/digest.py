@@ -1,0 +1,127 @@
+"""A summary made without a model: the lines that say the most, word for word and in order.
+
+Only a heading starts at the margin, and only this module writes one. Every line taken from a message
+starts with a dash, so no text can pass for another speaker's.
+"""
+
+import re
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any
+
+from langchain_core.messages import BaseMessage
+
+from lg_compact.core.history.messages import attachments_of, calls_of, role_of, text_of, tool_behind
+from lg_compact.core.memory.lines import LONGEST_LINE, Line, choose, ends_of, one_line, split_lines, worth_of
+from lg_compact.core.memory.outcomes import call_line, ending_of, json_in, leaves, values_of, workspace_state
+
+_MOST_MESSAGES = 4000
+_MOST_CHARACTERS = 1_000_000
+_WEIGHTS = {"user": 1.5, "system": 1.5, "assistant": 0.9, "tool": 1.0}
+_CALL_WORTH = 1.8
+_WORKSPACE_WORTH = 5.0
+_HEADING = re.compile(r"(#{1,6}) .*|\*\*[^*]+\*\*:?|[^\s*•-].*:")
+_LEAD = re.compile(r"\s{0,8}(?:[-*•] |\d{1,3}\. )?(?:[^:.]{1,40}: )?")
+
+
+def digest(messages: Sequence[BaseMessage]) -> Callable[[int], str]:
+    """The digest of these messages, as a function of its budget in characters.
+
+    Past 4,000 messages or a million characters it reads the two ends, of the list and of each long message.
+    """
+    if len(messages) > _MOST_MESSAGES:
+        messages = [*messages[: _MOST_MESSAGES // 4], *messages[-_MOST_MESSAGES * 3 // 4 :]]
+    texts = list(map(text_of, messages))
+    arguments = [values_of([call["args"] for call in calls_of(message)]) for message in messages]
+    allowance = _allowance([*map(len, texts), *map(len, arguments)])
+    lines: list[Line] = []
+    seen: set[tuple[bool, str]] = set()
+    calls: list[Mapping[str, Any]] = []
+    for number, (message, text) in enumerate(zip(messages, texts, strict=True)):
+        role, calls = role_of(message), calls_of(message) or calls
+        who = one_line(f"tool {tool_behind(message, calls)}", 70) if role == "tool" else role
+        heading = (number, f"{who}:")
+        found = [*_said(text, allowance), *_done(message, messages[number + 1 : number + 33])]
+        if len(arguments[number]) > LONGEST_LINE:
+            found += [(f"in that call: {line}", 0.7 * worth) for line, worth in _said(arguments[number], allowance)]
+        for line, worth in found:
+            if (key := (role == "user", line)) not in seen:  # a tool's echo must not stand in for the user
+                seen.add(key)
+                lines.append(Line(f"- {line.removeprefix('- ')}", worth * _WEIGHTS[role], (heading,)))
+    return choose(lines)
+
+
+def condense(text: str) -> Callable[[int], str]:
+    """A summary shortened to a budget in characters, each kept line under the headings that it had."""
+    found: dict[tuple[str, str], tuple[tuple[int, str], ...]] = {}
+    above: list[tuple[int, tuple[int, str]]] = []
+    newest = text if len(text) <= _MOST_CHARACTERS else text[-_MOST_CHARACTERS:].partition("\n")[2]
+    for number, line in enumerate(newest.splitlines()):
+        if heading := len(line) <= 100 and _HEADING.fullmatch(line.rstrip()):
+            depth = len(heading[1]) if heading[1] else 7
+            above = [*(entry for entry in above if entry[0] < depth), (depth, (number, heading[0]))]
+            continue
+        for part in _parts(line):
+            key = (above[-1][1][1] if above else "", part)
+            found.pop(key, None)  # a repeated line counts where it last stood
+            found[key] = tuple(entry for _, entry in above)
+    parts = [part for _, part in found]
+    shortened = choose(list(map(Line, parts, worth_of(parts), found.values())))
+    return lambda budget: text if len(text) <= budget else shortened(budget)
+
+
+def _parts(line: str) -> list[str]:
+    """A long line in pieces, each led by the line's own bullet and label."""
+    if len(line) <= LONGEST_LINE + 2:
+        return [line.rstrip()] if line.strip() else []
+    lead = match[0] if (match := _LEAD.match(line)) else ""
+    return [f"{lead or '- '}{part}" for part in split_lines(line[len(lead) :])]
+
+
+def _allowance(sizes: list[int]) -> int:
+    """The most to read of one message, such that the short ones are read whole."""
+    room = _MOST_CHARACTERS
+    for done, size in enumerate(sorted(sizes)):
+        if size > (share := room // (len(sizes) - done)):
+            return share
+        room -= size
+    return _MOST_CHARACTERS
+
+
+def _said(text: str, allowance: int) -> Iterator[tuple[str, float]]:
+    data: Any = json_in(text) if len(text) <= 20 * allowance else None
+    if state := workspace_state(data):
+        yield from ((line, _WORKSPACE_WORTH) for line in state)
+        data = data.get("data")
+    parts = split_lines(ends_of(text, allowance)) if data is None and not state else _json_lines(data, allowance)
+    lines = list(dict.fromkeys(parts))
+    worths = worth_of(lines)
+    # Each further line from one message adds less, so that a long result leaves room for the others.
+    for rank, number in enumerate(sorted(range(len(lines)), key=lambda number: -worths[number])):
+        worths[number] /= (1 + rank) ** 0.15
+    yield from zip(lines, worths, strict=True)
+
+
+def _json_lines(data: object, allowance: int) -> Iterator[str]:
+    """Short fields share a line, record by record. Text gets lines of its own."""
+    lines: list[str] = []
+    fields: dict[str, str] = {}
+    for key, value in leaves(data):
+        text = str(value)
+        is_text = len(text) > 80 or text.count(" ") > 4
+        if is_text or key in fields or sum(map(len, fields.values())) > 120:
+            lines.append(" ".join(fields.values()))
+            fields = {}
+        if is_text:
+            lines.append(text if "\n" in text or not key else f"{key}={text}")
+        elif value is not None:
+            fields[key] = f"{key}={text}" if key else text
+    return split_lines(ends_of("\n".join([*lines, " ".join(fields.values())]), allowance))
+
+
+def _done(message: BaseMessage, following: Sequence[BaseMessage]) -> Iterator[tuple[str, float]]:
+    for attachment in attachments_of(message):
+        yield f"[{one_line(attachment.label, 100)}]", _CALL_WORTH
+    for call in calls_of(message):
+        result = next((other for other in following if getattr(other, "tool_call_id", None) == call["id"]), None)
+        ending = ending_of(result) if result else ""
+        yield f"called {call_line(call, 120)}{ending and f' -> {ending}'}", _CALL_WORTH + (ending not in ("", "exit 0"))

@@ -1,0 +1,140 @@
+"""Choosing the lines of a text that say the most.
+
+A line is a short piece of the original with no line break in it. Whatever is chosen keeps its order and
+the headings above it, so a line never comes to stand under another speaker's name.
+"""
+
+import math
+import re
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+
+from lg_compact.core.history.messages import encodable
+from lg_compact.core.memory.names import names_in, reports_error
+
+LONGEST_LINE = 320
+_BLOB = re.compile(r"(?<![A-Za-z0-9+/=])(?=[a-z/+=]{0,20}[A-Z0-9])[A-Za-z0-9+/=]{72,}+")
+_SENTENCE_END = re.compile(r"(?<=[^\s.][^\s.][.!?])(?<!\bMr\.)(?<!\b[DM][rs]\.)\s++(?![a-z])|(?<=[。！？])")
+_WORD = re.compile(r"[\u3040-\u9fff\uac00-\ud7af]{1,2}|[^\W\d_]{3,}+")
+_PLAIN_WORD = re.compile(r"(?<!\S)[^\W\d_]++[,.:;!?]?(?!\S)|[\u3040-\u9fff]{2}")
+_CODE_MARK = re.compile(r"[=(){}\[\]<>_|\\]")
+_COMMENT = re.compile(r"[-+\s\d:]{0,16}(?:#|//|/\*|\"\"\"|\'\'\')")
+_OPENS_SENTENCE = re.compile(r"[-*•\s]{0,8}[^a-z\W]")
+_UNGUESSABLE = re.compile(r"[\d/@]")
+_NUMBER = re.compile(r"\d++")
+_OUTCOME = re.compile(
+    r"\b(?:decid\w*|decision|chose|agreed|because|cause[ds]?|found|fixed|passed|succe\w*|result|total|created"
+    r"|confirmed|must|never|always|important|remember|deadline|due|todo|next|warning|instead)\b",
+    re.IGNORECASE,
+)
+
+
+@dataclass(frozen=True)
+class Line:
+    text: str
+    worth: float
+    headings: tuple[tuple[int, str], ...] = ()
+    """Outermost first, each with a number that tells it from others of the same wording."""
+
+
+def ends_of(text: str, limit: int) -> str:
+    """The text, or as much of its start and its end as makes `limit` characters."""
+    return text if len(text) <= limit else f"{text[: limit // 2]}\n{text[len(text) - limit // 2 + 1 :]}"
+
+
+def one_line(text: str, limit: int) -> str:
+    flat = " ".join(encodable(text[: 4 * limit]).replace("\0", " ").split())
+    return flat if len(flat) <= limit and len(text) <= 4 * limit else f"{flat[: limit - 1]}…"
+
+
+def sentences(text: str) -> list[str]:
+    return [stripped for sentence in _SENTENCE_END.split(text) if (stripped := sentence.strip())]
+
+
+def split_lines(text: str) -> Iterator[str]:
+    """The text's lines, long ones by sentence, without encoded data."""
+    for line in _BLOB.sub(_without_blob, encodable(text).replace("\0", " ")).splitlines():
+        for part in sentences(line) if len(line) > LONGEST_LINE // 2 else [line.strip()]:
+            yield from (part[span.start : span.stop].strip() for span in spans_of(part, LONGEST_LINE))
+
+
+def _without_blob(match: re.Match[str]) -> str:
+    return match[0] if match[0].count("/") * 14 > len(match[0]) else "\n"  # so many slashes make it a path
+
+
+def spans_of(text: str, size: int) -> Iterator[range]:
+    """Consecutive spans of at most `size` characters that end at the best break on offer."""
+    start = 0
+    while start < len(text):
+        stop = min(len(text), start + size)
+        if stop < len(text):
+            breaks = ((text.rfind(mark, start + size // 3, stop), mark) for mark in ("\n", ". ", "。", ", ", " "))
+            stop = next((at + len(mark) for at, mark in breaks if at >= 0), stop)
+        yield range(start, stop)
+        start = stop
+
+
+def worth_of(lines: Sequence[str]) -> list[float]:
+    """How much each line tells, given the lines around it. An ordinary sentence is worth about 1."""
+    words = [set(_WORD.findall(line.lower())) for line in lines]
+    spread = Counter(word for found in words for word in found)
+    prose = list(map(_prose, lines))
+    prose_share, scale = sum(prose) / max(1, len(lines)), math.log(max(2, len(lines)))
+    forms: Counter[str] = Counter()
+    worths = []
+    for line, found, sentence in zip(lines, words, prose, strict=True):
+        rarity = sum(1 - math.log(spread[word]) / scale for word in found) / (len(found) + 2)
+        exact, stands_out = _exactness(line), 1 - prose_share
+        telling = 0.6 + 1.5 * exact + stands_out * (rarity + exact) + 0.5 * bool(_OUTCOME.search(line))
+        worth = 0.5 * rarity + 0.5 * exact + sentence * telling + 2.5 * reports_error(line)
+        form = _NUMBER.sub("0", line)
+        forms[form] += 1
+        worths.append(worth / math.sqrt(forms[form] * max(1, len(line) / 120)))
+    return worths
+
+
+def _prose(line: str) -> float:
+    """1 for a whole sentence, less for a fragment or a comment in code, and 0 for code and data."""
+    words = len(_PLAIN_WORD.findall(line))
+    if words < 3 or words <= 2 * len(_CODE_MARK.findall(line)):
+        return 0.0
+    if _COMMENT.match(line):
+        return 0.3
+    return 0.5 + 0.25 * bool(_OPENS_SENTENCE.match(line)) + 0.25 * line.rstrip().endswith((".", "!", "。", "！"))
+
+
+def _exactness(line: str) -> float:
+    """Up to 1 for values that nobody could guess again: codes, paths and amounts above mere identifiers."""
+    names = sum(0.45 if _UNGUESSABLE.search(name) else 0.15 for name in names_in(line))
+    return min(1.0, names + 0.25 * bool(_NUMBER.search(line.lstrip("0123456789"))))
+
+
+def choose(lines: Sequence[Line]) -> Callable[[int], str]:
+    """The worthiest lines that fit a number of characters. Of equals, the later one wins."""
+    ranked = sorted((n for n, line in enumerate(lines) if line.worth > 0), key=lambda n: (-lines[n].worth, -n))
+
+    def render(budget: int) -> str:
+        room = budget + 1  # the last line needs no line break
+        paid: set[tuple[int, str]] = set()
+        chosen = []
+        for number in ranked:
+            line = lines[number]
+            if len(line.text) < room:
+                cost = len(line.text) + 1 + sum(len(heading[1]) + 1 for heading in line.headings if heading not in paid)
+                if cost <= room:
+                    room -= cost
+                    paid.update(line.headings)
+                    chosen.append(number)
+        return "\n".join(_under_headings([lines[number] for number in sorted(chosen)]))
+
+    return render
+
+
+def _under_headings(lines: list[Line]) -> Iterator[str]:
+    above: tuple[tuple[int, str], ...] = ()
+    for line in lines:
+        if [text for _, text in line.headings] != [text for _, text in above]:
+            yield from (heading[1] for heading in line.headings if heading not in above)
+        yield line.text
+        above = line.headings

@@ -1,0 +1,1 @@
+"""Measuring requests, and dividing a window among their parts."""

@@ -1,0 +1,84 @@
+"""Measuring against one model's counter. Estimates plan; the counter decides."""
+
+from collections.abc import Callable, Sequence
+from functools import cached_property
+
+from langchain_core.messages import BaseMessage, HumanMessage
+
+from lg_compact.core.history.memo import per_message
+from lg_compact.core.history.messages import plain
+from lg_compact.core.tokens.counting import Counter, ToolSchema
+from lg_compact.core.tokens.estimate import estimate_message, estimate_text
+
+_MOST_CHARS_PER_TOKEN = 12
+_WORST_UNDERESTIMATE = 3
+_FAR_TOO_LARGE = 4
+
+
+_estimate = per_message(estimate_message)
+
+
+class Scale:
+    """Sizes requests that share a system prompt and tools."""
+
+    def __init__(
+        self, counter: Counter, system: Sequence[BaseMessage], tools: Sequence[ToolSchema], overhead: int = 0
+    ) -> None:
+        self.counter, self.system, self.tools, self.overhead = counter, system, tools, overhead
+        self.ratio = 1.0
+        """Counted tokens for each estimated one, in the view that was measured last."""
+
+    def request(self, view: Sequence[BaseMessage]) -> int:
+        return self.counter.count([*self.system, *view], self.tools) + self.overhead
+
+    def fixed(self, leading: Sequence[BaseMessage]) -> int:
+        """The size of a request that says nothing. It has a user turn, as some templates insist."""
+        return self.request([*leading, HumanMessage("")])
+
+    def view(self, view: Sequence[BaseMessage], limit: int, fixed: int) -> int:
+        """The size of a request. One that is plainly far past the limit is extrapolated from a sample."""
+        estimated = max(1, sum(map(_estimate, view)))
+        if estimated > _FAR_TOO_LARGE * limit:
+            sample = _sample(view, _MOST_CHARS_PER_TOKEN * limit)
+            if (counted := self.text(sample)) > limit:
+                self.ratio = counted / max(1, estimate_text(sample))
+                return fixed + max(counted, int(estimated * self.ratio))
+        tokens = self.request(view)
+        self.ratio = max(1, tokens - fixed) / estimated
+        return tokens
+
+    def text(self, text: str) -> int:
+        return max(0, self.counter.count([HumanMessage(text)], ()) - self._framing) if text else 0
+
+    @cached_property
+    def _framing(self) -> int:
+        return self.counter.count([HumanMessage("")], ())
+
+    def guess(self, message: BaseMessage) -> int:
+        return round(_estimate(message) * self.ratio)
+
+    def exceeds(self, text: str, tokens: int) -> bool:
+        """Whether the text is over `tokens`, asking the counter only where that is in doubt."""
+        if estimate_text(text) * _WORST_UNDERESTIMATE <= tokens:
+            return False
+        probe = text[: _MOST_CHARS_PER_TOKEN * (tokens + 1)]
+        return self.text(probe) > tokens or (len(probe) < len(text) and self.text(text) > tokens)
+
+    def fit(self, render: Callable[[int], str], tokens: int, longest: int | None = None) -> tuple[int, str]:
+        """About the most characters for which `render` stays within `tokens`, and what it gives for them."""
+        chars = max(0, _MOST_CHARS_PER_TOKEN * tokens)
+        chars = chars if longest is None else min(chars, longest)
+        while True:
+            text = render(chars)
+            if chars == 0 or (size := self.text(text)) <= tokens:
+                return chars, text
+            chars = int(0.97 * min(chars, len(text)) * tokens / size)
+
+
+def _sample(view: Sequence[BaseMessage], chars: int) -> str:
+    parts = []
+    for message in reversed(view):
+        parts.append(plain(message)[:chars])
+        if (chars := chars - len(parts[-1])) <= 0:
+            break
+    return "\n".join(parts)
