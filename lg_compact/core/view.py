@@ -6,16 +6,17 @@
 - Every call has a result and every result a call, even where the transcript does not.
 """
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any
 
-from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, ToolMessage
+from langchain_core.messages import AIMessage, BaseMessage, HumanMessage
 
 from lg_compact.core.cutting.cuts import Pointer
 from lg_compact.core.cutting.edits import edited, prefixed
 from lg_compact.core.history.ledger import Ledger, Summary
 from lg_compact.core.history.memo import per_message
-from lg_compact.core.history.messages import Block, blocks_of, calls_of, encodable, text_of
+from lg_compact.core.history.messages import Block, blocks_of, encodable, text_of
+from lg_compact.core.history.pairing import paired
 from lg_compact.core.history.transcript import Transcript
 from lg_compact.core.quoting import element, quoted
 
@@ -36,7 +37,7 @@ def view(transcript: Transcript, ledger: Ledger) -> list[BaseMessage]:
         else:
             request = [shown(transcript, ledger, position) for position in carried_request(transcript, hidden)]
             live.insert(0, prefixed(_as_one(request), memory) if request else HumanMessage(memory, id="lg_compact"))
-    return [*transcript.messages[: transcript.start], *_paired(live)]
+    return [*transcript.messages[: transcript.start], *paired(live)]
 
 
 def carried_request(transcript: Transcript, hidden: range) -> range:
@@ -113,31 +114,3 @@ def _encodable(value: Any, depth: int = 8) -> Any:
     if depth and isinstance(value, dict):
         return {key: _encodable(item, depth - 1) for key, item in value.items()}
     return value
-
-
-def _paired(messages: Iterable[BaseMessage]) -> Iterator[BaseMessage]:
-    waiting: list[Mapping[str, Any]] = []
-    for message in messages:
-        if isinstance(message, ToolMessage):
-            if call := next((call for call in waiting if call["id"] == message.tool_call_id), None):
-                waiting.remove(call)
-            else:
-                yield from map(_missing_result, waiting)
-                waiting = []
-                yield _missing_call(message)
-        else:
-            yield from map(_missing_result, waiting)
-            waiting = [call for call in calls_of(message) if call["id"] is not None]
-        yield message
-    yield from map(_missing_result, waiting)
-
-
-def _missing_result(call: Mapping[str, Any]) -> ToolMessage:
-    return ToolMessage(
-        "[no result was recorded]", tool_call_id=call["id"], name=call["name"], id=f"lg_compact-result-{call['id']}"
-    )
-
-
-def _missing_call(result: ToolMessage) -> AIMessage:
-    call = {"name": result.name or "unknown", "args": {}, "id": result.tool_call_id}
-    return AIMessage("", tool_calls=[call], id=f"lg_compact-call-{result.tool_call_id}")

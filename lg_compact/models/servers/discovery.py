@@ -10,6 +10,7 @@ from dataclasses import dataclass, field, replace
 from urllib.parse import urlsplit
 
 from lg_compact.models.description import Description
+from lg_compact.models.pause import rest_after
 from lg_compact.models.servers.base import Facts, Server
 from lg_compact.models.servers.compatible import LlamaCpp, LmStudio, Vllm
 from lg_compact.models.servers.endpoint import OllamaEndpoint, OpenAIEndpoint, ServerError
@@ -71,8 +72,7 @@ class Discovery:
             pending = server is not None or not getattr(error, "refused", True)
             self._finding = replace(self._finding, problem=problem, pending=pending)
             if pending:
-                # Soon, but so that a server which hangs costs a small share of the time.
-                return time.monotonic() + max(RETRY_SECONDS, 10 * (time.monotonic() - started))
+                return time.monotonic() + max(RETRY_SECONDS, rest_after(time.monotonic() - started))
         return time.monotonic() + FRESH_SECONDS
 
 

@@ -1,0 +1,32 @@
+"""Leaving alone for a while whatever has just failed: a model, its server, a tokenizer or a cache."""
+
+import time
+
+# Resting ten times as long as the failure took keeps the waiting under a tenth of a run.
+_REST_FACTOR = 10
+# A failure this quick costs next to nothing, so the thing is simply tried again when it is next needed.
+_QUICK_FAILURE_SECONDS = 1
+_LONGEST_REST_SECONDS = 3600
+
+
+def rest_after(waited: float) -> float:
+    """For how many seconds to leave alone something that took `waited` seconds to fail."""
+    if waited <= _QUICK_FAILURE_SECONDS:
+        return 0
+    return min(_REST_FACTOR * waited, _LONGEST_REST_SECONDS)
+
+
+class Pause:
+    """Whether something is being left alone, and why. Every pause ends by itself."""
+
+    def __init__(self) -> None:
+        self.reason = ""
+        self._until = 0.0
+
+    @property
+    def active(self) -> bool:
+        return time.monotonic() < self._until
+
+    def start(self, seconds: float, reason: str = "") -> None:
+        self.reason = reason
+        self._until = time.monotonic() + seconds
