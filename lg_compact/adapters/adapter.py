@@ -13,14 +13,15 @@ from lg_compact.adapters.sdk_model import SdkModel
 from lg_compact.core.events import Reason, WarningEvent
 from lg_compact.core.flow import Flow
 from lg_compact.core.history.ledger import StoredLedger, merge_ledger
-from lg_compact.core.history.transcript import Transcript
 from lg_compact.core.tokens.counting import ToolSchema
+from lg_compact.engine.assembly import cache_for
 from lg_compact.engine.call import Call
 from lg_compact.engine.drivers import arun
 from lg_compact.engine.engine import Engine, EngineOwner
+from lg_compact.engine.opening import open_call
+from lg_compact.engine.prepare import announce, prepare
 from lg_compact.engine.request import Request
 from lg_compact.engine.tools import RECALL_DESCRIPTION, USAGE_DESCRIPTION, recall_page, usage_report
-from lg_compact.summaries.cache import ScopedCache
 
 _RECALL_ARGUMENTS = {"query": {"type": "string"}, "ref": {"type": "string"}, "offset": {"type": "integer"}}
 
@@ -55,14 +56,17 @@ class Adapter(EngineOwner):
         engine = self._engine
         warnings: list[WarningEvent] = []
         cache = cache_for(engine, request.config, warnings.append)
-        call = refused or Call(engine, replace(request, ledger=find_ledger(cache, Transcript.of(request.messages))))
+        call = refused or open_call(
+            engine,
+            replace(request, ledger=find_ledger(cache, engine.transcripts.read(request.messages, request.thread_id))),
+        )
         reason: Reason | None = "overflow" if refused and engine.settings.auto_compact else None
-        usage = yield from call.prepare(reason)
+        usage = yield from prepare(call, reason)
         if call.update:
             file_ledger(cache, call.transcript, ledger_of(call))
         for event in warnings:
             yield from call.context.emit(event)
-        yield from call.announce(usage)
+        yield from announce(call, usage)
         return call
 
 
@@ -83,12 +87,6 @@ def ledger_of(call: Call) -> StoredLedger:
 def run_config(thread_id: str | None, context: object) -> RunnableConfig:
     """What a `cache_scope` function is given."""
     return {"configurable": {"thread_id": thread_id or "", "context": context}}
-
-
-def cache_for(engine: Engine, config: RunnableConfig, warn: Callable[[WarningEvent], None]) -> ScopedCache:
-    scope = engine.settings.cache_scope
-    name = scope if isinstance(scope, str) else scope(config)
-    return ScopedCache(engine.cache, str(name), config["configurable"]["thread_id"], warn)
 
 
 def tool_schema(name: str, description: str | None, parameters: object) -> ToolSchema:

@@ -102,8 +102,8 @@ class _Showing:
 @dataclass
 class Context:
     transcript: Transcript
-    originals: Sequence[object]
-    """The framework's own object for each message that the transcript was read from."""
+    originals: Sequence[object] | None
+    """Another framework's own object for each message that the transcript was read from."""
     settings: Settings
     budget: Budget
     scale: Scale

@@ -3,11 +3,20 @@
 from collections.abc import Callable, Mapping
 from difflib import get_close_matches
 from pathlib import Path
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, Literal, Self
 
 from langchain_core.embeddings import Embeddings
 from langchain_core.runnables import Runnable
-from pydantic import BaseModel, ConfigDict, Field, InstanceOf, SkipValidation, ValidationError, field_validator
+from pydantic import (
+    BaseModel,
+    ConfigDict,
+    Field,
+    InstanceOf,
+    SkipValidation,
+    ValidationError,
+    field_validator,
+    model_validator,
+)
 
 from lg_compact.core.errors import SettingsError
 from lg_compact.core.events import Hook
@@ -20,6 +29,7 @@ DEFAULT_TARGET = 0.55
 _Window = Annotated[int, Field(ge=SMALLEST_WINDOW)]
 _Counter = Callable[..., int] | str | Path
 _ToolName = Annotated[str, Field(pattern=r"^[A-Za-z0-9_-]{1,64}$")]
+_Name = Annotated[str, Field(pattern=r"\S")]
 _Tokens = Annotated[int, Field(ge=64)]
 _NoPercentage = Annotated[int, Field(gt=100)]
 
@@ -58,8 +68,8 @@ class Settings(BaseModel):
     enabled: bool = Field(True, description=_SWITCH)
     auto_compact: bool = Field(True, description=_SWITCH)
     commands: bool = Field(True, description=_SWITCH)
-    trigger: Annotated[float, Field(ge=0.25, le=1)] | _NoPercentage = Field(
-        DEFAULT_TRIGGER, description="a share of the window from 0.25 to 1, or a number of tokens above 100"
+    trigger: Annotated[float, Field(ge=0.25, le=1)] | _NoPercentage | Literal["cost"] = Field(
+        DEFAULT_TRIGGER, description='a share of the window from 0.25 to 1, a number of tokens above 100, or "cost"'
     )
     target: Annotated[float, Field(gt=0, lt=1)] | _NoPercentage | None = Field(
         None,
@@ -76,7 +86,7 @@ class Settings(BaseModel):
     """For `create_compacting_agent`."""
 
     # Summaries
-    summarizer: InstanceOf[Runnable[Any, Any]] | str | None = Field(
+    summarizer: InstanceOf[Runnable[Any, Any]] | _Name | None = Field(
         None, description='a chat model, its name, or "digest"'
     )
     """The agent's model unless given. With `digest`, no model is called."""
@@ -92,6 +102,8 @@ class Settings(BaseModel):
     """Fewer than this are not worth a summary, as long as the view fits."""
     max_summary_tokens: _Tokens = Field(1500, description=_TOKENS)
     summary_budget_tokens: _Tokens = Field(12_000, description=_TOKENS)
+    summary_timeout_seconds: float = Field(900, gt=0, description="above 0")
+    """For one summary request. The default lets a slow local model read a chunk and answer."""
     concurrency: int = Field(4, ge=1, le=64, description="from 1 to 64")
     warm_prefix: bool = Field(True, description=_SWITCH)
     """Ask the agent's model for a summary on top of the prompt that it has just read."""
@@ -108,6 +120,8 @@ class Settings(BaseModel):
     attachment_memory: bool = Field(True, description=_SWITCH)
     pins: tuple[str, ...] = Field((), description="a list of texts")
     exempt_tools: frozenset[str] = Field(frozenset(), description="a list of tool names")
+    keep_state: tuple[str, ...] = Field(("todos",), description="a list of state keys")
+    """Keys of the graph's state that are shown again after each compaction."""
 
     # Recall and the model's tools
     auto_recall: bool = Field(False, description=_SWITCH)
@@ -115,7 +129,12 @@ class Settings(BaseModel):
     embeddings: InstanceOf[Embeddings] | None = Field(None, description="a LangChain Embeddings object")
     recall_tool: _ToolName | None = Field("recall", description=_TOOL_NAME)
     usage_tool: _ToolName | None = Field("get_context_usage", description=_TOOL_NAME)
+    compact_tool: _ToolName | None = Field(None, description=_TOOL_NAME)
+    """A tool with which the model compacts when it has finished a part of its work."""
 
+    # Events
+    stream_events: bool = Field(True, description=_SWITCH)
+    """Write events to the graph's custom stream. Hooks get them either way."""
     hooks: tuple[Hook, ...] = Field((), description="a list of functions that take an event")
 
     @field_validator("strategy", mode="before")
@@ -126,29 +145,39 @@ class Settings(BaseModel):
             raise ValueError("not a strategy")
         return strategy
 
+    @model_validator(mode="after")
+    def _fields_agree(self) -> Self:
+        if self.target and self.trigger != "cost":
+            same_unit = (self.target < 1) == (self.trigger <= 1)
+            if same_unit and self.target >= self.trigger:
+                raise self.error("target", self.target)
+        if self.chunk_overlap_tokens >= self.chunk_tokens:
+            raise self.error("chunk_overlap_tokens", self.chunk_overlap_tokens)
+        for name in ("trigger", "target", "reply_tokens"):
+            tokens = getattr(self, name)
+            if isinstance(self.window, int) and isinstance(tokens, int) and tokens > self.window:
+                raise SettingsError(f"`{name}` must be within the window of {self.window:,}, not {tokens:,}.")
+        names = [name for name in (self.recall_tool, self.usage_tool, self.compact_tool) if name]
+        if len(set(names)) < len(names):
+            raise SettingsError("`recall_tool`, `usage_tool` and `compact_tool` must differ.")
+        return self
+
     @classmethod
-    def of(cls, values: Mapping[str, Any]) -> Self:
-        """Validate keyword settings.
+    def of(cls, values: Mapping[str, Any], base: "Settings | None" = None) -> Self:
+        """Validate keyword settings. They override those that were set in `base`.
 
         Raises:
             SettingsError: naming the setting and its range, or the nearest name to a misspelt one.
         """
+        values = {**_given(base), **values}
         try:
-            settings = cls(**values)
+            return cls(**values)
         except ValidationError as error:
-            name = str(error.errors()[0]["loc"][0])
+            first = error.errors()[0]
+            if not first["loc"]:
+                raise first["ctx"]["error"] from None
+            name = str(first["loc"][0])
             raise cls.error(name, values[name]) from None
-        if settings.target and (settings.target < 1) == (settings.trigger <= 1) and settings.target >= settings.trigger:
-            raise cls.error("target", settings.target)
-        if settings.chunk_overlap_tokens >= settings.chunk_tokens:
-            raise cls.error("chunk_overlap_tokens", settings.chunk_overlap_tokens)
-        if isinstance(settings.window, int):
-            for name in ("trigger", "target", "reply_tokens"):
-                if (tokens := getattr(settings, name) or 0) > settings.window:
-                    raise SettingsError(f"`{name}` must be within the window of {settings.window:,}, not {tokens:,}.")
-        if settings.recall_tool and settings.recall_tool == settings.usage_tool:
-            raise SettingsError("`recall_tool` and `usage_tool` must differ.")
-        return settings
 
     @classmethod
     def error(cls, name: str, value: object) -> SettingsError:
@@ -156,3 +185,14 @@ class Settings(BaseModel):
             return SettingsError(f"`{name}` must be {field.description}, not {repr(value)[:80]}.")
         nearest = get_close_matches(name, cls.model_fields, n=1, cutoff=0)[0]
         return SettingsError(f"`{name}` is not a setting. Did you mean `{nearest}`?")
+
+
+def _given(settings: Settings | None) -> dict[str, Any]:
+    """Only what was set, because a size that is set keeps its value while a default follows the window."""
+    if settings is None:
+        return {}
+    if not isinstance(settings, Settings):
+        raise SettingsError(
+            f"`settings` must be a Settings object, not {type(settings).__name__}. Unpack a dict with **."
+        )
+    return {name: getattr(settings, name) for name in settings.model_fields_set}

@@ -13,8 +13,7 @@ from langchain_core.messages import AIMessage, BaseMessage, HumanMessage
 
 from lg_compact.core.cutting.cuts import Pointer
 from lg_compact.core.cutting.edits import edited, prefixed
-from lg_compact.core.history.ledger import Ledger, Summary
-from lg_compact.core.history.memo import per_message
+from lg_compact.core.history.ledger import Edit, Ledger, Summary
 from lg_compact.core.history.messages import Block, blocks_of, encodable, text_of
 from lg_compact.core.history.pairing import paired
 from lg_compact.core.history.transcript import Transcript
@@ -27,17 +26,24 @@ _PREAMBLE = (
 _AUTHORS = {"model": "model summary", "digest": "digest made by code", "none": "not summarized"}
 
 
-def view(transcript: Transcript, ledger: Ledger) -> list[BaseMessage]:
+def view(transcript: Transcript, ledger: Ledger, stop: int | None = None) -> list[BaseMessage]:
+    """With `stop`, the view of the call that was made when the transcript ended there."""
+    stop = len(transcript) if stop is None else stop
     spans = ledger.spans(transcript)
     hidden = range(transcript.start, spans[-1].stop if spans else transcript.start)
-    live = [shown(transcript, ledger, position) for position in range(hidden.stop, len(transcript))]
-    if memory := _memory(transcript, ledger, spans, hidden):
-        if transcript.roles[hidden.stop : hidden.stop + 1] == ["user"]:
-            live[0] = prefixed(live[0], memory)
-        else:
-            request = [shown(transcript, ledger, position) for position in carried_request(transcript, hidden)]
-            live.insert(0, prefixed(_as_one(request), memory) if request else HumanMessage(memory, id="lg_compact"))
-    return [*transcript.messages[: transcript.start], *paired(live)]
+    live = [shown(transcript, ledger, position) for position in range(hidden.stop, stop)]
+    memory = _memory(transcript, ledger, spans, hidden)
+    opens_with_user = bool(live) and transcript.roles[hidden.stop] == "user"
+    if memory and opens_with_user:
+        live[0] = prefixed(live[0], memory)
+    head = []
+    if memory and not opens_with_user:
+        request = [shown(transcript, ledger, position) for position in carried_request(transcript, hidden)]
+        head = [prefixed(_as_one(request), memory) if request else HumanMessage(memory, id="lg_compact")]
+    for position, asides in sorted(transcript.asides.items(), reverse=True):
+        index = max(0, position - hidden.stop)
+        live[index:index] = asides
+    return [*transcript.messages[: transcript.start], *paired([*head, *live])]
 
 
 def carried_request(transcript: Transcript, hidden: range) -> range:
@@ -49,16 +55,16 @@ def carried_request(transcript: Transcript, hidden: range) -> range:
 
 def shown(transcript: Transcript, ledger: Ledger, position: int) -> BaseMessage:
     """One message as the view has it."""
-    message, ref = transcript.messages[position], transcript.refs[position]
-    if (edit := ledger.edits.get(ref)) is None:
-        return _sendable(message)
-    inputs = (edit, ledger.recall_tool, transcript.fingerprints[position])
-    known = transcript.memo.get(("shown", ref))
-    if known is None or known[0] is not message or known[1] != inputs:
-        known = (message, inputs, _sendable(edited(message, edit, Pointer(ref, ledger.recall_tool))))
-        transcript.memo["shown", ref] = known
-    result: BaseMessage = known[2]
-    return result
+    ref = transcript.refs[position]
+    edit = ledger.edits.get(ref)
+    if edit is not None:
+        return transcript.derived(position, _edited, edit, Pointer(ref, ledger.recall_tool))
+    return _with(transcript.messages[position], transcript.derived(position, _repairs))
+
+
+def _edited(message: BaseMessage, edit: Edit, pointer: Pointer) -> BaseMessage:
+    changed = edited(message, edit, pointer)
+    return _with(changed, _repairs(changed))
 
 
 def record(summary: Summary, ref: str) -> str:
@@ -91,14 +97,12 @@ def _as_one(messages: Sequence[BaseMessage]) -> BaseMessage:
     return messages[-1].model_copy(update={"content": blocks})
 
 
-def _sendable(message: BaseMessage) -> BaseMessage:
-    """The message without lone surrogates, which every HTTP client refuses."""
-    changes = _repairs(message)
+def _with(message: BaseMessage, changes: dict[str, Any]) -> BaseMessage:
     return message.model_copy(update=changes) if changes else message
 
 
-@per_message
 def _repairs(message: BaseMessage) -> dict[str, Any]:
+    """The fields that hold lone surrogates, which every HTTP client refuses, without them."""
     content = _encodable(message.content)
     changes = {} if content == message.content else {"content": content}
     if isinstance(message, AIMessage) and (calls := _encodable(message.tool_calls)) != message.tool_calls:

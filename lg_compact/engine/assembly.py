@@ -1,90 +1,70 @@
-"""Equipping a `Step` with the real counter, summarizer and cache for one request."""
+"""Equipping a call's `Context` with the real counter, summarizer and cache."""
 
 from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from langchain_core.runnables import Runnable
+from langchain_core.runnables import Runnable, RunnableConfig
 
 from lg_compact.core.context import Context
-from lg_compact.core.errors import ContextFitError, UnknownWindowError
+from lg_compact.core.errors import UnknownWindowError
 from lg_compact.core.events import WarningEvent
-from lg_compact.core.history.transcript import Transcript
-from lg_compact.core.tokens.budget import Budget, reply_reserve
-from lg_compact.core.tokens.scale import Scale
+from lg_compact.core.tokens.budget import Budget
+from lg_compact.engine.call import Call
 from lg_compact.engine.drivers import run
 from lg_compact.engine.engine import Engine
-from lg_compact.engine.request import Request
+from lg_compact.engine.limits import limits_of
 from lg_compact.models.backend import Backend
 from lg_compact.summaries.attachments import AttachmentMemory
 from lg_compact.summaries.cache import ScopedCache
 from lg_compact.summaries.summarizer import AgentCall, ModelSummarizer
 
-_SAFE_SHARE_OF_AN_ESTIMATE = 0.96
-_LEAST_ROOM = 64
 
+def equip(call: Call) -> None:
+    """Give the call a context that follows from all that is known just now."""
+    engine, request, settings = call.engine, call.request, call.engine.settings
+    limits = limits_of(settings, request, call.transcript, call.lessons, call.adjustments)
+    cache = cache_for(engine, request.config, call.warnings.append)
 
-def assemble(
-    engine: Engine,
-    request: Request,
-    backend: Backend,
-    transcript: Transcript,
-    *,
-    overhead: int,
-    ceiling: int | None,
-    warn: Callable[[WarningEvent], None],
-) -> Context:
-    settings = engine.settings
-    scale = Scale(backend.counter, request.system, request.tools, overhead)
-    scope = settings.cache_scope if isinstance(settings.cache_scope, str) else settings.cache_scope(request.config)
-    thread = request.config.get("configurable", {}).get("thread_id", "")
-    cache = ScopedCache(engine.cache, str(scope), str(thread), warn)
-
-    def summarizer_on(model: Runnable[Any, Any], its: Backend, call: AgentCall | None = None) -> ModelSummarizer:
-        health = engine.health[its.identity]
-        return ModelSummarizer(model, its, engine.prompt, cache, health, engine.background, run, call)
+    def summarizer_on(model: Runnable[Any, Any], backend: Backend, agent: AgentCall | None = None) -> ModelSummarizer:
+        lessons = engine.lessons(backend, request.thread_key)
+        return ModelSummarizer(model, lessons, engine.prompt, cache, engine.background, run, settings, agent)
 
     candidates = []
     if engine.summarizer:
-        candidates.append(summarizer_on(engine.summarizer, _summarizer_backend(engine, engine.summarizer, backend)))
+        candidates.append(
+            summarizer_on(engine.summarizer, _summarizer_backend(engine, engine.summarizer, call.backend))
+        )
     if request.model and settings.summarizer != "digest":
-        reproducible = settings.warm_prefix and not settings.background and not overhead
-        call = AgentCall(scale, partial(_bound, request, backend)) if reproducible else None
-        candidates.append(summarizer_on(request.model, backend, call if request.bind_settings is not None else None))
+        agent = None
+        if request.rehearse and settings.warm_prefix and not settings.background and not call.adjustments.overhead:
+            agent = AgentCall(limits.scale, request.rehearse)
+        candidates.append(summarizer_on(request.model, call.backend, agent))
 
     def viewer() -> ModelSummarizer | None:
-        return next((candidate for candidate in candidates if candidate.backend.sees_images), None)
+        return next((candidate for candidate in candidates if candidate.lessons.backend.sees_images), None)
 
-    return Context(
-        transcript=transcript,
-        originals=request.originals or request.messages,
+    call.context = Context(
+        transcript=call.transcript,
+        originals=request.originals,
         settings=settings,
-        budget=_budget(engine, backend, scale, transcript, ceiling),
-        scale=scale,
+        budget=Budget.of(settings, limits.window, limits.prompt, limits.fixed),
+        scale=limits.scale,
         summarizer=candidates[0] if candidates else None,
         archive=cache,
-        describer=AttachmentMemory(settings.attachment_memory, cache, viewer, warn),
+        describer=AttachmentMemory(settings.attachment_memory, cache, viewer, call.warnings.append),
         emit=partial(engine.reporter.emit, request.stream),
-        binds_reasoning=backend.binds_reasoning,
-        keeps_ledger=thread not in ("", None),
+        binds_reasoning=call.backend.binds_reasoning,
+        keeps_ledger=bool(request.thread_id),
     )
 
 
-def _budget(engine: Engine, backend: Backend, scale: Scale, transcript: Transcript, ceiling: int | None) -> Budget:
-    settings, window = engine.settings, backend.window()
-    reserve = reply_reserve(settings, window.tokens, backend.reply_tokens)
-    if window.input_only and settings.reply_tokens is None:
-        reserve = 0
-    limit = int((window.tokens - reserve) * (1 if backend.counter.exact else _SAFE_SHARE_OF_AN_ESTIMATE))
-    limit = min(limit, ceiling or limit)
-    fixed = scale.fixed(transcript.messages[: transcript.start])
-    if fixed + _LEAST_ROOM > limit:
-        raise ContextFitError(
-            f"The system prompt and {len(scale.tools)} tool schemas take {fixed:,} tokens, and a window of "
-            f"{window.tokens:,} with {reserve:,} reserved for the reply allows a prompt of {limit:,}. "
-            "Shorten the system prompt, bind fewer tools or use a larger window."
-        )
-    return Budget.of(settings, window.tokens, limit, fixed)
+def cache_for(engine: Engine, config: RunnableConfig, warn: Callable[[WarningEvent], None]) -> ScopedCache:
+    """The summary cache, as the run with this config may use it."""
+    scope = engine.settings.cache_scope
+    name = scope if isinstance(scope, str) else scope(config)
+    thread = config.get("configurable", {}).get("thread_id", "")
+    return ScopedCache(engine.cache, str(name), str(thread), warn)
 
 
 def _summarizer_backend(engine: Engine, summarizer: Runnable[Any, Any], agent: Backend) -> Backend:
@@ -97,13 +77,3 @@ def _summarizer_backend(engine: Engine, summarizer: Runnable[Any, Any], agent: B
         # Nothing tells. Take it for as large as the agent's: a refusal only splits the chunk.
         return engine.backends.of(summarizer)
     return backend
-
-
-def _bound(request: Request, backend: Backend, tokens: int) -> Runnable[Any, Any]:
-    model: Any = request.model
-    settings = request.bind_settings or {}
-    # Switching thinking off would void an explicit cache, which is the whole point of this request.
-    if "cache_control" not in settings:
-        model = backend.for_summary(model, tokens)
-    bound: Runnable[Any, Any] = model.bind_tools(request.tools, **settings) if request.tools else model.bind(**settings)
-    return bound

@@ -14,6 +14,8 @@ from lg_compact.core.history.transcript import COMMAND_REPLY
 from lg_compact.core.strategies import RulesOnly
 from lg_compact.engine.call import Call
 from lg_compact.engine.engine import Engine
+from lg_compact.engine.opening import open_call
+from lg_compact.engine.prepare import compact
 from lg_compact.engine.request import Request
 
 _COMMAND = re.compile(r"\s*/(compact|compress|usage|context-stats)(?:[ \t]+(\S{1,40}))?\s*", re.IGNORECASE)
@@ -33,7 +35,7 @@ def answer_command(engine: Engine, request: Request) -> Flow[tuple[AIMessage, St
     name, argument = command[1].lower(), (command[2] or "").lower()
     text, update = _HELP, {}
     try:
-        call = Call(engine, replace(request, messages=request.messages[:-1]))
+        call = open_call(engine, replace(request, messages=request.messages[:-1]))
         if name in ("usage", "context-stats"):
             text = str(call.usage)
         elif argument in ("", "rules"):
@@ -46,7 +48,7 @@ def answer_command(engine: Engine, request: Request) -> Flow[tuple[AIMessage, St
 
 
 def _compact(call: Call, *, rules_only: bool) -> Flow[str]:
-    finished = yield from call.compact("forced", RulesOnly() if rules_only else call.engine.settings.strategy)
+    finished = yield from compact(call, "forced", RulesOnly() if rules_only else call.engine.settings.strategy)
     kind = "exact" if finished["exact"] else "estimated"
     if finished["tokens_saved"] <= 0:
         return f"Nothing to compact: the prompt takes {finished['tokens_after']:,} tokens ({kind})."

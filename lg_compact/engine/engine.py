@@ -1,40 +1,49 @@
-"""What outlives a step: settings, cache, and what has been learned of each model. None of it belongs to a thread."""
+"""The owner of all that outlives a call: settings, caches, and what has been learned of each model."""
 
-from collections import defaultdict
+import threading
 from collections.abc import Mapping
 from functools import cached_property
 from typing import Any
 
+from cachetools import LRUCache
 from langchain_core.runnables import Runnable
 
+from lg_compact.core.history.cache import TranscriptCache
 from lg_compact.core.settings import Settings
 from lg_compact.engine.reporting import Reporter, Stats
-from lg_compact.models.backend import Backends, resolve_model
+from lg_compact.models.backend import Backend, Backends, resolve_model
+from lg_compact.models.lessons import Lessons
 from lg_compact.recall.search import Searcher
 from lg_compact.summaries.background import Background
 from lg_compact.summaries.cache import Cache
-from lg_compact.summaries.client import Health
 from lg_compact.summaries.prompts import BUILT_IN, Prompt
 from lg_compact.summaries.stores import open_store
 
 
 class Engine:
-    def __init__(self, values: Mapping[str, Any]) -> None:
-        self.settings = settings = Settings.of(values)
+    def __init__(self, settings: Settings) -> None:
+        self.settings = settings
         self.backends = Backends(settings.window, settings.counter, settings.chars_per_token)
         self.prompt = BUILT_IN.get(settings.summary_prompt) or Prompt(settings.summary_prompt)
+        self.transcripts = TranscriptCache()
         self.cache = Cache(open_store(settings.cache), settings.cache_ttl_seconds)
         self.background = Background(settings.concurrency)
         self.searcher = Searcher(settings.embeddings)
         self.reporter = Reporter(settings.hooks)
-        self.health: defaultdict[str, Health] = defaultdict(Health)
-        """By model identity."""
         self.told_of_missing_tools: set[str] = set()
         """By model identity."""
         self.summarizer: Runnable[Any, Any] | None = None
         """A summarizer apart from the agent's model."""
         if (given := settings.summarizer) != "digest":
             self.summarizer = resolve_model(given) if isinstance(given, str) else given
+        self._lessons: LRUCache[tuple[Backend, str], Lessons] = LRUCache(1024)
+        self._lock = threading.Lock()
+
+    def lessons(self, backend: Backend, thread: str) -> Lessons:
+        with self._lock:
+            if (backend, thread) not in self._lessons:
+                self._lessons[backend, thread] = Lessons(backend)
+            return self._lessons[backend, thread]
 
     @cached_property
     def summarizer_backends(self) -> Backends:
@@ -59,6 +68,12 @@ class EngineOwner:
         self._engine.reporter.reset()
 
     def clear_cache(self, *, thread_id: str | None = None, scope: str | None = None, expired_only: bool = False) -> int:
-        """Delete cached summaries: all, or those of one thread or scope. Returns how many. It blocks."""
+        """Delete cached summaries: all, or those of one thread or scope. Returns how many. It blocks.
+
+        What this process holds of those threads' messages is freed too.
+        """
         thread = None if thread_id is None else str(thread_id)
+        if not expired_only:
+            self._engine.transcripts.clear(thread)
+            self._engine.searcher.clear()
         return self._engine.cache.clear(thread_id=thread, scope=scope, expired_only=expired_only)

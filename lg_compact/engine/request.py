@@ -1,14 +1,20 @@
 """A model call as its caller is about to make it."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 from langchain_core.messages import BaseMessage
 from langchain_core.runnables import Runnable, RunnableConfig
 
+from lg_compact.core.flow import Flow
+from lg_compact.core.history.cache import opening_of
 from lg_compact.core.tokens.counting import ToolSchema
 from lg_compact.engine.reporting import Stream
+from lg_compact.summaries.warm import Rehearse
+
+Screen = Callable[[Sequence[BaseMessage]], Flow[Sequence[BaseMessage]]]
+"""Gives each of these messages as later middleware would show it to the model, such as with names redacted."""
 
 
 @dataclass(frozen=True)
@@ -18,16 +24,30 @@ class Request:
     ledger: Mapping[str, Any] | None = None
     model: Runnable[Any, Any] | None = None
     """None where the agent's model is not a LangChain model."""
-    model_name: str | None = None
     system: Sequence[BaseMessage] = ()
     tools: Sequence[ToolSchema] = ()
     recall_tool: str = ""
     """The name under which the model has `recall`, if it does."""
-    bind_settings: Mapping[str, Any] | None = None
-    """What is bound to the model beside the tools. None where the call cannot be reproduced."""
+    rehearse: Rehearse | None = None
+    """None where the agent's call cannot be reproduced."""
+    screen: Screen | None = None
+    """None where nothing stands between us and the model."""
+    state: Mapping[str, Any] = field(default_factory=dict)
+    """The graph's values for the keys in the `keep_state` setting."""
     stored: Sequence[BaseMessage] | None = None
     """What the thread holds, if other middleware has rewritten `messages` on their way here."""
     originals: Sequence[object] | None = None
     """Another framework's own object for each message."""
     stream: Stream | None = None
     config: RunnableConfig = field(default_factory=RunnableConfig)
+
+    @property
+    def thread_id(self) -> str:
+        """Empty where the run has none."""
+        given = self.config.get("configurable", {}).get("thread_id")
+        return "" if given is None else str(given)
+
+    @property
+    def thread_key(self) -> str:
+        """Tells this thread from others in this process, whether or not it has an id."""
+        return self.thread_id or str(opening_of(self.stored or self.messages))

@@ -10,6 +10,8 @@ from lg_compact.core.errors import ContextFitError
 from lg_compact.core.events import Reason
 from lg_compact.core.flow import Flow, wait_on
 from lg_compact.engine.call import Call
+from lg_compact.engine.prepare import announce, prepare
+from lg_compact.engine.recover import hide_reasoning, learn_overflow, learn_overhead, note_overhead
 from lg_compact.engine.watch import Outgrown, Refused, Watch
 from lg_compact.models.errors import Overflow, is_dropped_connection, refuses_reasoning
 
@@ -41,13 +43,13 @@ def send(
     reason: Reason | None = None
     cause: BaseException | None = None
     for _ in range(_MOST_ATTEMPTS):
-        usage = yield from call.prepare(reason)
-        yield from call.announce(usage)
+        usage = yield from prepare(call, reason)
+        yield from announce(call, usage)
         watch, reason = Watch(call), None
         try:
             result = yield from wait_on(partial(watched, watch), partial(awatched, watch))
         except Outgrown:
-            call.learn_overhead(watch.overhead)
+            learn_overhead(call, watch.overhead)
             continue
         except (Exception, Refused) as error:
             cause = error.error if isinstance(error, Refused) else error
@@ -55,18 +57,18 @@ def send(
                 repeatable = False
                 call.warn("connection_retried", f"The connection dropped, so the call is made once more: {cause!r}.")
                 continue
-            if not watch.tools_ran and refuses_reasoning(cause) and call.hide_reasoning():
+            if not watch.tools_ran and refuses_reasoning(cause) and hide_reasoning(call):
                 call.warn("reasoning_refused", "The provider refused earlier reasoning as stale, so it is left out.")
                 continue
             if watch.tools_ran or not (overflow := call.backend.overflow_in(cause)):
                 raise cause from cause.__cause__
         else:
             if not (overflow := _silent_cut(call, watch)):
-                call.note_overhead(watch.overhead)
+                note_overhead(call, watch.overhead)
                 return result
         what = "cut short" if watch.reply else "refused"
         call.warn("overflow", f"The provider {what} a request counted at {usage.tokens:,} tokens. Shrinking it.")
-        call.learn_overflow(overflow, own_model=watch.own_model)
+        learn_overflow(call, overflow, own_model=watch.own_model)
         reason = "overflow" if call.engine.settings.auto_compact else None
     yield from call.flush_warnings()
     raise ContextFitError(
@@ -78,4 +80,6 @@ def send(
 def _silent_cut(call: Call, watch: Watch) -> Overflow | None:
     if not watch.reply or watch.tools_ran or not watch.own_model:
         return None
-    return call.backend.silent_cut(call.context.tokens(call.ledger) - call.overhead + watch.overhead, watch.reply)
+    return call.backend.silent_cut(
+        call.context.tokens(call.ledger) - call.adjustments.overhead + watch.overhead, watch.reply
+    )

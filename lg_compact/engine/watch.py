@@ -35,10 +35,10 @@ class Watch(BaseCallbackHandler):
 
     def __init__(self, call: Call) -> None:
         self._context, self._view, self._backend = call.context, call.view, call.backend
-        self._counted = call.context.tokens(call.ledger) - call.overhead
+        self._counted = call.context.tokens(call.ledger) - call.adjustments.overhead
         self._run: object = None
         self._models: list[object] = []
-        self.overhead = call.overhead
+        self.overhead = call.adjustments.overhead
         self.reply: AIMessage | None = None
         self.tools_ran = False
         """Once a tool has run, the attempt must not be repeated."""

@@ -14,8 +14,8 @@ from lg_compact.core.history.ledger import StoredLedger
 from lg_compact.core.history.messages import role_of
 from lg_compact.core.ladder.writer import Progress, SummaryWriter
 from lg_compact.core.settings import Settings
-from lg_compact.engine.call import Call
 from lg_compact.engine.drivers import run
+from lg_compact.engine.opening import open_call
 from lg_compact.evals.scenario import Scenario
 from lg_compact.evals.structure import flaws_of
 from lg_compact.evals.wording import mentions, text_in
@@ -99,7 +99,7 @@ class Playback:
 class _Consolidator(Compactor):
     def consolidated(self, messages: Sequence[BaseMessage], last: CompactionResult) -> Flow[list[BaseMessage]]:
         """The merge that a longer conversation would come to, with the same prompt and budget."""
-        call = Call(self._engine, self._request(messages, last.ledger, ensure_config()))
+        call = open_call(self._engine, self._request(messages, last.ledger, ensure_config()))
         context, ledger = call.context, call.ledger
         if not (placed := ledger.placed(context.transcript)):
             return last.view

@@ -8,11 +8,11 @@ crosses the trigger. The model node checks the fit before every call all the sam
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, NotRequired
+from typing import Any, NotRequired, Unpack
 
 from langchain_core.language_models import BaseChatModel
 from langchain_core.messages import AnyMessage, BaseMessage, SystemMessage
-from langchain_core.runnables import Runnable, RunnableConfig
+from langchain_core.runnables import RunnableConfig
 from langchain_core.tools import BaseTool
 from langgraph.graph import END, START, StateGraph
 from langgraph.graph.state import CompiledStateGraph
@@ -22,13 +22,17 @@ from langgraph.types import Checkpointer, Command
 from typing_extensions import TypedDict
 
 from lg_compact.core.flow import Flow, wait_on
-from lg_compact.engine.call import Call
+from lg_compact.core.keywords import SettingsKeywords
+from lg_compact.core.settings import Settings
 from lg_compact.engine.commands import answer_command
 from lg_compact.engine.drivers import FlowRunnable
 from lg_compact.engine.engine import Engine
+from lg_compact.engine.opening import open_call
+from lg_compact.engine.prepare import prepare
+from lg_compact.engine.request import Request
 from lg_compact.graph.binding import Binding
 from lg_compact.graph.compactor import system_messages
-from lg_compact.graph.state import LEDGER_KEY, CompactionState
+from lg_compact.graph.state import LEDGER_KEY, CompactionState, current_stream
 from lg_compact.graph.tools import build_tools, check_names
 from lg_compact.models.backend import resolve_model
 
@@ -52,7 +56,8 @@ def create_compacting_agent(
     checkpointer: Checkpointer = None,
     store: BaseStore | None = None,
     name: str | None = None,
-    **settings: Any,
+    settings: Settings | None = None,
+    **keywords: Unpack[SettingsKeywords],
 ) -> CompiledStateGraph[Any, Any, Any, Any]:
     """A tool-calling agent that can run for ever, with `compact`, `model`, `tools` and `distill` nodes.
 
@@ -63,9 +68,10 @@ def create_compacting_agent(
         checkpointer: As for `StateGraph.compile`.
         store: As for `StateGraph.compile`.
         name: As for `StateGraph.compile`.
-        **settings: See `Settings`.
+        settings: A `Settings` object.
+        **keywords: Single settings, which override it.
     """
-    engine = Engine(settings)
+    engine = Engine(Settings.of(keywords, settings))
     ours = build_tools(engine.settings, engine.searcher) if engine.settings.enabled else []
     check_names([*tools, *ours])
     tool_node = ToolNode([tool for tool in (*tools, *ours) if not isinstance(tool, dict)])
@@ -101,26 +107,24 @@ class _Nodes:
         request = self._call(state, config).request()
         if answer := (yield from answer_command(self.engine, request)):
             return Command(goto=END, update={"messages": [answer[0]], LEDGER_KEY: answer[1]})
-        call = Call(self.engine, request)
-        yield from call.prepare()
+        call = open_call(self.engine, request)
+        yield from prepare(call)
         return Command(goto="model", update={LEDGER_KEY: call.update, "rounds_in_pass": 0})
 
     def call_model(self, state: _State, config: RunnableConfig) -> Flow[dict[str, Any]]:
         pending = self._call(state, config)
 
-        def bound() -> Runnable[Any, BaseMessage]:
-            model, tools, settings = pending.model, pending.tools, pending.settings
-            return model.bind_tools(tools, **settings) if tools else model.bind(**settings)
-
         def invoke(view: Sequence[BaseMessage]) -> BaseMessage:
-            return bound().invoke([*self.system, *view], config)
+            return pending.bound().invoke([*self.system, *view], config)
 
         async def ainvoke(view: Sequence[BaseMessage]) -> BaseMessage:
-            return await bound().ainvoke([*self.system, *view], config)
+            return await pending.bound().ainvoke([*self.system, *view], config)
 
         if not self.engine.settings.enabled:
             return {
-                "messages": [(yield from wait_on(lambda: invoke(pending.messages), lambda: ainvoke(pending.messages)))]
+                "messages": [
+                    (yield from wait_on(lambda: invoke(state["messages"]), lambda: ainvoke(state["messages"])))
+                ]
             }
         reply, update = yield from pending.send(invoke, ainvoke)
         return {"messages": [reply], LEDGER_KEY: update}
@@ -131,7 +135,7 @@ class _Nodes:
             return Command(goto=END)
         if not self.engine.settings.enabled:
             return Command(goto="model")
-        call = Call(self.engine, self._call(state, config).request())
+        call = open_call(self.engine, self._call(state, config).request())
         yield from call.flush_warnings()
         rounds = state.get("rounds_in_pass", 0) + 1
         pass_is_over = call.is_due or 0 < self.engine.settings.rounds_per_pass <= rounds
@@ -140,6 +144,12 @@ class _Nodes:
         )
 
     def _call(self, state: _State, config: RunnableConfig) -> Binding:
-        return Binding(
-            self.engine, self.model, self.system, self.tools, state["messages"], state.get("compaction"), config
+        request = Request(
+            messages=state["messages"],
+            ledger=state.get("compaction"),
+            model=self.model,
+            system=self.system,
+            stream=current_stream(),
+            config=config,
         )
+        return Binding(self.engine, request, self.tools)

@@ -1,66 +1,60 @@
 """A model call whose model, tools and settings are ours to adjust: the middleware's, and the prebuilt agent's."""
 
 from collections.abc import Awaitable, Callable, Mapping, Sequence
-from dataclasses import dataclass, field
-from typing import Any, TypeVar
+from dataclasses import replace
+from typing import Any, TypeVar, cast
 
 from langchain_core.language_models import BaseChatModel
 from langchain_core.messages import BaseMessage
-from langchain_core.runnables import RunnableConfig
+from langchain_core.runnables import Runnable
 
 from lg_compact.core.events import warning
 from lg_compact.core.flow import Flow
 from lg_compact.core.history.ledger import StoredLedger
 from lg_compact.core.tokens.counting import ToolSchema
-from lg_compact.engine.call import Call
 from lg_compact.engine.engine import Engine
+from lg_compact.engine.opening import open_call
 from lg_compact.engine.request import Request
 from lg_compact.engine.sending import send
-from lg_compact.graph.state import current_stream
 from lg_compact.graph.tools import is_ours, recall_name, schema_of
 from lg_compact.models.errors import refuses_caching, refuses_tools
+from lg_compact.summaries.warm import rehearse_plainly
 
 T = TypeVar("T")
 
 
-@dataclass
 class Binding:
     """Construction may block. Callers read `model`, `tools` and `settings` back when they make the call."""
 
-    engine: Engine
-    model: BaseChatModel
-    system: Sequence[BaseMessage]
-    tools: list[Any]
-    messages: Sequence[BaseMessage]
-    ledger: Mapping[str, Any] | None
-    config: RunnableConfig
-    settings: dict[str, Any] = field(default_factory=dict)
-    response_schemas: Sequence[ToolSchema] = ()
-    stored: Sequence[BaseMessage] | None = None
+    def __init__(
+        self,
+        engine: Engine,
+        request: Request,
+        tools: Sequence[Any],
+        settings: Mapping[str, Any] | None = None,
+        response_schemas: Sequence[ToolSchema] = (),
+    ) -> None:
+        """`request` holds the model, and all that does not follow from the tools and settings."""
+        self.engine, self._given, self._response_schemas = engine, request, response_schemas
+        self._backend = backend = engine.backends.of(request.model)
+        self.model = backend.for_agent(cast(BaseChatModel, request.model))
+        self.tools = [tool for tool in tools if backend.supports_tools or not is_ours(tool)]
+        self.settings = self._given_settings = dict(settings or {})
+        if engine.settings.prompt_caching:
+            messages = [*request.system, *request.messages]
+            self.settings = self.settings | backend.cache_settings(messages, self.tools, self.settings)
 
-    def __post_init__(self) -> None:
-        self._backend = backend = self.engine.backends.of(self.model)
-        self.model = backend.for_agent(self.model)
-        self._given_settings = self.settings
-        if self.engine.settings.prompt_caching:
-            self.settings = self.settings | backend.cache_settings(
-                [*self.system, *self.messages], self.tools, self.settings
-            )
-        if not backend.supports_tools:
-            self.tools = [tool for tool in self.tools if not is_ours(tool)]
+    def bound(self) -> Runnable[Any, BaseMessage]:
+        return self.model.bind_tools(self.tools, **self.settings) if self.tools else self.model.bind(**self.settings)
 
     def request(self) -> Request:
-        return Request(
-            messages=self.messages,
-            ledger=self.ledger,
+        plain = None if self._response_schemas else rehearse_plainly(self.bound, self._given.system)
+        return replace(
+            self._given,
             model=self.model,
-            system=self.system,
-            tools=[*map(schema_of, self.tools), *self.response_schemas],
+            tools=[*map(schema_of, self.tools), *self._response_schemas],
             recall_tool=recall_name(self.tools),
-            bind_settings=None if self.response_schemas else self.settings,
-            stored=self.stored,
-            stream=current_stream(),
-            config=self.config,
+            rehearse=self._given.rehearse or plain,
         )
 
     def send(
@@ -71,7 +65,7 @@ class Binding:
         # A provider's built-in tools run on its side, where a dropped connection may hide that they already did.
         repeatable = all("function" in schema_of(tool) for tool in self.tools)
         try:
-            call = Call(self.engine, self.request())
+            call = open_call(self.engine, self.request())
             return (yield from send(call, invoke, ainvoke, repeatable=repeatable)), call.update
         except Exception as error:
             if not self._withdraw_what_was_refused(error):
@@ -97,4 +91,4 @@ class Binding:
                 f"{self._backend.name} does not support tools, so it runs without ours. "
                 "auto_recall=True gives it hidden passages without a tool call."
             )
-            yield from self.engine.reporter.emit(current_stream(), warning("no_tool_support", message))
+            yield from self.engine.reporter.emit(self._given.stream, warning("no_tool_support", message))

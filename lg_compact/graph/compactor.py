@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Unpack, cast
 
 from langchain_core.language_models import BaseChatModel
 from langchain_core.messages import BaseMessage, MessageLikeRepresentation, SystemMessage, convert_to_messages
@@ -11,17 +11,21 @@ from langchain_core.runnables import Runnable, RunnableConfig, ensure_config
 from lg_compact.core.errors import CompactionError
 from lg_compact.core.flow import Flow
 from lg_compact.core.history.ledger import Ledger, StoredLedger, UnreadableLedgerError, merge_ledger
-from lg_compact.core.history.transcript import Transcript
+from lg_compact.core.keywords import SettingsKeywords
+from lg_compact.core.settings import Settings
 from lg_compact.core.usage import Usage
 from lg_compact.core.view import view
 from lg_compact.engine.call import Call
 from lg_compact.engine.drivers import FlowRunnable, arun, run
 from lg_compact.engine.engine import Engine, EngineOwner
+from lg_compact.engine.opening import open_call
+from lg_compact.engine.prepare import announce, prepare
 from lg_compact.engine.request import Request
 from lg_compact.engine.tools import recall_page
 from lg_compact.graph.state import LEDGER_KEY, current_stream, field_of
 from lg_compact.graph.tools import check_names, recall_name, schema_of
 from lg_compact.models.backend import resolve_model
+from lg_compact.summaries.warm import rehearse_plainly
 
 Model = str | BaseChatModel | Runnable[Any, Any]
 
@@ -48,7 +52,8 @@ class Compactor(EngineOwner):
         model: The model that the view is for. Without one, give `window`; digests then stand in for summaries.
         tools: What you bind to the model, so that it is counted.
         system_prompt: What you put before the view, so that it is counted.
-        **settings: See `Settings`.
+        settings: A `Settings` object.
+        **keywords: Single settings, which override it.
     """
 
     def __init__(
@@ -57,9 +62,10 @@ class Compactor(EngineOwner):
         *,
         tools: Sequence[Any] = (),
         system_prompt: str | SystemMessage | None = None,
-        **settings: Any,
+        settings: Settings | None = None,
+        **keywords: Unpack[SettingsKeywords],
     ) -> None:
-        self._engine = Engine(settings)
+        self._engine = Engine(Settings.of(keywords, settings))
         self._model = resolve_model(model) if isinstance(model, str) else model
         check_names(tools)
         self._tools, self._recall_tool = [schema_of(tool) for tool in tools], recall_name(tools)
@@ -103,7 +109,7 @@ class Compactor(EngineOwner):
                 "calls `view` a state that extends CompactionState."
             )
         try:
-            return view(Transcript.of(messages), Ledger.load(stored))
+            return view(self._engine.transcripts.read(messages), Ledger.load(stored))
         except UnreadableLedgerError:  # the node has said so, and left its summaries in the cache
             return self.maybe_compact(messages).view
 
@@ -122,6 +128,10 @@ class Compactor(EngineOwner):
             self._engine.searcher, originals, ledger, tool_name=name, query=query, ref=ref, offset=offset
         )
 
+    def _bound(self) -> Runnable[Any, Any]:
+        model = cast(BaseChatModel, self._model)
+        return model.bind_tools(self._tools) if self._tools else model
+
     def _request(
         self, messages: Sequence[MessageLikeRepresentation], ledger: Mapping[str, Any] | None, config: RunnableConfig
     ) -> Request:
@@ -132,14 +142,14 @@ class Compactor(EngineOwner):
             system=self._system,
             tools=self._tools,
             recall_tool=self._recall_tool,
-            bind_settings={} if isinstance(self._model, BaseChatModel) else None,
+            rehearse=rehearse_plainly(self._bound, self._system) if isinstance(self._model, BaseChatModel) else None,
             stream=current_stream(),
             config=config,
         )
 
     def _prepare(self, request: Request, force: bool) -> Flow[Call]:
-        call = Call(self._engine, request)
-        yield from call.announce((yield from call.prepare("forced" if force else None)))
+        call = open_call(self._engine, request)
+        yield from announce(call, (yield from prepare(call, "forced" if force else None)))
         return call
 
     def _result(
@@ -147,7 +157,7 @@ class Compactor(EngineOwner):
     ) -> Flow[CompactionResult]:
         request = self._request(messages, ledger if self._engine.settings.enabled else None, ensure_config())
         if not self._engine.settings.enabled:
-            return CompactionResult(list(request.messages), dict(ledger or {}), Call(self._engine, request).usage)
+            return CompactionResult(list(request.messages), dict(ledger or {}), open_call(self._engine, request).usage)
         call = yield from self._prepare(request, force)
         return CompactionResult(call.view, merge_ledger(dict(ledger or {}), call.update), call.usage)
 

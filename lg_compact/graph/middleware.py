@@ -2,7 +2,7 @@
 
 import operator
 from collections.abc import Awaitable, Callable, Sequence
-from typing import Any, cast
+from typing import Any, Unpack, cast
 
 from langchain.agents.middleware import AgentMiddleware, ModelRequest, ModelResponse
 from langchain.agents.middleware.types import ExtendedModelResponse
@@ -12,12 +12,15 @@ from langchain_core.runnables import ensure_config
 from langgraph.types import Command
 
 from lg_compact.core.flow import Flow
+from lg_compact.core.keywords import SettingsKeywords
+from lg_compact.core.settings import Settings
 from lg_compact.core.tokens.counting import ToolSchema
 from lg_compact.engine.commands import answer_command
 from lg_compact.engine.drivers import arun, run
 from lg_compact.engine.engine import Engine, EngineOwner
+from lg_compact.engine.request import Request
 from lg_compact.graph.binding import Binding
-from lg_compact.graph.state import LEDGER_KEY, MiddlewareState
+from lg_compact.graph.state import LEDGER_KEY, MiddlewareState, current_stream
 from lg_compact.graph.tools import build_tools, check_names
 
 _Request = ModelRequest[Any]
@@ -33,13 +36,20 @@ class CompactionMiddleware(AgentMiddleware[MiddlewareState, Any, Any], EngineOwn
 
     Args:
         name: What the agent calls this middleware. In deepagents, `SummarizationMiddleware` replaces the built-in one.
-        **settings: See `Settings`.
+        settings: A `Settings` object.
+        **keywords: Single settings, which override it.
     """
 
     state_schema = MiddlewareState
 
-    def __init__(self, *, name: str = "CompactionMiddleware", **settings: Any) -> None:
-        self._name, self._engine = name, Engine(settings)
+    def __init__(
+        self,
+        *,
+        name: str = "CompactionMiddleware",
+        settings: Settings | None = None,
+        **keywords: Unpack[SettingsKeywords],
+    ) -> None:
+        self._name, self._engine = name, Engine(Settings.of(keywords, settings))
         self.tools = build_tools(self._engine.settings, self._engine.searcher) if self._engine.settings.enabled else []
 
     @property
@@ -59,18 +69,19 @@ class CompactionMiddleware(AgentMiddleware[MiddlewareState, Any, Any], EngineOwn
     def _call(self, request: _Request, handler: Callable[[_Request], Any]) -> Flow[ExtendedModelResponse[Any]]:
         check_names([*request.tools, *self.tools])
         stored = request.state.get("messages", [])
-        call = Binding(
-            engine=self._engine,
+        state = cast(dict[str, Any], request.state)
+        given = Request(
+            messages=request.messages,
+            ledger=state.get(LEDGER_KEY),
             model=request.model,
             system=[request.system_message] if request.system_message else [],
-            tools=request.tools,
-            messages=request.messages,
-            ledger=cast(Any, request.state).get(LEDGER_KEY),
-            config=ensure_config(),
-            settings=request.model_settings,
-            response_schemas=_response_schemas(request.response_format),
+            state={key: state.get(key) for key in self._engine.settings.keep_state},
             stored=None if _are_the_same(stored, request.messages) else stored,
+            stream=current_stream(),
+            config=ensure_config(),
         )
+        schemas = _response_schemas(request.response_format)
+        call = Binding(self._engine, given, request.tools, request.model_settings, schemas)
         if answer := (yield from answer_command(self._engine, call.request())):
             update = {LEDGER_KEY: answer[1], "jump_to": "end"}
             return ExtendedModelResponse(ModelResponse([answer[0]]), Command(update=update))

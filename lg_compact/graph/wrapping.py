@@ -8,7 +8,7 @@ import copy
 import dataclasses
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
-from typing import Any, cast
+from typing import Any, Unpack, cast
 
 from langchain_core.messages import BaseMessage, RemoveMessage, SystemMessage, convert_to_messages
 from langchain_core.runnables import Runnable, RunnableConfig
@@ -20,9 +20,12 @@ from langgraph.types import Command, Overwrite
 from lg_compact.core.errors import SettingsError
 from lg_compact.core.flow import Flow
 from lg_compact.core.history.transcript import fingerprint
+from lg_compact.core.keywords import SettingsKeywords
+from lg_compact.core.settings import Settings
 from lg_compact.engine.call import Call
 from lg_compact.engine.commands import answer_command, is_answered
 from lg_compact.engine.drivers import FlowRunnable
+from lg_compact.engine.opening import open_call
 from lg_compact.engine.sending import send
 from lg_compact.graph.compactor import Compactor, Model
 from lg_compact.graph.state import LEDGER_KEY, LedgerState, field_of, read_channel
@@ -35,7 +38,8 @@ def add_compaction(
     before: str | Sequence[str],
     tools: Sequence[Any] = (),
     system_prompt: str | SystemMessage | None = None,
-    **settings: Any,
+    settings: Settings | None = None,
+    **keywords: Unpack[SettingsKeywords],
 ) -> Compactor:
     """Make the named nodes find the view in `state["messages"]`. Call it before `compile()`.
 
@@ -45,12 +49,13 @@ def add_compaction(
         before: The name of a model node, or several.
         tools: What those nodes bind, so that it is counted.
         system_prompt: What those nodes put before the messages, so that it is counted.
-        **settings: See `Settings`.
+        settings: A `Settings` object.
+        **keywords: Single settings, which override it.
 
     Returns:
         The compactor at work, for its statistics and cache.
     """
-    compactor = Compactor(model, tools=tools, system_prompt=system_prompt, **settings)
+    compactor = Compactor(model, tools=tools, system_prompt=system_prompt, settings=settings, **keywords)
     names = [before] if isinstance(before, str) else list(dict.fromkeys(before))
     if not names or set(names) - builder.nodes.keys():
         raise SettingsError(f"`before` must name nodes of the graph ({', '.join(builder.nodes)}), not {before!r}.")
@@ -84,7 +89,7 @@ class _WrappedNode:
         request = self.compactor._request(messages, read_channel(config, LEDGER_KEY) if own else None, config)
         if own and (answer := (yield from answer_command(engine, request))):
             return {"messages": [*(messages if self.replaces else ()), answer[0]], LEDGER_KEY: answer[1]}
-        call = Call(engine, request)
+        call = open_call(engine, request)
         result = yield from send(
             call,
             lambda view: self.node.invoke(_with_messages(state, view), config),

@@ -2,6 +2,8 @@
 
 from collections.abc import Collection, Iterator
 
+from langchain_core.messages import BaseMessage
+
 from lg_compact.core.history.messages import (
     Attachment,
     attachments_of,
@@ -42,15 +44,15 @@ def _parts(transcript: Transcript, position: int) -> list[tuple[str | None, str]
     """Each part's text, with the tool that it calls."""
     message = transcript.messages[position]
     parts: list[tuple[str | None, str]] = [(None, text_of(message))]
-    if attachments := attachments_of(message):
-        key = ("documents", transcript.fingerprints[position])
-        if key not in transcript.memo:
-            transcript.memo[key] = list(map(_document, attachments))
-        parts += [(None, text) for text in transcript.memo[key]]
+    parts += [(None, text) for text in transcript.derived(position, _documents)]
     parts += [(call["name"], f"{call['name']}({to_json(call['args'])})") for call in calls_of(message)]
     if reasoning := reasoning_of(message):
         parts.append((None, f"[reasoning]\n{reasoning}"))
     return [(tool, text) for tool, text in parts if text]
+
+
+def _documents(message: BaseMessage) -> list[str]:
+    return list(map(_document, attachments_of(message)))
 
 
 def _document(attachment: Attachment) -> str:

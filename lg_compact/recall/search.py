@@ -68,6 +68,10 @@ class Searcher:
         self._evict()
         return found
 
+    def clear(self) -> None:
+        with self._lock:
+            self._entries = []
+
     def _table_for(self, transcript: Transcript, skip_tools: frozenset[str]) -> PassageTable:
         with self._lock:
             best, most = None, 0

@@ -2,7 +2,6 @@
 
 import time
 from collections.abc import Sequence
-from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
@@ -12,30 +11,18 @@ from langgraph.constants import TAG_NOSTREAM
 
 from lg_compact.core.context import Spending, SummaryError
 from lg_compact.core.flow import Flow, wait_on
+from lg_compact.core.settings import Settings
 from lg_compact.models.errors import is_transient, overflow_in
-
-# A dead summarizer is left alone for this many times as long as it took to fail, so waiting for it is never more
-# than a small share of a run. One that fails at once is simply asked again at the next compaction.
-_REST_FACTOR = 10
-_QUICK_FAILURE_SECONDS = 2
-_LONGEST_REST_SECONDS = 900
-
-
-@dataclass
-class Health:
-    """What has been learned of one summarizer, across threads."""
-
-    resting_until: float = 0
-    last_failure: str = ""
-    refusals_on_prompt: int = 0
+from lg_compact.models.lessons import Lessons
+from lg_compact.models.pause import rest_after
 
 
 class Client:
-    """The connection to one model, for one step."""
+    """The connection to one model, for one call."""
 
-    def __init__(self, health: Health, spending: Spending) -> None:
-        self.health, self._spending = health, spending
-        self._down = time.monotonic() < health.resting_until
+    def __init__(self, lessons: Lessons, spending: Spending, settings: Settings) -> None:
+        self._pause, self._spending, self._settings = lessons.summarizer, spending, settings
+        self._down = self._pause.active
 
     def ask(self, model: Runnable[Any, Any], messages: Sequence[BaseMessage], *, vital: bool = True) -> Flow[AIMessage]:
         """Raises `SummaryError`, caused by the provider's error.
@@ -43,7 +30,7 @@ class Client:
         A refusal of a request that is not `vital`, or one that is too long, says nothing against the model.
         """
         if self._down:
-            raise SummaryError(self.health.last_failure, outage=True)
+            raise SummaryError(self._pause.reason, outage=True)
         began = time.monotonic()
         try:
             try:
@@ -55,9 +42,8 @@ class Client:
         except Exception as error:
             failure = f"the summarizer failed with {type(error).__name__}: {str(error)[:300].rstrip('.')}"
             if outage := is_transient(error) or (vital and not overflow_in(error)):
-                self._down, self.health.last_failure = True, failure
-                if (waited := time.monotonic() - began) > _QUICK_FAILURE_SECONDS:
-                    self.health.resting_until = time.monotonic() + min(_REST_FACTOR * waited, _LONGEST_REST_SECONDS)
+                self._down = True
+                self._pause.start(rest_after(time.monotonic() - began), failure)
             raise SummaryError(failure, outage=outage) from error
 
     def _invoke(self, model: Runnable[Any, Any], messages: Sequence[BaseMessage]) -> Flow[AIMessage]:

@@ -16,14 +16,16 @@ from lg_compact.core.context import NO_SHORTER, Spending, SummaryError, SummaryR
 from lg_compact.core.flow import Flow
 from lg_compact.core.history.messages import to_json
 from lg_compact.core.history.transcript import content_hash, fingerprint
+from lg_compact.core.settings import Settings
 from lg_compact.core.tokens.estimate import estimate_text
 from lg_compact.core.tokens.scale import Scale
-from lg_compact.models.backend import Backend
+from lg_compact.models.lessons import Lessons
 from lg_compact.models.replies import prompt_tokens, was_cut_off
 from lg_compact.summaries.background import Background
 from lg_compact.summaries.cache import ScopedCache
-from lg_compact.summaries.client import Client, Health
+from lg_compact.summaries.client import Client
 from lg_compact.summaries.prompts import BUILT_IN, CONSOLIDATE, PAUSED, Prompt, on_prompt_instruction, summary_in
+from lg_compact.summaries.warm import Rehearse
 
 _SMALLEST_WINDOW_FOR_FULL_PROMPT = 2048
 _SHORTEST_HALF = 200
@@ -38,8 +40,7 @@ class AgentCall:
     """How the agent calls its model, so that a summary request can share its cached prefix."""
 
     scale: Scale
-    bind: Callable[[int], Runnable[Any, Any]]
-    """The model with its tools, for a reply of so many tokens."""
+    rehearse: Rehearse
 
 
 @dataclass
@@ -47,24 +48,25 @@ class ModelSummarizer:
     """A `Summarizer` for one step."""
 
     model: Runnable[Any, Any]
-    backend: Backend
+    lessons: Lessons
     prompt: Prompt
     cache: ScopedCache
-    health: Health
     background: Background
     run: Callable[[Flow[Any]], object]
     """Drives a flow in a background thread."""
+    settings: Settings
     agent_call: AgentCall | None = None
 
     def __post_init__(self) -> None:
         self.spending = Spending()
         self.proven = False
-        self.client = Client(self.health, self.spending)
+        self.client = Client(self.lessons, self.spending, self.settings)
+        self.backend = self.lessons.backend
 
     @cached_property
     def capacity(self) -> int:
         # A quarter of the window is for the reply, and a little for the request that is quoted beside the chunk.
-        return max(64, int(0.85 * (0.75 * self.backend.window().tokens - estimate_text(self._usual_prompt.source))))
+        return max(64, int(0.85 * (0.75 * self.lessons.window().tokens - estimate_text(self._usual_prompt.source))))
 
     def write(self, assignment: SummaryRequest) -> Flow[Written]:
         yield from self.background.wait(self.cache.scope + self._key(assignment))
@@ -82,7 +84,7 @@ class ModelSummarizer:
 
     def write_on_prompt(self, prompt: Sequence[BaseMessage], until: BaseMessage, tokens: int) -> Flow[Written | None]:
         style = next((name for name, built_in in BUILT_IN.items() if built_in is self._usual_prompt), None)
-        if not self.agent_call or not style or self.health.refusals_on_prompt >= _MOST_REFUSALS_ON_PROMPT:
+        if not self.agent_call or not style or self.lessons.warm_failures >= _MOST_REFUSALS_ON_PROMPT:
             return None
         scale = self.agent_call.scale
         # Strict templates refuse a user turn straight after a tool result or another user turn.
@@ -91,14 +93,16 @@ class ModelSummarizer:
         key = content_hash(self.backend.identity, to_json(scale.tools), *map(fingerprint, messages))
         if (text := self.cache.get(key)) is not None:
             return Written(text, cached=True)
-        if (room := min(_USUAL_ROOM * tokens, self._room_after(scale.request(view)))) < tokens:
+        if self._room_after(scale.request(view)) < tokens:
+            return None
+        if not (outgoing := (yield from self.agent_call.rehearse(view))):
             return None
         try:
-            text = _usable((yield from self.client.ask(self.agent_call.bind(room), messages, vital=False)))
+            text = _usable((yield from self.client.ask(outgoing.model, outgoing.messages, vital=False)))
         except SummaryError as error:
-            self.health.refusals_on_prompt += not error.outage
+            self.lessons.warm_failures += not error.outage
             return None
-        self.health.refusals_on_prompt = 0 if text else self.health.refusals_on_prompt + 1
+        self.lessons.warm_failures = 0 if text else self.lessons.warm_failures + 1
         return self._keep(key, text) if text else None
 
     def _write(self, assignment: SummaryRequest) -> Flow[Written]:
@@ -115,7 +119,7 @@ class ModelSummarizer:
     def _attempt(self, assignment: SummaryRequest) -> Flow[str | None]:
         """The summary, or None if the request is too long for the summarizer."""
         assignment, tried = self._sized(assignment), set()
-        usual, counter = self._prompt_for(assignment), self.backend.counter
+        usual, counter = self._prompt_for(assignment), self.lessons.counter
         for prompt, factor in ((usual, _USUAL_ROOM), (usual, _MORE_ROOM), (BUILT_IN["compact"], _MORE_ROOM)):
             messages = [HumanMessage(prompt.render(assignment))]
             room = min(factor * assignment.tokens, self._room_after(counted := counter.count(messages, ())))
@@ -150,22 +154,22 @@ class ModelSummarizer:
 
     @cached_property
     def _usual_prompt(self) -> Prompt:
-        cramped = self.backend.window().tokens < _SMALLEST_WINDOW_FOR_FULL_PROMPT
+        cramped = self.lessons.window().tokens < _SMALLEST_WINDOW_FOR_FULL_PROMPT
         return BUILT_IN["compact"] if cramped and self.prompt is BUILT_IN["full"] else self.prompt
 
     def _prompt_for(self, assignment: SummaryRequest) -> Prompt:
         return CONSOLIDATE if assignment.consolidation else self._usual_prompt
 
     def _sized(self, assignment: SummaryRequest) -> SummaryRequest:
-        return replace(assignment, tokens=min(assignment.tokens, self.backend.window().tokens // 4))
+        return replace(assignment, tokens=min(assignment.tokens, self.lessons.window().tokens // 4))
 
     def _key(self, assignment: SummaryRequest) -> str:
         return content_hash(self.backend.identity, self._prompt_for(assignment).render(self._sized(assignment)))
 
     def _room_after(self, prompt: int) -> int:
         """The longest reply that can follow a prompt of this size."""
-        window = self.backend.window()
-        room = window.tokens - 1 - int(prompt * (1 if self.backend.counter.exact else _ESTIMATE_MARGIN))
+        window = self.lessons.window()
+        room = window.tokens - 1 - int(prompt * (1 if self.lessons.counter.exact else _ESTIMATE_MARGIN))
         return window.tokens // 4 if window.input_only and room >= 0 else room
 
 

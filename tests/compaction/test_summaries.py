@@ -5,6 +5,7 @@ import threading
 import pytest
 from langchain_core.messages import AIMessage, HumanMessage, ToolMessage
 
+from lg_compact.models import pause
 from lg_compact.summaries import client
 from tests.support.agents import (
     TASK,
@@ -134,7 +135,8 @@ def test_a_dead_summarizer_is_asked_once_and_the_run_goes_on_with_marked_digests
 
 def test_a_summarizer_that_fails_slowly_is_rested(monkeypatch):
     now = [0.0]
-    monkeypatch.setattr(client, "time", type("Clock", (), {"monotonic": lambda: now[0]}))
+    for module in (client, pause):
+        monkeypatch.setattr(module, "time", type("Clock", (), {"monotonic": lambda: now[0]}))
 
     def time_out(messages):
         now[0] += 30

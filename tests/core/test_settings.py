@@ -28,7 +28,7 @@ ENTRY_POINTS = [
     ("settings", "message"),
     [
         ({"trigger": 0.1}, "`trigger` must be a share of the window from 0.25 to 1"),
-        ({"trigger": 75}, "`trigger` must be a share of the window from 0.25 to 1, or a number of tokens above 100"),
+        ({"trigger": 75}, "`trigger` must be a share of the window from 0.25 to 1, a number of tokens above 100"),
         ({"trigger": 1.5}, "`trigger` must be"),
         ({"trigger": 9000, "window": 8000}, "`trigger` must be within the window of 8,000"),
         ({"target": 0.8}, "`target` must be .* below the trigger"),

@@ -25,12 +25,14 @@ from claude_agent_sdk import (
 )
 from claude_agent_sdk.types import HookEvent
 
-from lg_compact.adapters.adapter import OwnTool, cache_for, recall_tool, run_config
+from lg_compact.adapters.adapter import OwnTool, recall_tool, run_config
 from lg_compact.adapters.claude_agent_sdk.journal import Journal
 from lg_compact.adapters.claude_agent_sdk.session import Session
 from lg_compact.core.errors import SettingsError
 from lg_compact.core.events import WarningEvent
 from lg_compact.core.flow import Flow
+from lg_compact.core.settings import Settings
+from lg_compact.engine.assembly import cache_for
 from lg_compact.engine.drivers import arun
 from lg_compact.engine.engine import Engine, EngineOwner
 
@@ -54,7 +56,7 @@ class Compaction(EngineOwner):
     """
 
     def __init__(self, **settings: Any) -> None:
-        self._engine = Engine(_DEFAULTS | settings)
+        self._engine = Engine(Settings.of(_DEFAULTS | settings))
         name = self._engine.settings.recall_tool
         self._recall = recall_tool(self._engine, name) if name else None
         self._recall_name = f"mcp__{_SERVER}__{name}" if name else ""

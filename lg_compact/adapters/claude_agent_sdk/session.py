@@ -17,8 +17,9 @@ from lg_compact.core.history.messages import text_of
 from lg_compact.core.history.transcript import Transcript
 from lg_compact.core.quoting import quoted
 from lg_compact.core.strategies import History, Plan
-from lg_compact.engine.call import Call
 from lg_compact.engine.engine import Engine
+from lg_compact.engine.opening import open_call
+from lg_compact.engine.prepare import compact
 from lg_compact.engine.request import Request
 from lg_compact.summaries.cache import ScopedCache
 
@@ -55,7 +56,7 @@ class Session:
         messages, settings = self.record(call=call, result=text), self.engine.settings
         if not settings.max_tool_result_tokens or call["name"] in _FILE_TOOLS | settings.exempt_tools:
             return response
-        context = Call(self.engine, Request(messages=(), config=self.config)).context
+        context = open_call(self.engine, Request(messages=(), config=self.config)).context
         if not context.scale.exceeds(text, context.budget.result):
             return response
         pointer = Pointer(Transcript.of(messages).refs[-1], self.recall_tool)
@@ -72,8 +73,8 @@ class Session:
             recall_tool=self.recall_tool,
             config=self.config,
         )
-        call = Call(self.engine, request)
-        yield from call.compact("forced", Notes())
+        call = open_call(self.engine, request)
+        yield from compact(call, "forced", Notes())
         self.journal.put(self.cache, "ledger", json.dumps(ledger_of(call)))
         if call.ledger.summaries or call.ledger.pins:
             memory, end, said = text_of(call.view[0]).partition("</memory>")

@@ -35,6 +35,7 @@ from lg_compact.adapters.openai_agents.writing import write
 from lg_compact.adapters.sdk_model import SdkModel, reply
 from lg_compact.core.errors import CompactionError
 from lg_compact.core.history.ledger import StoredLedger
+from lg_compact.core.settings import Settings
 from lg_compact.core.tokens.counting import ToolSchema
 from lg_compact.engine.engine import Engine
 from lg_compact.engine.request import Request
@@ -65,7 +66,7 @@ class Compaction(Adapter):
     def __init__(self, **settings: Any) -> None:
         if isinstance(model := settings.get("summarizer"), Model):
             settings["summarizer"] = SdkModel(_name_of(model), partial(_ask, lambda: model))
-        self._engine = Engine(settings)
+        self._engine = Engine(Settings.of(settings))
         self.tools: list[Tool] = [self._tool(own) for own in self._own_tools()]
         """`recall` and `get_context_usage`, to add to an agent's tools."""
 

@@ -23,10 +23,12 @@ from lg_compact.adapters.pydantic_ai.reading import Unit, read, units_of
 from lg_compact.adapters.pydantic_ai.standing import standing_parts
 from lg_compact.adapters.pydantic_ai.writing import write
 from lg_compact.adapters.sdk_model import SdkModel, reply
+from lg_compact.core.settings import Settings
 from lg_compact.core.tokens.budget import reply_reserve
 from lg_compact.core.tokens.counting import ToolSchema
 from lg_compact.engine.call import Call
 from lg_compact.engine.engine import Engine
+from lg_compact.engine.recover import learn_overflow
 from lg_compact.engine.request import Request
 from lg_compact.models.errors import Overflow
 
@@ -49,7 +51,7 @@ class Compaction(AbstractCapability[Any], Adapter):
             settings["summarizer"] = SdkModel(
                 model.model_name, partial(_ask, model), max_input_tokens=model.context_window
             )
-        self._engine = Engine(settings)
+        self._engine = Engine(Settings.of(settings))
         # The rest belongs to one run, which has a copy of its own.
         self._conversation: Conversation[Unit] = Conversation()
         self._call: Call | None = None
@@ -102,7 +104,7 @@ class Compaction(AbstractCapability[Any], Adapter):
         if not (overflow or isinstance(error, ModelContextWindowExceededError)):
             raise error
         call.warn("overflow", f"The provider refused a request counted at {call.usage.tokens:,} tokens. Shrinking it.")
-        await asyncio.to_thread(call.learn_overflow, overflow or Overflow(), own_model=True)
+        await asyncio.to_thread(learn_overflow, call, overflow or Overflow(), own_model=True)
         self._refused, self._refusals = True, self._refusals + 1
         raise RetryModelRequest from error
 

@@ -97,14 +97,6 @@ class LastCall(_Record):
     """Whether the ledger still yields the view of that call."""
 
 
-class Ceiling(_Record):
-    """A prompt size that a provider refused without saying what it would take."""
-
-    model: str
-    window: int
-    tokens: int
-
-
 class Ledger(_Record):
     summaries: tuple[Summary, ...] = ()
     notes: Notes = Notes()
@@ -116,7 +108,6 @@ class Ledger(_Record):
     floor: int = 0
     """What the last compaction left, if that was above the target."""
     warned: tuple[str, ...] = ()
-    ceiling: Ceiling | None = None
     last_call: LastCall | None = None
 
     @classmethod
@@ -153,15 +144,12 @@ class Ledger(_Record):
 
     def spans(self, transcript: Transcript) -> list[range]:
         """Where the summaries lie, up to the first that no longer matches."""
-        if known := transcript.placements.get(id(self.summaries)):
-            return known[1]
         spans, start = [], transcript.start
         for summary in self.summaries:
             if not (span := summary.span_at(transcript, start)):
                 break
             spans.append(span)
             start = span.stop
-        transcript.placements[id(self.summaries)] = (self.summaries, spans)  # held, so that the id stays theirs
         return spans
 
     def placed(self, transcript: Transcript) -> list[Placed]:

@@ -9,12 +9,11 @@
 import hashlib
 import json
 import operator
-import weakref
 from bisect import bisect_left, bisect_right
-from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
-from itertools import islice, takewhile
-from typing import Any, Self
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from dataclasses import dataclass, field
+from itertools import islice
+from typing import Any, Concatenate, ParamSpec, Self, TypeVar
 
 from langchain_core.messages import BaseMessage
 
@@ -23,6 +22,9 @@ from lg_compact.core.history.messages import calls_of, role_of, tool_behind
 
 COMMAND_REPLY = "lg_compact_command"
 """The `response_metadata` key that marks the answer to a slash command."""
+
+P = ParamSpec("P")
+T = TypeVar("T")
 
 
 def content_hash(*parts: str) -> str:
@@ -45,15 +47,18 @@ def fingerprint(message: BaseMessage) -> str:
             ) from None
 
     calls = [canonical([call["id"], call["name"], call["args"]]) for call in calls_of(message)]
-    return content_hash(role_of(message), canonical(message.content), getattr(message, "tool_call_id", ""), *calls)[:16]
+    answers = getattr(message, "tool_call_id", "")
+    return content_hash(role_of(message), canonical(message.content), answers, *calls)[:16]
 
 
 @dataclass(frozen=True)
 class Transcript:
-    """An immutable reading of a message list. Build it with `of`."""
+    """An immutable reading of a message list. Build it with `of`, or get it from a `TranscriptCache`."""
 
     messages: list[BaseMessage] = field(default_factory=list)
     fingerprints: list[str] = field(default_factory=list)
+    identities: list[str] = field(default_factory=list)
+    """What the ledger knows each message by: its fingerprint as stored, before other middleware changed it."""
     refs: list[str] = field(default_factory=list)
     roles: list[str] = field(default_factory=list)
     sources: list[int] = field(default_factory=list)
@@ -61,58 +66,46 @@ class Transcript:
     positions: dict[str, int] = field(default_factory=dict)
     """By ref."""
     round_starts: list[int] = field(default_factory=list)
-    memo: dict[Any, Any] = field(default_factory=dict)
-    """For values derived from these messages. Later readings of the same list share it."""
-    placements: dict[int, tuple[object, list[range]]] = field(default_factory=dict, init=False)
-    """Where the summaries of a ledger lie in this reading, which a step asks many times."""
-    _span_hashes: dict[range, str] = field(default_factory=dict)
+    asides: Mapping[int, Sequence[BaseMessage]] = field(default_factory=dict)
+    """What other middleware added for this one call, by the position that it stands before."""
+    _derived: list[dict[Hashable, Any]] = field(default_factory=list)
+    _span_hashes: dict[range, str] = field(default_factory=dict, init=False)
 
     @classmethod
-    def of(cls, messages: Sequence[BaseMessage]) -> "Transcript":
-        """Read the messages, hashing only those that the last reading of the same list did not have."""
-        if not messages:
-            return cls()
-        first, contents = messages[0], list(map(operator.attrgetter("content"), messages))
-        # The first message is always read anew, into a copy: holding the original would keep its reading for ever.
-        held = list(messages)
-        held[0] = first.model_copy()
-        known, unchanged = cls(), 0
-        if last := _readings.get(id(first)):
-            known, unchanged = last.transcript, last.unchanged_in(held, contents)
-        else:
-            weakref.finalize(first, _readings.pop, id(first), None)
-        transcript = known._extended(held, unchanged)
-        _readings[id(first)] = _Reading(held, contents, transcript)
-        return transcript
+    def of(cls, messages: Sequence[BaseMessage]) -> Self:
+        return cls().continued(messages, unchanged=0)
 
-    def _extended(self, messages: list[BaseMessage], unchanged: int) -> Self:
-        # One back, because a user message turns out to be a command only when its answer follows.
-        resume = max(0, unchanged - 1)
-        kept = bisect_left(self.sources, resume)
-        new = replace(
-            self,
-            messages=self.messages[:kept],
-            fingerprints=self.fingerprints[:kept],
+    def continued(self, messages: Sequence[BaseMessage], unchanged: int) -> Self:
+        """The reading of a list whose first `unchanged` messages equal those that this one was read from."""
+        kept = bisect_left(self.sources, unchanged)
+        # A user message turns out to be a command only when its answer follows.
+        if kept and self.sources[kept - 1] == unchanged - 1 and _is_command(messages, unchanged - 1):
+            kept -= 1
+        sources, fingerprints = self.sources[:kept], self.fingerprints[:kept]
+        new = type(self)(
+            messages=list(map(messages.__getitem__, sources)),
+            fingerprints=fingerprints,
+            identities=fingerprints,
             refs=self.refs[:kept],
             roles=self.roles[:kept],
-            sources=self.sources[:kept],
+            sources=sources,
             positions=self.positions.copy(),
             round_starts=self.round_starts[: bisect_left(self.round_starts, kept)],
-            _span_hashes={span: known for span, known in self._span_hashes.copy().items() if span.stop <= kept},
+            _derived=self._derived[:kept],
         )
         for ref in self.refs[kept:]:
             del new.positions[ref]
-        for source in range(resume, len(messages)):
+        for source in range(sources[-1] + 1 if sources else 0, len(messages)):
             if not _is_command(messages, source):
-                reusable = source < unchanged and self.sources[kept : kept + 1] == [source]
-                new._append(messages[source], source, self.fingerprints[kept] if reusable else None)
+                new._append(messages[source], source)
         return new
 
-    def _append(self, message: BaseMessage, source: int, known_fingerprint: str | None) -> None:
-        role, own = role_of(message), known_fingerprint or fingerprint(message)
+    def _append(self, message: BaseMessage, source: int) -> None:
+        role, own = role_of(message), fingerprint(message)
         seed = own
-        while (ref := f"m{seed[:6]}") in self.positions:
+        while f"m{seed[:6]}" in self.positions:
             seed = content_hash(seed, self.refs[-1])
+        ref = f"m{seed[:6]}"
         opens_turn = role == "user" and self.roles[-1:] != ["user"]
         if role == "assistant" or opens_turn or (role == "tool" and not self.round_starts):
             self.round_starts.append(len(self))
@@ -122,16 +115,20 @@ class Transcript:
         self.refs.append(ref)
         self.roles.append(role)
         self.sources.append(source)
+        self._derived.append({})
 
-    def named_as(self, stored: "Transcript") -> Self:
-        """With the refs that the same messages have in `stored`, where `recall` will look for them."""
-        by_id = {message.id: ref for message, ref in zip(stored.messages, stored.refs, strict=True) if message.id}
-        refs = [by_id.pop(message.id or "", ref) for message, ref in zip(self.messages, self.refs, strict=True)]
-        positions = {ref: position for position, ref in enumerate(refs)}
-        return replace(self, refs=refs, positions=positions) if len(positions) == len(refs) else self
+    def derived(
+        self, position: int, derive: Callable[Concatenate[BaseMessage, P], T], *args: P.args, **kwargs: P.kwargs
+    ) -> T:
+        """What a pure function makes of one message. It is worked out once for as long as the thread is cached."""
+        known, key = self._derived[position], (derive, args, *kwargs.items())
+        if key not in known:
+            known[key] = derive(self.messages[position], *args, **kwargs)
+        value: T = known[key]
+        return value
 
     def __len__(self) -> int:
-        return len(self.messages)
+        return len(self.refs)
 
     @property
     def start(self) -> int:
@@ -140,8 +137,8 @@ class Transcript:
 
     def round_start(self, position: int) -> int:
         """The nearest place at or before `position` where a cut may fall."""
-        if position >= len(self.messages) or not self.round_starts:
-            return len(self.messages)
+        if position >= len(self) or not self.round_starts:
+            return len(self)
         return self.round_starts[max(0, bisect_right(self.round_starts, position) - 1)]
 
     def rounds(self, start: int, stop: int) -> list[range]:
@@ -157,7 +154,7 @@ class Transcript:
             return None
 
     def request(self, before: int | None = None) -> range:
-        """The user's request in force at a position: the newest run of user messages before it."""
+        """The user's latest words at a position: the newest run of user messages before it."""
         last = self.last("user", before)
         return range(0) if last is None else range(self.round_start(last), last + 1)
 
@@ -169,7 +166,7 @@ class Transcript:
 
     def span_hash(self, span: range) -> str:
         if span not in self._span_hashes:
-            self._span_hashes[span] = content_hash("".join(self.fingerprints[span.start : span.stop]))[:16]
+            self._span_hashes[span] = content_hash("".join(self.identities[span.start : span.stop]))[:16]
         return self._span_hashes[span]
 
     def span_ref(self, span: range) -> str:
@@ -177,28 +174,6 @@ class Transcript:
         return f"{self.refs[span.start]}+{len(span)}"
 
 
-@dataclass(frozen=True)
-class _Reading:
-    messages: list[BaseMessage]
-    contents: list[object]
-    transcript: Transcript
-
-    def unchanged_in(self, messages: list[BaseMessage], contents: list[object]) -> int:
-        """How many of the first messages are the very same objects, with the same content."""
-        length = min(len(messages), len(self.messages))
-        # The usual case, at a third of the cost. This is the one part of a step that reads the whole transcript.
-        if all(map(operator.is_, messages[1:], self.messages[1:])) and contents[:length] == self.contents[:length]:
-            return length
-        same = (
-            (at == 0 or messages[at] is self.messages[at]) and contents[at] is self.contents[at] for at in range(length)
-        )
-        return sum(takewhile(bool, same))
-
-
-# By the identity of a list's first message, and only for as long as that message lives.
-_readings: dict[int, _Reading] = {}
-
-
-def _is_command(messages: list[BaseMessage], index: int) -> bool:
+def _is_command(messages: Sequence[BaseMessage], index: int) -> bool:
     pair = messages[index : index + (2 if role_of(messages[index]) == "user" else 1)]
     return COMMAND_REPLY in pair[-1].response_metadata

@@ -6,6 +6,8 @@ requests and finds them in the cache.
 
 from collections.abc import Sequence
 
+from langchain_core.messages import BaseMessage
+
 from lg_compact.core.context import Context, SummaryRequest
 from lg_compact.core.cutting.cuts import Pointer, cut_text
 from lg_compact.core.cutting.shortening import distilled, shorten
@@ -60,13 +62,7 @@ class Chunker:
 
     def _source(self, position: int) -> tuple[str, int]:
         """The original, up to a chunk's worth, and its size."""
-        memo, key = self._transcript.memo, ("source", self._transcript.fingerprints[position], self._largest)
-        if key not in memo:
-            original = plain(without_inline_thinking(self._transcript.messages[position]))
-            text = _within(distilled(original, Pointer()), self._largest)
-            memo[key] = (text, estimate_text(text) + _MESSAGE_FRAMING)
-        source: tuple[str, int] = memo[key]
-        return source
+        return self._transcript.derived(position, _source, self._largest)
 
     def _request(self, before: int) -> str:
         """The request in force at the time, not today's: a later one must not void summaries already paid for."""
@@ -84,6 +80,11 @@ class Chunker:
             lines.insert(0, f"{speaker(self._transcript.messages[position])}: {text}")
             room -= size
         return "\n".join(lines)
+
+
+def _source(message: BaseMessage, most_tokens: int) -> tuple[str, int]:
+    text = _within(distilled(plain(without_inline_thinking(message)), Pointer()), most_tokens)
+    return text, estimate_text(text) + _MESSAGE_FRAMING
 
 
 def _within(text: str, tokens: int) -> str:

@@ -164,8 +164,9 @@ class _Climb:
 
     def _plan(self, strategy: Strategy[Any], recent: int) -> Flow[Plan]:
         context, transcript, start = self._context, self._transcript, self._covered
+        originals = context.originals
         history = History(
-            messages=[context.originals[source] for source in transcript.sources],
+            messages=[originals[source] for source in transcript.sources] if originals else list(transcript.messages),
             roles=tuple(transcript.roles),
             tokens=[0] * start + [context.guess(self._ledger, [at]) for at in range(start, len(transcript))],
             start=start,

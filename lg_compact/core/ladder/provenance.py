@@ -47,7 +47,7 @@ def gaps(placed: Sequence[Placed], whole: range) -> list[range]:
 def _find(transcript: Transcript, summary: Summary, start: int) -> range | None:
     with suppress(ValueError):
         while True:
-            start = transcript.fingerprints.index(summary.first, start)
+            start = transcript.identities.index(summary.first, start)
             if span := summary.span_at(transcript, start):
                 return span
             start += 1

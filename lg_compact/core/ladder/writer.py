@@ -146,7 +146,7 @@ class SummaryWriter:
     def _summary(self, span: range, text: str, author: Literal["model", "digest", "none"]) -> Summary:
         transcript = self.context.transcript
         return Summary(
-            first=transcript.fingerprints[span.start],
+            first=transcript.identities[span.start],
             count=len(span),
             hash=transcript.span_hash(span),
             tokens=sum(map(self.context.scale.guess, transcript.messages[span.start : span.stop])),

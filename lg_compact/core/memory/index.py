@@ -77,12 +77,10 @@ def _shape(text: str) -> _Shape:
 def _newest_first(transcript: Transcript, positions: range) -> Iterator[tuple[int, Mentions]]:
     room = _CHARACTERS_LOOKED_BACK
     for position in reversed(positions[-_LOOK_BACK:]):
-        message = transcript.messages[position]
-        key = ("mentions", transcript.fingerprints[position], getattr(message, "status", ""))
-        if key not in transcript.memo:
-            transcript.memo[key] = mentions_in(message)
-        yield position, transcript.memo[key]
-        if (room := room - min(transcript.memo[key].size, CHARACTERS_READ)) < 0:
+        mentions = transcript.derived(position, mentions_in)
+        yield position, mentions
+        room -= min(mentions.size, CHARACTERS_READ)
+        if room < 0:
             return
 
 

@@ -114,10 +114,7 @@ def _rules(transcript: Transcript, ordered: list[int]) -> Iterator[_Excerpt]:
             continue
         text, role = ends_of(text_of(transcript.messages[position]), _CHARACTERS_A_MESSAGE), transcript.roles[position]
         room -= len(text)
-        key = ("rules", transcript.fingerprints[position])
-        if key not in transcript.memo:
-            transcript.memo[key] = list(_rules_in(text, least=3 if role == "system" else 0))
-        for order, (sentence, firmness) in enumerate(transcript.memo[key]):
+        for order, (sentence, firmness) in enumerate(_rules_in(text, least=3 if role == "system" else 0)):
             if (role, sentence) not in seen:
                 seen.add((role, sentence))
                 yield _Excerpt(position, order, sentence, firmness)

@@ -58,7 +58,13 @@ class Budget:
 
         room = max(0, limit - fixed)
         # Large tool schemas could sit above the trigger for ever, and every step would compact.
-        trigger = min(limit, max(tokens(settings.trigger), fixed + room // 4 if fixed * 2 > window else 0))
+        trigger = min(
+            limit,
+            max(
+                tokens(DEFAULT_TRIGGER if settings.trigger == "cost" else settings.trigger),
+                fixed + room // 4 if fixed * 2 > window else 0,
+            ),
+        )
         usual_target = min(DEFAULT_TARGET * window, trigger * DEFAULT_TARGET / DEFAULT_TRIGGER)
         target = min(tokens(settings.target), int(0.95 * trigger)) if settings.target else int(usual_target)
         # What memory and the newest messages divide among themselves.

@@ -1,0 +1,120 @@
+"""What is remembered of transcripts between calls. It only saves time, so it may forget anything at any moment.
+
+An entry holds a thread's last reading, and a private copy of the fields that the reading followed from. The next
+call compares its messages with that copy, and reads only from the first difference on. Comparing is far cheaper than
+hashing, and it goes by value: it notices an edit in place, and it recognises a thread that a checkpointer has loaded
+anew. It also makes a wrong key harmless.
+"""
+
+import operator
+import threading
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass, replace
+from itertools import accumulate, compress, count, repeat
+from typing import Any
+
+from cachetools import TTLCache
+from langchain_core.messages import BaseMessage
+
+from lg_compact.core.history.memo import content_key
+from lg_compact.core.history.messages import role_of
+from lg_compact.core.history.transcript import Transcript
+
+_FIELDS = (
+    *("content", "type", "id", "name", "tool_calls", "invalid_tool_calls", "tool_call_id", "status"),
+    *("additional_kwargs", "response_metadata"),
+)
+# Some twenty threads of a million tokens. Past it the least recently used go first.
+_MOST_CHARS = 100_000_000
+# Each entry and each message counts for at least this much, which bounds their numbers too.
+_CHARS_PER_ENTRY, _CHARS_PER_MESSAGE = 200_000, 500
+# Nothing says when a thread has finished. One that has been quiet for this long is read afresh if it comes back.
+_QUIET_SECONDS = 900
+_DEEPEST = 50
+
+
+@dataclass(frozen=True)
+class _Entry:
+    thread: str
+    reading: Transcript
+    """Without its messages, which are the caller's."""
+    columns: list[list[Any]]
+    """For each of `_FIELDS`, a copy of its value in every message."""
+    chars: list[int]
+    """The size of the first so many messages."""
+
+
+class TranscriptCache:
+    def __init__(self) -> None:
+        self._entries: TTLCache[Hashable, _Entry] = TTLCache(_MOST_CHARS, _QUIET_SECONDS, getsizeof=_size_of_entry)
+        self._lock = threading.Lock()
+
+    def read(self, messages: Sequence[BaseMessage], thread: str = "", *, rewritten: bool = False) -> Transcript:
+        """`rewritten` keeps a thread's messages as other middleware left them apart from those that are stored."""
+        key = (thread, opening_of(messages), rewritten)
+        with self._lock:
+            known = self._entries.get(key) or _Entry(thread, Transcript(), [[] for _ in _FIELDS], [0])
+        fields = list(map(vars, messages))
+        columns = [list(map(dict.get, fields, repeat(name))) for name in _FIELDS]
+        unchanged = min(map(_equal_length, columns, known.columns))
+        transcript = known.reading.continued(messages, unchanged)
+
+        copies = [
+            [*old[:unchanged], *map(_copy, new[unchanged:])] for old, new in zip(known.columns, columns, strict=True)
+        ]
+        sizes = (_CHARS_PER_MESSAGE + _size(added) for added in fields[unchanged:])
+        chars = [*known.chars[:unchanged], *accumulate(sizes, initial=known.chars[unchanged])]
+        with self._lock:
+            self._entries[key] = _Entry(thread, replace(transcript, messages=[]), copies, chars)
+        return transcript
+
+    def clear(self, thread: str | None = None) -> None:
+        """Forget every transcript, or those of one thread and those that were read without a thread's name."""
+        with self._lock:
+            for key, entry in list(self._entries.items()):
+                if thread is None or entry.thread in (thread, ""):
+                    del self._entries[key]
+
+
+def opening_of(messages: Sequence[BaseMessage]) -> int:
+    """What tells one conversation from another, within one process: its first message, or its first few without ids."""
+    start = next((at for at, message in enumerate(messages) if role_of(message) != "system"), len(messages))
+    opening = messages[start : start + 3]
+    if opening and opening[0].id:
+        return hash((opening[0].id, content_key(opening[0])))
+    return hash(tuple(map(content_key, opening)))
+
+
+def _equal_length(new: list[Any], old: list[Any]) -> int:
+    """How many of the first values are equal."""
+    length = min(len(new), len(old))
+    try:
+        if new[:length] == old[:length]:
+            return length
+        return next(compress(count(), map(operator.ne, new, old)), length)
+    except (ValueError, RecursionError):  # an array in a message has no plain `==`
+        return 0
+
+
+def _copy(value: Any, depth: int = _DEEPEST) -> Any:
+    """Containers are copied and strings are shared. What lies deeper than any real message goes is shared too."""
+    if depth and isinstance(value, list):
+        return [_copy(item, depth - 1) for item in value]
+    if depth and isinstance(value, dict):
+        return {key: _copy(item, depth - 1) for key, item in value.items()}
+    return value
+
+
+def _size(value: object, depth: int = _DEEPEST) -> int:
+    if isinstance(value, str | bytes):
+        return len(value)
+    if depth and isinstance(value, dict):
+        return _size(list(value.values()), depth)
+    if depth and isinstance(value, list):
+        return sum(_size(item, depth - 1) for item in value)
+    return 0
+
+
+def _size_of_entry(entry: _Entry) -> int:
+    # One thread that is larger than the whole cache still gets it to itself.
+    return min(_MOST_CHARS, max(_CHARS_PER_ENTRY, entry.chars[-1]))

@@ -1,0 +1,77 @@
+"""Opening a call: read the transcript and the ledger, learn from the last reply, and cap what is new."""
+
+from dataclasses import replace
+from functools import partial
+
+from langchain_core.messages import AIMessage, BaseMessage
+
+from lg_compact.core.events import warning
+from lg_compact.core.history.ledger import Ledger, UnreadableLedgerError
+from lg_compact.core.history.rewritten import read_rewritten
+from lg_compact.core.history.transcript import Transcript
+from lg_compact.core.ladder.caps import cap_oversized
+from lg_compact.core.view import view
+from lg_compact.engine.assembly import equip
+from lg_compact.engine.calibrate import calibrate
+from lg_compact.engine.call import Call
+from lg_compact.engine.engine import Engine
+from lg_compact.engine.limits import Adjustments
+from lg_compact.engine.request import Request
+from lg_compact.summaries.summarizer import ModelSummarizer
+
+# What other middleware adds for one call is sent whole, as long as it leaves most of the window to the thread.
+_MOST_FOR_ASIDES = 0.25
+
+
+def open_call(engine: Engine, request: Request) -> Call:
+    """It may block on a server, so it belongs inside a flow."""
+    lessons = engine.lessons(engine.backends.of(request.model), request.thread_key)
+    warnings = []
+    try:
+        stored = Ledger.load(request.ledger)
+    except UnreadableLedgerError as error:
+        message = f"{error} It is left as it is, and the view is made anew at each call."
+        warnings.append(warning("ledger_unreadable", message))
+        stored = None
+    known = stored or Ledger()
+    transcript = _read(engine, request, known, lessons.window().tokens)
+    ledger = known.but(pins=engine.settings.pins, recall_tool=request.recall_tool)
+    call = Call(engine, request, lessons, transcript, stored, ledger, Adjustments.after(known, lessons), warnings)
+    equip(call)
+
+    exchange = _last_exchange(call, known)
+    if exchange:
+        calibrate(call, *exchange)
+        summarizer = call.context.summarizer
+        if isinstance(summarizer, ModelSummarizer) and summarizer.agent_call:
+            call.context.last_prompt = exchange[0]
+    if engine.settings.enabled:
+        seen = transcript.positions.get(known.last_call.after, -1) + 1 if known.last_call else 0
+        call.ledger = cap_oversized(call.context, call.ledger, max(seen, ledger.hidden(transcript).stop))
+    return call
+
+
+def _read(engine: Engine, request: Request, ledger: Ledger, window: int) -> Transcript:
+    read = partial(engine.transcripts.read, thread=request.thread_id)
+    if request.stored is None:
+        return read(request.messages)
+    aside_tokens = int(_MOST_FOR_ASIDES * window)
+    transcript = read_rewritten(request.messages, read(request.stored), partial(read, rewritten=True), aside_tokens)
+    if len(ledger.spans(transcript)) == len(ledger.summaries):
+        return transcript
+    # A version 1 ledger knows its messages as they were rewritten.
+    as_rewritten = replace(transcript, identities=transcript.fingerprints)
+    return as_rewritten if len(ledger.spans(as_rewritten)) == len(ledger.summaries) else transcript
+
+
+def _last_exchange(call: Call, stored: Ledger) -> tuple[list[BaseMessage], AIMessage] | None:
+    """The view that this model was last sent and its reply, if the stored ledger can still tell."""
+    last, transcript = stored.last_call, call.transcript
+    position = transcript.last("assistant")
+    if not (last and last.reproducible and position and last.usage.model == call.backend.name):
+        return None
+    reply = transcript.messages[position]
+    if transcript.refs[position - 1] != last.after or not isinstance(reply, AIMessage):
+        return None
+    messages = view(transcript, stored, stop=position)
+    return (messages, reply) if len(messages) == last.usage.view_messages else None
