@@ -17,12 +17,14 @@ from lg_compact.recall.documents import UnreadableAttachmentError, extract_text
 _MOST_BYTES = 20_000_000
 _LINES_A_READ = 200
 _MOST_RESULTS = 200
+_OUTSIDE = "That path is hidden or outside the folder. Give one that list_files shows."
 _IMAGE_TYPES = ("image/png", "image/jpeg", "image/gif", "image/webp")
 
 
 def attachment(path: Path) -> Block:
     """An image as itself, and a document as its text, which every model takes."""
-    if (mime_type := mimetypes.guess_type(path)[0]) in _IMAGE_TYPES:
+    mime_type = mimetypes.guess_type(path)[0]
+    if mime_type in _IMAGE_TYPES:
         return {"type": "image", "base64": _encoded(path), "mime_type": mime_type}
     return {"type": "text", "text": quoted("attachment", _text_in(path), name=path.name)}
 
@@ -49,9 +51,12 @@ class Folder:
         """Read a text, PDF, DOCX or XLSX file."""
         try:
             lines = _text_in(self._resolved(path)).splitlines()
-        except (OSError, CommandError) as error:
-            raise ToolException(f"{path}: {error.strerror}." if isinstance(error, OSError) else str(error)) from None
-        stop = (start := max(0, first_line - 1)) + _LINES_A_READ
+        except OSError as error:
+            raise ToolException(f"{path}: {error.strerror}.") from None
+        except CommandError as error:
+            raise ToolException(str(error)) from None
+        start = max(0, first_line - 1)
+        stop = start + _LINES_A_READ
         more = [f"[{len(lines):,} lines in all. Go on with first_line={stop + 1}.]"] if stop < len(lines) else []
         return "\n".join([*lines[start:stop], *more]) or f"The file has {len(lines):,} lines."
 
@@ -72,15 +77,34 @@ class Folder:
                 yield f"{file.relative_to(self._root)}:{number}: {line.strip()[:200]}"
 
     def _holds(self, path: Path) -> bool:
-        real = Path(os.path.realpath(path))
-        return real.is_relative_to(self._root) and not any(
-            p.startswith(".") for p in real.relative_to(self._root).parts
-        )
+        try:
+            return self._is_inside(_real(path))
+        except (OSError, RecursionError):
+            return False
 
     def _resolved(self, path: str) -> Path:
-        if "\0" in path or path != encodable(path) or not self._holds(self._root / path):
-            raise ToolException("That path is hidden or outside the folder. Give one that list_files shows.")
-        return Path(os.path.realpath(self._root / path))
+        try:
+            real = _real(self._root / path)
+        except FileNotFoundError as error:
+            # Which files exist elsewhere is not told.
+            if self._is_inside(Path(error.filename)):
+                raise
+            raise ToolException(_OUTSIDE) from None
+        except (OSError, ValueError, RecursionError):  # a loop, a character that no name has, or an endless chain
+            raise ToolException(_OUTSIDE) from None
+        if not self._is_inside(real):
+            raise ToolException(_OUTSIDE)
+        return real
+
+    def _is_inside(self, real: Path) -> bool:
+        if not real.is_relative_to(self._root):
+            return False
+        return not any(part.startswith(".") for part in real.relative_to(self._root).parts)
+
+
+def _real(path: Path) -> Path:
+    # Without `strict`, resolving stops at a loop, and the links after it would be followed unchecked.
+    return Path(os.path.realpath(path, strict=True))
 
 
 def _listing(lines: Iterable[str]) -> str:
