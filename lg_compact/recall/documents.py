@@ -22,7 +22,18 @@ _MOST_UNPACKED_BYTES = 50_000_000
 _MOST_CHARACTERS = 2_000_000
 _MOST_PAGES = 1000
 _MOST_CELLS = 1_000_000
+# A parser's time and memory follow the number of things in a file, and a few kilobytes can unpack to millions of them.
+# Each of these is about what a thousand ordinary pages hold.
+_MOST_XML_NODES = 1_000_000
+_MOST_PDF_OPERATIONS = 1_000_000
+# A page's operations are all parsed before the first can be counted. A page of text has some 20,000 bytes.
+_MOST_BYTES_A_PAGE = 2_000_000
+# openpyxl makes a checked object of each node of a workbook's other parts, at ten times the cost of a cell.
+_BULK_OF_A_WORKBOOK = ("xl/worksheets/", "xl/sharedStrings", "xl/calcChain", "xl/pivotCache/", "xl/externalLinks/")
+_COST_OF_A_CHECKED_NODE = 10
+_UNSUPPORTED = "the file's type is not supported; text, PDF, DOCX and XLSX are"
 _WORD = "{http://schemas.openxmlformats.org/wordprocessingml/2006/main}"
+_PIECES_OF_A_RUN = tuple(_WORD + name for name in ("t", "tab", "ptab", "br", "cr", "noBreakHyphen"))
 
 
 class UnreadableAttachmentError(ValueError):
@@ -73,7 +84,8 @@ def _read_once(encoded: str, declared: str) -> tuple[str, str]:
     try:
         for line in _read(base64.b64decode(encoded), declared):
             lines.append(line)
-            if (size := size + len(line) + 1) > _MOST_CHARACTERS:
+            size += len(line) + 1
+            if size > _MOST_CHARACTERS:
                 return "", f"the file holds more than {_MOST_CHARACTERS:,} characters"
     except UnreadableAttachmentError as error:
         return "", str(error)
@@ -89,15 +101,40 @@ def _read(data: bytes, declared: str) -> Iterator[str]:
     if data.startswith(b"\xd0\xcf\x11\xe0"):
         raise UnreadableAttachmentError("the file is encrypted or in an Office format from before 2007")
     if data.startswith(b"PK\x03\x04") or declared == "officedocument":
-        with zipfile.ZipFile(io.BytesIO(data)) as archive:  # zipfile yields no more than a member's declared size
-            if sum(member.file_size for member in archive.infolist()) > _MOST_UNPACKED_BYTES:
-                raise UnreadableAttachmentError(f"the file unpacks to more than {_MOST_UNPACKED_BYTES:,} bytes")
-            folders = {name.partition("/")[0] for name in archive.namelist()}
-        if folders & {"word", "xl"}:
-            return _read_docx(data) if "word" in folders else _read_xlsx(data)
-    elif (text := _decoded(data)) is not None:
-        return iter([text.replace("\r\n", "\n")])
-    raise UnreadableAttachmentError("the file's type is not supported; text, PDF, DOCX and XLSX are")
+        return _read_office(data)
+    text = _decoded(data)
+    if text is None:
+        raise UnreadableAttachmentError(_UNSUPPORTED)
+    return iter([text.replace("\r\n", "\n")])
+
+
+def _read_office(data: bytes) -> Iterator[str]:
+    with zipfile.ZipFile(io.BytesIO(data)) as archive:
+        members = archive.infolist()
+        folders = {member.filename.partition("/")[0] for member in members}
+        if not folders & {"word", "xl"}:
+            raise UnreadableAttachmentError(_UNSUPPORTED)
+        # zipfile yields no more than a member's declared size.
+        if sum(member.file_size for member in members) > _MOST_UNPACKED_BYTES:
+            raise UnreadableAttachmentError(f"the file unpacks to more than {_MOST_UNPACKED_BYTES:,} bytes")
+        is_workbook = "word" not in folders
+        nodes = 0
+        for member in members:
+            is_checked = is_workbook and not member.filename.startswith(_BULK_OF_A_WORKBOOK)
+            nodes += _nodes_in(archive, member) * (_COST_OF_A_CHECKED_NODE if is_checked else 1)
+    if nodes > _MOST_XML_NODES:
+        raise UnreadableAttachmentError(f"the file's markup is heavier than {_MOST_XML_NODES:,} XML nodes")
+    return _read_xlsx(data) if is_workbook else _read_docx(data)
+
+
+def _nodes_in(archive: zipfile.ZipFile, member: zipfile.ZipInfo) -> int:
+    """At least as many as the member has elements and attributes, found without parsing it."""
+    with archive.open(member) as file:
+        content = file.read(member.file_size)
+    # Any name can hold XML. It begins with a tag, perhaps after a byte order mark, and a picture does not.
+    if not content.lstrip(b"\xef\xbb\xbf\xfe\xff\0 \t\r\n").startswith(b"<"):
+        return 0
+    return content.count(b"<") - content.count(b"</") + content.count(b"=")
 
 
 def _decoded(data: bytes) -> str | None:
@@ -115,12 +152,26 @@ def _read_pdf(data: bytes) -> Iterator[str]:
         raise UnreadableAttachmentError("the file is encrypted")
     if len(reader.pages) > _MOST_PAGES:
         raise UnreadableAttachmentError(f"the file has more than {_MOST_PAGES:,} pages")
-    drawn = 0
+    drawn = operations = 0
+
+    def count_operation(*_: object) -> None:
+        """Also called for those of a form, each time that it is drawn."""
+        nonlocal operations
+        operations += 1
+        if operations > _MOST_PDF_OPERATIONS:
+            raise UnreadableAttachmentError(f"the file has more than {_MOST_PDF_OPERATIONS:,} drawing operations")
+
     for page in reader.pages:
         contents = page.get_contents()
-        if (drawn := drawn + (0 if contents is None else len(contents.get_data()))) > _MOST_BYTES:
+        size = 0 if contents is None else len(contents.get_data())
+        if size > _MOST_BYTES_A_PAGE:
+            raise UnreadableAttachmentError(f"a page unpacks to more than {_MOST_BYTES_A_PAGE:,} bytes")
+        drawn += size
+        if drawn > _MOST_BYTES:
             raise UnreadableAttachmentError(f"the file's pages unpack to more than {_MOST_BYTES:,} bytes")
-        yield page.extract_text()
+        text = page.extract_text(visitor_operand_before=count_operation)
+        count_operation()  # pypdf passes over an error inside a form, and with it the rest of the form's text
+        yield text
 
 
 def _read_docx(data: bytes) -> Iterator[str]:
@@ -137,7 +188,9 @@ def _docx_lines(element: Any) -> Iterator[str]:
     """By element, because `Document.paragraphs` leaves out tracked insertions and the fields of a form."""
     for child in element:
         if child.tag == f"{_WORD}p":
-            yield from filter(None, ["".join(run.text for run in child.iter(f"{_WORD}r"))])
+            # python-docx would run an XPath query for each run. An element's `str` is its text, a tab or a break.
+            pieces = (piece for piece in child.iter(*_PIECES_OF_A_RUN) if piece.getparent().tag == f"{_WORD}r")
+            yield from filter(None, ["".join(map(str, pieces))])
         elif child.tag == f"{_WORD}tr":
             cells = child.iterchildren(f"{_WORD}tc", f"{_WORD}sdt")
             yield " | ".join(" ".join(_docx_lines(cell)) for cell in cells)
@@ -149,14 +202,16 @@ def _read_xlsx(data: bytes) -> Iterator[str]:
     from openpyxl import load_workbook
 
     # A formula has a stored result only if a spreadsheet program saved the file.
-    results, formulas = (load_workbook(io.BytesIO(data), read_only=True, data_only=flag) for flag in (True, False))
+    results = load_workbook(io.BytesIO(data), read_only=True, keep_links=False, data_only=True)
+    formulas = load_workbook(io.BytesIO(data), read_only=True, keep_links=False)
     cells = 0
     for sheets in zip(results.worksheets, formulas.worksheets, strict=True):
         yield f"# {sheets[0].title}"
         for sheet in sheets:
             sheet.reset_dimensions()  # some programs declare a wrong size
         for row, sources in zip(*(sheet.iter_rows() for sheet in sheets), strict=True):
-            if (cells := cells + max(1, len(row))) > _MOST_CELLS:
+            cells += max(1, len(row))
+            if cells > _MOST_CELLS:
                 raise UnreadableAttachmentError(f"the file has more than {_MOST_CELLS:,} cells")
             texts = [
                 _cell_text(source if cell.value is None else cell) for cell, source in zip(row, sources, strict=True)

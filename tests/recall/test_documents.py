@@ -11,7 +11,7 @@ from openpyxl import Workbook
 from lg_compact.core.history.messages import Attachment, attachment_in
 from lg_compact.recall import documents
 from lg_compact.recall.documents import UnreadableAttachmentError, extract_text, fact_sheet
-from tests.support.documents import DOCX, PDF, XLSX, docx, file_block, pdf, saved, xlsx
+from tests.support.documents import DOCX, PDF, XLSX, docx, drawing, file_block, pdf, saved, xlsx
 
 
 def text_in(data, mime_type="", name="file"):
@@ -81,6 +81,49 @@ def test_text_as_people_save_it(text, encoding):
 def test_an_unreadable_file_names_the_cause(make, mime_type, cause):
     with pytest.raises(UnreadableAttachmentError, match=cause):
         text_in(make(), mime_type)
+
+
+@pytest.mark.parametrize(
+    ("member", "markup"),
+    [
+        ("word/document.xml", "<p/>" * 1_000_000),
+        ("word/media/image1.png", '<p a="" b="" c=""/>' * 250_000),
+        ("word/document.xml", ("<p/>" * 1_000_000).encode("utf-16")[2:]),
+        ("xl/worksheets/sheet1.xml", "<c/>" * 1_000_000),
+        ("xl/styles.xml", "<xf/>" * 100_000),
+    ],
+    ids=["elements", "attributes", "utf-16", "cells", "styles"],
+)
+def test_a_small_file_of_endless_markup_is_refused_unparsed(member, markup):
+    data = zipped(member, markup + markup[:20])
+    assert len(data) < 100_000
+    with pytest.raises(UnreadableAttachmentError, match="heavier than 1,000,000 XML nodes"):
+        text_in(data)
+
+
+def test_a_picture_is_not_markup():
+    data = io.BytesIO(xlsx([["Rent", 5]]))
+    with zipfile.ZipFile(data, "a") as archive:
+        archive.writestr("xl/media/image1.png", b"\x89PNG" + b"<=" * 600_000)
+    assert text_in(data.getvalue()) == "# Sheet\nRent | 5"
+
+
+def test_docx_keeps_tabs_and_breaks_but_not_tab_stops():
+    document = Document()
+    document.add_paragraph("Rent\t5\nDue").paragraph_format.tab_stops.add_tab_stop(100_000)
+    assert text_in(saved(document.save)) == "Rent\t5\nDue"
+
+
+def test_a_pdf_page_past_the_limit_is_refused_unparsed():
+    with pytest.raises(UnreadableAttachmentError, match="a page unpacks to more than 2,000,000 bytes"):
+        text_in(drawing(b"q Q " * 500_001))
+
+
+@pytest.mark.parametrize(("page", "form"), [(b"/Form Do " * 9, b"q Q " * 10), (b"/Form Do", b"q Q " * 99)])
+def test_the_operations_of_a_pdf_form_count_each_time_it_is_drawn(monkeypatch, page, form):
+    monkeypatch.setattr(documents, "_MOST_PDF_OPERATIONS", 100)
+    with pytest.raises(UnreadableAttachmentError, match="more than 100 drawing operations"):
+        text_in(drawing(page, form))
 
 
 def test_a_url_is_not_fetched():

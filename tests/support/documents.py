@@ -28,6 +28,18 @@ def pdf(lines, password=None):
     return saved(writer.write)
 
 
+def drawing(operations, form=b""):
+    """A PDF of one page, which can draw the form with `/Form Do`."""
+    writer = PdfWriter(clone_from=io.BytesIO(pdf([])))
+    page, contents, drawn = writer.pages[0], DecodedStreamObject(), DecodedStreamObject()
+    contents.set_data(operations)
+    page.replace_contents(contents.flate_encode())
+    drawn.set_data(form)
+    drawn.update(_dictionary(Subtype=NameObject("/Form"), Resources=DictionaryObject(page["/Resources"])))
+    page["/Resources"][NameObject("/XObject")] = _dictionary(Form=writer._add_object(drawn))
+    return saved(writer.write)
+
+
 def docx(paragraphs, table=()):
     document = Document()
     for paragraph in paragraphs:
