@@ -11,6 +11,7 @@ from dataclasses import dataclass, replace
 
 from langchain_core.embeddings import Embeddings
 
+from lg_compact.core.history.cache import TranscriptCache
 from lg_compact.core.history.transcript import Transcript
 from lg_compact.recall.passages import Passage, PassageTable, shared_length
 from lg_compact.recall.terms import terms_of
@@ -35,7 +36,9 @@ class _Entry:
 class Searcher:
     """Keyword search, joined by search by meaning when it is given embeddings."""
 
-    def __init__(self, embeddings: Embeddings | None = None) -> None:
+    def __init__(self, embeddings: Embeddings | None = None, transcripts: TranscriptCache | None = None) -> None:
+        self.transcripts = transcripts or TranscriptCache()
+        """Where the `recall` tool reads its thread. An engine shares its own, which has read that thread already."""
         self._embeddings = embeddings
         self._entries: list[_Entry] = []  # the least recently used first
         self._lock = threading.Lock()
