@@ -1,5 +1,6 @@
 """What a chat model is, read from its fields with no I/O and no import of its package."""
 
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal
@@ -7,20 +8,27 @@ from urllib.parse import urlsplit
 
 from langchain_core.runnables import RunnableWithFallbacks
 from langchain_core.runnables.base import RunnableBindingBase
+from pydantic import SecretStr
 
 Family = Literal["openai", "ollama", "anthropic", "bedrock", "gemini", "other"]
+Cloud = Literal["aws", "azure", "vertex"]
 
 _FAMILIES: dict[str, Family] = {
     "langchain_openai.BaseChatOpenAI": "openai",
     "langchain_ollama.ChatOllama": "ollama",
     "langchain_anthropic.ChatAnthropic": "anthropic",
     "langchain_aws.ChatBedrockConverse": "bedrock",
+    "langchain_aws.ChatBedrock": "bedrock",
     "langchain_google_genai.ChatGoogleGenerativeAI": "gemini",
 }
 REPLY_LIMITS = ("max_tokens", "max_completion_tokens", "max_output_tokens", "num_predict", "max_new_tokens")
 _SAMPLING = ("temperature", "top_p", "top_k", "seed")
 # Ollama loads a model anew when one of these changes.
 _LOAD_OPTIONS = ("num_ctx", "num_gpu", "num_thread", "num_batch", "main_gpu", "use_mmap")
+_NAMES = ("model", "model_name", "model_id", "deployment_name")
+_CREDENTIAL = re.compile(r"api_key|_token$|token_provider|secret|access_key|credentials|default_headers|^project$")
+# GPT-5 reads 272,000 of its 400,000 tokens. Some of its profiles state that number, and some the whole.
+_GPT_5_INPUT_LIMIT = 272_000
 
 
 @dataclass(frozen=True)
@@ -30,11 +38,17 @@ class Description:
     family: Family
     class_name: str
     name: str
+    base_name: str
+    """The model behind `name`, which for a Bedrock inference profile may be just an ARN."""
     url: str
+    cloud: Cloud | None
+    """The cloud that resells the model, with prices and limits of its own."""
     reply_tokens: int | None
     load_options: tuple[tuple[str, Any], ...]
     sampling: str
     profile_limit: int | None
+    profile_is_input_only: bool
+    """Whether `profile_limit` leaves the reply out. LangChain calls it `max_input_tokens`, but it seldom does."""
     profile_tools: bool | None
     profile_images: bool | None
     account: int
@@ -53,23 +67,27 @@ def describe(runnable: object, name: str | None = None) -> Description:
         values = fields | bound
         for overrides in ("model_kwargs", "extra_body"):
             values |= values[overrides] if isinstance(values.get(overrides), Mapping) else {}
-    names = (name, *map(values.get, ("model", "model_name", "model_id")))
+    names = [each for each in (name, *map(values.get, _NAMES)) if isinstance(each, str) and each]
+    unnamed = "the model" if runnable is None else type(model).__name__
+    name = names[0] if names else unnamed
+    url = _url(family, model, fields)
+    profile_limit = profile.get("max_input_tokens") or None
     limits = (source.get(key) for source in (bound, values) for key in REPLY_LIMITS)
     return Description(
         family=family,
         class_name=type(model).__name__,
-        name=next(
-            (each for each in names if isinstance(each, str) and each),
-            type(model).__name__ if runnable is not None else "the model",
-        ),
-        url=_url(family, model, fields),
+        name=name,
+        base_name=fields.get("base_model_id") or name,
+        url=url,
+        cloud=_cloud(model, url),
         reply_tokens=next((limit for limit in limits if isinstance(limit, int) and limit > 0), None),
         load_options=tuple((key, values[key]) for key in _LOAD_OPTIONS if values.get(key) is not None),
         sampling=",".join(f"{key}={values[key]}" for key in _SAMPLING if values.get(key) is not None),
-        profile_limit=profile.get("max_input_tokens") or None,
+        profile_limit=profile_limit,
+        profile_is_input_only=_is_input_limit(family, name, profile_limit),
         profile_tools=profile.get("tool_calling"),
         profile_images=profile.get("image_inputs"),
-        account=_account(family, model),
+        account=_account(family, model, fields),
         model=model,
     )
 
@@ -87,8 +105,33 @@ def unwrap(runnable: Any) -> tuple[Any, dict[str, Any]]:
 
 
 def family_of(model: object) -> Family:
-    names = (f"{kind.__module__.partition('.')[0]}.{kind.__name__}" for kind in type(model).__mro__)
+    names = (f"{package_of(kind)}.{kind.__name__}" for kind in type(model).__mro__)
     return next((_FAMILIES[name] for name in names if name in _FAMILIES), "other")
+
+
+def package_of(kind: type) -> str:
+    return kind.__module__.partition(".")[0]
+
+
+def _cloud(model: Any, url: str) -> Cloud | None:
+    packages = set(map(package_of, type(model).__mro__))
+    host = urlsplit(url).hostname or ""
+    if "langchain_aws" in packages or host.startswith("bedrock-"):
+        return "aws"
+    if "langchain_google_vertexai" in packages or getattr(model, "__dict__", {}).get("_use_vertexai"):
+        return "vertex"
+    if host.endswith(".azure.com") or any(kind.__name__.startswith("Azure") for kind in type(model).__mro__):
+        return "azure"
+    return None
+
+
+def _is_input_limit(family: Family, name: str, limit: int | None) -> bool:
+    """Profiles copy the whole window from models.dev. Only Gemini publishes its limits on input and output apart."""
+    if family == "gemini" or "gemini" in name:
+        return True
+    if family == "other":  # a profile that its user wrote means what it says
+        return True
+    return limit == _GPT_5_INPUT_LIMIT
 
 
 def _url(family: Family, model: Any, fields: Mapping[str, Any]) -> str:
@@ -103,7 +146,23 @@ def _url(family: Family, model: Any, fields: Mapping[str, Any]) -> str:
     return f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}{parts.path.rstrip('/')}" if parts.netloc else ""
 
 
-def _account(family: Family, model: Any) -> int:
+def _account(family: Family, model: Any, fields: Mapping[str, Any]) -> int:
     if family == "ollama":
         return hash(model._client._client.headers.get("authorization"))
-    return hash(model.openai_api_key) if family == "openai" else 0
+    credentials = [_comparable(value) for key, value in fields.items() if _CREDENTIAL.search(key)]
+    if family == "bedrock":  # a client that the user made holds its credentials itself
+        signer = getattr(model.client, "_request_signer", None)
+        credentials.append(_aws_identity(getattr(signer, "_credentials", None)))
+    return hash(tuple(credentials))
+
+
+def _aws_identity(credentials: object) -> object:
+    """Not `getattr`: reading the key of credentials that expire may fetch new ones."""
+    return getattr(credentials, "__dict__", {}).get("access_key") or id(credentials)
+
+
+def _comparable(credential: object) -> object:
+    """A secret by its value. Anything else, such as a function that gives tokens, by its identity."""
+    if isinstance(credential, Mapping):
+        return tuple((key, _comparable(value)) for key, value in credential.items())
+    return credential if isinstance(credential, str | SecretStr) else id(credential)

@@ -1,112 +1,146 @@
-"""What a provider's error means. No provider package is imported: errors are read by their text, status and causes."""
+"""What a provider's error means.
 
-import re
+No provider package is imported. An error is read by its status, code, text and class name, and by those of its causes.
+"""
+
 from collections.abc import Iterator
 from dataclasses import dataclass
+from http import HTTPStatus
+from typing import Literal
 
-from langchain_core.exceptions import ContextOverflowError, IncompleteStreamError, ModelRateLimitError
+from lg_compact.models import wordings
+from lg_compact.models.limits import MANY_IMAGES
+from lg_compact.models.wordings import number_in
+
+Medium = Literal["image", "document", "page"]
 
 
 @dataclass(frozen=True)
 class Overflow:
-    """A request that did not fit, with whatever the provider said of it."""
+    """A request that only a smaller one can replace, with whatever the provider said of it."""
 
     prompt_tokens: int | None = None
     """The provider's count of the prompt alone. Never a bound, a guess, or a sum with the reply."""
     window: int | None = None
+    """The most tokens that a request may have. Neither this nor `prompt_tokens` is set for bytes or media."""
+    kind: Literal["tokens", "allowance", "bytes", "media"] = "tokens"
+    """What there was too much of. An allowance is an account's tokens a minute, which this one request exceeds."""
+    input_only: bool = False
+    """Whether `window` limits the prompt alone, so that the reply needs no room in it."""
+    medium: Medium | None = None
+    most: int | None = None
+    """The most bytes, or the most of `medium`, that a request may have."""
+    oversize: bool = False
+    """Whether one image or document is too large by itself, so that it has to go however few there are."""
 
 
-def _any_of(*wordings: str) -> re.Pattern[str]:
-    return re.compile("|".join(wordings).replace("<N>", r"(\d+(?:,\d{3})*)"), re.IGNORECASE)
-
-
-_OVERFLOW = _any_of(
-    r"context_length_exceeded|exceed_context_size_error|request_too_large",
-    r"maximum (?:context|prompt) length|prompt contains at least \d+ input tokens",
-    r"input tokens exceed the configured limit",
-    r"exceed(?:s|ed)? (?:the )?(?:available |max |model's )?context (?:window|limit|size|length)",
-    r"(?:prompt|input) (?:is )?too long",
-    r"input token count .{0,20}exceeds the maximum",
-    r"context length of only|context length is only|n_keep.{0,20}>= n_ctx|context size has been exceeded",
-    r"longer than the (?:maximum model|model's context) length",
+# Classes are known by name. HTTP clients share these names but no base class, and older LangChain lacks its own.
+_DROPPED = frozenset(
+    {
+        *("RemoteProtocolError", "ReadError", "WriteError", "ProtocolError", "ConnectionClosedError"),
+        *("ConnectionResetError", "ConnectionAbortedError", "BrokenPipeError", "IncompleteStreamError"),
+    }
 )
-_WINDOW = _any_of(
-    r"maximum (?:context|prompt|model) length (?:is|of) <N>",
-    r"configured limit of <N>",
-    r"tokens > <N> maximum",
-    r"context limit: \d+ \+ \d+ > <N>",
-    r"number of tokens allowed \(?<N>",
-    r"available context size \(<N>",
-    r"context length (?:of|is) only <N>",
-    r"n_ctx['\"]?:? \(?<N>",
-    r"with <N> maximum context length",
-)
-_PROMPT_TOKENS = _any_of(
-    r"messages resulted in <N>",
-    r"too long: <N> tokens",
-    r"context limit: <N> \+",
-    r"input token count \(<N>\)",
-    r"\(<N> in the messages, \d+ in the completion",
-    r"request \(<N> tokens\)",
-    r"n_prompt_tokens['\"]?: <N>",
-    r"(?:prompt|request) (?:contains|has) <N> (?:input )?tokens",
-)
-_RATE_LIMIT = _any_of(r"rate[ _]limit|tokens per (?:min|day)|too many tokens, please wait|ThrottlingException")
-_NO_TOOLS = _any_of(
-    r"does(?: not|n't) support (?:tools|tool use|tool calling|function calling)",
-    r"tools param requires --jinja",
-    r"tool choice requires --enable-auto-tool-choice",
-    r"no endpoints found that support tool use",
-)
-_NO_CACHING = _any_of(r"cache_control|cachePoint|prompt caching")
-_STALE_REASONING = _any_of(r"invalid `?signature`? in `?thinking|block is bound to a different conversation")
-# httpx, its forks, urllib3 and botocore share these names but no base class.
-_DROPPED = frozenset({"RemoteProtocolError", "ReadError", "WriteError", "ProtocolError", "ConnectionClosedError"})
 _UNREACHED = frozenset({"TimeoutException", "NetworkError", "TimeoutError", "ConnectionError", "ReadTimeoutError"})
+_OVERFLOWED = frozenset({"ContextOverflowError", "ContextWindowExceededError"})
+_RATE_LIMITED = frozenset({"ModelRateLimitError"})
+_REFUSED = frozenset(
+    {"ModelRefusalError", "OpenAIRefusalError", "ContentFilterFinishReasonError", "ContentFilterError"}
+)
+
+_ABOUT_THE_ACCOUNT = frozenset({HTTPStatus.UNAUTHORIZED, HTTPStatus.PAYMENT_REQUIRED})
+_TRANSIENT = frozenset({408, 500, 502, 503, 504, 529})
+_MEDIA: dict[str, Medium] = {"image": "image", "page": "page", **dict.fromkeys(("document", "file", "pdf"), "document")}
 _MAX_CHARS = 10_000  # some servers echo the whole request
 
 
 def overflow_in(error: BaseException) -> Overflow | None:
-    """The overflow that this error or one of its causes reports. A rate limit is never one."""
-    chain = list(_causes(error))
+    """The overflow that this error or one of its causes reports. What waiting or paying would cure is never one."""
     text = _text(error)
-    if any(map(_is_rate_limit, chain)):
+    statuses = {status_of(link) for link in _causes(error)}
+    if _is_rate_limit(error):
+        return _above_allowance(text)
+    if statuses & _ABOUT_THE_ACCOUNT:
         return None
-    if _OVERFLOW.search(text) or any(isinstance(link, ContextOverflowError) for link in chain):
-        return Overflow(_number(_PROMPT_TOKENS, text), _number(_WINDOW, text))
+    if wordings.TOO_MANY_TOKENS.search(text):
+        return _too_many_tokens(text)
+    media = _too_much_media(text)
+    if media:
+        return media
+    if wordings.LIKE_TOO_MANY_TOKENS.search(text) and not wordings.OTHER_LIMIT.search(text):
+        return _too_many_tokens(text)
+    if HTTPStatus.REQUEST_ENTITY_TOO_LARGE in statuses or wordings.TOO_MANY_BYTES.search(text):
+        return Overflow(kind="bytes", most=number_in(text, wordings.MOST_BYTES))
+    # The class comes last, since LangChain raises it for too many bytes as well.
+    return _too_many_tokens(text) if _is_one_of(error, _OVERFLOWED) else None
+
+
+def _too_many_tokens(text: str) -> Overflow:
+    prompt_tokens = number_in(text, wordings.PROMPT_TOKENS) or None
+    input_limit = number_in(text, wordings.INPUT_LIMIT)
+    if input_limit:
+        return Overflow(prompt_tokens, input_limit, input_only=True)
+    return Overflow(prompt_tokens, number_in(text, wordings.TOTAL_LIMIT) or None)
+
+
+def _above_allowance(text: str) -> Overflow | None:
+    """What was "requested" is the rate limiter's guess at prompt and reply together, so it is no count."""
+    allowance = number_in(text, wordings.ALLOWANCE)
+    if not allowance:
+        return None
+    requested = number_in(text, wordings.REQUESTED) or 0
+    if requested <= allowance and not wordings.ABOVE_ALLOWANCE.search(text):
+        return None
+    return Overflow(window=allowance, kind="allowance", input_only=bool(wordings.INPUT_ALLOWANCE.search(text)))
+
+
+def _too_much_media(text: str) -> Overflow | None:
+    if wordings.MANY_IMAGES.search(text):  # it states a size in pixels, which holds only past this many images
+        return Overflow(kind="media", medium="image", most=MANY_IMAGES)
+    too_many = wordings.TOO_MANY_MEDIA.search(text)
+    if too_many:
+        return Overflow(kind="media", medium=_medium_in(too_many[0]), most=number_in(text, wordings.MOST_MEDIA))
+    oversize = wordings.OVERSIZE_MEDIUM.search(text)
+    if oversize:
+        return Overflow(kind="media", medium=_medium_in(oversize[0]), oversize=True)
     return None
+
+
+def _medium_in(phrase: str) -> Medium | None:
+    phrase = phrase.lower()
+    return next((medium for word, medium in _MEDIA.items() if word in phrase), None)
 
 
 def is_transient(error: BaseException) -> bool:
     """Whether the same request may succeed a little later."""
-    if overflow_in(error) or refuses_tools(error):  # llama.cpp and LM Studio send some of these as 500
+    if overflow_in(error) or refuses_tools(error) or is_refused_content(error):  # some servers send these as 500
         return False
-    return is_dropped_connection(error) or any(
-        getattr(link, "is_retryable", False) is True
-        or _is_rate_limit(link)
-        or _is_one_of(link, _UNREACHED)
-        or status_of(link) in (408, 500, 502, 503, 504, 529)
-        for link in _causes(error)
-    )
+    if is_dropped_connection(error) or _is_rate_limit(error) or _is_one_of(error, _UNREACHED):
+        return True
+    return any(getattr(link, "is_retryable", False) is True or status_of(link) in _TRANSIENT for link in _causes(error))
 
 
 def is_dropped_connection(error: BaseException) -> bool:
     """Whether the server was reached and hung up before its answer was whole."""
-    hung_up = (ConnectionResetError, ConnectionAbortedError, BrokenPipeError, IncompleteStreamError)
-    return any(isinstance(link, hung_up) or _is_one_of(link, _DROPPED) for link in _causes(error))
+    return _is_one_of(error, _DROPPED)
+
+
+def is_refused_content(error: BaseException) -> bool:
+    """Whether a filter or a policy refused the request for what it says. Other requests may well succeed."""
+    return _is_one_of(error, _REFUSED) or wordings.REFUSED_CONTENT.search(_text(error)) is not None
 
 
 def refuses_tools(error: BaseException) -> bool:
-    return _NO_TOOLS.search(_text(error)) is not None
+    return wordings.NO_TOOLS.search(_text(error)) is not None
 
 
 def refuses_caching(error: BaseException) -> bool:
-    return _NO_CACHING.search(_text(error)) is not None
+    return wordings.NO_CACHING.search(_text(error)) is not None
 
 
 def refuses_reasoning(error: BaseException) -> bool:
     """Whether signed reasoning was refused because what precedes it has changed."""
-    return _STALE_REASONING.search(_text(error)) is not None
+    return wordings.STALE_REASONING.search(_text(error)) is not None
 
 
 def is_empty_stream(error: BaseException) -> bool:
@@ -141,13 +175,10 @@ def _text(error: BaseException) -> str:
 
 
 def _is_rate_limit(error: BaseException) -> bool:
-    return isinstance(error, ModelRateLimitError) or status_of(error) == 429 or bool(_RATE_LIMIT.search(_text(error)))
+    if any(status_of(link) == HTTPStatus.TOO_MANY_REQUESTS for link in _causes(error)):
+        return True
+    return _is_one_of(error, _RATE_LIMITED) or wordings.RATE_LIMIT.search(_text(error)) is not None
 
 
 def _is_one_of(error: BaseException, class_names: frozenset[str]) -> bool:
-    return any(kind.__name__ in class_names for kind in type(error).__mro__)
-
-
-def _number(pattern: re.Pattern[str], text: str) -> int | None:
-    match = pattern.search(text)
-    return (int(match[match.lastindex or 0].replace(",", "")) or None) if match else None
+    return any(kind.__name__ in class_names for link in _causes(error) for kind in type(link).__mro__)

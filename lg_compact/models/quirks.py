@@ -31,7 +31,7 @@ _CACHE_MARKERS = ("cache_control", "cachePoint")
 
 def binds_reasoning(description: Description) -> bool:
     """Claude checks a thinking block's signature against all that precedes it, from version 5.1 on."""
-    version = _CLAUDE_VERSION.search(_base_name(description))
+    version = _CLAUDE_VERSION.search(description.base_name)
     return version is not None and (int(version[1]), int(version[2] or 0)) >= (5, 1)
 
 
@@ -72,16 +72,22 @@ def cache_settings(
     description: Description, messages: Sequence[BaseMessage], tools: Sequence[Any], settings: Mapping[str, Any]
 ) -> Fields:
     model = description.model
-    if description.family == "bedrock":  # it refuses a cache point for a model that has no cache
-        has_cache = "explicit" in (model.profile or {}).get("cache", ())
-    else:
-        has_cache = description.family == "anthropic" and "claude" in description.name
-    if not has_cache:
+    if not _takes_cache_marker(description):
         return {}
     places = [settings, getattr(model, "model_kwargs", None), getattr(model, "system", None)]
     places += [getattr(tool, "extras", tool) for tool in tools]
     marked = _has_cache_marker(places) or any(map(_is_marked, messages))
     return {} if marked else {"cache_control": {"type": "ephemeral"}}
+
+
+def _takes_cache_marker(description: Description) -> bool:
+    is_claude = "claude" in description.base_name
+    if description.family != "bedrock":
+        return description.family == "anthropic" and is_claude
+    if not is_claude and not getattr(description.model, "beta_use_converse_api", True):
+        return False  # outside Converse, ChatBedrock would put the marker in a body that has no place for it
+    # Bedrock refuses a cache point for a model that has no cache.
+    return "explicit" in ((description.model.profile or {}).get("cache") or ())
 
 
 @per_message
@@ -94,13 +100,6 @@ def _has_cache_marker(value: object) -> bool:
         inner = [value.get(key) for key in ("extras", "content", "value", "function")]
         return any(marker in value for marker in _CACHE_MARKERS) or _has_cache_marker(inner)
     return isinstance(value, list) and any(map(_has_cache_marker, value))
-
-
-def _base_name(description: Description) -> str:
-    """A Bedrock inference profile's own name may be just an ARN."""
-    return (
-        f"{description.name} {description.model.base_model_id}" if description.family == "bedrock" else description.name
-    )
 
 
 def _rebuilt(runnable: Any, changes: Callable[[Any], Fields], arguments: Callable[[Mapping[str, Any]], Fields]) -> Any:
@@ -161,6 +160,11 @@ def _anthropic(model: Any, max_tokens: int, server_fields: Fields | None) -> Fie
 
 
 def _bedrock(model: Any, max_tokens: int, server_fields: Fields | None) -> Fields:
+    if hasattr(model, "beta_use_converse_api"):  # ChatBedrock keeps all but these two in `model_kwargs`
+        free_form = _plain(model.model_kwargs)
+        if free_form.get("additional_model_request_fields"):
+            free_form["additional_model_request_fields"] = _plain(free_form["additional_model_request_fields"])
+        return {"max_tokens": max_tokens, "stop_sequences": None, "model_kwargs": free_form}
     unset = dict.fromkeys(("reasoning_effort", "output_config", "stop_sequences"))
     request_fields = _plain(model.additional_model_request_fields) or None
     return {**unset, "max_tokens": max_tokens, "additional_model_request_fields": request_fields}

@@ -1,11 +1,41 @@
 """What a reply says about its request and about how it ended, whichever provider wrote it."""
 
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
 from langchain_core.messages import AIMessage
 
 _REASON_KEYS = ("finish_reason", "stop_reason", "stopReason", "done_reason")
 _LENGTH_REASONS = frozenset(
     {"length", "model_length", "max_tokens", "max_output_tokens", "model_context_window_exceeded"}
 )
+_REFUSAL_REASONS = frozenset(
+    {
+        *("content_filter", "refusal", "sensitive"),  # OpenAI and Azure, Anthropic, Z.ai
+        *("content_filtered", "guardrail_intervened"),  # Bedrock
+        *("safety", "recitation", "language", "blocklist", "prohibited_content", "spii", "model_armor"),  # Gemini
+        *("image_safety", "image_prohibited_content", "image_recitation", "escalation", "pup_limited_disabled"),
+    }
+)
+# Blocks that show that the provider ran a tool itself, and so read the prompt more than once.
+_SERVER_TOOL_BLOCKS = frozenset(
+    {
+        *("server_tool_call", "server_tool_result"),  # LangChain's own
+        *("server_tool_use", "mcp_tool_use"),  # Anthropic
+        *("web_search_call", "file_search_call", "code_interpreter_call", "image_generation_call"),  # OpenAI
+        *("mcp_call", "mcp_list_tools", "tool_search_output", "shell_call_output"),
+        *("executable_code", "code_execution_result"),  # Gemini
+    }
+)
+_GEMINI_TOOL_METADATA = ("grounding_metadata", "url_context_metadata")
+
+
+class Billed(NamedTuple):
+    """Tokens as they are paid for, in the order that `Prices.cost` takes them."""
+
+    fresh: int
+    cached: int
+    output: int
 
 
 def stop_reason(reply: AIMessage) -> str | None:
@@ -19,7 +49,78 @@ def was_cut_off(reply: AIMessage) -> bool:
     return stop_reason(reply) in _LENGTH_REASONS
 
 
+def was_refused(reply: AIMessage) -> bool:
+    """Whether the provider marked the reply as a refusal, or stopped it with a filter or a guardrail."""
+    metadata = reply.response_metadata
+    feedback = metadata.get("prompt_feedback") or {}
+    return (
+        stop_reason(reply) in _REFUSAL_REASONS
+        or "refusal" in _block_types(reply)
+        or bool(reply.additional_kwargs.get("refusal"))
+        or feedback.get("block_reason") not in (None, 0, "BLOCKED_REASON_UNSPECIFIED")
+        or metadata.get("amazon-bedrock-guardrailAction") == "INTERVENED"
+    )
+
+
 def prompt_tokens(reply: AIMessage) -> int | None:
-    """The provider's count of the request that this reply answers, cached tokens included."""
-    tokens = reply.usage_metadata.get("input_tokens", 0) if reply.usage_metadata else 0
+    """The provider's count of the request that this reply answers, cached tokens included.
+
+    A provider that runs tools or compacts within one request reports a sum over its passes, which is no such count.
+    """
+    passes = _anthropic_usage(reply).get("iterations")
+    if passes:
+        first = _billed_for_pass(passes[0])
+        tokens = first.fresh + first.cached if passes[0].get("type") == "message" else 0
+    elif reply.usage_metadata and not _took_several_passes(reply):
+        tokens = reply.usage_metadata.get("input_tokens", 0)
+    else:
+        tokens = 0
     return tokens if tokens > 0 else None
+
+
+def billed(reply: AIMessage) -> Billed | None:
+    """What the request and its reply were charged for, over all passes. Writing to the cache counts as fresh."""
+    usage = reply.usage_metadata
+    if not usage:
+        return None
+    details: Mapping[str, Any] = usage.get("input_token_details") or {}
+    # LangChain puts OpenAI's service tier before the name, as in `flex_cache_read`.
+    cached = sum(tokens or 0 for name, tokens in details.items() if name.endswith("cache_read"))
+    parts = [Billed(max(0, usage["input_tokens"] - cached), cached, usage["output_tokens"])]
+    # Anthropic leaves its own compaction out of the totals.
+    passes = _anthropic_usage(reply).get("iterations") or ()
+    parts += [_billed_for_pass(each) for each in passes if each.get("type") == "compaction"]
+    return Billed(*map(sum, zip(*parts, strict=True)))
+
+
+def _anthropic_usage(reply: AIMessage) -> Mapping[str, Any]:
+    usage = reply.response_metadata.get("usage")
+    return usage if isinstance(usage, Mapping) else {}
+
+
+def _billed_for_pass(usage: Mapping[str, Any]) -> Billed:
+    fresh = (usage.get("input_tokens") or 0) + (usage.get("cache_creation_input_tokens") or 0)
+    return Billed(fresh, usage.get("cache_read_input_tokens") or 0, usage.get("output_tokens") or 0)
+
+
+def _took_several_passes(reply: AIMessage) -> bool:
+    types = _block_types(reply)
+    if types & _SERVER_TOOL_BLOCKS or "compaction" in types:
+        return True
+    if any(kind.endswith("_tool_result") for kind in types):  # the rest of a turn that Anthropic paused
+        return True
+    if any((_anthropic_usage(reply).get("server_tool_use") or {}).values()):
+        return True
+    return any(map(reply.response_metadata.get, _GEMINI_TOOL_METADATA))
+
+
+def _block_types(reply: AIMessage) -> set[str]:
+    """LangChain's oldest format keeps OpenAI's items beside the content, and its newest wraps unknown ones."""
+    blocks = [] if isinstance(reply.content, str) else list(reply.content)
+    blocks += reply.additional_kwargs.get("tool_outputs") or ()
+    types = set()
+    for block in blocks:
+        if isinstance(block, dict):
+            inner = block.get("value", {}) if block.get("type") == "non_standard" else block
+            types.add(str(inner.get("type")))
+    return types

@@ -1,0 +1,48 @@
+"""The limits that hosted providers document besides tokens. A refusal tells of any that are missing here."""
+
+from dataclasses import dataclass, replace
+
+from lg_compact.models.description import Description
+
+MANY_IMAGES = 20
+"""Claude takes only small images in a request that has more than this many."""
+
+_MB = 1_000_000  # the smaller reading of a documented "MB"
+
+
+@dataclass(frozen=True)
+class MediaLimits:
+    """The most that one request may hold. `None` stands for no known limit."""
+
+    request_bytes: int | None = None
+    """The whole body, with media in base64."""
+    images: int | None = None
+    documents: int | None = None
+    pages: int | None = None
+    """The pages of all PDFs together."""
+    many_images_pixels: int | None = None
+    """The longest side of any image, once there are more than `MANY_IMAGES`."""
+
+
+_CLAUDE_BYTES = {"aws": 20 * _MB, "vertex": 30 * _MB}
+_CLAUDE_SMALL_WINDOW = 200_000
+
+
+def media_limits(description: Description) -> MediaLimits:
+    limits = MediaLimits()
+    if "claude" in description.base_name:
+        limits = _claude(description)
+    if _uses_converse(description):
+        limits = replace(limits, documents=5)
+    return limits
+
+
+def _claude(description: Description) -> MediaLimits:
+    window = description.profile_limit
+    most = 100 if window and window <= _CLAUDE_SMALL_WINDOW else 600
+    request_bytes = _CLAUDE_BYTES.get(description.cloud or "", 32 * _MB)
+    return MediaLimits(request_bytes, images=most, pages=most, many_images_pixels=2_000)
+
+
+def _uses_converse(description: Description) -> bool:
+    return description.family == "bedrock" and getattr(description.model, "beta_use_converse_api", True)

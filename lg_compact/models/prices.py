@@ -1,0 +1,90 @@
+"""A model's list prices, from the table that genai-prices ships. Nothing is fetched."""
+
+import re
+from typing import TYPE_CHECKING, Any
+
+from lg_compact.core.tokens.prices import Prices
+from lg_compact.models.description import Description, package_of
+
+if TYPE_CHECKING:
+    from genai_prices.types import ModelPrice, PriceCalculation
+
+_CLOUDS = {"aws": "aws", "azure": "azure", "vertex": "google"}
+# Nobody can host these, so whatever address serves one passes its maker's prices on.
+_CLOSED_MODEL = re.compile(r"claude-|gemini-|gpt-\d|o\d\b")
+_USUAL = Prices()
+
+
+def prices_of(description: Description) -> Prices:
+    """The prices in dollars, or the usual ratios for a model that is self-hosted or not in the table."""
+    entry = None if description.family == "ollama" else _look_up(description)
+    if entry is None or not _rate(entry.model_price.input_mtok, 0):
+        return Prices()
+    return _prices_above(0, entry.model_price, caches=_caches(description, entry))
+
+
+def _look_up(description: Description) -> "PriceCalculation | None":
+    from genai_prices import Usage, calc_price  # its table takes a third of a second to load
+
+    for name, seller in _listings(description):
+        try:
+            entry: PriceCalculation = calc_price(Usage(), name, **seller)
+        except LookupError:
+            continue
+        return entry
+    return None
+
+
+def _listings(description: Description) -> list[tuple[str, dict[str, Any]]]:
+    """The names and sellers under which the table may have the model, the most exact first."""
+    name = description.base_name.lower()
+    # As in `models/gemini-2.5-pro`, a gateway's `anthropic/claude-opus-5`, and an ARN.
+    last_part = name.rpartition("/")[2]
+    sellers: list[dict[str, Any]] = []
+    if description.cloud:
+        sellers.append({"provider_id": _CLOUDS[description.cloud]})
+    if description.url:
+        sellers.append({"provider_api_url": description.url})
+    elif description.family == "other":  # an integration is named after its provider, as `langchain_groq` is
+        sellers.append({"provider_id": package_of(type(description.model)).removeprefix("langchain_")})
+    listings = [(each, seller) for seller in sellers for each in (name, last_part)]
+    closed = _CLOSED_MODEL.match(last_part.removeprefix("anthropic."))
+    if closed:
+        listings.append((closed.string, {}))
+    return listings
+
+
+def _caches(description: Description, entry: "PriceCalculation") -> bool:
+    """Whether there is a cache, though the table may lack its price."""
+    profile = getattr(description.model, "__dict__", {}).get("profile")
+    if profile:
+        return bool(profile.get("cache"))
+    return any(getattr(model.prices, "cache_read_mtok", None) for model in entry.provider.models)
+
+
+def _prices_above(size: int, listed: "ModelPrice", *, caches: bool) -> Prices:
+    """The prices of a prompt of more than `size` tokens, and those of the tiers above."""
+    plain = _rate(listed.input_mtok, size)
+    unlisted_cached = plain * _USUAL.cached if caches else plain
+    next_tier = min((tier.start for tier in _tiers(listed.input_mtok) if tier.start > size), default=None)
+    return Prices(
+        fresh=max(plain, _rate(listed.cache_write_mtok, size)),
+        cached=_rate(listed.cache_read_mtok, size) or unlisted_cached,
+        output=_rate(listed.output_mtok, size) or plain * _USUAL.output,
+        in_dollars=True,
+        dearer_above=next_tier,
+        dearer=_prices_above(next_tier, listed, caches=caches) if next_tier else None,
+    )
+
+
+def _rate(price: Any, size: int) -> float:
+    """A price in the table is missing, a number, or a base with tiers in rising order."""
+    rate = getattr(price, "base", price)
+    for tier in _tiers(price):
+        if tier.start <= size:
+            rate = tier.price
+    return float(rate or 0)
+
+
+def _tiers(price: Any) -> list[Any]:
+    return getattr(price, "tiers", [])

@@ -1,0 +1,148 @@
+"""The words and codes with which providers refuse a request.
+
+In a pattern, `<N>` captures a number. A gap between two phrases has a bounded length, so every search is linear.
+"""
+
+import re
+
+# The look-behind keeps a search from starting anew at each digit of a long number.
+_NUMBER = r"(?<!\d)(\d{1,12}(?:,\d{3}){0,3})"
+
+
+def _any_of(*wordings: str) -> re.Pattern[str]:
+    return re.compile("|".join(wordings).replace("<N>", _NUMBER), re.IGNORECASE)
+
+
+def number_in(text: str, pattern: re.Pattern[str]) -> int | None:
+    """The number that the pattern captures."""
+    match = pattern.search(text)
+    if match is None:
+        return None
+    return int(match[match.lastindex or 0].replace(",", ""))
+
+
+# Tokens
+
+TOO_MANY_TOKENS = _any_of(
+    r"context_length_exceeded|exceed_context_size_error|model_max_prompt_tokens_exceeded|tokens_limit_reached",
+    r"maximum (?:context|prompt) length|prompt contains at least <N> input tokens",
+    r"input tokens exceed the configured limit",
+    r"exceed(?:s|ed)? (?:the )?(?:available |max |model's )?context (?:window|limit|size|length)",
+    r"(?:prompt|input|conversation) (?:is )?too long",
+    r"input token count .{0,20}(?:exceeds the maximum|but model only supports)",
+    r"context length of only|context length is only|n_keep.{0,20}>= n_ctx|context size has been exceeded",
+    r"longer than the (?:maximum model|model's context) length",
+    r"range of input length should be",
+    r"reduce the length of the (?:messages|prompt|input)",
+    r"`inputs` (?:tokens \+ `max_new_tokens` must be|must have less than)",
+    r"'(?:messages|input)': array too long",
+)
+_PROMPT = r"(?:inputs?|prompt|context|conversation|messages?|sequence)"
+_SIZE = r"(?:tokens?|length|window)"
+_PAST = r"(?:exceed|too (?:long|large|big)|(?:greater|larger|longer|more) than|over the|beyond the|overflow)"
+LIKE_TOO_MANY_TOKENS = _any_of(
+    rf"\b{_PROMPT}[ _-]{_SIZE}.{{0,60}}?{_PAST}",
+    rf"{_PAST}.{{0,40}}?\b(?:{_PROMPT}|model)[ _-]{_SIZE}",
+    rf"\b(?:{_PROMPT}|request)\b.{{0,40}}?{_PAST}.{{0,40}}?\btokens?\b",
+    r"prompt exceeds max|too many (?:input |prompt )?tokens|token limit exceeded|context overflow",
+)
+"""The form that such a sentence takes, for providers that are not listed."""
+OTHER_LIMIT = _any_of(
+    r"quota|billing|credit|budget|balance|daily|weekly|monthly",
+    r"max_(?:new_|completion_|output_)?tokens|(?:output|completion) tokens?",
+)
+"""What a sentence of that form may be about instead: the account, or the length of the reply."""
+
+INPUT_LIMIT = _any_of(
+    r"configured limit of <N>",
+    r"number of tokens allowed \(?<N>",
+    r"model only supports up to <N>",
+    r"range of input length should be \[\d, ?<N>",
+    r"max(?:imum)? (?:allowed )?input (?:length|tokens?)(?: of| is|:)? \(?<N>",
+    r"prompt token count of [\d,]{1,15} exceeds the limit of <N>",
+    r"`inputs` must have less than <N>",
+    r"tokens in the prompt cannot exceed <N>",
+)
+"""A limit on the prompt alone."""
+TOTAL_LIMIT = _any_of(
+    r"maximum (?:context|prompt|model) length (?:is|of) <N>",
+    r"tokens > <N> maximum",
+    r"context limit: \d{1,12} \+ \d{1,12} > <N>",
+    r"(?:available context size|model's context length|maximum allowed length) \(<N>",
+    r"context length (?:of|is) only <N>",
+    r"context (?:length|window|size|limit) of <N> tokens",
+    r"n_ctx['\"]?:? \(?<N>",
+    r"with <N> maximum context length",
+    r"model token limit: <N>",
+    r"while limit is <N>",
+    r"`max_new_tokens` must be <= <N>",
+    r"max size: <N> tokens",
+)
+"""A limit that the prompt shares with the reply. Some of these speak of the prompt, but state the whole window."""
+PROMPT_TOKENS = _any_of(
+    r"messages resulted in <N>",
+    r"too long: <N> tokens",
+    r"context limit: <N> \+",
+    r"input token count (?:\(|is )<N>",
+    r"\(<N> in the messages, \d{1,12} in the completion",
+    r"(?:request|input|input length) \(<N> tokens\)",
+    r"input length <N> exceeds",
+    r"prompt token count of <N>",
+    r"n_prompt_tokens['\"]?: <N>",
+    r"(?:prompt|request) (?:contains|has) <N> (?:input )?tokens",
+    r"given: <N> `inputs` tokens",
+)
+
+# Allowances
+
+RATE_LIMIT = _any_of(r"rate[ _]limit|tokens per (?:min|day)|too many tokens, please wait|ThrottlingException")
+ALLOWANCE = _any_of(r"(?<!output )tokens per min.{0,20}?limit:? <N>")
+INPUT_ALLOWANCE = _any_of(r"input tokens per min")
+REQUESTED = _any_of(r"requested:? ~?<N>")
+ABOVE_ALLOWANCE = _any_of(r"request too large")
+
+# Bytes and media
+
+TOO_MANY_BYTES = _any_of(
+    r"request_too_large|(?:entity|payload|content|body) (?:is )?too large",
+    r"(?:payload|request|body) size.{0,30}?exceed|request exceeds the maximum (?:size|allowed number of bytes)",
+    r"too many total text bytes",
+    r"string with maximum length \d{6}",  # a shorter limit is on a name or an id
+)
+MOST_BYTES = _any_of(r"(?:limit|maximum)(?: of| is|:)? \(?<N> bytes", r"text bytes: \d{1,12} > <N>")
+
+_MEDIUM = r"(?:image|document|(?:PDF |document )?page|file)(?:s|\(s\))?"
+TOO_MANY_MEDIA = _any_of(
+    rf"too many {_MEDIUM}\b|too much media|many-image requests",
+    rf"(?:more than|at most|maximum of|up to) <N> {_MEDIUM}(?!\w)",
+    rf"max(?:imum)? (?:allowed )?number of {_MEDIUM}\b|number of {_MEDIUM} .{{0,40}}?exceed",
+    r"exceeds the supported page limit|total (?:image|file) size",
+)
+MOST_MEDIA = _any_of(
+    rf"(?:more than|at most|maximum of|up to) <N> {_MEDIUM}(?!\w)",
+    rf"number of {_MEDIUM} \(<N>\) allowed",
+    r"(?:maximum allowed(?::| of| is)|max is|page limit of) <N>(?![\d.]{0,9} ?[KMG]i?B)",
+    r"(?:images|\+ \d{1,12}) > <N>",
+)
+MANY_IMAGES = _any_of(r"many-image requests")
+OVERSIZE_MEDIUM = _any_of(
+    r"\b(?:image|document|file|PDF)(?: size| dimensions?)?[ _](?:is )?(?:exceed|too[ _]large)",
+    r"maximum (?:image|document|file) size",
+)
+
+# Other refusals
+
+REFUSED_CONTENT = _any_of(
+    r"content[ _](?:filter|policy|management policy)|ContentPolicyViolation|ResponsibleAIPolicyViolation",
+    r"violat.{0,30}?usage polic|(?:input|prompt|content) was flagged|rejected .{0,30}?safety system",
+    r"data_?inspection_?failed|inappropriate content|content exists risk|considered high risk",
+    r"prohibited_content|guardrail.{0,20}?(?:intervened|blocked)|blocked by .{0,20}?(?:guardrail|safety)",
+)
+NO_TOOLS = _any_of(
+    r"does(?: not|n't) support (?:tools|tool use|tool calling|function calling)",
+    r"tools param requires --jinja",
+    r"tool choice requires --enable-auto-tool-choice",
+    r"no endpoints found that support tool use",
+)
+NO_CACHING = _any_of(r"cache_control|cachePoint|prompt caching")
+STALE_REASONING = _any_of(r"invalid `?signature`? in `?thinking|block is bound to a different conversation")
