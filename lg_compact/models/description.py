@@ -84,7 +84,7 @@ def describe(runnable: object, name: str | None = None) -> Description:
         load_options=tuple((key, values[key]) for key in _LOAD_OPTIONS if values.get(key) is not None),
         sampling=",".join(f"{key}={values[key]}" for key in _SAMPLING if values.get(key) is not None),
         profile_limit=profile_limit,
-        profile_is_input_only=_is_input_limit(family, name, profile_limit),
+        profile_is_input_only=_is_input_limit(model, name, profile_limit),
         profile_tools=profile.get("tool_calling"),
         profile_images=profile.get("image_inputs"),
         account=_account(family, model, fields),
@@ -125,13 +125,14 @@ def _cloud(model: Any, url: str) -> Cloud | None:
     return None
 
 
-def _is_input_limit(family: Family, name: str, limit: int | None) -> bool:
-    """Profiles copy the whole window from models.dev. Only Gemini publishes its limits on input and output apart."""
-    if family == "gemini" or "gemini" in name:
+def _is_input_limit(model: Any, name: str, limit: int | None) -> bool:
+    """LangChain's profiles mostly state the whole window. Only Gemini has its limits on input and output apart."""
+    if limit is None:
+        return False
+    listed = getattr(model, "_resolve_model_profile", dict)() or {}
+    if limit != listed.get("max_input_tokens"):  # the user wrote it, and it means what it says
         return True
-    if family == "other":  # a profile that its user wrote means what it says
-        return True
-    return limit == _GPT_5_INPUT_LIMIT
+    return "gemini" in name or limit == _GPT_5_INPUT_LIMIT
 
 
 def _url(family: Family, model: Any, fields: Mapping[str, Any]) -> str:

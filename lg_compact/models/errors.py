@@ -86,10 +86,8 @@ def _too_many_tokens(text: str) -> Overflow:
 def _above_allowance(text: str) -> Overflow | None:
     """What was "requested" is the rate limiter's guess at prompt and reply together, so it is no count."""
     allowance = number_in(text, wordings.ALLOWANCE)
-    if not allowance:
-        return None
     requested = number_in(text, wordings.REQUESTED) or 0
-    if requested <= allowance and not wordings.ABOVE_ALLOWANCE.search(text):
+    if not allowance or requested <= allowance:
         return None
     return Overflow(window=allowance, kind="allowance", input_only=bool(wordings.INPUT_ALLOWANCE.search(text)))
 

@@ -58,7 +58,7 @@ def _caches(description: Description, entry: "PriceCalculation") -> bool:
     """Whether there is a cache, though the table may lack its price."""
     profile = getattr(description.model, "__dict__", {}).get("profile")
     if profile:
-        return bool(profile.get("cache"))
+        return any((profile.get("cache") or {}).values())
     return any(getattr(model.prices, "cache_read_mtok", None) for model in entry.provider.models)
 
 

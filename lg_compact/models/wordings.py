@@ -99,7 +99,6 @@ RATE_LIMIT = _any_of(r"rate[ _]limit|tokens per (?:min|day)|too many tokens, ple
 ALLOWANCE = _any_of(r"(?<!output )tokens per min.{0,20}?limit:? <N>")
 INPUT_ALLOWANCE = _any_of(r"input tokens per min")
 REQUESTED = _any_of(r"requested:? ~?<N>")
-ABOVE_ALLOWANCE = _any_of(r"request too large")
 
 # Bytes and media
 

@@ -201,7 +201,7 @@ def test_a_limit_on_the_input_alone(text, prompt):
     ("text", "status", "input_only"),
     [
         ("Request too large for m on tokens per minute (TPM): Limit 6000, Requested 9000", 413, False),
-        ("Request too large for m on tokens per min (TPM): Limit 6000", 429, False),
+        ("Request too large for m on tokens per min (TPM): Limit 6000, Requested 6001.", 429, False),
         ("Rate limit reached on input tokens per minute (ITPM): Limit 6000, Used 0, Requested 9000", 429, True),
     ],
 )

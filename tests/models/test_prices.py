@@ -67,7 +67,7 @@ def test_so_has_an_unknown_one():
 def test_an_unlisted_cache_costs_a_tenth_only_where_there_is_one(start):
     bedrock = start(Bedrock, name="us.meta.llama3-3-70b-instruct-v1:0")
     without = prices_of(describe(bedrock.model()))
-    with_cache = prices_of(describe(bedrock.model(profile={"cache": {"implicit": {}}})))
+    with_cache = prices_of(describe(bedrock.model(profile={"cache": {"implicit": True}})))
     assert without.cached == without.fresh == pytest.approx(10 * with_cache.cached)
 
 
