@@ -4,6 +4,7 @@ import os
 import threading
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
@@ -16,6 +17,7 @@ from langchain_core.runnables import Runnable
 from lg_compact.core.errors import SettingsError, UnknownWindowError
 from lg_compact.core.history.messages import calls_of, reasoning_of
 from lg_compact.core.tokens.counting import Counter
+from lg_compact.core.tokens.prices import Prices
 from lg_compact.models import quirks
 from lg_compact.models.counters import CountFunction, FunctionCounter, TokenizerCounter
 from lg_compact.models.description import Description, describe
@@ -24,6 +26,7 @@ from lg_compact.models.errors import Overflow, is_empty_stream, overflow_in
 from lg_compact.models.estimator import BY_FEATURES, Estimator, by_characters
 from lg_compact.models.huggingface import HuggingFaceTokenizer
 from lg_compact.models.notices import Notices
+from lg_compact.models.prices import prices_of
 from lg_compact.models.replies import prompt_tokens, stop_reason
 from lg_compact.models.servers.discovery import Discovery
 
@@ -73,6 +76,16 @@ class Backend:
         with self._lock:
             self._counter = self._counter or self._choose_counter()
             return self._counter or self._estimator
+
+    @property
+    def self_hosted(self) -> bool:
+        """Whether a recognised local server answers at the model's address."""
+        return self._discovery.current().server is not None
+
+    @cached_property
+    def prices(self) -> Prices:
+        """The first use loads the price table. A local model may go by a hosted one's name, but has no list price."""
+        return Prices() if self.self_hosted else prices_of(self._description)
 
     @property
     def supports_tools(self) -> bool:
@@ -133,7 +146,7 @@ class Backend:
 
     def for_agent(self, model: BaseChatModel) -> BaseChatModel:
         """The model to call: itself, or a copy that sends the whole view and reports its usage."""
-        adapted: BaseChatModel = quirks.for_agent(model, self_hosted=self._discovery.current().server is not None)
+        adapted: BaseChatModel = quirks.for_agent(model, self_hosted=self.self_hosted)
         return adapted
 
     def for_summary(self, model: Runnable[Any, Any], max_tokens: int) -> Runnable[Any, Any]:
