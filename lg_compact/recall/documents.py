@@ -6,6 +6,7 @@ A file is read once for its content, and a URL is never fetched. A file past a l
 import base64
 import io
 import mimetypes
+import re
 import threading
 import zipfile
 from collections.abc import Callable, Iterator
@@ -31,6 +32,9 @@ _MOST_BYTES_A_PAGE = 2_000_000
 # openpyxl makes a checked object of each node of a workbook's other parts, at ten times the cost of a cell.
 _BULK_OF_A_WORKBOOK = ("xl/worksheets/", "xl/sharedStrings", "xl/calcChain", "xl/pivotCache/", "xl/externalLinks/")
 _COST_OF_A_CHECKED_NODE = 10
+# An ordinary cell has four nodes, and an empty one or a shared string costs openpyxl as much.
+_NODES_A_CELL = 4
+_CELL_OR_STRING = re.compile(rb"<(?:[^<>:\s]++:)?(?:c|si)[\s/>]")
 _UNSUPPORTED = "the file's type is not supported; text, PDF, DOCX and XLSX are"
 _WORD = "{http://schemas.openxmlformats.org/wordprocessingml/2006/main}"
 _PIECES_OF_A_RUN = tuple(_WORD + name for name in ("t", "tab", "ptab", "br", "cr", "noBreakHyphen"))
@@ -130,11 +134,13 @@ def _read_office(data: bytes) -> Iterator[str]:
 def _nodes_in(archive: zipfile.ZipFile, member: zipfile.ZipInfo) -> int:
     """At least as many as the member has elements and attributes, found without parsing it."""
     with archive.open(member) as file:
-        content = file.read(member.file_size)
+        content = file.read(member.file_size)  # with no size, zipfile unpacks all before it cuts to the declared one
     # Any name can hold XML. It begins with a tag, perhaps after a byte order mark, and a picture does not.
     if not content.lstrip(b"\xef\xbb\xbf\xfe\xff\0 \t\r\n").startswith(b"<"):
         return 0
-    return content.count(b"<") - content.count(b"</") + content.count(b"=")
+    content = content.replace(b"\0", b"")  # UTF-16
+    nodes = content.count(b"<") - content.count(b"</") + content.count(b"=")
+    return max(nodes, _NODES_A_CELL * sum(1 for _ in _CELL_OR_STRING.finditer(content)))
 
 
 def _decoded(data: bytes) -> str | None:

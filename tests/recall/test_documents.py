@@ -89,7 +89,7 @@ def test_an_unreadable_file_names_the_cause(make, mime_type, cause):
         ("word/document.xml", "<p/>" * 1_000_000),
         ("word/media/image1.png", '<p a="" b="" c=""/>' * 250_000),
         ("word/document.xml", ("<p/>" * 1_000_000).encode("utf-16")[2:]),
-        ("xl/worksheets/sheet1.xml", "<c/>" * 1_000_000),
+        ("xl/worksheets/sheet1.xml", "<c/>" * 250_000),
         ("xl/styles.xml", "<xf/>" * 100_000),
     ],
     ids=["elements", "attributes", "utf-16", "cells", "styles"],
