@@ -1,132 +1,88 @@
-"""Reading a saved conversation: OpenAI, Anthropic or LangChain messages, as JSON or JSON Lines.
+"""Reading a saved conversation, in any of the formats of docs/transcripts.md.
 
-Nothing is skipped in silence. What is not a message stops the reading, and the error gives its line.
+`source` parses the file, and `envelopes` finds the list of messages in it. A module for each format rewrites its items
+in one common shape, from which `builder` makes LangChain messages.
+
+Nothing is skipped in silence. What is not a message stops the reading, with its line. What is left out, or kept without
+being understood, is counted in a note on standard error.
 """
 
-import json
-import re
-from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from langchain_core.messages import AIMessage, BaseMessage, SystemMessage
+from langchain_core.messages import BaseMessage
 
 from lg_compact.cli.errors import CommandError
-from lg_compact.cli.formats import NotAMessageError, messages_in
-from lg_compact.cli.terminal import brief
-from lg_compact.core.history.messages import blocks_of, plain
-
-_MOST_BYTES = 200_000_000
-_BLANK = re.compile(r"\s*")
-_SHAPE = "A transcript is a list of messages, bare or under `messages`, or one message a line."
+from lg_compact.cli.terminal import err, say
+from lg_compact.cli.transcripts import (
+    bedrock,
+    chat,
+    claude_code,
+    envelopes,
+    gemini,
+    llama_factory,
+    pydantic_ai,
+    responses,
+)
+from lg_compact.cli.transcripts.builder import Builder
+from lg_compact.cli.transcripts.source import SHAPE, Source, UnreadableError, reading
+from lg_compact.cli.transcripts.tools import schemas_of
 
 
 @dataclass(frozen=True)
 class Conversation:
     messages: list[BaseMessage]
     tools: list[dict[str, Any]] = field(default_factory=list)
-
-
-class _Object(dict[str, Any]):
-    """A JSON object that knows how many others were closed before it, from which its line can be found."""
-
-    ordinal: int
+    notes: list[str] = field(default_factory=list)
+    """What the reader left out or did not understand."""
 
 
 def read_conversation(path: Path) -> Conversation:
-    text = _text_in(path)
+    source = Source(path)
     try:
-        values = list(_values_in(text))
-    except json.JSONDecodeError as error:
-        found = brief(text[error.pos : error.pos + 80].partition("\n")[0], 20)
-        place = f"at `{found}`" if found else "where it ends"
-        raise CommandError(f"{path}, line {error.lineno}: not valid JSON {place} ({error.msg}). {_SHAPE}") from None
-    except (RecursionError, ValueError):
-        raise CommandError(f"{path}: its JSON is nested too deep or holds an endless number. {_SHAPE}") from None
-    requests = [value for _, value in values if isinstance(value, dict) and "messages" in value]
-    if requests and len(values) > 1:
-        line = text.count("\n", 0, values[1][0]) + 1
-        raise CommandError(f"{path}, line {line}: a second conversation begins. Save each in a file of its own.")
-    request = requests[0] if requests else {}
-    messages: list[BaseMessage] = []
-    for start, value in values:
-        items = request.get("messages", value)
-        for item in items if isinstance(items, list) else [items]:
-            try:
-                _append(messages, item)
-            except NotAMessageError as error:
-                line = text.count("\n", 0, _start_of(item, text) if isinstance(item, _Object) else start) + 1
-                raise CommandError(f"{path}, line {line}: {error}. {_SHAPE}") from None
-    if not messages:
-        raise CommandError(f"{path} holds no messages. {_SHAPE}")
-    if isinstance(system := request.get("system"), str | list) and system:  # Anthropic keeps it beside the messages
-        messages.insert(0, SystemMessage(system if isinstance(system, str) else "\n".join(map(_text_of, system))))
-    tools = request.get("tools")
-    return Conversation(messages, [_schema(t) for t in tools if isinstance(t, dict)] if isinstance(tools, list) else [])
+        conversation = _conversation_in(source)
+    except UnreadableError as error:
+        raise CommandError(f"{path}, line {source.line_of(error.item)}: {error}. {SHAPE}") from None
+    if not conversation.messages:
+        raise CommandError(f"{path} holds no messages. {SHAPE}")
+    for note in conversation.notes:
+        say(f"Note: {path}, {note}", "yellow", console=err)
+    return conversation
 
 
-def _append(messages: list[BaseMessage], item: Any) -> None:
-    new = messages_in(item)
-    # The Responses API lists the reasoning, the text and each call of one reply as items of their own.
-    last, is_call = messages[-1] if messages else None, isinstance(item, dict) and item.get("type") == "function_call"
-    if isinstance(last, AIMessage) and isinstance(reply := new[0], AIMessage) and (is_call or not plain(last)):
-        new[0] = AIMessage(
-            [block for block in (*blocks_of(messages.pop()), *blocks_of(reply)) if block] or "",
-            tool_calls=last.tool_calls + reply.tool_calls,
-            invalid_tool_calls=last.invalid_tool_calls + reply.invalid_tool_calls,
-        )
-    messages += new
+def _conversation_in(source: Source) -> Conversation:
+    request = envelopes.request_in(source)
+    builder = Builder(source)
+    is_log = any(map(claude_code.is_message, request.items))
+    items = claude_code.main_thread(request.items, source) if is_log else request.items
+    for item in [*request.system, *items]:
+        try:
+            with reading(item):
+                _add(item, builder, source)
+        except UnreadableError as error:
+            if not is_log:
+                raise
+            # A log is not the user's to correct, and one damaged line should not cost them the rest.
+            source.note(f"left out, because {error}", item)
+    tools = schemas_of(request.tools, source)
+    return Conversation(builder.messages, tools, source.notes())
 
 
-def _text_in(path: Path) -> str:
-    with path.open("rb") as file:
-        data = file.read(_MOST_BYTES + 1) if path.stat().st_size <= _MOST_BYTES else None
-    if data is None or len(data) > _MOST_BYTES:
-        raise CommandError(f"{path} is larger than {_MOST_BYTES:,} bytes. Replay a part of it.")
-    try:
-        return data.decode(json.detect_encoding(data))
-    except UnicodeDecodeError as error:
-        line = data.count(b"\n", 0, error.start) + 1
-        raise CommandError(f"{path}, line {line}: not Unicode text. Save the transcript as UTF-8 JSON.") from None
-
-
-def _values_in(text: str) -> Iterator[tuple[int, Any]]:
-    """Each top-level value, with its offset. JSON has one and JSON Lines many."""
-    closed = 0
-
-    def numbered(plain: dict[str, Any]) -> _Object:
-        nonlocal closed
-        made = _Object(plain)
-        made.ordinal, closed = closed, closed + 1
-        return made
-
-    decoder, end = json.JSONDecoder(object_hook=numbered), 0
-    while (blank := _BLANK.match(text, end)) and (start := blank.end()) < len(text):
-        value, end = decoder.raw_decode(text, start)
-        yield start, value
-
-
-def _start_of(item: _Object, text: str) -> int:
-    opened, closed = [], []
-    for token in re.finditer(r'"(?:[^"\\]++|\\.)*+"|[{}]', text):
-        if token[0] == "{":
-            opened.append(token.start())
-        elif token[0] == "}":
-            closed.append(opened.pop())
-    return closed[item.ordinal]
-
-
-def _text_of(block: object) -> str:
-    return str(block.get("text", "") if isinstance(block, dict) else block)
-
-
-def _schema(tool: dict[str, Any]) -> dict[str, Any]:
-    """A tool in any provider's shape, as OpenAI's."""
-    described = tool["function"] if isinstance(tool.get("function"), dict) else tool
-    function = {
-        "name": str(described.get("name") or described.get("type")),
-        "description": str(described.get("description") or ""),
-        "parameters": described.get("parameters") or described.get("input_schema") or {},
-    }
-    return {"type": "function", "function": function}
+def _add(item: Any, builder: Builder, source: Source) -> None:
+    """Each item is recognised on its own, so a list needs no envelope to tell its format."""
+    fields = chat.flattened(item)
+    if pydantic_ai.recognises(fields):
+        turns = pydantic_ai.turns_of(fields, source)
+    elif gemini.recognises(fields):
+        turns = [gemini.turn_of(fields)]
+    elif responses.recognises(fields):
+        turns = [responses.turn_of(fields)]
+    elif llama_factory.recognises(fields):
+        turns = llama_factory.turns_of(fields, builder.open_calls)
+    elif bedrock.recognises(fields):
+        turns = [bedrock.turn_of(fields)]
+    else:
+        turns = [fields]
+    for turn in turns:
+        builder.add(turn, item)

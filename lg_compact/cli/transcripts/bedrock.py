@@ -1,0 +1,52 @@
+"""The messages of Bedrock's Converse API, whose blocks have no `type` but one key that names it."""
+
+from typing import Any
+
+from lg_compact.cli.transcripts.chat import blocks_in
+from lg_compact.cli.transcripts.source import Fields
+from lg_compact.core.history.messages import to_json
+
+_KEYS = frozenset({"text", "toolUse", "toolResult", "reasoningContent", "cachePoint"})
+
+
+def recognises(item: Fields) -> bool:
+    # A tool's own turn can hold any JSON, and Converse has no such role.
+    if item.get("role") not in ("user", "assistant"):
+        return False
+    return any("type" not in block and block.keys() & _KEYS for block in blocks_in(item))
+
+
+def turn_of(item: Fields) -> Fields:
+    # A server's tool has its result in the same reply. The two stay blocks, since no client answers that call.
+    answered_here = set()
+    if item["role"] == "assistant":
+        answered_here = {block["toolResult"]["toolUseId"] for block in blocks_in(item) if "toolResult" in block}
+    return {**item, "content": _blocks(item["content"], answered_here)}
+
+
+def _blocks(content: list[Any], answered_here: set[str]) -> list[Any]:
+    """A cache point is a mark for the provider, which no model reads."""
+    blocks = [block for block in content if not (isinstance(block, dict) and "cachePoint" in block)]
+    return [_block(block, answered_here) for block in blocks]
+
+
+def _block(block: Any, answered_here: set[str]) -> Any:
+    match block:
+        case {"type": _}:
+            return block
+        case {"text": text}:
+            return {"type": "text", "text": text}
+        case {"json": value}:
+            return {"type": "text", "text": to_json(value)}
+        case {"reasoningContent": reasoning}:
+            return {"type": "reasoning_content", "reasoning_content": reasoning.get("reasoningText") or reasoning}
+        case {"toolUse": call} if call["toolUseId"] not in answered_here:
+            return {"type": "tool_use", "id": call["toolUseId"], "name": call["name"], "input": call.get("input")}
+        case {"toolResult": result} if result["toolUseId"] not in answered_here:
+            return {
+                "type": "tool_result",
+                "tool_use_id": result["toolUseId"],
+                "content": _blocks(result["content"], set()),
+                "is_error": result.get("status") == "error",
+            }
+    return block

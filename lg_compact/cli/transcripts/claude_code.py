@@ -1,0 +1,75 @@
+"""The logs of Claude Code and the Claude Agent SDK: Anthropic's messages, each in a record, among other records."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from lg_compact.cli.terminal import brief
+from lg_compact.cli.transcripts.chat import blocks_in
+from lg_compact.cli.transcripts.source import Fields, Source
+
+
+def is_message(record: object) -> bool:
+    if not isinstance(record, dict):
+        return False
+    return record.get("type") in ("user", "assistant") and isinstance(record.get("message"), dict)
+
+
+def main_thread(records: list[Any], source: Source) -> list[Fields]:
+    """The messages that the main agent's model was sent, as if it had never been compacted."""
+    kept = _without_rewound(list(_sent(records, source)), source)
+    for record in kept:
+        record["message"].setdefault("role", record["type"])
+    return [record["message"] for record in kept]
+
+
+def _sent(records: list[Any], source: Source) -> Iterator[Fields]:
+    # A subagent's own log is nothing but a side chain.
+    has_main_agent = any(is_message(record) and not _is_subagent(record) for record in records)
+    seen: set[str] = set()
+    has_begun = False
+    for record in records:
+        if not is_message(record):
+            kind = record.get("type") if isinstance(record, dict) else None
+            source.note(f"left out a `{brief(kind, 40)}` record" if kind else "left out a line with no message", record)
+        elif has_main_agent and _is_subagent(record):
+            source.note("left out a subagent's message", record)
+        elif record.get("uuid") and str(record["uuid"]) in seen:
+            source.note("left out a record that was logged twice", record)
+        elif record.get("isCompactSummary") and has_begun:
+            source.note("left out Claude Code's own summary, since the log has its originals", record)
+        elif record["message"].get("model") == "<synthetic>":
+            source.note("left out a notice that no model wrote", record)
+        else:
+            seen.add(str(record.get("uuid")))
+            has_begun = True
+            yield record
+
+
+def _is_subagent(record: Fields) -> bool:
+    return bool(record.get("isSidechain") or record.get("parent_tool_use_id"))
+
+
+def _without_rewound(records: list[Fields], source: Source) -> list[Fields]:
+    """A second prompt with the same parent replaces the first, and all that followed it.
+
+    Following the parents back from the end would not do: the results of parallel calls branch too.
+    """
+    kept: list[Fields] = []
+    prompt_after: dict[str, int] = {}
+    for record in records:
+        parent = record.get("parentUuid")
+        if isinstance(parent, str) and _is_prompt(record):
+            position = prompt_after.get(parent, len(kept))
+            if position < len(kept) and kept[position].get("parentUuid") == parent:
+                for rewound in kept[position:]:
+                    source.note("left out a message that the user rewound", rewound)
+                del kept[position:]
+            prompt_after[parent] = len(kept)
+        kept.append(record)
+    return kept
+
+
+def _is_prompt(record: Fields) -> bool:
+    if record["type"] != "user" or record.get("isMeta"):
+        return False
+    return all(block.get("type") != "tool_result" for block in blocks_in(record["message"]))

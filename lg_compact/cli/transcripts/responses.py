@@ -1,0 +1,41 @@
+"""The items of OpenAI's Responses API, which lists a reply's reasoning, text and calls one by one."""
+
+from lg_compact.cli.transcripts.builder import FRAGMENT
+from lg_compact.cli.transcripts.source import Fields
+
+
+def recognises(item: Fields) -> bool:
+    """Any item but a message, which reads as in Chat Completions."""
+    kind = str(item.get("type"))
+    if "role" in item:
+        return False
+    if kind in ("reasoning", "compaction", "item_reference"):
+        return True
+    return kind.endswith(("_call", "_output")) or kind.startswith("mcp_")
+
+
+def turn_of(item: Fields) -> Fields:
+    kind = item["type"]
+    # Only what the client runs has a `call_id`. An item for a server's tool holds its own result.
+    if item.get("call_id") and kind.endswith("_output"):
+        return {"role": "tool", "tool_call_id": item["call_id"], "content": _output_of(item)}
+    if item.get("call_id"):
+        call = {"id": item["call_id"], "name": item.get("name") or kind.removesuffix("_call"), "args": _input_of(item)}
+        return {"role": "assistant", "tool_calls": [call], FRAGMENT: True}
+    if kind == "reasoning":
+        parts = item.get("content") or item.get("summary") or ()
+        item = {**item, "reasoning": "\n".join(part["text"] for part in parts)}
+    return {"role": "assistant", "content": [item], FRAGMENT: True}
+
+
+def _input_of(call: Fields) -> object:
+    if "arguments" in call:
+        return call["arguments"]
+    return {key: value for key, value in call.items() if key not in ("type", "id", "call_id", "name", "status")}
+
+
+def _output_of(item: Fields) -> object:
+    output = item.get("output", item.get("tools"))
+    if isinstance(output, dict) and output.get("type") == "computer_screenshot":
+        return [{**output, "type": "input_image"}]
+    return output

@@ -1,0 +1,136 @@
+"""A transcript's file: its JSON values, the line that each came from, and the notes that the reading leaves."""
+
+import json
+import re
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from lg_compact.cli.errors import CommandError
+from lg_compact.cli.terminal import brief
+
+Fields = dict[str, Any]
+
+SHAPE = "A transcript is a list of messages, or a request, run, thread state or log that holds one."
+
+_MOST_BYTES = 200_000_000
+_MOST_NOTES = 20  # a screenful
+_BLANK = re.compile(r"\s*")
+_STRING_OR_BRACE = re.compile(r'"(?:[^"\\]++|\\.)*+"|[{}]')
+
+
+class UnreadableError(ValueError):
+    def __init__(self, cause: str, item: object = None) -> None:
+        super().__init__(cause)
+        self.item = item
+
+
+@contextmanager
+def reading(item: object) -> Iterator[None]:
+    """Lets a format's code take its shape for granted: whatever that raises becomes an error about this item."""
+    try:
+        yield
+    except UnreadableError as error:
+        raise UnreadableError(str(error), item if error.item is None else error.item) from None
+    except KeyError as error:
+        raise UnreadableError(f"this message lacks `{error.args[0]}`", item) from None
+    except (ValueError, TypeError, AttributeError, IndexError, RecursionError):
+        raise UnreadableError("this message's content or tool calls have an unknown shape", item) from None
+
+
+class _Object(Fields):
+    """A JSON object that knows how many others were closed before it, from which its line can be found."""
+
+    ordinal: int
+
+
+class Source:
+    def __init__(self, path: Path) -> None:
+        self._text = _text_in(path)
+        self._objects = 0
+        self._counts: Counter[str] = Counter()
+        self._first_items: dict[str, object] = {}
+        try:
+            self._values = dict(self._parsed())
+        except json.JSONDecodeError as error:
+            found = brief(self._text[error.pos : error.pos + 80].partition("\n")[0], 20)
+            place = f"at `{found}`" if found else "where it ends"
+            raise CommandError(f"{path}, line {error.lineno}: not valid JSON {place} ({error.msg}). {SHAPE}") from None
+        except (RecursionError, ValueError):
+            raise CommandError(f"{path}: its JSON is nested too deep or holds an endless number. {SHAPE}") from None
+
+    @property
+    def values(self) -> list[Any]:
+        """JSON has one, and JSON Lines many."""
+        return list(self._values.values())
+
+    def note(self, what: str, item: object) -> None:
+        self._counts[what] += 1
+        self._first_items.setdefault(what, item)
+
+    def notes(self) -> list[str]:
+        """One for each kind, with its count and its first line."""
+        counts = list(self._counts.items())
+        notes = []
+        for what, count in counts[:_MOST_NOTES]:
+            more = f" and {count - 1:,} more" if count > 1 else ""
+            notes.append(f"line {self.line_of(self._first_items[what])}{more}: {what}.")
+        rest = sum(count for _, count in counts[_MOST_NOTES:])
+        if rest:
+            notes.append(f"{rest:,} more of other kinds.")
+        return notes
+
+    def line_of(self, item: object) -> int:
+        """Where an object begins, or else the top-level value that is or lists the item."""
+        if isinstance(item, _Object):
+            start = self._object_starts[item.ordinal]
+        else:
+            start = next((start for start, value in self._values.items() if _lists(value, item)), 0)
+        return self._text.count("\n", 0, start) + 1
+
+    def _parsed(self) -> Iterator[tuple[int, Any]]:
+        decoder = json.JSONDecoder(object_hook=self._numbered)
+        end = 0
+        while True:
+            blank = _BLANK.match(self._text, end)
+            start = blank.end() if blank else end
+            if start == len(self._text):
+                return
+            value, end = decoder.raw_decode(self._text, start)
+            yield start, value
+
+    def _numbered(self, fields: Fields) -> _Object:
+        numbered = _Object(fields)
+        numbered.ordinal = self._objects
+        self._objects += 1
+        return numbered
+
+    @cached_property
+    def _object_starts(self) -> list[int]:
+        """In the order in which they close. `json` keeps no positions, so they are sought only when one is needed."""
+        opened, closed = [], []
+        for token in _STRING_OR_BRACE.finditer(self._text):
+            if token[0] == "{":
+                opened.append(token.start())
+            elif token[0] == "}":
+                closed.append(opened.pop())
+        return closed
+
+
+def _lists(value: object, item: object) -> bool:
+    return value is item or (isinstance(value, list) and any(each is item for each in value))
+
+
+def _text_in(path: Path) -> str:
+    with path.open("rb") as file:
+        data = file.read(_MOST_BYTES + 1) if path.stat().st_size <= _MOST_BYTES else None
+    if data is None or len(data) > _MOST_BYTES:
+        raise CommandError(f"{path} is larger than {_MOST_BYTES:,} bytes. Replay a part of it.")
+    try:
+        return data.decode(json.detect_encoding(data))
+    except UnicodeDecodeError as error:
+        line = data.count(b"\n", 0, error.start) + 1
+        raise CommandError(f"{path}, line {line}: not Unicode text. Save the transcript as UTF-8 JSON.") from None
