@@ -24,29 +24,34 @@ class Pointer:
 
     ref: str = ""
     recall_tool: str = ""
+    start: int = 0
+    """Where the text that is being cut begins in the original, if it is one block of several."""
 
-    def notice(self, what: str, offset: int = 0) -> str:
+    def notice(self, what: str, offset: int | None = None) -> str:
         if not self.ref:
             return f"[… {what} …]"
         if not self.recall_tool:
             return f"[… {what}; ref {self.ref} …]"
-        return f"[… {what}; {self.recall_tool}(ref='{self.ref}'{f', offset={offset}' if offset else ''}) …]"
+        position = 0 if offset is None else self.start + offset
+        onward = f", offset={position}" if position else ""
+        return f"[… {what}; {self.recall_tool}(ref='{self.ref}'{onward}) …]"
 
 
 def cut_text(text: str, chars: int, pointer: Pointer, *, offsets: bool = False) -> str:
-    """With `offsets`, the text is a whole message, and the notice says where to read on."""
+    """With `offsets`, the text is as `recall` has it, and the notice says where to read on."""
 
     def notice(missing: int, offset: int) -> str:
-        return "\n" + pointer.notice(f"{missing:,} characters cut", offset if offsets else 0) + "\n"
+        return "\n" + pointer.notice(f"{missing:,} characters cut", offset if offsets else None) + "\n"
 
     room = max(0, chars - len(notice(len(text), len(text))))
     if len(text) <= max(chars, len(notice(len(text), 0))):
         return text
     head, tail = text[: room - room // 3], text[len(text) - room // 3 :]
     # Whole lines read better, where they cost little.
-    if (end := head.rfind("\n")) > 0.8 * len(head):
+    end, begin = head.rfind("\n"), tail.find("\n")
+    if end > 0.8 * len(head):
         head = head[:end]
-    if 0 <= (begin := tail.find("\n")) < 0.2 * len(tail):
+    if 0 <= begin < 0.2 * len(tail):
         tail = tail[begin + 1 :]
     return head + notice(len(text) - len(head) - len(tail), len(head)) + tail
 

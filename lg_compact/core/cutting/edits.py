@@ -3,12 +3,15 @@
 The result is a copy that differs only where it must: ids, signatures and other provider fields all stay.
 """
 
-from collections.abc import Callable, Mapping
-from typing import Any
+from collections.abc import Callable
+from dataclasses import replace
+from itertools import groupby
 
 from langchain_core.messages import AIMessage, BaseMessage
 
-from lg_compact.core.cutting.cuts import Pointer, cut_json, cut_text, dumps, share_out, wrapped
+from lg_compact.core.cutting.arguments import with_cut_arguments
+from lg_compact.core.cutting.cuts import Pointer, dumps, share_out
+from lg_compact.core.cutting.provider_blocks import size_of, without_provider_blocks
 from lg_compact.core.cutting.shortening import cleaned, distilled, shorten
 from lg_compact.core.history.ledger import Edit
 from lg_compact.core.history.messages import (
@@ -17,26 +20,41 @@ from lg_compact.core.history.messages import (
     block_text,
     blocks_of,
     calls_of,
-    is_call,
+    is_custom_output,
     is_media,
+    is_provider_block,
     is_reasoning,
+    is_screenshot,
+    is_text,
+    text_of,
+    unwrapped,
     without_inline_thinking,
+)
+
+# A few blocks are separate things, such as a document and a question about it. More are the rows of one list.
+_MOST_BLOCKS_CUT_APART = 4
+_BLANK_IMAGE = (
+    "data:image/png;base64,iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAAAAAA6fptVAAAACklEQVR4nGP4DwABAQEAsTj2FAAAAABJRU5ErkJggg=="
 )
 
 
 def edited(message: BaseMessage, edit: Edit, pointer: Pointer) -> BaseMessage:
+    if is_screenshot(message):
+        return _blank_screenshot(message) if edit.no_media else message
     if edit.rule in ("mask", "repeat"):
         what = "result hidden" if edit.rule == "mask" else f"the same as the later result {edit.same_as}"
-        return _with_content(message, pointer.notice(what))
+        return _replaced(message, pointer.notice(what))
+    original = message
     if edit.rule:
         rule = distilled if edit.rule == "distil" else cleaned
         message = _map_text(message, lambda text: rule(text, pointer))
     if edit.no_reasoning:
         message = _without_reasoning(message, pointer)
-    if edit.no_media and not isinstance(message.content, str):
-        message = _with_content(message, [_without_media(block, pointer) for block in message.content])
     if edit.chars is not None:
-        message = _cut(message, edit.chars, pointer, offsets=edit.rule is None and isinstance(message.content, str))
+        # Offsets count characters of the original, so they hold only while nothing else has changed its text.
+        message = _cut(message, edit.chars, pointer, offsets=text_of(message) == text_of(original))
+    if edit.no_media:
+        message = _without_media(message, pointer)
     return prefixed(message, edit.recalled) if edit.recalled else message
 
 
@@ -50,62 +68,96 @@ def _with_content(message: BaseMessage, content: str | list[Block]) -> BaseMessa
     return message.model_copy(update={"content": content})
 
 
-def _map_text(message: BaseMessage, change: Callable[[str], str]) -> BaseMessage:
-    def changed(block: Block) -> Block:
-        text = block_text(block)
-        if not text or (new := change(text)) == text:
-            return block
-        if isinstance(block, str):
-            return new
-        return {**block, "text": new} if "text" in block else {"type": "text", "text": new}
+def _with_text(block: Block, text: str) -> Block:
+    if isinstance(block, str):
+        return text
+    if unwrapped(block) is not block:
+        return {**block, "value": _with_text(block["value"], text)}
+    if is_custom_output(block):
+        return {**block, "output": text}
+    return {**block, "text": text} if "text" in block else {"type": "text", "text": text}
 
-    content = message.content
-    return _with_content(message, change(content) if isinstance(content, str) else [changed(b) for b in content])
+
+def _replaced(result: BaseMessage, text: str) -> BaseMessage:
+    wrappers = [_with_text(block, text) for block in blocks_of(result) if is_custom_output(block)]
+    return _with_content(result, wrappers[:1] or text)
+
+
+def _map_text(message: BaseMessage, change: Callable[[str], str]) -> BaseMessage:
+    if isinstance(message.content, str):
+        return _with_content(message, change(message.content))
+    blocks = blocks_of(message)
+    for at, block in enumerate(blocks):
+        if is_text(block):
+            text = block_text(block)
+            changed = change(text)
+            blocks[at] = block if changed == text else _with_text(block, changed)
+    return _with_content(message, blocks)
 
 
 def _cut(message: BaseMessage, chars: int, pointer: Pointer, *, offsets: bool) -> BaseMessage:
-    sizes = [len(block_text(block)) for block in blocks_of(message)]
-    each = share_out(chars, sizes + [len(dumps(call["args"])) for call in calls_of(message)])
-    message = _map_text(message, lambda text: shorten(text, each, pointer, offsets=offsets))
-    return _with_cut_arguments(message, each, pointer) if isinstance(message, AIMessage) else message
+    """The provider's own blocks come first. If they alone are over `chars`, they leave."""
+    arguments = [len(dumps(call["args"])) for call in calls_of(message)]
+    taken = sum(map(size_of, blocks_of(message)))
+    room = chars - taken if taken <= chars else chars
+    blocks = blocks_of(message)
+    # A reply keeps its blocks, since each may be an item with an id or a signature of its own.
+    if not isinstance(message, AIMessage) and sum(_text_sizes(blocks)) > room:
+        blocks = _joined(blocks)
+    sizes = _text_sizes(blocks) + arguments
+    each = share_out(room, sizes)
+    start = 0
+    for at, block in enumerate(blocks):
+        text = block_text(block)
+        if is_text(block) and len(text) > each:
+            blocks[at] = _with_text(block, shorten(text, each, replace(pointer, start=start), offsets=offsets))
+        start += len(text) + 1 if text else 0
+    message = _with_content(message, block_text(blocks[0]) if isinstance(message.content, str) else blocks)
+    if isinstance(message, AIMessage):
+        message = with_cut_arguments(message, each, pointer)
+    return message if taken <= chars else without_provider_blocks(message, pointer, chars - sum(sizes))
 
 
-def _with_cut_arguments(message: AIMessage, chars: int, pointer: Pointer) -> AIMessage:
-    def cut(arguments: Any) -> Any:
-        if len(text := dumps(arguments)) <= chars:
-            return arguments
-        if isinstance(arguments, str):
-            return cut_text(arguments, chars, pointer)
-        try:
-            return min(arguments, cut_json(arguments, chars, pointer), key=lambda value: len(dumps(value)))
-        except RecursionError:
-            return wrapped(text, chars, pointer)
-
-    calls = [{**call, "args": cut(call["args"])} for call in message.tool_calls]
-    invalid = [{**call, "args": cut(call["args"])} for call in message.invalid_tool_calls]
-    arguments = {call["id"]: call["args"] for call in [*calls, *invalid]}
-    content = message.content if isinstance(message.content, str) else [_in_step(b, arguments) for b in message.content]
-    return message.model_copy(update={"content": content, "tool_calls": calls, "invalid_tool_calls": invalid})
+def _text_sizes(blocks: list[Block]) -> list[int]:
+    return [len(block_text(block)) for block in blocks if is_text(block)]
 
 
-def _in_step(block: Block, arguments: Mapping[Any, Any]) -> Block:
-    """A content block that repeats a tool call, with that call's arguments. Some clients send this copy."""
-    if (
-        isinstance(block, str)
-        or not is_call(block)
-        or (call_id := block.get("call_id", block.get("id"))) not in arguments
-    ):
+def _joined(blocks: list[Block]) -> list[Block]:
+    """If the text blocks are many, each run of them as one block."""
+    if sum(map(is_text, blocks)) <= _MOST_BLOCKS_CUT_APART:
+        return blocks
+    joined: list[Block] = []
+    for are_text, group in groupby(blocks, is_text):
+        run = list(group)
+        if are_text:
+            # The last is the one that may carry a cache marker.
+            run = [_with_text(run[-1], "\n".join(filter(None, map(block_text, run))))]
+        joined += run
+    return joined
+
+
+def _without_media(message: BaseMessage, pointer: Pointer) -> BaseMessage:
+    def marked(block: Block) -> Block:
+        if isinstance(block, dict) and is_media(block):
+            return {"type": "text", "text": pointer.notice(f"{attachment_in(block).label} too large to show")}
         return block
-    value = arguments[call_id]
-    text = value if isinstance(value, str) else dumps(value)
-    forms = {"input": value, "args": value, "arguments": text, "partial_json": text}
-    return block | {key: form for key, form in forms.items() if key in block}
+
+    if isinstance(message.content, str):
+        return message
+    if any(is_media(block) and is_provider_block(block) for block in message.content):
+        message = without_provider_blocks(message, pointer)
+    return _with_content(message, list(map(marked, blocks_of(message))))
 
 
-def _without_media(block: Block, pointer: Pointer) -> Block:
-    if isinstance(block, dict) and is_media(block):
-        return {"type": "text", "text": pointer.notice(f"{attachment_in(block).label} too large to show")}
-    return block
+def _blank_screenshot(result: BaseMessage) -> BaseMessage:
+    def blank(block: Block) -> Block:
+        fields = unwrapped(block)
+        if fields.get("type") == "computer_call_output":
+            output = {"type": "computer_screenshot", "image_url": _BLANK_IMAGE}
+            return {"type": "non_standard", "value": {**fields, "output": output}}
+        return {"type": "input_image", "image_url": _BLANK_IMAGE} if is_media(block) else block
+
+    return _with_content(result, list(map(blank, blocks_of(result))))
 
 
 def _without_reasoning(message: BaseMessage, pointer: Pointer) -> BaseMessage:

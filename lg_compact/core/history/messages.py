@@ -1,4 +1,8 @@
-"""Reading a message as text, whichever provider shaped its content."""
+"""Reading a message as text, whichever provider shaped its content.
+
+A block is text, reasoning, a tool call, media, or the provider's own: a server tool's call or result, a compaction
+block, and every kind that is not known here. Of the provider's own, a reader gets the part that is not ciphertext.
+"""
 
 import json
 import re
@@ -10,13 +14,17 @@ from typing import Any
 
 from langchain_core.messages import AIMessage, BaseMessage, ChatMessage, HumanMessage, SystemMessage, ToolMessage
 
+from lg_compact.core.history.sealed import unsealed
+
 Block = str | dict[str, Any]
 
+# A block with no type is a tool's own data, like Bedrock's `json`.
+_TEXT_TYPES = frozenset({"text", "input_text", "output_text", "json", ""})
 _REASONING_TYPES = frozenset({"thinking", "redacted_thinking", "reasoning", "reasoning_content"})
 # Providers repeat each tool call as a content block; `tool_calls` already has it.
 _CALL_TYPES = frozenset({"tool_use", "tool_call", "function_call", "invalid_tool_call", "cachePoint"})
 _MEDIA_KINDS = {
-    **dict.fromkeys(("image", "image_url", "input_image"), "image"),
+    **dict.fromkeys(("image", "image_url", "input_image", "image_generation_call", "computer_call_output"), "image"),
     **dict.fromkeys(("audio", "input_audio"), "audio"),
     **dict.fromkeys(("file", "input_file", "document", "text-plain", "media"), "file"),
     "video": "video",
@@ -62,14 +70,37 @@ def speaker(message: BaseMessage) -> str:
 
 
 def blocks_of(message: BaseMessage) -> list[Block]:
-    return [message.content] if isinstance(message.content, str) else list(message.content)
+    if not isinstance(message.content, str):
+        return list(message.content)
+    if is_screenshot(message):
+        return [{"type": "input_image", "image_url": message.content}]
+    return [message.content]
 
 
-def _type_of(block: Block) -> object:
-    """Bedrock's own blocks have no `type`, but one key that names it."""
+def unwrapped(block: Block) -> dict[str, Any]:
+    """A block's fields. LangChain's standard content wraps each kind that it has no name for."""
     if isinstance(block, str):
-        return "text"
-    return block.get("type") or next((key for key in _BEDROCK_KEYS if isinstance(block.get(key), dict)), None)
+        return {"type": "text", "text": block}
+    value = block.get("value")
+    return value if block.get("type") == "non_standard" and isinstance(value, dict) else block
+
+
+def _type_of(block: Block) -> str:
+    fields = unwrapped(block)
+    if fields.get("type"):
+        return str(fields["type"])
+    # Bedrock's own blocks have no `type`, but one key that names it.
+    return next((key for key in _BEDROCK_KEYS if isinstance(fields.get(key), dict)), "")
+
+
+def is_text(block: Block) -> bool:
+    """Whether the block may be cut."""
+    return _type_of(block) in _TEXT_TYPES or is_custom_output(block)
+
+
+def is_custom_output(block: Block) -> bool:
+    """Whether this is a tool's text in the wrapper that OpenAI's custom tools need."""
+    return _type_of(block) == "custom_tool_call_output" and isinstance(unwrapped(block).get("output"), str)
 
 
 def is_reasoning(block: Block) -> bool:
@@ -84,21 +115,68 @@ def is_media(block: Block) -> bool:
     return _type_of(block) in _MEDIA_KINDS
 
 
+def is_provider_block(block: Block) -> bool:
+    """Whether the block goes back to its provider whole or not at all."""
+    if is_media(block):
+        # In standard content, only its id tells an image that OpenAI generated from any other.
+        return _type_of(block) == "image_generation_call" or str(unwrapped(block).get("id")).startswith("ig_")
+    return not (is_text(block) or is_reasoning(block) or is_call(block))
+
+
+def is_provider_compaction(block: Block) -> bool:
+    """Whether this is Anthropic's or OpenAI's stand-in for all that came before it.
+
+    Anthropic sends an empty one when it made no summary, and then ignores it.
+    """
+    if _type_of(block) != "compaction":
+        return False
+    fields = unwrapped(block)
+    return bool(fields["content"] if "content" in fields else fields.get("encrypted_content"))
+
+
+def is_screenshot(message: BaseMessage) -> bool:
+    """Whether this answers OpenAI's computer tool, which takes an image and nothing else."""
+    if message.additional_kwargs.get("type") == "computer_call_output":
+        return True
+    return not isinstance(message.content, str) and "computer_call_output" in map(_type_of, message.content)
+
+
+def provider_call_ids(message: BaseMessage) -> list[str]:
+    """The ids of calls of the provider's own kinds, such as computer use, which `tool_calls` may not list."""
+    if not isinstance(message, AIMessage):
+        return []
+    # langchain-openai's first output version keeps them beside the content.
+    blocks = [*blocks_of(message), *message.additional_kwargs.get("tool_outputs", ())]
+    ids = (unwrapped(block).get("call_id") for block in blocks if is_provider_block(block))
+    return [call_id for call_id in ids if isinstance(call_id, str)]
+
+
 def block_text(block: Block) -> str:
-    """What the model reads of a block. Unknown kinds, such as a server tool's result, read as their JSON."""
+    """What can be read of a block. A provider's own reads as its JSON, without ciphertext."""
     if isinstance(block, str):
         return block
-    if is_reasoning(block) or is_call(block) or is_media(block):
+    kind, fields = _type_of(block), unwrapped(block)
+    if is_reasoning(block) or is_call(block) or is_media(block) or kind == "custom_tool_call":
         return ""
-    text = block.get("text")
-    return text if isinstance(text, str) else to_json(block.get("json", block))
+    text = fields.get({"custom_tool_call_output": "output", "compaction": "content"}.get(kind, "text"))
+    if isinstance(text, str):
+        return text
+    return to_json(fields.get("json", fields) if is_text(block) else unsealed(fields)[0])
 
 
 def text_of(message: BaseMessage) -> str:
-    """The message's text, without reasoning, tool calls or media."""
-    if isinstance(message.content, str):
-        return message.content
-    return "\n".join(filter(None, map(block_text, message.content)))
+    """The message's text, without reasoning, tool calls, media or ciphertext."""
+    return "\n".join(filter(None, map(block_text, blocks_of(message))))
+
+
+def sealed_tokens(message: BaseMessage) -> int:
+    """About what the provider charges for the parts of its own blocks that `text_of` leaves out."""
+    blocks = (block for block in blocks_of(message) if is_provider_block(block) and not is_media(block))
+    # A readable summary is what the model gets. The ciphertext beside it is only metadata.
+    opaque = (
+        fields for fields in map(unwrapped, blocks) if not (is_provider_compaction(fields) and "content" in fields)
+    )
+    return sum(unsealed(fields)[1] for fields in opaque)
 
 
 def reasoning_of(message: BaseMessage) -> str:
@@ -113,9 +191,10 @@ def reasoning_of(message: BaseMessage) -> str:
 def without_inline_thinking(message: BaseMessage) -> BaseMessage:
     """Some servers leave a model's reasoning in its text, between tags."""
     text = message.content
-    if isinstance(message, AIMessage) and isinstance(text, str) and (thinking := _INLINE_THINKING.match(text)):
-        return message.model_copy(update={"content": text[thinking.end() :]})
-    return message
+    if not isinstance(message, AIMessage) or not isinstance(text, str):
+        return message
+    thinking = _INLINE_THINKING.match(text)
+    return message.model_copy(update={"content": text[thinking.end() :]}) if thinking else message
 
 
 def calls_of(message: BaseMessage) -> list[Mapping[str, Any]]:
@@ -130,27 +209,32 @@ def tool_behind(result: BaseMessage, calls: Iterable[Mapping[str, Any]]) -> str:
 
 
 def attachments_of(message: BaseMessage) -> list[Attachment]:
-    if isinstance(message.content, str):
-        return []
-    return [attachment_in(block) for block in message.content if isinstance(block, dict) and is_media(block)]
+    return [attachment_in(block) for block in blocks_of(message) if isinstance(block, dict) and is_media(block)]
 
 
 def attachment_in(block: dict[str, Any]) -> Attachment:
     """Read a media block in LangChain's, OpenAI's, Anthropic's, Gemini's or Bedrock's shape."""
+    block = unwrapped(block)
     if not block.get("type"):
         block = _from_bedrock(block)
+    elif block["type"] == "computer_call_output":
+        block = {**block.get("output", {}), "type": "image"}
+    elif block["type"] == "image_generation_call":
+        mime_type = f"image/{block.get('output_format') or 'png'}"
+        block = {"type": "image", "base64": block.get("result"), "mime_type": mime_type}
     inner = block.get("source") or block.get(block["type"]) or {}
     fields = {**block.get("extras", {}), **block, **(inner if isinstance(inner, dict) else {"url": inner})}
 
     def first(*keys: str) -> str:
-        return next((value for key in keys if isinstance(value := fields.get(key), str) and value), "")
+        return next((value for value in map(fields.get, keys) if isinstance(value, str) and value), "")
 
     mime_type = first("mime_type", "media_type")
     payload = first("base64", "data", "file_data", "url", "image_url")
     kind, name = _MEDIA_KINDS[block["type"]], first("filename", "title", "name")
     if fields["type"] == "text" or first("text"):
         return Attachment(kind, mime_type or "text/plain", name, text=first("text") or payload)
-    if header := _DATA_URL.match(payload):
+    header = _DATA_URL.match(payload)
+    if header:
         return Attachment(kind, header[1], name, payload[header.end() :])
     if first("base64", "data", "file_data"):
         return Attachment(kind, mime_type, name, payload)
@@ -159,7 +243,7 @@ def attachment_in(block: dict[str, Any]) -> Attachment:
 
 def _from_bedrock(block: dict[str, Any]) -> dict[str, Any]:
     kind = _type_of(block)
-    media = block[str(kind)]
+    media = block[kind]
     source, family = media.get("source") or {}, "application" if kind == "document" else kind
     content = source.get("bytes")
     return {

@@ -1,28 +1,93 @@
-"""Giving every call one result and every result a call, as providers insist, even where the transcript does not."""
+"""Giving every call one result and every result a call, as providers insist, even where the transcript does not.
+
+- A late result moves up to its call.
+- Several results for one call become one.
+- A call with no result, and a result whose call is nowhere in view, get a stand-in for what is missing.
+"""
 
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
-from langchain_core.messages import AIMessage, BaseMessage, ToolMessage
+from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, ToolMessage
 
-from lg_compact.core.history.messages import calls_of
+from lg_compact.core.history.messages import (
+    Block,
+    blocks_of,
+    calls_of,
+    is_custom_output,
+    is_screenshot,
+    provider_call_ids,
+)
 
 
 def paired(messages: Iterable[BaseMessage]) -> Iterator[BaseMessage]:
-    waiting: list[Mapping[str, Any]] = []
+    exchanges: list[_Exchange] = []
+    # Some models use the same ids in every reply, so a result belongs to the newest call with its id.
+    callers: dict[str, _Exchange] = {}
+
+    def begin(message: BaseMessage) -> None:
+        exchanges.append(_Exchange(message))
+        callers.update(dict.fromkeys(exchanges[-1].waiting, exchanges[-1]))
+
     for message in messages:
-        if isinstance(message, ToolMessage):
-            if call := next((call for call in waiting if call["id"] == message.tool_call_id), None):
-                waiting.remove(call)
-            else:
-                yield from map(_missing_result, waiting)
-                waiting = []
-                yield _missing_call(message)
-        else:
-            yield from map(_missing_result, waiting)
-            waiting = [call for call in calls_of(message) if call["id"] is not None]
-        yield message
-    yield from map(_missing_result, waiting)
+        if not isinstance(message, ToolMessage):
+            begin(message)
+            continue
+        if message.tool_call_id not in callers:
+            begin(_missing_call(message))
+        caller, newest = callers[message.tool_call_id], exchanges[-1]
+        caller.answer(message)
+        if newest is not caller and newest.ends_with_assistant:
+            # A request that ends with the assistant's words asks the model to go on with them, or is refused.
+            begin(_moved_result(message))
+    for exchange in exchanges:
+        yield from exchange.messages()
+
+
+class _Exchange:
+    """A message, and the results of its calls."""
+
+    def __init__(self, message: BaseMessage) -> None:
+        self._message = message
+        self._calls = [call for call in calls_of(message) if call["id"] is not None]
+        self._results: list[ToolMessage] = []
+        self.waiting: list[str] = [call["id"] for call in self._calls]
+        self.waiting += [call_id for call_id in provider_call_ids(message) if call_id not in self.waiting]
+
+    @property
+    def ends_with_assistant(self) -> bool:
+        return isinstance(self._message, AIMessage) and not self._calls and not self._results
+
+    def answer(self, result: ToolMessage) -> None:
+        if result.tool_call_id in self.waiting:
+            self.waiting.remove(result.tool_call_id)
+            self._results.append(result)
+            return
+        earlier = max(at for at, known in enumerate(self._results) if known.tool_call_id == result.tool_call_id)
+        self._results[earlier] = _joined(self._results[earlier], result)
+
+    def messages(self) -> Iterator[BaseMessage]:
+        yield self._message
+        yield from self._results
+        unanswered = self.waiting.copy()
+        for call in self._calls:
+            if call["id"] in unanswered:
+                unanswered.remove(call["id"])
+                yield _missing_result(call)
+
+
+def _joined(earlier: ToolMessage, later: ToolMessage) -> ToolMessage:
+    """One result that says what both did. A provider's own kind of result has room for only the later."""
+    if earlier.content == later.content or not later.content:
+        return earlier
+    if not earlier.content or is_screenshot(later) or any(map(is_custom_output, blocks_of(later))):
+        return later
+    between = "[a later result of the same call]"
+    if isinstance(earlier.content, str) and isinstance(later.content, str):
+        return later.model_copy(update={"content": f"{earlier.content}\n{between}\n{later.content}"})
+    blocks: list[Block] = [*blocks_of(earlier), between, *blocks_of(later)]
+    content = [{"type": "text", "text": block} if isinstance(block, str) else block for block in blocks]
+    return later.model_copy(update={"content": content})
 
 
 def _missing_result(call: Mapping[str, Any]) -> ToolMessage:
@@ -34,3 +99,10 @@ def _missing_result(call: Mapping[str, Any]) -> ToolMessage:
 def _missing_call(result: ToolMessage) -> AIMessage:
     call = {"name": result.name or "unknown", "args": {}, "id": result.tool_call_id}
     return AIMessage("", tool_calls=[call], id=f"lg_compact-call-{result.tool_call_id}")
+
+
+def _moved_result(result: ToolMessage) -> HumanMessage:
+    return HumanMessage(
+        "[A tool's result arrived at this point. It is shown above, after its call.]",
+        id=f"lg_compact-late-{result.tool_call_id}",
+    )

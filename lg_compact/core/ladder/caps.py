@@ -1,15 +1,26 @@
 """The first rung: anything oversized is cut as it arrives, before the model has seen it.
 
-The cut is stored in characters, so that a counter that recalibrates cannot move it later.
+The cut is stored in characters, so that a counter that recalibrates cannot move it later. A provider's own
+blocks are neither cut nor counted on arrival. They leave only when the request cannot fit with them.
 """
 
 from collections.abc import Sequence
 
+from langchain_core.messages import BaseMessage
+
 from lg_compact.core.context import Context
 from lg_compact.core.cutting.cuts import Pointer, share_out
 from lg_compact.core.cutting.edits import edited
+from lg_compact.core.cutting.provider_blocks import size_of
 from lg_compact.core.history.ledger import Edit, Ledger
-from lg_compact.core.history.messages import plain, reasoning_of
+from lg_compact.core.history.messages import (
+    block_text,
+    blocks_of,
+    is_provider_block,
+    plain,
+    reasoning_of,
+    sealed_tokens,
+)
 from lg_compact.core.history.pins import is_protected
 from lg_compact.core.view import shown
 
@@ -29,38 +40,72 @@ def cap_oversized(context: Context, ledger: Ledger, start: int) -> Ledger:
         ]
         results = [position for position in free if transcript.roles[position] == "tool"]
         if context.settings.max_tool_result_tokens:
-            edits |= cut_together(context, ledger, results, budget.round, each=budget.result)
+            edits |= cut_together(context, ledger, results, budget.round, each=budget.result, arriving=True)
         for position in free:
             if transcript.roles[position] in ("user", "assistant"):
-                edits |= cut_together(context, ledger, [position], budget.message)
+                edits |= cut_together(context, ledger, [position], budget.message, arriving=True)
     return ledger.with_edits(edits)
 
 
 def cut_together(
-    context: Context, ledger: Ledger, positions: Sequence[int], total: int, each: int | None = None
+    context: Context,
+    ledger: Ledger,
+    positions: Sequence[int],
+    total: int,
+    each: int | None = None,
+    *,
+    arriving: bool = False,
 ) -> dict[str, Edit]:
     """The edits that bring these messages within `total` tokens together, the largest giving way first."""
-    transcript = context.transcript
+    transcript, scale = context.transcript, context.scale
     each = total if each is None else min(each, total)
-    texts = {position: plain(shown(transcript, ledger, position)) for position in positions}
-    if len(texts) > 1 and context.scale.exceeds("\n".join(texts.values()), total):
-        sizes = [each if context.scale.exceeds(text, each) else context.scale.text(text) for text in texts.values()]
-        each = share_out(total, sizes) if sum(sizes) > total else each
+    messages = {position: shown(transcript, ledger, position) for position in positions}
+    if arriving:
+        messages = {position: _ordinary_part(message) for position, message in messages.items()}
+    texts = {position: plain(message) for position, message in messages.items()}
+    sealed = {position: sealed_tokens(message) for position, message in messages.items()}
+    if len(texts) > 1 and scale.exceeds("\n".join(texts.values()), max(0, total - sum(sealed.values()))):
+        sizes = [each if scale.exceeds(text, each) else scale.text(text) + sealed[at] for at, text in texts.items()]
+        if sum(sizes) > total:
+            each = min(each, share_out(total, sizes))
     edits = {}
     for position, text in texts.items():
-        ref = transcript.refs[position]
+        message, ref = transcript.messages[position], transcript.refs[position]
         edit = ledger.edit_of(ref)
-        if context.scale.exceeds(reasoning_of(transcript.messages[position]), each):
+        stays_whole = arriving and any(map(is_provider_block, blocks_of(message)))
+        if not stays_whole and scale.exceeds(reasoning_of(message), each):
             edits[ref] = edit = edit.but(no_reasoning=True)
-        if context.scale.exceeds(text, each):
-            edits[ref] = _cut(
-                context, position, edit.but(recalled=""), Pointer(ref, ledger.recall_tool), each, len(text)
-            )
+        if sealed[position] > each or scale.exceeds(text, each - sealed[position]):
+            pointer = Pointer(ref, ledger.recall_tool)
+            edits[ref] = _cut(context, message, edit.but(recalled=""), pointer, each, len(text), arriving=arriving)
     return edits
 
 
-def _cut(context: Context, position: int, edit: Edit, pointer: Pointer, tokens: int, longest: int) -> Edit:
-    def render(chars: int) -> str:
-        return plain(edited(context.transcript.messages[position], edit.but(chars=chars), pointer))
+def _cut(
+    context: Context, message: BaseMessage, edit: Edit, pointer: Pointer, tokens: int, longest: int, *, arriving: bool
+) -> Edit:
+    """The edit with as many characters as keep the message within `tokens`."""
 
-    return edit.but(chars=context.scale.fit(render, tokens, longest)[0])
+    def fitting(message: BaseMessage, tokens: int, longest: int) -> int:
+        def render(chars: int) -> str:
+            return plain(edited(message, edit.but(chars=chars), pointer))
+
+        return context.scale.fit(render, tokens, longest)[0]
+
+    blocks = list(filter(is_provider_block, blocks_of(message)))
+    taken = sum(map(size_of, blocks))
+    if not taken:
+        return edit.but(chars=fitting(message, tokens, longest))
+    cost = 0
+    if not arriving:
+        cost = context.scale.text("\n".join(map(block_text, blocks))) + sealed_tokens(message)
+    # In a tight spot the blocks may have half of the room, so that they never crowd out the words beside them.
+    if cost <= tokens // 2:
+        return edit.but(chars=taken + fitting(_ordinary_part(message), tokens - cost, longest))
+    return edit.but(chars=fitting(message, tokens, min(longest, taken - 1)))
+
+
+def _ordinary_part(message: BaseMessage) -> BaseMessage:
+    if isinstance(message.content, str):
+        return message
+    return message.model_copy(update={"content": [block for block in message.content if not is_provider_block(block)]})

@@ -1,0 +1,70 @@
+"""Shortening the arguments of a call that the model has already made.
+
+Models imitate their earlier calls, and have written a cut file back to disk, notice and all. So a shortened argument
+goes under another name: `content` becomes `content_excerpt`. It no longer passes for the file's text, and a call that
+copies it lacks the real argument, which the tool's schema refuses.
+"""
+
+from collections.abc import Mapping
+from typing import Any
+
+from langchain_core.messages import AIMessage
+
+from lg_compact.core.cutting.cuts import Pointer, cut_json, cut_text, dumps, wrapped
+from lg_compact.core.history.messages import Block, is_call, provider_call_ids
+
+_SUFFIX = "_excerpt"
+# The Agents SDK adapter presents the fields of OpenAI's own call items as arguments. The API fixes their names.
+_ITEM_FIELDS = frozenset({"arguments", "input", "action", "actions", "operation", "code"})
+
+
+def with_cut_arguments(message: AIMessage, chars: int, pointer: Pointer) -> AIMessage:
+    """The reply with each call's arguments within `chars`. Calls of a provider's own kinds stay whole."""
+    whole = provider_call_ids(message)
+
+    def cut(call: Mapping[str, Any]) -> Mapping[str, Any]:
+        return call if call["id"] in whole else {**call, "args": _cut(call["args"], chars, pointer)}
+
+    calls = list(map(cut, message.tool_calls))
+    invalid = list(map(cut, message.invalid_tool_calls))
+    arguments = {call["id"]: call["args"] for call in [*calls, *invalid] if call["id"] not in whole}
+    content = message.content
+    if not isinstance(content, str):
+        content = [_in_step(block, arguments) for block in content]
+    return message.model_copy(update={"content": content, "tool_calls": calls, "invalid_tool_calls": invalid})
+
+
+def _cut(arguments: Any, chars: int, pointer: Pointer) -> Any:
+    text = dumps(arguments)
+    if len(text) <= chars:
+        return arguments
+    if isinstance(arguments, str):
+        return cut_text(arguments, chars, pointer)
+    try:
+        shorter = _renamed(cut_json(arguments, chars, pointer), arguments)
+        excess = len(dumps(shorter)) - chars
+        if excess > 0:
+            shorter = _renamed(cut_json(arguments, max(0, chars - excess - len(_SUFFIX)), pointer), arguments)
+    except RecursionError:
+        return wrapped(text, chars, pointer)
+    return shorter if len(dumps(shorter)) < len(text) else arguments
+
+
+def _renamed(shorter: dict[str, Any], whole: Mapping[str, Any]) -> dict[str, Any]:
+    if whole.keys() <= _ITEM_FIELDS:
+        return shorter
+    changed = {name for name, value in shorter.items() if whole.get(name, value) != value}
+    return {f"{name}{_SUFFIX}" if name in changed else name: value for name, value in shorter.items()}
+
+
+def _in_step(block: Block, arguments: Mapping[Any, Any]) -> Block:
+    """A content block that repeats a tool call, with that call's arguments. Some clients send this copy."""
+    if isinstance(block, str) or not is_call(block):
+        return block
+    call_id = block.get("call_id", block.get("id"))
+    if call_id not in arguments:
+        return block
+    value = arguments[call_id]
+    text = value if isinstance(value, str) else dumps(value)
+    forms = {"input": value, "args": value, "arguments": text, "partial_json": text}
+    return block | {key: form for key, form in forms.items() if key in block}

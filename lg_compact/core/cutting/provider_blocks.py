@@ -1,0 +1,101 @@
+"""Taking a provider's own blocks out of a message, so that what is left is still accepted.
+
+Such a block is never cut. In a reply they leave together, with the reasoning that led to them and the citations that
+point into them. A block stays if its partner is in another message, and so does a compaction block.
+"""
+
+from collections.abc import Sequence
+from itertools import pairwise
+from typing import Any
+
+from langchain_core.messages import AIMessage, BaseMessage
+
+from lg_compact.core.cutting.cuts import Pointer
+from lg_compact.core.history.messages import (
+    Block,
+    block_text,
+    blocks_of,
+    is_provider_block,
+    is_provider_compaction,
+    is_reasoning,
+    is_text,
+    unwrapped,
+)
+from lg_compact.core.history.sealed import unsealed
+
+_SERVER_CALLS = ("server_tool_use", "mcp_tool_use", "server_tool_call")
+# Later messages answer these, or call the tools that they bring.
+_NEEDED_LATER = ("mcp_approval_request", "mcp_approval_response", "tool_addition", "tool_removal", "tool_reference")
+_CHARS_PER_TOKEN = 4
+
+
+def size_of(block: Block) -> int:
+    """How much of a message's allowance of characters a provider's block takes. Other blocks take none here."""
+    if isinstance(block, str) or not is_provider_block(block):
+        return 0
+    return len(block_text(block)) + _CHARS_PER_TOKEN * unsealed(block)[1]
+
+
+def without_provider_blocks(message: BaseMessage, pointer: Pointer, room: int = 0) -> BaseMessage:
+    """The message with one notice for those that can leave. Outside a reply, the first `room` characters stay."""
+    blocks = blocks_of(message)
+    leaving = [at for at in range(len(blocks)) if _can_leave(blocks, at)]
+    if not isinstance(message, AIMessage):
+        while leaving and size_of(blocks[leaving[0]]) <= room:
+            room -= size_of(blocks[leaving.pop(0)])
+    if not leaving:
+        return message
+    kinds = dict.fromkeys(str(unwrapped(blocks[at]).get("type"))[:40] for at in leaving)
+    notice = pointer.notice(f"{', '.join(list(kinds)[:3])} not shown")
+    kept: dict[int, Block] = {at: block for at, block in enumerate(blocks) if at not in leaving}
+    if isinstance(message, AIMessage):
+        kept = _detached(kept, str(message.response_metadata.get("model_provider")))
+    kept[leaving[0]] = {"type": "text", "text": notice}
+    return message.model_copy(update={"content": [kept[at] for at in sorted(kept)]})
+
+
+def _can_leave(blocks: Sequence[Block], at: int) -> bool:
+    block = unwrapped(blocks[at])
+    if not is_provider_block(blocks[at]) or is_provider_compaction(block) or block.get("type") in _NEEDED_LATER:
+        return False
+    link = _link(block)
+    if not link:
+        return True
+    others = [unwrapped(other) for other in (*blocks[:at], *blocks[at + 1 :])]
+    # Gemini's results do not name their call.
+    unnamed = any(other.get("type") == "server_tool_result" and not _link(other) for other in others)
+    return unnamed or link in map(_link, others)
+
+
+def _link(block: dict[str, Any]) -> object:
+    """The id that a call shares with its result."""
+    if block.get("type") in _SERVER_CALLS:
+        return block.get("id")
+    return block.get("tool_use_id") or block.get("tool_call_id") or block.get("call_id")
+
+
+def _detached(blocks: dict[int, Block], provider: str) -> dict[int, Block]:
+    """What is left of a reply, with nothing that refers to the blocks that have gone."""
+    if provider.startswith("google"):
+        return blocks  # its reasoning holds the signatures that its calls need
+    # OpenAI's own calls need their id, and with it the reasoning before them.
+    thoughts = [at for at, block in blocks.items() if is_reasoning(block)]
+    needed = {
+        start
+        for start, stop in pairwise([*thoughts, max(blocks, default=0) + 1])
+        if any(is_provider_block(blocks.get(at, "")) for at in range(start, stop))
+    }
+    return {at: _anonymous(block) for at, block in blocks.items() if at in needed or at not in thoughts}
+
+
+def _anonymous(block: Block) -> Block:
+    """OpenAI refuses an item whose reasoning is missing, unless it has no id. Anthropic checks each citation."""
+    if isinstance(block, str):
+        return block
+    if is_text(block):
+        return {key: value for key, value in block.items() if key not in ("id", "citations", "annotations")}
+    if block.get("type") == "function_call":
+        return {key: value for key, value in block.items() if key != "id"}
+    if block.get("type") == "tool_call" and "extras" in block:
+        return {**block, "extras": {key: value for key, value in block["extras"].items() if key != "item_id"}}
+    return block
