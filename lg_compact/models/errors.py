@@ -12,7 +12,7 @@ from lg_compact.models import wordings
 from lg_compact.models.limits import MANY_IMAGES
 from lg_compact.models.wordings import number_in
 
-Medium = Literal["image", "document", "page"]
+MediumKind = Literal["image", "document", "page"]
 
 
 @dataclass(frozen=True)
@@ -27,7 +27,7 @@ class Overflow:
     """What there was too much of. An allowance is an account's tokens a minute, which this one request exceeds."""
     input_only: bool = False
     """Whether `window` limits the prompt alone, so that the reply needs no room in it."""
-    medium: Medium | None = None
+    medium: MediumKind | None = None
     most: int | None = None
     """The most bytes, or the most of `medium`, that a request may have."""
     oversize: bool = False
@@ -50,7 +50,11 @@ _REFUSED = frozenset(
 
 _ABOUT_THE_ACCOUNT = frozenset({HTTPStatus.UNAUTHORIZED, HTTPStatus.PAYMENT_REQUIRED})
 _TRANSIENT = frozenset({408, 500, 502, 503, 504, 529})
-_MEDIA: dict[str, Medium] = {"image": "image", "page": "page", **dict.fromkeys(("document", "file", "pdf"), "document")}
+_MEDIA: dict[str, MediumKind] = {
+    "image": "image",
+    "page": "page",
+    **dict.fromkeys(("document", "file", "pdf"), "document"),
+}
 _MAX_CHARS = 10_000  # some servers echo the whole request
 
 
@@ -104,7 +108,7 @@ def _too_much_media(text: str) -> Overflow | None:
     return None
 
 
-def _medium_in(phrase: str) -> Medium | None:
+def _medium_in(phrase: str) -> MediumKind | None:
     phrase = phrase.lower()
     return next((medium for word, medium in _MEDIA.items() if word in phrase), None)
 

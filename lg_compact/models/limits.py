@@ -1,8 +1,9 @@
 """The limits that hosted providers document besides tokens. A refusal tells of any that are missing here."""
 
 from dataclasses import dataclass, replace
+from urllib.parse import urlsplit
 
-from lg_compact.models.description import Description
+from lg_compact.models.description import Cloud, Description
 
 MANY_IMAGES = 20
 """Claude takes only small images in a request that has more than this many."""
@@ -24,7 +25,7 @@ class MediaLimits:
     """The longest side of any image, once there are more than `MANY_IMAGES`."""
 
 
-_CLAUDE_BYTES = {"aws": 20 * _MB, "vertex": 30 * _MB}
+_CLAUDE_BYTES: dict[Cloud | None, int] = {"aws": 20 * _MB, "vertex": 30 * _MB}
 _CLAUDE_SMALL_WINDOW = 200_000
 
 
@@ -32,15 +33,18 @@ def media_limits(description: Description) -> MediaLimits:
     limits = MediaLimits()
     if "claude" in description.base_name:
         limits = _claude(description)
-    if _uses_converse(description):
+    elif description.family == "gemini" and description.cloud is None:
+        limits = MediaLimits(100 * _MB, images=3_600)
+    elif urlsplit(description.url).hostname == "api.openai.com":
+        limits = MediaLimits(512 * _MB, images=1_500)
+    if _uses_converse(description):  # its limit of 20 images is documented for a message, not for a request
         limits = replace(limits, documents=5)
     return limits
 
 
 def _claude(description: Description) -> MediaLimits:
-    window = description.profile_limit
-    most = 100 if window and window <= _CLAUDE_SMALL_WINDOW else 600
-    request_bytes = _CLAUDE_BYTES.get(description.cloud or "", 32 * _MB)
+    most = 100 if description.profile_limit == _CLAUDE_SMALL_WINDOW else 600
+    request_bytes = _CLAUDE_BYTES.get(description.cloud, 32 * _MB)
     return MediaLimits(request_bytes, images=most, pages=most, many_images_pixels=2_000)
 
 

@@ -49,9 +49,10 @@ LIKE_TOO_MANY_TOKENS = _any_of(
 """The form that such a sentence takes, for providers that are not listed."""
 OTHER_LIMIT = _any_of(
     r"quota|billing|credit|budget|balance|daily|weekly|monthly",
+    r"timed? ?out|deadline",
     r"max_(?:new_|completion_|output_)?tokens|(?:output|completion) tokens?",
 )
-"""What a sentence of that form may be about instead: the account, or the length of the reply."""
+"""What a sentence of that form may be about instead: the account, the time taken, or the length of the reply."""
 
 INPUT_LIMIT = _any_of(
     r"configured limit of <N>",

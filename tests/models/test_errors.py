@@ -147,6 +147,7 @@ def test_a_limit_that_a_smaller_prompt_would_not_meet_is_no_overflow(error):
         "A maximum of 4 blocks with cache_control may be provided.",
         "Could not process image",
         "context deadline exceeded",
+        "Timeout: the request exceeded 60 seconds before its first token",
     ],
 )
 def test_other_refusals_are_neither_overflows_nor_worth_a_retry(text):

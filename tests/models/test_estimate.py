@@ -60,7 +60,7 @@ def test_before_any_report_it_is_not_under_either_real_tokenizer(kind):
 
 @pytest.mark.parametrize("kind", MEDIA)
 def test_media_counts_as_media(kind):
-    assert 1500 < estimate_message(HumanMessage([MEDIA[kind]])) < (17_000 if kind == "pdf" else 2100)
+    assert 1500 < estimate_message(HumanMessage([MEDIA[kind]])) < 2500
 
 
 def test_a_very_long_text_is_sampled_to_about_the_same_size():

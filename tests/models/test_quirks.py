@@ -5,7 +5,7 @@ import pytest
 from lg_compact.models.backend import Backends
 from tests.support.agents import read
 from tests.support.model import scripted
-from tests.support.providers import Anthropic, Bedrock, Gemini, LlamaCpp, Ollama, OpenAI
+from tests.support.providers import Anthropic, Bedrock, BedrockInvoke, Gemini, LlamaCpp, Ollama, OpenAI
 
 
 def summary_body(provider, model):
@@ -50,6 +50,14 @@ def test_gemini_2_5_thinks_as_little_as_it_can(start, name, budget):
     assert list(body["generationConfig"].get("thinkingConfig", {}).values()) == budget
 
 
+def test_chat_bedrock_writes_a_summary_without_thinking_or_tools(start):
+    provider = start(BedrockInvoke)
+    model = provider.model(max_tokens=9000, model_kwargs={"thinking": {"type": "adaptive"}, "top_k": 5})
+    body = summary_body(provider, model.bind_tools([read]))
+    assert not body.keys() & {"thinking", "tools"}
+    assert (body["max_tokens"], body["top_k"]) == (99, 5)
+
+
 def test_a_fallback_is_set_up_for_its_own_provider(start):
     down, provider = start(LlamaCpp, window=1), start(OpenAI)
     body = summary_body(provider, down.model().with_fallbacks([provider.model()]))
@@ -85,6 +93,8 @@ def test_which_models_bind_reasoning_to_its_prefix(name, binds):
         (Anthropic, "glm-4.6", False),
         (Bedrock, "us.amazon.nova-pro-v1:0", True),
         (Bedrock, "us.meta.llama3-3-70b-instruct-v1:0", False),
+        (BedrockInvoke, "us.anthropic.claude-sonnet-4-6", True),
+        (BedrockInvoke, "us.meta.llama3-3-70b-instruct-v1:0", False),
         (OpenAI, "claude-sonnet-5-5", False),
     ],
 )

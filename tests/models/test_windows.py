@@ -46,6 +46,11 @@ def test_a_lora_adapter_has_the_window_of_its_base(start):
     assert window_of(provider.model(model="adapter")).tokens == 3000
 
 
+def test_sglang_states_its_window_whatever_name_it_is_called_by(start):
+    provider = start(Vllm, window=3000, owner="sglang")
+    assert window_of(provider.model(model="default")) == Window(3000, input_only=False, source="SGLang")
+
+
 def test_ollamas_window_is_the_one_that_the_request_asks_for(start):
     provider = start(Ollama)
     assert window_of(provider.model(num_ctx=8192)).tokens == 8192

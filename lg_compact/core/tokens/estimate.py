@@ -16,7 +16,8 @@ from typing import NamedTuple
 from cachetools import LRUCache, cached
 from langchain_core.messages import BaseMessage
 
-from lg_compact.core.history.messages import Attachment, attachments_of, calls_of, reasoning_of, text_of, to_json
+from lg_compact.core.history.messages import calls_of, reasoning_of, text_of, to_json
+from lg_compact.core.tokens.media import media_in
 
 
 class Features(NamedTuple):
@@ -70,9 +71,6 @@ CALL_FRAME = 10
 
 _SAMPLE_SLICES = 50
 _SLICE_CHARS = 2_000
-_IMAGE_TOKENS = 1_600
-_PAGE_TOKENS = 3_000
-_BASE64_CHARS_PER_TOKEN = {"audio": 200, "video": 400, "file": 25}
 
 
 def _classes(**members: Iterable[int]) -> bytes:
@@ -115,21 +113,7 @@ def texts_in(message: BaseMessage) -> list[str]:
 
 
 def media_tokens(message: BaseMessage) -> int:
-    return sum(map(_attachment_tokens, attachments_of(message)))
-
-
-def _attachment_tokens(attachment: Attachment) -> int:
-    """Providers scale images down, so bytes say nothing of their cost. For other media, bytes are the only clue."""
-    if attachment.text:
-        return estimate_text(attachment.text)
-    family = attachment.mime_type.partition("/")[0]
-    kind = family if family in ("image", "audio", "video") else attachment.kind
-    if kind == "image":
-        return _IMAGE_TOKENS
-    if family == "text" and attachment.base64:
-        return len(attachment.base64) // 4
-    by_size = len(attachment.base64) // _BASE64_CHARS_PER_TOKEN[kind]
-    return max(_PAGE_TOKENS if kind == "file" else _IMAGE_TOKENS, by_size)
+    return sum(medium.tokens + estimate_text(medium.text) for medium in media_in(message))
 
 
 def text_features(text: str) -> Features:

@@ -1,4 +1,4 @@
-"""llama.cpp, vLLM and LM Studio, each reached through ChatOpenAI."""
+"""llama.cpp, vLLM, SGLang and LM Studio, each reached through ChatOpenAI."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -62,6 +62,17 @@ class Vllm(_TokenizingServer):
 
     def count(self, messages: Sequence[BaseMessage], tools: Sequence[ToolSchema]) -> int:
         return int(self.endpoint.ask("/tokenize", self._chat_request(messages, tools))["count"])
+
+
+class SgLang(Server):
+    name = "SGLang"
+
+    def facts(self) -> Facts:
+        # It serves one model under any name. Its card comes first, and those of LoRA adapters state no window.
+        return Facts(window=self.endpoint.ask("/v1/models")["data"][0].get("max_model_len"))
+
+    def no_thinking(self, facts: Facts) -> dict[str, Any]:
+        return {"chat_template_kwargs": {"enable_thinking": False}}
 
 
 class LmStudio(Server):

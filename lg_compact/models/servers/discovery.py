@@ -12,7 +12,7 @@ from urllib.parse import urlsplit
 from lg_compact.models.description import Description
 from lg_compact.models.pause import rest_after
 from lg_compact.models.servers.base import Facts, Server
-from lg_compact.models.servers.compatible import LlamaCpp, LmStudio, Vllm
+from lg_compact.models.servers.compatible import LlamaCpp, LmStudio, SgLang, Vllm
 from lg_compact.models.servers.endpoint import OllamaEndpoint, OpenAIEndpoint, ServerError
 from lg_compact.models.servers.ollama import Ollama
 
@@ -27,6 +27,7 @@ _HOSTED = (
 _BY_OWNER: dict[str, type[Server]] = {
     "llamacpp": LlamaCpp,
     "vllm": Vllm,
+    "sglang": SgLang,
     "organization_owner": LmStudio,
     "library": Ollama,
 }

@@ -5,7 +5,7 @@ behind all of them is one script, and the tokenizer is one small BPE that the li
 """
 
 from tests.support.providers.base import DROP, TOKENIZER, Answer, Provider
-from tests.support.providers.hosted import Anthropic, Bedrock, Gemini
+from tests.support.providers.hosted import Anthropic, Bedrock, BedrockInvoke, Gemini
 from tests.support.providers.local import LlamaCpp, LmStudio, Ollama, Vllm
 from tests.support.providers.openai import OpenAI, Responses
 
@@ -20,6 +20,7 @@ __all__ = [
     "Answer",
     "Anthropic",
     "Bedrock",
+    "BedrockInvoke",
     "Gemini",
     "LlamaCpp",
     "LmStudio",

@@ -8,7 +8,7 @@ from functools import cache
 from boto3 import Session
 from botocore.config import Config
 from langchain_anthropic import ChatAnthropic
-from langchain_aws import ChatBedrockConverse
+from langchain_aws import ChatBedrock, ChatBedrockConverse
 from langchain_google_genai import ChatGoogleGenerativeAI
 
 from tests.support.providers.base import THOUGHT, Answer, Provider
@@ -132,6 +132,17 @@ class Bedrock(_Claude):
             },
             "metrics": {"latencyMs": 1},
         }
+
+
+class BedrockInvoke(Bedrock):
+    """InvokeModel, which ChatBedrock uses: Anthropic's request and reply inside Bedrock's envelope."""
+
+    cache_marker = Anthropic.cache_marker
+    serve = Anthropic.serve
+
+    def model(self, **fields):
+        client = _aws().client("bedrock-runtime", endpoint_url=self.url, config=Config(retries={"max_attempts": 0}))
+        return ChatBedrock(**{"model": self.name, **fields}, client=client, bedrock_client=client, region="us-east-1")
 
 
 @cache

@@ -1,0 +1,138 @@
+"""How large an image, document, sound or video is, in the units that providers charge and limit by.
+
+An image costs by its dimensions and a PDF by its pages; their bytes say next to nothing. The rates are Claude's, which
+are among the highest. Only headers are read, and content that cannot be read counts as a usual one of its kind.
+"""
+
+import math
+import re
+import threading
+from base64 import b64decode
+from io import BytesIO
+from typing import NamedTuple
+
+from cachetools import LRUCache, cached
+from langchain_core.messages import BaseMessage
+
+from lg_compact.core.history.memo import per_message
+from lg_compact.core.history.messages import Attachment, attachments_of
+
+# Claude scales an image down to this longest side and this many tokens, and charges a token for each square patch.
+_PATCH_PIXELS = 28
+_LONGEST_SIDE = 2_576
+_MOST_IMAGE_TOKENS = 4_784
+_LEAST_IMAGE_TOKENS = 258  # what Gemini charges for the smallest
+_USUAL_IMAGE_TOKENS = 1_600  # a little over a megapixel
+_PAGE_TOKENS = 2_400  # a page's text and its picture: Anthropic gives 7,000 for three
+
+_BASE64_CHARS_PER_TOKEN = {"audio": 200, "video": 400, "document": 25, "text": 4}
+_MOST_CHARS_READ = 100_000_000  # past the largest file that any provider takes inline
+_IMAGE_FORMATS = ("PNG", "JPEG", "GIF", "WEBP")
+_PDF_IN_BASE64 = "JVBERi"
+_PDF_END_BYTES = 1_024  # how near its end a PDF must say that it ends
+_PDF_PAGE = re.compile(rb"/Type\s{0,8}/Page\b")
+
+
+class Medium(NamedTuple):
+    kind: str
+    """One of `image`, `document`, `audio` and `video`."""
+    tokens: int
+    """Without those of `text`."""
+    size: int
+    """Its bytes in a request. One given by URL or provider id has none."""
+    pages: int = 0
+    longest_side: int = 0
+    """In pixels, or 0 if unknown."""
+    text: str = ""
+    """A document that is given as plain text."""
+
+
+def media_in(message: BaseMessage) -> tuple[Medium, ...]:
+    """The message's attachments, measured, in their order."""
+    return () if isinstance(message.content, str) else _media_in(message)
+
+
+def media_bytes(message: BaseMessage) -> int:
+    return sum(medium.size for medium in media_in(message))
+
+
+def page_count(message: BaseMessage) -> int:
+    """The pages of all PDFs in the message."""
+    return sum(medium.pages for medium in media_in(message))
+
+
+@per_message
+def _media_in(message: BaseMessage) -> tuple[Medium, ...]:
+    return tuple(map(_measure, attachments_of(message)))
+
+
+def _measure(attachment: Attachment) -> Medium:
+    content, size = attachment.base64, len(attachment.base64)
+    if attachment.text:
+        return Medium("document", 0, len(attachment.text.encode(errors="replace")), text=attachment.text)
+    family = attachment.mime_type.partition("/")[0]
+    kind = family if family in ("image", "audio", "video") else attachment.kind
+    if kind == "image":
+        return _image(content)
+    if kind in ("audio", "video"):
+        return Medium(kind, max(_USUAL_IMAGE_TOKENS, size // _BASE64_CHARS_PER_TOKEN[kind]), size)
+    if attachment.mime_type == "application/pdf" or content.startswith(_PDF_IN_BASE64):
+        pages = _pdf_pages(content)
+        return Medium("document", pages * _PAGE_TOKENS, size, pages=pages)
+    if family == "text" and content:
+        return Medium("document", size // _BASE64_CHARS_PER_TOKEN["text"], size)
+    return Medium("document", max(_PAGE_TOKENS, size // _BASE64_CHARS_PER_TOKEN["document"]), size)
+
+
+def _image(content: str) -> Medium:
+    sides = _image_sides(content)
+    if sides is None:
+        return Medium("image", _USUAL_IMAGE_TOKENS, len(content))
+    scale = min(1, _LONGEST_SIDE / max(sides))
+    patches = math.prod(math.ceil(side * scale / _PATCH_PIXELS) for side in sides)
+    tokens = min(max(patches, _LEAST_IMAGE_TOKENS), _MOST_IMAGE_TOKENS)
+    return Medium("image", tokens, len(content), longest_side=max(sides))
+
+
+def _fingerprint(content: str) -> tuple[int, int]:
+    """A cache key that does not keep the content alive. A checkpointer hands back equal content in new messages."""
+    return len(content), hash(content)
+
+
+@cached(LRUCache(4_096), key=_fingerprint, lock=threading.Lock())
+def _image_sides(content: str) -> tuple[int, int] | None:
+    from PIL import Image  # slow to import, and most threads have no media
+
+    try:
+        with Image.open(BytesIO(_decoded(content)), formats=_IMAGE_FORMATS) as image:
+            return image.size
+    except Exception:  # a broken file raises errors of any class, and it is for the provider to judge
+        return None
+
+
+@cached(LRUCache(4_096), key=_fingerprint, lock=threading.Lock())
+def _pdf_pages(content: str) -> int:
+    data = _decoded(content)
+    return _stated_pages(data) or len(_PDF_PAGE.findall(data)) or 1
+
+
+def _stated_pages(data: bytes) -> int | None:
+    """The count at the root of a sound PDF. Having pypdf search or repair a broken one could take minutes."""
+    from pypdf import PdfReader
+
+    if b"%%EOF" not in data[-_PDF_END_BYTES:]:
+        return None
+    try:
+        pages = int(PdfReader(BytesIO(data), strict=True).root_object["/Pages"]["/Count"])  # type: ignore[index]
+    except Exception:  # as for images
+        return None
+    return pages if 0 < pages < len(data) else None
+
+
+def _decoded(content: str) -> bytes:
+    if len(content) > _MOST_CHARS_READ:
+        return b""
+    try:
+        return b64decode(content + "==")  # missing padding is an error, and spare padding is not
+    except ValueError:
+        return b""

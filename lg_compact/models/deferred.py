@@ -1,0 +1,62 @@
+"""Tools that are sent with a request, but that the provider keeps out of the prompt until a search finds them."""
+
+from collections.abc import Iterator, Sequence
+
+from langchain_core.messages import BaseMessage
+
+from lg_compact.core.history.memo import per_message
+from lg_compact.core.tokens.counting import ToolSchema
+from lg_compact.models.description import Family
+
+
+def counted_tools(
+    tools: Sequence[ToolSchema], messages: Sequence[BaseMessage] = (), family: Family | None = None
+) -> list[ToolSchema]:
+    """The tools as far as the model reads them. The result is for counting, not for sending.
+
+    Claude reads nothing of a deferred tool until a message refers to it. OpenAI's models read its name and
+    description, and a search result carries the rest itself. Other providers ignore the mark. Without a `family`,
+    the search tool tells which of the first two it is.
+    """
+    if family is None:
+        family = "openai" if any(tool.get("type") == "tool_search" for tool in tools) else "anthropic"
+    if family == "openai":
+        return list(map(_as_openai_shows, tools))
+    if family != "anthropic" or not any(map(_is_deferred, tools)):
+        return list(tools)
+    found = {name for message in messages for name in _referred_to(message)}
+    return [tool for tool in tools if not _is_deferred(tool) or _definition(tool).get("name") in found]
+
+
+def _definition(tool: ToolSchema) -> ToolSchema:
+    definition: ToolSchema = tool.get("function", tool)
+    return definition
+
+
+def _is_deferred(tool: ToolSchema) -> bool:
+    return bool(tool.get("defer_loading") or _definition(tool).get("defer_loading"))
+
+
+def _as_openai_shows(tool: ToolSchema) -> ToolSchema:
+    if tool.get("type") == "namespace":  # its own description stands for the deferred tools in it
+        return {**tool, "tools": [each for each in tool.get("tools", ()) if not _is_deferred(each)]}
+    if tool.get("type") != "function" or not _is_deferred(tool):
+        return tool
+    heading = {key: value for key, value in _definition(tool).items() if key in ("name", "description")}
+    return {"type": "function", "function": heading}
+
+
+@per_message
+def _referred_to(message: BaseMessage) -> frozenset[str]:
+    return frozenset(_references(message.content))
+
+
+def _references(value: object) -> Iterator[str]:
+    """They lie at several depths, by who searched and by LangChain's format."""
+    if isinstance(value, dict):
+        if value.get("type") == "tool_reference":
+            yield str(value.get("tool_name"))
+        value = list(value.values())
+    if isinstance(value, list):
+        for each in value:
+            yield from _references(each)
