@@ -129,7 +129,7 @@ def _is_input_limit(model: Any, name: str, limit: int | None) -> bool:
     """LangChain's profiles mostly state the whole window. Only Gemini has its limits on input and output apart."""
     if limit is None:
         return False
-    listed = getattr(model, "_resolve_model_profile", dict)() or {}
+    listed: Mapping[str, Any] = getattr(model, "_resolve_model_profile", dict)() or {}
     if limit != listed.get("max_input_tokens"):  # the user wrote it, and it means what it says
         return True
     return "gemini" in name or limit == _GPT_5_INPUT_LIMIT

@@ -78,6 +78,14 @@ def test_what_cannot_be_read_counts_as_a_usual_one(content):
     ]
 
 
+def test_a_parser_is_not_left_to_crawl_through_a_damaged_file(monkeypatch):
+    monkeypatch.setattr(media, "_MOST_READS", 1000)
+    sound = picture(50, 50, "JPEG")
+    for filler, side in ((100, 50), (2000, 0)):
+        padded = sound[:2] + b"\xff" * filler + sound[2:]
+        assert media_in(holding(padded, "image/jpeg"))[0].longest_side == side
+
+
 def test_equal_content_is_read_once_and_is_not_kept(monkeypatch):
     class Content(str):
         """A string that can be watched."""

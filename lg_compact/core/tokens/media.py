@@ -27,6 +27,7 @@ _PAGE_TOKENS = 2_400  # a page's text and its picture: Anthropic gives 7,000 for
 
 _BASE64_CHARS_PER_TOKEN = {"audio": 200, "video": 400, "document": 25, "text": 4}
 _MOST_CHARS_READ = 100_000_000  # past the largest file that any provider takes inline
+_MOST_READS = 500_000  # a PDF's table of objects takes a few reads for each, and an image's header a few dozen
 _IMAGE_FORMATS = ("PNG", "JPEG", "GIF", "WEBP")
 _PDF_IN_BASE64 = "JVBERi"
 _PDF_END_BYTES = 1_024  # how near its end a PDF must say that it ends
@@ -94,6 +95,18 @@ def _image(content: str) -> Medium:
     return Medium("image", tokens, len(content), longest_side=max(sides))
 
 
+class _RationedFile(BytesIO):
+    """Both parsers step through a damaged file a byte at a time. This ends that within a fraction of a second."""
+
+    reads = 0
+
+    def read(self, size: int | None = -1, /) -> bytes:
+        self.reads += 1
+        if self.reads > _MOST_READS:
+            raise OSError("The file is too hard to read.")
+        return super().read(size)
+
+
 def _fingerprint(content: str) -> tuple[int, int]:
     """A cache key that does not keep the content alive. A checkpointer hands back equal content in new messages."""
     return len(content), hash(content)
@@ -104,7 +117,7 @@ def _image_sides(content: str) -> tuple[int, int] | None:
     from PIL import Image  # slow to import, and most threads have no media
 
     try:
-        with Image.open(BytesIO(_decoded(content)), formats=_IMAGE_FORMATS) as image:
+        with Image.open(_RationedFile(_decoded(content)), formats=_IMAGE_FORMATS) as image:
             return image.size
     except Exception:  # a broken file raises errors of any class, and it is for the provider to judge
         return None
@@ -123,7 +136,7 @@ def _stated_pages(data: bytes) -> int | None:
     if b"%%EOF" not in data[-_PDF_END_BYTES:]:
         return None
     try:
-        pages = int(PdfReader(BytesIO(data), strict=True).root_object["/Pages"]["/Count"])  # type: ignore[index]
+        pages = int(PdfReader(_RationedFile(data), strict=True).root_object["/Pages"]["/Count"])  # type: ignore[index]
     except Exception:  # as for images
         return None
     return pages if 0 < pages < len(data) else None
