@@ -32,9 +32,9 @@ _MOST_BYTES_A_PAGE = 2_000_000
 # openpyxl makes a checked object of each node of a workbook's other parts, at ten times the cost of a cell.
 _BULK_OF_A_WORKBOOK = ("xl/worksheets/", "xl/sharedStrings", "xl/calcChain", "xl/pivotCache/", "xl/externalLinks/")
 _COST_OF_A_CHECKED_NODE = 10
-# An ordinary cell has four nodes, and an empty one or a shared string costs openpyxl as much.
+# An ordinary cell has four nodes, and openpyxl works as hard on an empty cell, row or piece of a string.
 _NODES_A_CELL = 4
-_CELL_OR_STRING = re.compile(rb"<(?:[^<>:\s]++:)?(?:c|si)[\s/>]")
+_CELL_OR_STRING = re.compile(rb"<(?:[^<>:\s]++:)?(?:c|si|row|r|rPh)[\s/>]")
 _UNSUPPORTED = "the file's type is not supported; text, PDF, DOCX and XLSX are"
 _WORD = "{http://schemas.openxmlformats.org/wordprocessingml/2006/main}"
 _PIECES_OF_A_RUN = tuple(_WORD + name for name in ("t", "tab", "ptab", "br", "cr", "noBreakHyphen"))
@@ -124,23 +124,33 @@ def _read_office(data: bytes) -> Iterator[str]:
         is_workbook = "word" not in folders
         nodes = 0
         for member in members:
-            is_checked = is_workbook and not member.filename.startswith(_BULK_OF_A_WORKBOOK)
-            nodes += _nodes_in(archive, member) * (_COST_OF_A_CHECKED_NODE if is_checked else 1)
+            markup = _markup_in(archive, member)
+            nodes += _weight_in_workbook(member.filename, markup) if is_workbook else _nodes_in(markup)
     if nodes > _MOST_XML_NODES:
         raise UnreadableAttachmentError(f"the file's markup is heavier than {_MOST_XML_NODES:,} XML nodes")
     return _read_xlsx(data) if is_workbook else _read_docx(data)
 
 
-def _nodes_in(archive: zipfile.ZipFile, member: zipfile.ZipInfo) -> int:
-    """At least as many as the member has elements and attributes, found without parsing it."""
+def _markup_in(archive: zipfile.ZipFile, member: zipfile.ZipInfo) -> bytes:
+    """Any name can hold XML. It begins with a tag, perhaps after a byte order mark, and a picture does not."""
     with archive.open(member) as file:
         content = file.read(member.file_size)  # with no size, zipfile unpacks all before it cuts to the declared one
-    # Any name can hold XML. It begins with a tag, perhaps after a byte order mark, and a picture does not.
-    if not content.lstrip(b"\xef\xbb\xbf\xfe\xff\0 \t\r\n").startswith(b"<"):
-        return 0
     content = content.replace(b"\0", b"")  # UTF-16
-    nodes = content.count(b"<") - content.count(b"</") + content.count(b"=")
-    return max(nodes, _NODES_A_CELL * sum(1 for _ in _CELL_OR_STRING.finditer(content)))
+    return content if content.lstrip(b"\xef\xbb\xbf\xfe\xff \t\r\n").startswith(b"<") else b""
+
+
+def _nodes_in(markup: bytes) -> int:
+    """At least as many as it has elements and attributes, found without parsing it."""
+    return markup.count(b"<") - markup.count(b"</") + markup.count(b"=")
+
+
+def _weight_in_workbook(name: str, markup: bytes) -> int:
+    nodes = _nodes_in(markup)
+    if not name.startswith(_BULK_OF_A_WORKBOOK):
+        return _COST_OF_A_CHECKED_NODE * nodes
+    if nodes > _MOST_XML_NODES:
+        return nodes
+    return max(nodes, _NODES_A_CELL * len(_CELL_OR_STRING.findall(markup)))
 
 
 def _decoded(data: bytes) -> str | None:
