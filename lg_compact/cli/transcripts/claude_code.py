@@ -9,9 +9,9 @@ from lg_compact.cli.transcripts.source import Fields, Source
 
 
 def is_message(record: object) -> bool:
-    if not isinstance(record, dict):
+    if not isinstance(record, dict) or "type" not in record or not isinstance(record.get("message"), dict):
         return False
-    return record.get("type") in ("user", "assistant") and isinstance(record.get("message"), dict)
+    return "role" in record["message"] or record["type"] in ("user", "assistant")
 
 
 def main_thread(records: list[Any], source: Source) -> list[Fields]:
