@@ -11,7 +11,7 @@ from pathlib import Path
 from rich.console import Console
 from rich.progress import MofNCompleteColumn, Progress, TimeElapsedColumn
 
-from bench import plot, results
+from bench import headline, plot, results
 from bench.cost import CHECKPOINTS, COST, STRATEGIES
 from bench.part import Options, Part
 from bench.real import REAL
@@ -50,9 +50,9 @@ def main(argv: Sequence[str] | None = None) -> None:
     folder.mkdir(parents=True, exist_ok=True)
     _run([part for part in PARTS if part.name in named], Options(arguments.seed, arguments.quick), folder, console)
     saved = results.load(folder, PARTS)
-    if plotted := plot.PANELS.keys() <= saved.keys():
+    if headline.windows_in(saved):
         plot.draw(saved, folder / results.PLOT)
-    (folder / "README.md").write_text(results.page(PARTS, saved, plotted=plotted))
+    (folder / "README.md").write_text(results.page(PARTS, saved))
     console.print(f"The tables are in {folder / 'README.md'}", markup=False, soft_wrap=True)
 
 

@@ -1,14 +1,13 @@
 """The same `create_agent` agent, with each library's way of staying inside the window.
 
 The peers get what their defaults lack: the model's own counter, the whole history for their summarizer, limits that
-follow the window, and messages stored as deltas. docs/benchmarks.md lists each choice.
+follow the window, and the same messages channel. docs/benchmarks.md lists each choice.
 """
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Annotated, Any, NotRequired
+from typing import Any, NotRequired
 
-from deepagents._messages_reducer import _messages_delta_reducer
 from deepagents.backends import StateBackend
 from deepagents.graph import DeepAgentState
 from deepagents.middleware import FilesystemMiddleware
@@ -17,10 +16,9 @@ from langchain.agents import AgentState, create_agent
 from langchain.agents.middleware import AgentMiddleware, ModelRequest, SummarizationMiddleware, wrap_model_call
 from langchain.agents.middleware.types import ExtendedModelResponse
 from langchain_core.language_models import BaseChatModel
-from langchain_core.messages import AnyMessage, ToolCall
+from langchain_core.messages import ToolCall
 from langchain_core.messages.utils import count_tokens_approximately
 from langchain_core.tools import BaseTool
-from langgraph.channels.delta import DeltaChannel
 from langgraph.checkpoint.base import BaseCheckpointSaver
 from langgraph.graph.state import CompiledStateGraph
 from langgraph.types import Command
@@ -38,19 +36,14 @@ THREAD: Any = {"configurable": {"thread_id": "bench"}, "recursion_limit": 100_00
 _TRIGGER = 0.75  # as lg_compact; from 0.3 to 0.85, a peer finishes the same hard runs
 
 
-class DeltaState(AgentState[Any]):
-    """Messages as `CompactionState` stores them, with a reducer that also lets LangChain delete them all."""
-
-    messages: Annotated[list[AnyMessage], DeltaChannel(_messages_delta_reducer, snapshot_frequency=1000)]
-
-
 @dataclass(frozen=True)
 class Contender:
     name: str
     middleware: Callable[..., list[Middleware]]
     """From the model, its window, a counter or None, and the settings."""
     settings: dict[str, Any] = field(default_factory=dict)
-    state: type | None = DeltaState
+    state: type | None = CompactionState
+    """The same for all, since most of a step's time on a long thread is spent in the reducer of `messages`."""
     usual_state: type | None = None
     """The state that its users have unless they ask for another."""
     gets_counter: bool = True
@@ -78,12 +71,17 @@ def _ours(model: BaseChatModel, window: int, counter: Counter | None, **settings
     return [CompactionMiddleware(counter=counter, **settings)]
 
 
+def _kept(trigger: float) -> float:
+    """A tenth of the window, or less where that would leave a low trigger no room."""
+    return min(0.1, trigger / 4)
+
+
 def _langchain(model: BaseChatModel, window: int, counter: Counter | None, trigger: float) -> list[Middleware]:
     return [
         SummarizationMiddleware(
             model,
             trigger=("tokens", int(trigger * window)),
-            keep=("tokens", window // 10),
+            keep=("tokens", int(_kept(trigger) * window)),
             token_counter=counter or count_tokens_approximately,
             trim_tokens_to_summarize=None,
         )
@@ -92,7 +90,7 @@ def _langchain(model: BaseChatModel, window: int, counter: Counter | None, trigg
 
 def _deepagents(model: BaseChatModel, window: int, counter: Counter | None, trigger: float) -> list[Middleware]:
     """Only the two parts that manage context, so that it does not pay for the schemas of tools that go unused."""
-    backend, when, keep = StateBackend(), ("fraction", trigger), ("fraction", 0.1)
+    backend, when, keep = StateBackend(), ("fraction", trigger), ("fraction", _kept(trigger))
     return [
         FilesystemMiddleware(
             backend=backend,
@@ -121,9 +119,10 @@ def _langmem(model: BaseChatModel, window: int, counter: Counter | None, trigger
 
     @wrap_model_call(state_schema=_LangmemState)
     def langmem(request: ModelRequest[Any], handler: Callable[..., Any]) -> ExtendedModelResponse[Any]:
+        before = request.state.get("running_summary")
         result = summarize_messages(
             request.messages,
-            running_summary=(before := request.state.get("running_summary")),
+            running_summary=before,
             model=model,
             max_tokens=int(0.9 * window),
             max_tokens_before_summary=int(trigger * window),
@@ -153,12 +152,15 @@ def _grep(word: str) -> ToolCall:
     return ToolCall(name="grep", args={"pattern": word, "path": "/", "output_mode": "content"}, id=f"find{word}")
 
 
-OURS = Contender("lg_compact", _ours, state=CompactionState, lookup=_recall)
+OURS = Contender("lg_compact", _ours, lookup=_recall)
 OURS_UNSET = replace(OURS, name="lg_compact, no settings", gets_counter=False)
 OURS_BACKGROUND = OURS.having("lg_compact, background=True", background=True)
+OURS_COST = OURS.having('lg_compact, trigger="cost"', trigger="cost")
 LANGCHAIN = Contender("LangChain", _langchain, {"trigger": _TRIGGER})
 DEEPAGENTS = Contender("deepagents", _deepagents, {"trigger": _TRIGGER}, usual_state=DeepAgentState, lookup=_grep)
 LANGMEM = Contender("langmem", _langmem, {"trigger": _TRIGGER})
 PEERS = (LANGCHAIN, DEEPAGENTS, LANGMEM)
+COMPARED = (OURS, OURS_COST, OURS_BACKGROUND, *PEERS)
+"""Each is measured in every comparison, so that no figure of one setup has to stand in for another's."""
 FLOOR = Contender("floor", _nothing)
 """Keeps the whole transcript, sends only the newest round, and so shows what LangGraph itself takes."""

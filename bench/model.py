@@ -19,14 +19,13 @@ from langchain_core.utils.function_calling import convert_to_openai_tool
 from bench.tokens import prompt_of, size_of, written
 from bench.workloads import FACT, Workload
 
+# In fresh input tokens, as the large providers charge.
 CACHED_PRICE = 0.1
+OUTPUT_PRICE = 5
 
-_PROSE = (
-    "The agent opened further documents about pallets, permits and routes, and checked each against the manifest. "
-    "They were code, logs and weight records from several depots. No record was changed, and the weights agree "
-    "with those that were filed. The tracing is not finished: the remaining documents have to be opened in order, "
-    "and the report is then to be written in kilograms. Nothing so far calls for a question to the user."
-)
+# Strong models write about this much, and less where a small window leaves them less room.
+_SUMMARY_TOKENS = 950
+_SUMMARY_SHARE = 1 / 32
 
 
 class Provider:
@@ -35,6 +34,7 @@ class Provider:
     def __init__(self, work: Workload, *, summary_seconds: float = 0, reads: bool = True) -> None:
         self.work, self.replies = work, deque(work.replies)
         self.summary_seconds = summary_seconds
+        self._prose = work.prose(min(_SUMMARY_TOKENS, int(_SUMMARY_SHARE * work.window)))
         self.reads = reads
         """Off, the agent's requests are not looked at, and so take no time."""
         self.on_request: Callable[[], object] = lambda: None
@@ -49,6 +49,10 @@ class Provider:
     def count(self, messages: Iterable[BaseMessage], tools: Iterable[Any] | None = None) -> int:
         return size_of(prompt_of(messages, tools), self.work.tokenizer)
 
+    def billed(self, cached_price: float = CACHED_PRICE) -> float:
+        """In fresh input tokens. The agent's own replies are left out, being the same for every contender."""
+        return self.fresh_tokens + cached_price * self.cached_tokens + OUTPUT_PRICE * self.summary_tokens
+
     def shows(self, text: str) -> bool:
         return any(text in piece for piece in self.last_prompt)
 
@@ -56,7 +60,8 @@ class Provider:
         tokens = 0
         if self.reads:
             _check_pairs(messages)
-            tokens = self._bill(prompt := prompt_of(messages, tools))
+            prompt = prompt_of(messages, tools)
+            tokens = self._bill(prompt)
             self.last_prompt, self.largest_prompt = prompt, max(self.largest_prompt, tokens)
         self.on_request()
         return self._with_usage(self.replies.popleft() if self.replies else AIMessage("All traced."), tokens)
@@ -69,7 +74,7 @@ class Provider:
             _check_pairs(messages)
             tokens = self._bill(prompt)
         time.sleep(self.summary_seconds)
-        summary = "\n".join([*dict.fromkeys(FACT.findall("\n".join(prompt))), _PROSE])
+        summary = "\n".join([*dict.fromkeys(FACT.findall("\n".join(prompt))), self._prose])
         with self._lock:
             self.summaries += 1
             self.summary_tokens += self.work.tokenizer(summary)

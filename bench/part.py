@@ -10,6 +10,8 @@ Row = dict[str, Any]
 Job = Callable[[], list[Row]]
 
 WINDOW = 32_768
+HOSTED_WINDOW = 200_000
+SMALL_WINDOW = 8192
 
 
 @dataclass(frozen=True)
@@ -24,7 +26,12 @@ class Options:
 
     @property
     def window(self) -> int:
-        return 8192 if self.quick else WINDOW
+        return SMALL_WINDOW if self.quick else WINDOW
+
+    @property
+    def windows(self) -> tuple[int, ...]:
+        """Those at which the contenders are compared."""
+        return (SMALL_WINDOW,) if self.quick else (HOSTED_WINDOW, WINDOW)
 
     def size(self, full: int, *, quick: int) -> int:
         return quick if self.quick else full

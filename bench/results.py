@@ -11,6 +11,7 @@ from typing import Any
 
 import psutil
 
+from bench import headline
 from bench.part import Options, Part, Row, Table
 
 FORMAT = 1
@@ -40,12 +41,20 @@ def load(folder: Path, parts: Sequence[Part]) -> dict[str, Any]:
     return {name: json.loads(path.read_bytes()) for name, path in paths.items() if path.exists()}
 
 
-def page(parts: Sequence[Part], results: dict[str, Any], *, plotted: bool) -> str:
+def page(parts: Sequence[Part], results: dict[str, Any]) -> str:
     blocks = [
         "# Benchmark results",
         "`python -m bench` writes this page. [The methods](../../docs/benchmarks.md) say what each figure means.",
-        *([f"![Hard runs, cost, stall and step time for each contender]({PLOT})"] if plotted else []),
     ]
+    windows = headline.windows_in(results)
+    for window in windows:
+        blocks.append(_markdown(*headline.table(results, window)))
+    if windows:
+        blocks.append(
+            "A lower trigger makes every contender cheaper: see [Cost](#cost). "
+            "LangChain's steps are quick because it has deleted the messages."
+        )
+        blocks.append(f"![Hard runs, cost, stall and step time for each contender]({PLOT})")
     for part in parts:
         if part.name in results:
             blocks += [f"## {part.title}", section(part, results[part.name])]
@@ -59,8 +68,12 @@ def section(part: Part, result: dict[str, Any]) -> str:
         f"<sub>`python -m bench {part.name}`, {result['date']}, seed {result['seed']}. Model: {result['model']}. "
         f"{versions}. {result['hardware']}{load}.</sub>"
     )
-    tables = (f"{table.caption}\n\n" + "\n".join(_lines(table, result["rows"])) for table in part.tables)
+    tables = (_markdown(table, result["rows"]) for table in part.tables)
     return "\n\n".join([*tables, stamp])
+
+
+def _markdown(table: Table, rows: list[Row]) -> str:
+    return "\n".join([table.caption, "", *_lines(table, rows)])
 
 
 def _lines(table: Table, rows: list[Row]) -> Iterator[str]:
@@ -77,6 +90,7 @@ def _cell(value: object) -> str:
 
 
 def _hardware() -> str:
-    lines = info.read_text().splitlines() if (info := Path("/proc/cpuinfo")).exists() else []
+    info = Path("/proc/cpuinfo")
+    lines = info.read_text().splitlines() if info.exists() else []
     processor = next((line.partition(": ")[2] for line in lines if line.startswith("model name")), platform.machine())
     return f"{processor}, {os.cpu_count()} cores, {psutil.virtual_memory().total / 2**30:.0f} GB, {platform.system()}"

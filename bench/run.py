@@ -7,7 +7,7 @@ from langchain_core.messages import AIMessage, HumanMessage
 from langgraph.checkpoint.memory import InMemorySaver
 
 from bench.contenders import THREAD, Agent, Contender
-from bench.model import CACHED_PRICE, Provider, UnpairedCallError
+from bench.model import Provider, UnpairedCallError
 from bench.part import Row
 from bench.tokens import written
 from bench.workloads import TASK, Workload, heading
@@ -41,8 +41,8 @@ def run(contender: Contender, work: Workload) -> Row:
         "in_view": len(work.facts) - len(missing),
         "summaries": provider.summaries,
         "summary_tokens": provider.summary_tokens,
-        "cost": round((provider.fresh_tokens + CACHED_PRICE * provider.cached_tokens) / tokens, 2),
-        "cost_uncached": round((provider.fresh_tokens + provider.cached_tokens) / tokens, 2),
+        "cost": round(provider.billed() / tokens, 2),
+        "cost_uncached": round(provider.billed(cached_price=1) / tokens, 2),
     }
     provider.on_request = lambda: None
     return row | {"reachable": row["in_view"] + sum(_finds(contender, agent, provider, word) for word in missing)}

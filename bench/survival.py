@@ -2,12 +2,12 @@
 
 from functools import partial
 
-from bench.contenders import OURS, OURS_UNSET, PEERS, Contender
-from bench.part import Job, Options, Part, Row, Table
+from bench.contenders import COMPARED, OURS_UNSET, Contender
+from bench.part import SMALL_WINDOW, Job, Options, Part, Row, Table
 from bench.run import run
 from bench.workloads import HARD_RUNS, Workload
 
-CONTENDERS = (OURS, OURS_UNSET, *PEERS)
+CONTENDERS = (*COMPARED, OURS_UNSET)
 
 _SUMMED = ("in_view", "reachable", "refusals", "requests_without_task", "unseen_results", "texts_not_stored")
 
@@ -17,19 +17,21 @@ def _jobs(options: Options) -> list[Job]:
         return [{"run": name, **run(contender, HARD_RUNS[name](Workload(window, options.tokenizer, options.seed)))}]
 
     names = [name for name in HARD_RUNS if not options.quick or name.startswith(("old", "giant"))]
-    windows = dict.fromkeys((options.window, 8192))
+    windows = dict.fromkeys((*options.windows, SMALL_WINDOW))
     return [partial(job, contender, name, window) for window in windows for name in names for contender in CONTENDERS]
 
 
 def totals(rows: list[Row]) -> list[Row]:
-    """By contender. A run that failed has no facts in view."""
-
-    def total(name: str) -> Row:
-        own = [row for row in rows if row["contender"] == name]
-        sums = {key: sum(row.get(key, 0) for row in own) for key in ("facts", *_SUMMED)}
-        return {"contender": name, "runs": len(own), "finished": sum(not row["failure"] for row in own), **sums}
-
-    return list(map(total, dict.fromkeys(row["contender"] for row in rows)))
+    """By window and contender. A run that failed counts against `finished`, and its facts are in no sum."""
+    groups: dict[tuple[int, str], list[Row]] = {}
+    for row in rows:
+        groups.setdefault((row["window"], row["contender"]), []).append(row)
+    summed = []
+    for (window, name), runs in groups.items():
+        finished = [row for row in runs if not row["failure"]]
+        sums = {key: sum(row[key] for row in finished) for key in ("facts", *_SUMMED)}
+        summed.append({"contender": name, "window": window, "runs": len(runs), "finished": len(finished), **sums})
+    return summed
 
 
 def _by_run(rows: list[Row]) -> list[Row]:
@@ -46,9 +48,10 @@ SURVIVAL = Part(
     _jobs,
     [
         Table(
-            "All runs together. A run that failed has no facts, and adds nothing to the last four columns.",
+            "By window. From Facts on, the columns count only the runs that the contender finished.",
             {
                 "contender": "",
+                "window": "Window",
                 "runs": "Runs",
                 "finished": "Finished",
                 "facts": "Facts",

@@ -8,7 +8,7 @@ from functools import partial
 from itertools import pairwise
 from typing import Any
 
-from bench.contenders import FLOOR, OURS, OURS_BACKGROUND, PEERS, THREAD, Contender
+from bench.contenders import COMPARED, FLOOR, THREAD, Contender
 from bench.model import Provider
 from bench.part import Job, Options, Part, Row, Table
 from bench.tokens import by_bytes
@@ -16,6 +16,7 @@ from bench.workloads import Workload
 from lg_compact import Compactor, Event
 
 _NOTICEABLE_SECONDS = 0.1
+_SMALL_RESULT = 200  # tokens, so that few of the timed steps compact
 
 
 def gaps_between_requests(provider: Provider, clock: Callable[[], float], play: Callable[[], object]) -> list[float]:
@@ -26,10 +27,11 @@ def gaps_between_requests(provider: Provider, clock: Callable[[], float], play: 
 
 
 def _stall_jobs(options: Options) -> list[Job]:
-    summary_seconds, tool_seconds = (0.2, 0) if options.quick else (1, 0.25)
+    summary_seconds, tool_seconds = (0.2, 0) if options.quick else (0.6, 0.15)
 
-    def job(contender: Contender) -> list[Row]:
-        work = Workload(options.window, options.tokenizer, options.seed).loop(options.size(50, quick=18), facts=10)
+    def job(contender: Contender, window: int) -> list[Row]:
+        # A real tokenizer's time would count as waiting, and most for those whose summary requests are new text.
+        work = Workload(window, by_bytes, options.seed).loop(options.size(40, quick=18), facts=10)
         provider = Provider(work, summary_seconds=summary_seconds)
         tools = work.tools(before_reading=partial(time.sleep, tool_seconds))
         agent = contender.agent(provider.model(), tools, work.window, provider.count)
@@ -37,6 +39,7 @@ def _stall_jobs(options: Options) -> list[Job]:
         delays = [gap - statistics.median(gaps) for gap in gaps]
         row = {
             "contender": contender.name,
+            "window": window,
             "rounds": len(work.replies),
             "summary_s": summary_seconds,
             "tool_s": tool_seconds,
@@ -47,23 +50,24 @@ def _stall_jobs(options: Options) -> list[Job]:
         }
         return [row]
 
-    return [partial(job, contender) for contender in (OURS_BACKGROUND, OURS, *PEERS)]
+    return [partial(job, contender, window) for window in options.windows for contender in COMPARED]
 
 
 def _step_jobs(options: Options) -> list[Job]:
-    def milliseconds(contender: Contender, messages: int) -> float:
-        work = Workload(options.window, by_bytes, options.seed).past(messages, 300)
-        provider = Provider(work.loop(options.size(40, quick=4), share=0.006), reads=False)
+    def milliseconds(contender: Contender, window: int, messages: int) -> float:
+        work = Workload(window, by_bytes, options.seed).past(messages, 300)
+        provider = Provider(work.loop(options.size(40, quick=4), share=_SMALL_RESULT / window), reads=False)
         agent = contender.agent(provider.model(), work.tools(), work.window)
         gaps = gaps_between_requests(provider, time.process_time, partial(agent.invoke, work.opening, THREAD))
         return 1000 * statistics.median(gaps)
 
-    def job(messages: int) -> list[Row]:
+    def job(window: int, messages: int) -> list[Row]:
         plain = replace(FLOOR, name="floor, plain state", state=None)
-        times = {each.name: milliseconds(each, messages) for each in (FLOOR, plain, OURS, *PEERS)}
+        times = {each.name: milliseconds(each, window, messages) for each in (FLOOR, plain, *COMPARED)}
         return [
             {
                 "contender": name,
+                "window": window,
                 "messages": messages,
                 "step_ms": round(step, 1),
                 "times_floor": round(step / times[FLOOR.name], 2),
@@ -72,7 +76,8 @@ def _step_jobs(options: Options) -> list[Job]:
             for name, step in times.items()
         ]
 
-    return [partial(job, messages) for messages in ((100,) if options.quick else (100, 1000, 5000))]
+    lengths = (100,) if options.quick else (100, 1000, 5000)
+    return [partial(job, window, messages) for window in options.windows for messages in lengths]
 
 
 def _chunk_jobs(options: Options) -> list[Job]:
@@ -116,10 +121,12 @@ STALL = Part(
     [
         Table(
             "Seconds by which steps ran over the usual step.",
-            {"contender": "", "rounds": "Rounds", "summary_s": "A summary takes", "tool_s": "A tool takes"}
+            {"contender": "", "window": "Window", "rounds": "Rounds"}
+            | {"summary_s": "A summary takes", "tool_s": "A tool takes"}
             | {"stall_s": "Stall", "longest_s": "Longest", "facts": "Facts", "in_view": "In view"},
         )
     ],
+    model="scripted, counting three bytes a token",
     timed=True,
 )
 STEPS = Part(
@@ -129,7 +136,7 @@ STEPS = Part(
     [
         Table(
             "The median CPU time of a whole agent step on a long thread. LangChain has deleted that thread's messages.",
-            {"contender": "", "messages": "Messages", "step_ms": "ms"}
+            {"contender": "", "window": "Window", "messages": "Messages", "step_ms": "ms"}
             | {"times_floor": "Times the floor", "times_plain_floor": "Times the plain floor"},
         )
     ],

@@ -45,6 +45,11 @@ def _shipments(pick: random.Random) -> str:
     return f"Shipment {name} was given to the {pick.choice(_NOUNS)} with slip {pick.randrange(10_000, 100_000)}."
 
 
+def _sentence(pick: random.Random) -> str:
+    first, second, third = pick.sample(_NOUNS, 3)
+    return f"The agent checked how to {pick.choice(_VERBS)} the {first} for the {second}, and the {third} agreed."
+
+
 def _letters(pick: random.Random) -> str:
     return "".join(pick.choices("BDFHKLMNPRST", k=2))
 
@@ -112,6 +117,11 @@ class Workload:
             lines.insert(self.pick.randint(0, len(lines)), self.facts[name])
         return "\n".join(lines)
 
+    def prose(self, tokens: int) -> str:
+        """What a summary says beside the facts. It draws nothing from the conversation's random numbers."""
+        pick = random.Random(0)
+        return "\n".join(_sentence(pick) for _ in range(round(tokens / _tokens_a_line(_sentence, self.tokenizer))))
+
     def reading(self, tokens: int, facts: int = 0, line: Line | None = None) -> ToolCall:
         number = len(self.documents)
         self.documents.append(f"{heading(number)}\n{self.text(tokens, facts, line)}")
@@ -130,7 +140,8 @@ class Workload:
 
     def past(self, messages: int, tokens_a_result: int, facts: int = 0) -> "Workload":
         """Finished turns of four messages each, which have never been compacted."""
-        with_fact = set(self.pick.sample(range(turns := messages // 4), min(facts, turns)))
+        turns = messages // 4
+        with_fact = set(self.pick.sample(range(turns), min(facts, turns)))
         for n in range(turns):
             call = self.reading(tokens_a_result, n in with_fact)
             result = ToolMessage(self.documents[-1], tool_call_id=call["id"], name=call["name"])
