@@ -1,18 +1,19 @@
 """What the model's own tools answer, in any framework."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from langchain_core.messages import BaseMessage
 
-from lg_compact.core.history.ledger import LastCall, Ledger, UnreadableLedgerError
-from lg_compact.core.tokens.estimate import estimate_text
+from lg_compact.core.history.ledger import Edit, Ledger, UnreadableLedgerError
+from lg_compact.core.history.transcript import Transcript
 from lg_compact.recall.search import Searcher
 from lg_compact.recall.tool import recall
 
 RECALL_DESCRIPTION = (
     "Get the original of earlier messages or results that were cut or summarized. "
-    "Give a ref to read it, or a query to search; offset pages on."
+    "query finds keywords or an exact string; look for several things at once with a | b. "
+    "ref reads a message, ref+N reads N from there; offset pages on."
 )
 # Written out, since a schema derived at each call costs time and its nullable types cost tokens.
 RECALL_SCHEMA: dict[str, Any] = {
@@ -21,9 +22,8 @@ RECALL_SCHEMA: dict[str, Any] = {
 }
 USAGE_DESCRIPTION = "See how full your context window is."
 
+# Before any request has been measured the window is unknown, and this fits a small one.
 _DEFAULT_PAGE_TOKENS = 1000
-_CHARS_PER_TOKEN = 5
-_SMALLEST_PAGE_CHARS = 300
 
 
 def recall_page(
@@ -42,23 +42,33 @@ def recall_page(
     `query`, `ref` and `offset` are whatever the model sent. Small models send nulls, lists and numbers as text,
     and none of that may end a run.
     """
-    query, ref, offset = _as_text(query), _as_text(ref), _as_count(offset)
-    transcript = searcher.transcripts.read(messages, thread)
-    last = _last_call(ledger)
-    tokens = last.page_tokens if last else _DEFAULT_PAGE_TOKENS
-    chars = max(_SMALLEST_PAGE_CHARS, _CHARS_PER_TOKEN * tokens)
-    while True:
-        page = recall(searcher, transcript, query=query, ref=ref, offset=offset, chars=chars, tool_name=tool_name)
-        size = estimate_text(page)
-        if size <= tokens or chars == _SMALLEST_PAGE_CHARS:
-            return page
-        chars = max(_SMALLEST_PAGE_CHARS, int(0.95 * len(page) * tokens / size))
+    transcript, loaded = searcher.transcripts.read(messages, thread), _loaded(ledger)
+    return recall(
+        searcher,
+        transcript,
+        query=_as_text(query),
+        ref=_as_text(ref),
+        offset=_as_count(offset),
+        tokens=loaded.last_call.page_tokens if loaded.last_call else _DEFAULT_PAGE_TOKENS,
+        tool_name=tool_name,
+        in_view=_whole_in_view(loaded, transcript),
+    )
 
 
 def usage_report(ledger: Mapping[str, Any] | None) -> str:
     """The meter as of the request that the model is answering."""
-    last = _last_call(ledger)
+    last = _loaded(ledger).last_call
     return str(last.usage) if last else "Usage is unknown: no request has been measured."
+
+
+def _whole_in_view(ledger: Ledger, transcript: Transcript) -> Callable[[int], bool]:
+    hidden = ledger.hidden(transcript)
+
+    def is_whole(position: int) -> bool:
+        edit = ledger.edit_of(transcript.refs[position])
+        return position not in hidden and edit.but(recalled="") == Edit()
+
+    return is_whole
 
 
 def _as_text(value: object) -> str:
@@ -75,8 +85,8 @@ def _as_count(value: object) -> int:
         return 0
 
 
-def _last_call(ledger: Mapping[str, Any] | None) -> LastCall | None:
+def _loaded(ledger: Mapping[str, Any] | None) -> Ledger:
     try:
-        return Ledger.load(ledger).last_call
+        return Ledger.load(ledger)
     except UnreadableLedgerError:
-        return None
+        return Ledger()

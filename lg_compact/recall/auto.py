@@ -12,7 +12,7 @@ from lg_compact.core.quoting import quoted
 from lg_compact.recall.excerpts import around_match
 from lg_compact.recall.originals import author, original, searchable
 from lg_compact.recall.search import Passage, Searcher
-from lg_compact.recall.terms import has_subject, terms_of
+from lg_compact.recall.terms import has_subject
 
 _MATCHES = 100
 _WIDTH = 700
@@ -28,7 +28,7 @@ def matching_passages(
         return lambda budget: ""
     matches = searcher.search(transcript, query, before=before, limit=_MATCHES, skip_tools=skip_tools)
     scores = _with_neighbours(transcript, matches, min(before, len(transcript)), skip_tools)
-    terms, frame = terms_of(query), len(quoted("recalled", " ")) - 1
+    frame = len(quoted("recalled", " ")) - 1
     texts = {position: original(transcript, position) for position in {passage.position for passage in scores}}
     ranked = sorted(scores, key=lambda passage: -scores[passage] / (100 + passage.stop - passage.start) ** 0.3)
 
@@ -43,7 +43,7 @@ def matching_passages(
         for passage in ranked:
             text = line(passage, range(passage.start, passage.stop))
             if not chosen and len(text) >= room > 160:  # the best match is worth having in part
-                text = line(passage, around_match(texts[passage.position], passage, terms, room * 3 // 4 - 80))
+                text = line(passage, around_match(texts[passage.position], passage, query, room * 3 // 4 - 80))
             if len(text) < room and text not in chosen.values():
                 cost = len(quoted("recalled", text)) - frame + 1
                 if cost <= room:
@@ -61,7 +61,8 @@ def _with_neighbours(
     for match in matches:
         scores[Passage(match.position, match.start, match.stop)] += match.score
         for distance, share in _NEIGHBOURS.items():
-            if 0 <= (position := match.position + distance) < before:
+            position = match.position + distance
+            if 0 <= position < before:
                 for offset, text in searchable(transcript, position, skip_tools):
                     if offset == 0 and len(text) <= _WIDTH:
                         scores[Passage(position, 0, len(text))] += share * match.score

@@ -1,9 +1,12 @@
 """A message's original as one text. Every offset in this package counts characters of that text."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping
+from functools import cached_property
+from typing import Any, NamedTuple
 
 from langchain_core.messages import BaseMessage
 
+from lg_compact.core.history.dates import dates_of
 from lg_compact.core.history.messages import (
     Attachment,
     attachments_of,
@@ -18,20 +21,72 @@ from lg_compact.core.memory.lines import one_line
 from lg_compact.recall.documents import UnreadableAttachmentError, extract_text
 
 
+class _Part(NamedTuple):
+    offset: int
+    text: str
+    call: Mapping[str, Any] | None
+    """The tool call that this text spells out."""
+
+
+class Originals:
+    """A transcript's originals by position, each put together once, and how its calls pair with its results."""
+
+    def __init__(self, transcript: Transcript, skip_tools: Collection[str] = ()) -> None:
+        self.transcript = transcript
+        self._skip_tools = skip_tools
+        self._texts: dict[int, str] = {}
+
+    def __getitem__(self, position: int) -> str:
+        if position not in self._texts:
+            self._texts[position] = original(self.transcript, position)
+        return self._texts[position]
+
+    @cached_property
+    def dates(self) -> list[str]:
+        return dates_of(self.transcript)
+
+    def call_of(self, result: int) -> tuple[int, range]:
+        """The position of the call that a result answers, and its characters there: none, if it is missing."""
+        caller = self.transcript.round_start(result)
+        return caller, self._calls(caller).get(self._answers(result), range(0))
+
+    def results_of(self, position: int, part: range) -> list[int]:
+        """The positions of the results of the calls that show in this part of an original."""
+        shown = {
+            key for key, call in self._calls(position).items() if call.start < part.stop and part.start < call.stop
+        }
+        results, roles = [], self.transcript.roles
+        for later in range(position + 1, len(roles)):
+            if not shown or roles[later] != "tool":
+                break
+            if self._answers(later) in shown:
+                results.append(later)
+        return results
+
+    def _calls(self, position: int) -> dict[str | None, range]:
+        """By id."""
+        return {
+            call["id"]: range(offset, offset + len(text))
+            for offset, text, call in _parts(self.transcript, position)
+            if call and call["name"] not in self._skip_tools
+        }
+
+    def _answers(self, position: int) -> str | None:
+        return getattr(self.transcript.messages[position], "tool_call_id", None)
+
+
 def original(transcript: Transcript, position: int) -> str:
     """The message's text, then its documents, its tool calls and its reasoning."""
-    return "\n".join(text for _, text in _parts(transcript, position))
+    return "\n".join(part.text for part in _parts(transcript, position))
 
 
 def searchable(transcript: Transcript, position: int, skip_tools: Collection[str]) -> Iterator[tuple[int, str]]:
     """The parts of an original with their offsets, except the calls to these tools and their results."""
     if transcript.roles[position] == "tool" and transcript.tool_at(position) in skip_tools:
         return
-    offset = 0
-    for tool, text in _parts(transcript, position):
-        if tool not in skip_tools:
+    for offset, text, call in _parts(transcript, position):
+        if call is None or call["name"] not in skip_tools:
             yield offset, text
-        offset += len(text) + 1
 
 
 def author(transcript: Transcript, position: int) -> str:
@@ -40,15 +95,19 @@ def author(transcript: Transcript, position: int) -> str:
     return one_line(f"tool {transcript.tool_at(position)}", 70) if role == "tool" else role
 
 
-def _parts(transcript: Transcript, position: int) -> list[tuple[str | None, str]]:
-    """Each part's text, with the tool that it calls."""
+def _parts(transcript: Transcript, position: int) -> Iterator[_Part]:
     message = transcript.messages[position]
-    parts: list[tuple[str | None, str]] = [(None, text_of(message))]
-    parts += [(None, text) for text in transcript.derived(position, _documents)]
-    parts += [(call["name"], f"{call['name']}({to_json(call['args'])})") for call in calls_of(message)]
-    if reasoning := reasoning_of(message):
-        parts.append((None, f"[reasoning]\n{reasoning}"))
-    return [(tool, text) for tool, text in parts if text]
+    texts: list[tuple[str, Mapping[str, Any] | None]] = [(text_of(message), None)]
+    texts += [(text, None) for text in transcript.derived(position, _documents)]
+    texts += [(f"{call['name']}({to_json(call['args'])})", call) for call in calls_of(message)]
+    reasoning = reasoning_of(message)
+    if reasoning:
+        texts.append((f"[reasoning]\n{reasoning}", None))
+    offset = 0
+    for text, call in texts:
+        if text:
+            yield _Part(offset, text, call)
+            offset += len(text) + 1
 
 
 def _documents(message: BaseMessage) -> list[str]:

@@ -8,15 +8,17 @@ import operator
 import sqlite3
 import threading
 import weakref
-from bisect import bisect_left
-from collections.abc import Sequence
+from bisect import bisect_left, bisect_right
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from itertools import accumulate, compress, count
+from itertools import accumulate, compress, count, islice
+from typing import NamedTuple
 
 from langchain_core.embeddings import Embeddings
 
 from lg_compact.core.history.transcript import Transcript
 from lg_compact.core.memory.lines import spans_of
+from lg_compact.recall.exact import lowered, spellings
 from lg_compact.recall.meaning import Vectors
 from lg_compact.recall.originals import original, searchable
 from lg_compact.recall.terms import indexed
@@ -26,6 +28,8 @@ _MOST_A_PART = 8_000_000
 """Of a longer text, only this many characters are searched, half at each end."""
 _MOST_TERMS = 32
 _MOST_ROWS_SCORED = 6000
+_POSITION = operator.attrgetter("position")
+_PLACE = operator.attrgetter("position", "start")
 _MATCHING = "from passages where passages match ? and rowid >= ? and rowid < ?"
 
 
@@ -37,6 +41,16 @@ class Passage:
     start: int
     stop: int
     score: float = 0.0
+    exact: bool = False
+    """Whether the query stands here just as it was given."""
+
+
+class _Text(NamedTuple):
+    """A stretch of an original in lower case. It is kept whole, since an exact string may run across passages."""
+
+    position: int
+    offset: int
+    lowered: str
 
 
 def shared_length(first: Sequence[str], second: Sequence[str]) -> int:
@@ -50,6 +64,7 @@ class PassageTable:
         self.skip_tools = skip_tools
         self.lock = threading.Lock()
         self.rows: list[Passage] = []
+        self._texts: list[_Text] = []
         self._characters = 0
         self._vectors = None if embeddings is None else Vectors(embeddings)
         self._fingerprints: list[str] = []
@@ -59,18 +74,22 @@ class PassageTable:
 
     @property
     def size(self) -> int:
-        """Roughly, in bytes."""
-        return 2 * self._characters + 200 * len(self.rows) + (self._vectors.size if self._vectors else 0)
+        """Roughly, in bytes: the text in the database, its index, and the text in lower case."""
+        return 3 * self._characters + 200 * len(self.rows) + (self._vectors.size if self._vectors else 0)
 
     def update(self, transcript: Transcript) -> None:
         """Drop what the transcript no longer has and add what is new."""
         shared = shared_length(self._fingerprints, transcript.fingerprints)
         kept = self.first_row(shared)
-        added = [
-            (Passage(position, offset + span.start, offset + span.stop), text[span.start : span.stop])
+        stretches = [
+            (position, offset, text)
             for position in range(shared, len(transcript))
             for whole_offset, whole in searchable(transcript, position, self.skip_tools)
             for offset, text in _ends(whole_offset, whole)
+        ]
+        added = [
+            (Passage(position, offset + span.start, offset + span.stop), text[span.start : span.stop])
+            for position, offset, text in stretches
             for span in spans_of(text, _PASSAGE_SIZE)
         ]
         with self._database:
@@ -79,23 +98,37 @@ class PassageTable:
             self._database.executemany("insert into passages(rowid, text) values (?, ?)", enumerate(texts, kept))
         self._characters += sum(len(text) for _, text in added) - sum(row.stop - row.start for row in self.rows[kept:])
         self.rows[kept:] = [row for row, _ in added]
+        del self._texts[bisect_left(self._texts, shared, key=_POSITION) :]
+        self._texts += [_Text(position, offset, lowered(text)) for position, offset, text in stretches]
         self._fingerprints = transcript.fingerprints
         if self._vectors:
             self._vectors.truncate(kept)
 
     def first_row(self, position: int) -> int:
-        return bisect_left(self.rows, position, key=operator.attrgetter("position"))
+        return bisect_left(self.rows, position, key=_POSITION)
+
+    def holding(self, string: str, positions: range, limit: int | None = None) -> set[int]:
+        """The rows where the string starts, in any case. Past `limit`, those of the newest messages."""
+        first, stop = (bisect_left(self._texts, at, key=_POSITION) for at in (positions.start, positions.stop))
+        texts = self._texts[first:stop][::-1]
+        rows: set[int] = set()
+        for spelling in spellings(string):
+            found = (row for text in texts if spelling in text.lowered for row in self._rows_with(spelling, text))
+            rows.update(islice(found, limit))
+        return rows
 
     def match(self, terms: list[str], rows: range, limit: int) -> dict[int, float]:
         """BM25 scores by row, best first, and of equals the newest."""
         # Common terms take most of the time and barely move a rank, so they are the first to be left out.
         longest = sorted(terms, key=len, reverse=True)[: 2 * _MOST_TERMS]
         hits = {phrase: self._count(phrase, rows) for phrase in (f'"{term}"' for term in longest)}
-        if not (rarest := sorted(filter(hits.get, hits), key=hits.__getitem__)[:_MOST_TERMS]):
+        rarest = sorted(filter(hits.get, hits), key=hits.__getitem__)[:_MOST_TERMS]
+        if not rarest:
             return {}
         totals = accumulate(hits[phrase] for phrase in rarest)
         phrases = rarest[: max(1, sum(total <= _MOST_ROWS_SCORED for total in totals))]
-        if (excess := hits[rarest[0]] - _MOST_ROWS_SCORED) > 0:  # even the rarest is everywhere: rank its newest rows
+        excess = hits[rarest[0]] - _MOST_ROWS_SCORED
+        if excess > 0:  # even the rarest is everywhere: rank its newest rows
             skipping = f"select rowid {_MATCHING} order by rowid limit 1 offset ?"
             [(oldest,)] = self._database.execute(skipping, (rarest[0], rows.start, rows.stop, excess))
             rows = range(oldest, rows.stop)
@@ -113,6 +146,13 @@ class PassageTable:
         texts = {position: original(transcript, position) for position in {row.position for row in missing}}
         self._vectors.extend([texts[row.position][row.start : row.stop] for row in missing])
         return self._vectors.nearest(query, rows, limit)
+
+    def _rows_with(self, spelling: str, text: _Text) -> Iterator[int]:
+        at = text.lowered.find(spelling)
+        while at >= 0:
+            row = bisect_right(self.rows, (text.position, text.offset + at), key=_PLACE) - 1
+            yield row
+            at = text.lowered.find(spelling, self.rows[row].stop - text.offset)
 
     def _count(self, phrase: str, rows: range) -> int:
         [(hits,)] = self._database.execute(f"select count(*) {_MATCHING}", (phrase, rows.start, rows.stop))

@@ -5,23 +5,37 @@ fingerprints of its messages, and builds a new one when there is none.
 """
 
 import logging
+import sys
 import threading
 from collections.abc import Collection
 from dataclasses import dataclass, replace
 
+from cachetools import TTLCache
 from langchain_core.embeddings import Embeddings
 
 from lg_compact.core.history.cache import TranscriptCache
 from lg_compact.core.history.transcript import Transcript
+from lg_compact.recall.exact import unquoted
 from lg_compact.recall.passages import Passage, PassageTable, shared_length
 from lg_compact.recall.terms import terms_of
 
 __all__ = ["Passage", "Searcher"]
 
-_MOST_TABLES = 64
+# Some fifteen threads of a million tokens. Past it the least recently used go first.
 _MOST_BYTES = 200_000_000
+# Each table counts for at least its share, which bounds their number too.
+_MOST_TABLES = 64
+# Nothing says when a thread has finished. One that has not searched for this long is indexed afresh if it does.
+_QUIET_SECONDS = 900
+# With embeddings that would be paid for again, so their tables are kept over a night.
+_QUIET_SECONDS_WITH_EMBEDDINGS = 86_400
+
 _CANDIDATES = 100
+_MOST_EXACT = 1000
+# The best keyword match scores 1. These are added to that.
 _MEANING_WEIGHT = 0.6
+_EXACT_WEIGHT = 1.0
+_INSIDE_A_WORD_WEIGHT = 0.1
 
 logger = logging.getLogger(__name__)
 
@@ -34,13 +48,14 @@ class _Entry:
 
 
 class Searcher:
-    """Keyword search, joined by search by meaning when it is given embeddings."""
+    """Search by keywords and for exact strings, joined by search by meaning when it is given embeddings."""
 
     def __init__(self, embeddings: Embeddings | None = None, transcripts: TranscriptCache | None = None) -> None:
         self.transcripts = transcripts or TranscriptCache()
         """Where the `recall` tool reads its thread. An engine shares its own, which has read that thread already."""
         self._embeddings = embeddings
-        self._entries: list[_Entry] = []  # the least recently used first
+        quiet = _QUIET_SECONDS if embeddings is None else _QUIET_SECONDS_WITH_EMBEDDINGS
+        self._entries: TTLCache[PassageTable, _Entry] = TTLCache(_MOST_BYTES, quiet, getsizeof=_size_of_entry)
         self._lock = threading.Lock()
 
     def search(
@@ -54,51 +69,86 @@ class Searcher:
         skip_tools: Collection[str] = (),
     ) -> list[Passage]:
         """The best passages at positions from `since` up to `before`, apart from the use of `skip_tools`."""
-        terms = terms_of(query)
-        if not terms or not transcript or limit <= 0:
+        if not query.strip() or not transcript or limit <= 0:
             return []
+        positions = range(since, len(transcript) if before is None else before)
         table = self._table_for(transcript, frozenset(skip_tools))
         with table.lock:
             table.update(transcript)
-            rows = range(table.first_row(since), table.first_row(len(transcript) if before is None else before))
-            scores = table.match(terms, rows, max(limit, _CANDIDATES))
-            try:
-                scores = _fused(scores, table.nearest(transcript, query, rows, _CANDIDATES))
-            except Exception:
-                logger.warning("The embeddings failed, so this search used keywords alone.", exc_info=True)
-            best = sorted(scores, key=lambda row: (-scores[row], -row))[:limit]
-            found = [replace(table.rows[row], score=scores[row]) for row in best]
-        self._evict()
+            found = _best(table, transcript, query, positions, limit)
+        self._weigh_again(table)
         return found
 
-    def clear(self) -> None:
+    def clear(self) -> int:
+        """Free every table. Returns how many there were."""
         with self._lock:
-            self._entries = []
+            held = len(self._entries)
+            self._entries.clear()
+        return held
+
+    def forget(self, text: str) -> int:
+        """Free every table that holds this text, in any case. Returns how many passages held it.
+
+        A thread that still has the text in its messages is indexed afresh at its next search.
+        """
+        with self._lock:
+            self._entries.expire()
+            tables = list(self._entries)
+        passages = 0
+        for table in tables:
+            with table.lock:
+                rows = table.holding(text, range(sys.maxsize))
+            if rows:
+                passages += len(rows)
+                with self._lock:
+                    self._entries.pop(table, None)
+        return passages
 
     def _table_for(self, transcript: Transcript, skip_tools: frozenset[str]) -> PassageTable:
         with self._lock:
             best, most = None, 0
-            for entry in self._entries:
+            for entry in list(self._entries.values()):
                 shared = shared_length(entry.fingerprints, transcript.fingerprints)
                 # Threads that only open alike would undo each other's work if they shared a table.
                 if entry.table.skip_tools == skip_tools and shared > most and shared >= 0.9 * len(entry.fingerprints):
                     best, most = entry, shared
             table = best.table if best else PassageTable(skip_tools, self._embeddings)
-            self._entries = [entry for entry in self._entries if entry is not best]
-            self._entries.append(_Entry(table, transcript.fingerprints))
+            self._entries[table] = _Entry(table, transcript.fingerprints)
             return table
 
-    def _evict(self) -> None:
+    def _weigh_again(self, table: PassageTable) -> None:
+        """The cache takes an entry's size as it goes in. A table that was freed meanwhile stays out."""
         with self._lock:
-            del self._entries[:-_MOST_TABLES]
-            while len(self._entries) > 1 and sum(entry.table.size for entry in self._entries) > _MOST_BYTES:
-                del self._entries[0]
+            entry = self._entries.pop(table, None)
+            if entry:
+                self._entries[table] = entry
 
 
-def _fused(by_keywords: dict[int, float], by_meaning: list[int]) -> dict[int, float]:
-    """Add a reciprocal rank to each keyword score, small enough that the one match of a rare name stays first."""
+def _size_of_entry(entry: _Entry) -> int:
+    # One table that is larger than the whole cache still gets it to itself.
+    return min(_MOST_BYTES, max(_MOST_BYTES // _MOST_TABLES, entry.table.size))
+
+
+def _best(table: PassageTable, transcript: Transcript, query: str, positions: range, limit: int) -> list[Passage]:
+    rows = range(table.first_row(positions.start), table.first_row(positions.stop))
+    by_keywords = table.match(terms_of(query), rows, max(limit, _CANDIDATES))
     best = max(by_keywords.values(), default=1.0)
     scores = {row: score / best for row, score in by_keywords.items()}
+
+    # A plain word that was found as a word is seldom wanted inside others, as "art" is in "party".
+    weight = _INSIDE_A_WORD_WEIGHT if query.isalpha() and by_keywords else _EXACT_WEIGHT
+    exact = table.holding(unquoted(query), positions, _MOST_EXACT)
+    for row in exact:
+        scores[row] = scores.get(row, 0.0) + weight
+
+    try:
+        by_meaning = table.nearest(transcript, query, rows, _CANDIDATES)
+    except Exception:
+        logger.warning("The embeddings failed, so this search used keywords alone.", exc_info=True)
+        by_meaning = []
+    # A reciprocal rank, small enough that the one match of a rare name stays first.
     for rank, row in enumerate(by_meaning):
         scores[row] = scores.get(row, 0.0) + _MEANING_WEIGHT / (1 + rank / 10)
-    return scores
+
+    ranked = sorted(scores, key=lambda row: (-scores[row], -row))[:limit]
+    return [replace(table.rows[row], score=scores[row], exact=row in exact) for row in ranked]

@@ -1,8 +1,11 @@
 import json
 import threading
+import weakref
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import pytest
+from cachetools import TTLCache
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from langchain_core.embeddings import Embeddings
@@ -100,7 +103,61 @@ def test_an_evicted_table_is_rebuilt(monkeypatch):
     monkeypatch.setattr(search, "_MOST_TABLES", 2)
     searcher = Searcher()
     assert [positions(searcher, talk(f"walrus {n % 3}"), "walrus") for n in range(6)] == [[0]] * 6
-    assert len(searcher._entries) == 2
+    assert searcher.clear() == 2
+    assert searcher.clear() == 0
+
+
+def test_a_table_is_weighed_with_its_text(monkeypatch):
+    monkeypatch.setattr(search, "_MOST_BYTES", 20_000)
+    searcher = Searcher()
+    for n in range(3):
+        assert positions(searcher, talk(f"walrus {n} " * 500), "walrus")
+    assert searcher.clear() == 1
+
+
+def test_the_table_of_a_quiet_thread_is_freed(monkeypatch):
+    now = [0]
+    monkeypatch.setattr(search, "TTLCache", partial(TTLCache, timer=lambda: now[0]))
+    searcher = Searcher()
+    searcher.search(talk("walrus"), "walrus")
+    [table] = map(weakref.ref, searcher._entries)
+    now[0] = 901
+    searcher.search(talk("otter"), "otter")
+    assert table() is None
+    assert searcher.clear() == 1
+
+
+def test_forgetting_frees_only_the_tables_that_hold_the_text():
+    searcher, secret = Searcher(), 'key "sk-4471"'
+    for transcript in (talk(f"my {secret}", *exchange("save", "ok", text=secret)), talk(secret), talk("key 4471")):
+        searcher.search(transcript, "key")
+    assert searcher.forget("") == 0
+    assert searcher.forget(secret) == 3
+    assert searcher.forget(secret) == 0
+    assert searcher.clear() == 1
+
+
+@pytest.mark.parametrize(
+    ("text", "query"),
+    [
+        ("def _sqlite_datetime_parse(dt):", "LITE_DATETIME_PAR"),
+        ("a = b ?? c", "??"),
+        ("order ab12cd34ef", "2CD3"),
+        ("if user.app != entry:", "app != entry"),
+        ("the app is its user", '"is its user"'),
+        ("İİİ " * 400 + "=> ΟΔΟΣ", "=> οδοσ"),
+        ("word " * 139 + "<<- ->> " + "word " * 100, "<<- ->>"),
+        (exchange("run", "ok", code='f("")\n@@')[0], '("")\n@@'),
+    ],
+)
+def test_an_exact_string_is_found_as_grep_would(text, query):
+    best, *others = Searcher().search(talk(*FILLER, text, *FILLER), query)
+    assert (best.position, best.exact) == (30, True)
+    assert not any(passage.exact for passage in others)
+
+
+def test_a_word_comes_before_the_words_that_hold_it():
+    assert positions(Searcher(), talk("fine art", "a party", *FILLER), "art") == [0, 1]
 
 
 def test_threads_that_share_an_opening_find_only_their_own():
@@ -153,5 +210,5 @@ def test_failing_embeddings_leave_keyword_search(caplog):
 def test_a_term_on_too_many_rows_finds_the_newest_and_yields_to_a_rare_one(monkeypatch):
     monkeypatch.setattr(passages, "_MOST_ROWS_SCORED", 5)
     transcript = talk("walrus", *FILLER)
-    assert positions(Searcher(), transcript, "entry") == [30, 29, 28, 27, 26]
+    assert positions(Searcher(), transcript, "entries") == [30, 29, 28, 27, 26]
     assert positions(Searcher(), transcript, "entry walrus") == [0]

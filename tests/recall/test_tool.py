@@ -4,6 +4,7 @@ import pytest
 from langchain_core.messages import AIMessage, HumanMessage
 
 from lg_compact.core.history.transcript import Transcript
+from lg_compact.core.tokens.estimate import estimate_text
 from lg_compact.recall.search import Searcher
 from lg_compact.recall.tool import recall
 from tests.support.documents import XLSX, file_block, xlsx
@@ -13,19 +14,20 @@ FACT = "The key for heron42 is kept in drawer 9."
 BODY = re.compile(r"<said [^>]*>\n(.*?)\n</said>", re.DOTALL)
 
 
-def ask(transcript, chars=1000, **arguments):
-    answer = recall(Searcher(), transcript, chars=chars, **arguments)
-    assert len(answer.encode().decode()) <= chars
+def ask(transcript, tokens=400, **arguments):
+    answer = recall(Searcher(), transcript, tokens=tokens, **arguments)
+    assert answer.encode()
+    assert estimate_text(answer) <= tokens or len(answer) <= 300
     return answer
 
 
-@pytest.mark.parametrize("chars", [200, 333, 5000])
-def test_following_the_pages_gives_every_original_word_for_word(chars):
+@pytest.mark.parametrize("tokens", [50, 133, 2000])
+def test_following_the_pages_gives_every_original_word_for_word(tokens):
     texts = ["\n".join(code(90)), "short", "x" * 1500, "数据" * 400]
     transcript = Transcript.of([HumanMessage(text) for text in texts])
     read, step = "", (transcript.span_ref(range(4)), 0)
     while step:
-        page = ask(transcript, chars, ref=step[0], offset=int(step[1]))
+        page = ask(transcript, tokens, ref=step[0], offset=int(step[1]))
         read += "".join(BODY.findall(page))
         step = (more := re.search(r'recall\(ref="(.+)", offset=(\d+)\)\]$', page)) and more.groups()
     assert read == "".join(texts)
@@ -53,19 +55,24 @@ def test_reasoning_and_documents_are_read():
     assert all(part in page for part in ("Rent | 4250.75", "the file is broken", "Try the cellar.", "Wait."))
 
 
-@pytest.mark.parametrize("chars", [260, 2000])
+@pytest.mark.parametrize("tokens", [110, 700])
 @pytest.mark.parametrize("separator", ["\n", " "])
-def test_one_query_finds_a_line_in_a_huge_result(chars, separator):
+def test_one_query_finds_a_line_in_a_huge_result(tokens, separator):
     others = [
         f"The key for other{n} is kept in drawer {n}." if n % 9 == 0 else line for n, line in enumerate(code(5000))
     ]
     result = buried(FACT, others).replace("\n", separator)
     transcript = Transcript.of(exchange("read", result))
-    page = ask(transcript, chars, query="Where is the key for heron42 kept?")
-    first, offset = BODY.search(page)[1], int(re.search(r'offset="(\d+)"', page)[1])
-    assert page.startswith(f'<said by="tool read" ref="{transcript.refs[1]}"')
-    assert FACT in first
-    assert result[offset:].startswith(first)
+    page = ask(transcript, tokens, query="Where is the key for heron42 kept?")
+    [(offset, body)] = re.findall(
+        rf'<said by="tool read" ref="{transcript.refs[1]}" offset="(\d+)" of="{len(result)}">\n(.*)\n</said>',
+        page,
+        re.DOTALL,
+    )
+    pieces = re.split(r"\n\[… on at offset (\d+) …\]\n", body)
+    by_offset = dict(zip([offset, *pieces[1::2]], pieces[::2], strict=True))
+    assert all(result[int(at) :].startswith(piece) for at, piece in by_offset.items())
+    [first] = [piece for piece in by_offset.values() if FACT in piece]
     assert separator == " " or set(first.split("\n")) <= set(result.split("\n"))
 
 
@@ -73,9 +80,9 @@ def test_matches_are_paged_without_loss_or_repeats():
     texts = [f"walrus number {n}" for n in range(20)]
     transcript, found, offset = Transcript.of([HumanMessage(text) for text in texts]), [], 0
     while offset is not None:
-        page = ask(transcript, 300, query="walrus", offset=offset)
+        page = ask(transcript, 100, query="walrus", offset=offset)
         found += BODY.findall(page)
-        offset = (more := re.search(r"offset=(\d+)\]$", page)) and int(more[1])
+        offset = (more := re.search(r"same query with offset=(\d+)", page)) and int(more[1])
     assert sorted(found) == sorted(texts)
 
 
@@ -97,8 +104,8 @@ def test_a_wrong_call_gets_advice():
     assert ask(Transcript(), query="walrus").startswith("Nothing matches")
 
 
-@pytest.mark.parametrize("chars", range(0, 700, 23))
-def test_a_result_cannot_close_its_quotation_at_any_size(chars):
+@pytest.mark.parametrize("tokens", range(0, 300, 13))
+def test_a_result_cannot_close_its_quotation_at_any_size(tokens):
     transcript = Transcript.of(exchange("web", HOSTILE * 5))
-    for page in (ask(transcript, chars, query="wiring"), ask(transcript, chars, ref=transcript.refs[1])):
-        assert page.count("<said") == page.count("</said>") == page.count('<said by="tool web"')
+    for page in (ask(transcript, tokens, query="wiring"), ask(transcript, tokens, ref=transcript.refs[1])):
+        assert page.count("<said") == page.count("</said>") == len(re.findall('<said by="(tool web|assistant)"', page))

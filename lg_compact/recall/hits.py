@@ -1,0 +1,101 @@
+"""The order in which `recall` offers its matches.
+
+The searcher ranks passages by how well they match. A page has room for a few, so this ranks them again by what
+they would add: less if the model can already see them, and less if they nearly repeat a better one. A query may
+ask for several things, and then they take turns.
+"""
+
+import heapq
+import re
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from itertools import chain, islice, zip_longest
+
+from lg_compact.recall.originals import Originals
+from lg_compact.recall.passages import Passage
+
+# In one query. A page has no room for a useful excerpt of more.
+_MOST_THINGS = 8
+_SEPARATOR = re.compile(r"\\?\|")  # as in grep, with or without -E
+_WORD = re.compile(r"[^\W\d]+")
+_IN_VIEW_WEIGHT = 0.5
+_REPEAT_WEIGHT = 0.4
+# Below this share of the best score, a passage has only the query's commonest words.
+_WEAK = 0.2
+# The share of their words that two passages have in common. Numbers are left out: times and line numbers drift.
+_NEAR_REPEAT = 0.8
+# So much of a command's output tells one run of it from another.
+_OUTPUT_CHARS = 500
+
+
+@dataclass(frozen=True)
+class Hit:
+    passage: Passage
+    query: str
+    """The one thing that it matches."""
+    rank: int
+    """Among the hits for that thing, from 0."""
+    is_weak: bool
+
+
+def matches_by_thing(query: str, search: Callable[[str], list[Passage]]) -> dict[str, list[Passage]]:
+    """The matches for each side of a `|`, unless the query occurs just as it is, like `int | None`."""
+    whole = search(query)
+    things = [thing.strip() for thing in _SEPARATOR.split(query) if thing.strip()]
+    if things in ([], [query]) or any(passage.exact for passage in whole):
+        return {query: whole}
+    if len(things) > _MOST_THINGS:  # the last ones are searched as one, so that none is passed over
+        things[_MOST_THINGS - 1 :] = [" ".join(things[_MOST_THINGS - 1 :])]
+    return {thing: search(thing) for thing in things}
+
+
+def best_hits(
+    matches: dict[str, list[Passage]], originals: Originals, in_view: Callable[[int], bool], limit: int
+) -> list[Hit]:
+    """The best for each thing, then the second best for each, and so on. Weak hits come after all the others."""
+    strong, weak = [], []
+    for thing, passages in matches.items():
+        scores = {
+            passage: passage.score * (_IN_VIEW_WEIGHT if in_view(passage.position) else 1) for passage in passages
+        }
+        bar = _WEAK * max(scores.values(), default=0.0)
+        above = {passage: score for passage, score in scores.items() if score >= bar}
+        below = {passage: score for passage, score in scores.items() if score < bar}
+        strong.append(_hits(thing, _varied(above, originals), first_rank=0, is_weak=False))
+        weak.append(_hits(thing, _varied(below, originals), first_rank=len(above), is_weak=True))
+    turns = chain(zip_longest(*strong), zip_longest(*weak))
+    return list(islice((hit for turn in turns for hit in turn if hit), limit))
+
+
+def _hits(thing: str, passages: Iterator[Passage], *, first_rank: int, is_weak: bool) -> Iterator[Hit]:
+    for rank, passage in enumerate(passages, first_rank):
+        yield Hit(passage, thing, rank, is_weak)
+
+
+def _varied(scores: dict[Passage, float], originals: Originals) -> Iterator[Passage]:
+    """Best first, with near-repeats put back. It is lazy, since comparing all pairs takes longer than the search."""
+    queue = [(-score, number, False, passage) for number, (passage, score) in enumerate(scores.items())]
+    heapq.heapify(queue)
+    offered: list[set[str]] = []
+    while queue:
+        priority, number, is_repeat, passage = heapq.heappop(queue)
+        if not is_repeat:
+            words = _words_of(passage, originals)
+            if any(_are_alike(words, other) for other in offered):
+                heapq.heappush(queue, (_REPEAT_WEIGHT * priority, number, True, passage))
+                continue
+            offered.append(words)
+        yield passage
+
+
+def _are_alike(first: set[str], second: set[str]) -> bool:
+    shared = len(first & second)
+    return shared >= _NEAR_REPEAT * (len(first) + len(second) - shared)
+
+
+def _words_of(passage: Passage, originals: Originals) -> set[str]:
+    """With those of its outputs, since the same command with another outcome is no repeat."""
+    texts = [originals[passage.position][passage.start : passage.stop]]
+    for result in originals.results_of(passage.position, range(passage.start, passage.stop)):
+        texts.append(originals[result][-_OUTPUT_CHARS:])
+    return set(_WORD.findall(" ".join(texts).lower()))

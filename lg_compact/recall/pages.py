@@ -1,0 +1,145 @@
+"""Laying out a page of originals, read in order or found by a search.
+
+Originals come quoted, with their author. Outside the quotation marks, a heading gives their place in the thread and
+their date, and a last line says how to go on. A page has at most `chars` characters.
+"""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+
+from lg_compact.core.quoting import quoted
+from lg_compact.recall.hits import Hit
+from lg_compact.recall.neighbours import Piece, excerpt_of, neighbours_of
+from lg_compact.recall.originals import Originals, author
+
+# Characters of a hit, by its rank. The best gets room for a whole function, and the rest for a turn of a chat.
+_WIDTHS = (1400, 800, 600, 400)
+_NARROWEST = 60
+_GAP = "\n[… on at offset {} …]\n"
+# A gap that is shorter than this is cheaper filled than marked.
+_SMALLEST_GAP = 60
+_MORE_MATCHES = "[More matches: the same query with offset={}. To read on, give a ref and its offset.]"
+
+
+def reading_page(originals: Originals, span: range, offset: int, tool_name: str, chars: int) -> str:
+    """The next page's ref starts at the message where this one stops, so no page rereads the span."""
+    transcript = originals.transcript
+
+    def onward(position: int, at: int) -> str:
+        rest = range(position, span.stop)
+        ref = transcript.span_ref(rest) if len(rest) > 1 else transcript.refs[position]
+        return f'[More: {tool_name}(ref="{ref}", offset={at})]'
+
+    def said(position: int, text: str) -> str:
+        element = quoted("said", text, by=author(transcript, position), ref=transcript.refs[position])
+        if page and originals.dates[position] == originals.dates[position - 1]:
+            return element
+        return f"{_heading(originals, position)}\n{element}"
+
+    reserved = len(onward(span.start, 10**10))
+    room = chars - reserved
+    page: list[str] = []
+    for position in span:
+        text = originals[position]
+        if offset and offset >= len(text):
+            offset -= len(text)
+            continue
+        rest = text[offset : offset + chars]
+        whole = said(position, rest)
+        if position == span[-1] and len(whole) < room + reserved:
+            return "\n".join([*page, whole])
+        if len(whole) < room:
+            page.append(whole)
+            room -= len(whole) + 1
+            offset = 0
+            continue
+        # A message that could be whole on the next page is not split for the sake of a few words.
+        can_wait = page and room < chars // 3 and len(whole) < chars - reserved
+        part = "" if can_wait else _fitting(rest, room - 1, partial(said, position))
+        if part:
+            page.append(said(position, part))
+        return "\n".join([*page, onward(position, offset + len(part))]) if page else ""
+    return "That offset is past the end."
+
+
+def _fitting(text: str, room: int, wrap: Callable[[str], str]) -> str:
+    """The longest start of the text that fits once wrapped, up to a line's end where one is near."""
+    while text:
+        excess = len(wrap(text)) - room
+        if excess <= 0:
+            break
+        text = text[: max(0, len(text) - max(1, excess // 3))]  # quoting can triple a text's length
+    return text[: text.rfind("\n", len(text) * 3 // 4) + 1] or text
+
+
+def search_page(originals: Originals, hits: Sequence[Hit], offset: int, span: range, chars: int) -> str:
+    """As many hits from `offset` on as fit, in the order of the thread. Neighbours come only from `span`."""
+    room = chars - len(_MORE_MATCHES.format(len(hits))) - 1
+    things = len({hit.query for hit in hits})
+    pieces: list[Piece] = []
+    first = offset
+    for hit in hits[first:]:
+        if hit.is_weak and not hits[first].is_weak:
+            break
+        # Half of each thing's share leaves the other half for neighbours and tags.
+        width = min(_WIDTHS[min(hit.rank, len(_WIDTHS) - 1)], room // things // 2)
+        ways = _ever_smaller(hit, originals, span, width, is_needed=hit.rank == 0 or offset == first)
+        fitting = next((added for added in ways if len(_laid_out(originals, pieces + added)) <= room), None)
+        if fitting is None:
+            break
+        pieces += fitting
+        offset += 1
+    page = _laid_out(originals, pieces)
+    return f"{page}\n{_MORE_MATCHES.format(offset)}" if page and offset < len(hits) else page
+
+
+def _ever_smaller(hit: Hit, originals: Originals, span: range, width: int, *, is_needed: bool) -> Iterator[list[Piece]]:
+    """The ways to show a hit. Only one that is needed is narrowed to fit: the others can wait for the next page."""
+    width = max(width, _NARROWEST)
+    excerpt = excerpt_of(hit, originals, width)
+    neighbours = neighbours_of(excerpt, hit.query, originals, width * 2 // 3)
+    yield [excerpt, *(piece for piece in neighbours if piece.position in span)]
+    while is_needed and width >= _NARROWEST:
+        yield [excerpt_of(hit, originals, width)]
+        width = width * 2 // 3
+
+
+def _laid_out(originals: Originals, pieces: list[Piece]) -> str:
+    transcript, dates = originals.transcript, originals.dates
+    shown = _by_position(pieces)
+    lines = []
+    for position, parts in shown.items():
+        text = originals[position]
+        is_whole = len(parts[0]) == len(text)
+        opens_run = position - 1 not in shown or dates[position - 1] != dates[position]
+        if opens_run:
+            lines.append(_heading(originals, position))
+        attributes = {"by": author(transcript, position)}
+        # A ref costs as much as a short turn, and a whole message in a run can be reached from the first one's.
+        if opens_run or not is_whole:
+            attributes["ref"] = transcript.refs[position]
+        if not is_whole:
+            attributes |= {"offset": str(parts[0].start), "of": str(len(text))}
+        body = text[parts[0].start : parts[0].stop]
+        for part in parts[1:]:
+            body = body.rstrip("\n") + _GAP.format(part.start) + text[part.start : part.stop]
+        lines.append(quoted("said", body, **attributes))
+    return "\n".join(lines)
+
+
+def _by_position(pieces: list[Piece]) -> dict[int, list[range]]:
+    """In order, and with no character twice."""
+    joined: dict[int, list[range]] = defaultdict(list)
+    for position, part in sorted(pieces, key=lambda piece: (piece.position, piece.part.start)):
+        parts = joined[position]
+        if parts and part.start < parts[-1].stop + _SMALLEST_GAP:
+            parts[-1] = range(parts[-1].start, max(parts[-1].stop, part.stop))
+        else:
+            parts.append(part)
+    return joined
+
+
+def _heading(originals: Originals, position: int) -> str:
+    place, date = f"message {position + 1} of {len(originals.transcript)}", originals.dates[position]
+    return f"[{place}, {date}]" if date else f"[{place}]"
