@@ -8,7 +8,8 @@ from lg_compact import CompactionError
 from tests.support.agents import TASK, call, compactor_for, fact, history, page, reading, rounds, warnings_in
 from tests.support.model import count, scripted, text
 
-HUGE = f"START\n{page(1, 3000)}\nFACT middle = hidden\n{page(2, 3000)}\nEND"
+MIDDLE = "row 77777 of shelf 1: crate in place"
+HUGE = f"START\n{page(1, 3000)}\n{MIDDLE}\n{page(2, 3000)}\nEND"
 IMAGE = {"type": "image", "base64": "QUJD" * 100_000, "mime_type": "image/png"}
 
 
@@ -33,8 +34,8 @@ def test_what_is_too_big_keeps_its_head_and_tail_and_leaves_a_ref(messages):
     assert count(view) <= 0.55 * 4096
     assert "START" in seen
     assert "END" in seen
-    assert "FACT middle" not in seen
-    assert "FACT middle = hidden" in compactor.recall(messages, ref=re.search(r"ref (m\w+)", seen)[1], query="middle")
+    assert MIDDLE not in seen
+    assert MIDDLE in compactor.recall(messages, ref=re.search(r"ref (m\w+)", seen)[1], query="77777")
 
 
 def test_parallel_results_share_a_budget_and_small_ones_stay_whole():

@@ -10,7 +10,8 @@ from typing import Any
 
 from langchain_core.messages import AIMessage
 
-from lg_compact.core.cutting.cuts import Pointer, cut_json, cut_text, dumps, wrapped
+from lg_compact.core.cutting.cuts import Pointer, cut_text, dumps, wrapped
+from lg_compact.core.cutting.json_values import cut_json
 from lg_compact.core.history.messages import Block, is_call, provider_call_ids
 
 _SUFFIX = "_excerpt"

@@ -1,21 +1,16 @@
-"""Cutting text and JSON down to a number of characters.
+"""What every cut is made of: the notice, the plain cut to a head and a tail, and ways to share out room.
 
-The head and the tail stay, and the notice between them counts toward the size, so cutting twice changes nothing.
-JSON stays valid JSON. Nothing gets shorter than its notice.
+The notice counts toward the size, so cutting twice changes nothing. Nothing gets shorter than its notice.
 """
 
 import json
 from bisect import bisect_right
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from itertools import islice
 from typing import Any
 
 MAX_JSON_CHARS = 20_000_000
 """Larger JSON is not parsed: it is cut as text, and that text is wrapped in an object."""
-
-_SHORTEST_STRING = 80  # ids, paths and hashes stay whole
-_CHARS_PER_ITEM = 16
 
 
 @dataclass(frozen=True)
@@ -56,14 +51,6 @@ def cut_text(text: str, chars: int, pointer: Pointer, *, offsets: bool = False) 
     return head + notice(len(text) - len(head) - len(tail), len(head)) + tail
 
 
-def cut_json(value: Any, chars: int, pointer: Pointer) -> Any:
-    """The value with long strings, arrays and objects shortened alike, until its JSON fits."""
-    # Asked first, because a notice can be longer than the few items that it stands for.
-    if len(whole := dumps(value)) <= chars:
-        return value
-    return largest(lambda level: _Shrinker(level, pointer).shrink(value), chars) or wrapped(whole, chars, pointer)
-
-
 def wrapped(text: str, chars: int, pointer: Pointer) -> dict[str, str]:
     """An object that holds the head and tail of JSON whose structure cannot be kept."""
 
@@ -75,7 +62,15 @@ def wrapped(text: str, chars: int, pointer: Pointer) -> dict[str, str]:
 
 def largest(build: Callable[[int], Any], chars: int) -> Any:
     """What `build` makes at the highest level of detail whose JSON fits, or None if none does."""
-    level = bisect_right(range(chars + 1), chars, key=lambda level: len(dumps(build(level)))) - 1
+
+    def size(level: int) -> int:
+        return len(dumps(build(level)))
+
+    # Upward first, because a level far too high is slow to build.
+    ceiling = 64
+    while ceiling < chars and size(ceiling) <= chars:
+        ceiling *= 4
+    level = bisect_right(range(min(ceiling, chars) + 1), chars, key=size) - 1
     return build(level) if level >= 0 else None
 
 
@@ -91,39 +86,3 @@ def share_out(total: int, sizes: Sequence[int]) -> int:
             return max(0, total) // remaining
         total, remaining = total - size, remaining - 1
     return max(sizes, default=0)
-
-
-class _Shrinker:
-    def __init__(self, level: int, pointer: Pointer) -> None:
-        self._chars = max(level, _SHORTEST_STRING)
-        self._items = max(level // _CHARS_PER_ITEM, 2)
-        self._pointer = pointer
-
-    def shrink(self, value: Any) -> Any:
-        if isinstance(value, str):
-            if len(value) <= self._chars:
-                return value
-            shorter = cut_text(value, self._chars, self._pointer)
-            if shorter != value:
-                self._pointer = Pointer()
-            return shorter
-        if isinstance(value, list):
-            if len(value) <= self._items:
-                return [self.shrink(item) for item in value]
-            head, tail, notice = self._split(len(value), "items")
-            return [*map(self.shrink, value[:head]), notice, *map(self.shrink, value[tail:])]
-        if isinstance(value, dict):
-            # A record's fields say more than an array's rows, so objects keep more of them.
-            if len(value) <= 8 * self._items:
-                return {key: self.shrink(item) for key, item in value.items()}
-            head, tail, notice = self._split(len(value), "keys", 8)
-            pairs = [*islice(value.items(), head), ("…", None), *islice(value.items(), tail, None)]
-            return {key: self.shrink(item) for key, item in pairs} | {"…": notice}
-        return value
-
-    def _split(self, length: int, unit: str, factor: int = 1) -> tuple[int, int, str]:
-        kept = self._items * factor
-        tail = max(1, kept // 3)
-        # The ref is given once; later notices are short.
-        pointer, self._pointer = self._pointer, Pointer()
-        return kept - tail, length - tail, pointer.notice(f"{length - kept:,} {unit} cut")

@@ -7,10 +7,11 @@ from collections.abc import Callable
 from dataclasses import replace
 from itertools import groupby
 
-from langchain_core.messages import AIMessage, BaseMessage
+from langchain_core.messages import AIMessage, BaseMessage, ToolMessage
 
 from lg_compact.core.cutting.arguments import with_cut_arguments
 from lg_compact.core.cutting.cuts import Pointer, dumps, share_out
+from lg_compact.core.cutting.lines import END_SHARE
 from lg_compact.core.cutting.provider_blocks import size_of, without_provider_blocks
 from lg_compact.core.cutting.shortening import cleaned, distilled, shorten
 from lg_compact.core.history.ledger import Edit
@@ -33,6 +34,8 @@ from lg_compact.core.history.messages import (
 
 # A few blocks are separate things, such as a document and a question about it. More are the rows of one list.
 _MOST_BLOCKS_CUT_APART = 4
+# Someone who pastes a log or a file says what they want before it or after it.
+_END_SHARE_OF_SPEECH = 0.35
 _BLANK_IMAGE = (
     "data:image/png;base64,iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAAAAAA6fptVAAAACklEQVR4nGP4DwABAQEAsTj2FAAAAABJRU5ErkJggg=="
 )
@@ -106,11 +109,13 @@ def _cut(message: BaseMessage, chars: int, pointer: Pointer, *, offsets: bool) -
         blocks = _joined(blocks)
     sizes = _text_sizes(blocks) + arguments
     each = share_out(room, sizes)
+    ends = END_SHARE if isinstance(message, ToolMessage) else _END_SHARE_OF_SPEECH
     start = 0
     for at, block in enumerate(blocks):
         text = block_text(block)
         if is_text(block) and len(text) > each:
-            blocks[at] = _with_text(block, shorten(text, each, replace(pointer, start=start), offsets=offsets))
+            shorter = shorten(text, each, replace(pointer, start=start), offsets=offsets, ends=ends)
+            blocks[at] = _with_text(block, shorter)
         start += len(text) + 1 if text else 0
     message = _with_content(message, block_text(blocks[0]) if isinstance(message.content, str) else blocks)
     if isinstance(message, AIMessage):

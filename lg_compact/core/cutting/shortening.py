@@ -1,4 +1,4 @@
-"""Shortening a text in the way that suits it: as a workspace result, as JSON, or as plain text."""
+"""Shortening a text in the way that suits it: as a workspace result, as JSON, or by its lines."""
 
 import json
 import re
@@ -6,23 +6,27 @@ from itertools import groupby
 from typing import Any
 
 from lg_compact.core.cutting import workspace
-from lg_compact.core.cutting.cuts import MAX_JSON_CHARS, Pointer, cut_json, cut_text, dumps, wrapped
+from lg_compact.core.cutting.cuts import MAX_JSON_CHARS, Pointer, dumps, wrapped
+from lg_compact.core.cutting.json_values import cut_json
+from lg_compact.core.cutting.lines import END_SHARE
+from lg_compact.core.cutting.texts import TERMINAL_CODE, cut_by_kind
 
 _LOOKS_LIKE_JSON = re.compile(r'\s*[\[{"]')
-_TERMINAL_CODE = re.compile(r"\x1b(?:\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b]*(?:\x07|\x1b\\))")
 
 
-def shorten(text: str, chars: int, pointer: Pointer, *, offsets: bool = False) -> str:
+def shorten(text: str, chars: int, pointer: Pointer, *, offsets: bool = False, ends: float = END_SHARE) -> str:
     if len(text) <= chars:
         return text
     if not _LOOKS_LIKE_JSON.match(text):
-        return cut_text(text, chars, pointer, offsets=offsets)
+        return cut_by_kind(text, chars, pointer, offsets=offsets, ends=ends)
     try:
         value = _parse(text)
-        is_result = workspace.is_envelope(value)
-        shorter = dumps(workspace.distil_to(value, chars, pointer) if is_result else cut_json(value, chars, pointer))
+        if workspace.is_envelope(value):
+            shorter = dumps(workspace.distil_to(value, chars, pointer))
+        else:
+            shorter = dumps(cut_json(value, chars, pointer, text if offsets else ""))
     except json.JSONDecodeError:
-        return cut_text(text, chars, pointer, offsets=offsets)
+        return cut_by_kind(text, chars, pointer, offsets=offsets, ends=ends)
     except (ValueError, RecursionError):
         shorter = dumps(wrapped(text, chars, pointer))
     return min(text, shorter, key=len)
@@ -43,7 +47,7 @@ def cleaned(text: str, pointer: Pointer) -> str:
     """Terminal output as the screen showed it: no colour codes or overwritten progress, and repeats counted."""
     if _LOOKS_LIKE_JSON.match(text) and text.rstrip().endswith(("]", "}", '"')):
         return text
-    lines = [line.rstrip("\r").rpartition("\r")[2] for line in _TERMINAL_CODE.sub("", text).split("\n")]
+    lines = [line.rstrip("\r").rpartition("\r")[2] for line in TERMINAL_CODE.sub("", text).split("\n")]
     kept: list[str] = []
     for line, run in groupby(lines):
         repeats = sum(1 for _ in run)
@@ -58,6 +62,7 @@ def _parse(text: str) -> Any:
 
 
 def _finite(literal: str) -> float:
-    if abs(number := float(literal)) == float("inf"):
+    number = float(literal)
+    if abs(number) == float("inf"):
         raise ValueError("would be written back as Infinity, which is not JSON")
     return number

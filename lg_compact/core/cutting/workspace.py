@@ -8,7 +8,9 @@ import re
 from collections.abc import Callable, Iterator
 from typing import Any, TypeGuard
 
-from lg_compact.core.cutting.cuts import Pointer, cut_json, cut_text, dumps, largest
+from lg_compact.core.cutting.cuts import Pointer, dumps, largest
+from lg_compact.core.cutting.json_values import cut_json
+from lg_compact.core.cutting.texts import cut_by_kind
 
 PROTOCOL = "agentic-workspace/v1"
 
@@ -42,15 +44,18 @@ def distil_to(envelope: Envelope, chars: int, pointer: Pointer) -> Any:
     """As much of the result as fits in `chars` of JSON."""
     distiller = _Distiller(envelope, pointer)
     for stage in (distiller.without_bulk, distiller.without_prose):
-        if fitting := largest(stage, chars):
+        fitting = largest(stage, chars)
+        if fitting:
             return fitting
     bare = distiller.without_prose(0, resume=False)
     if len(dumps(bare)) <= chars:
         return bare
     payload = bare.pop("data", None)
     room = chars - len(dumps({**bare, "data": 0}))
-    if room > 0 and len(dumps(shortened := {**bare, "data": cut_json(payload, room, Pointer())})) <= chars:
-        return shortened
+    if room > 0:
+        shortened = {**bare, "data": cut_json(payload, room, Pointer())}
+        if len(dumps(shortened)) <= chars:
+            return shortened
     return cut_json(bare, chars, pointer)
 
 
@@ -82,7 +87,8 @@ class _Distiller:
             return value
 
         reduced: Envelope = walk(self._envelope, (), False)
-        if left_out := max(0, self._size - len(dumps(reduced))):
+        left_out = self._size - len(dumps(reduced))
+        if left_out > 0:
             reduced["omitted"] = self._pointer.notice(f"{left_out:,} characters left out")
         return reduced
 
@@ -96,9 +102,9 @@ def _bulky_paths(envelope: Envelope) -> Iterator[tuple[str, ...]]:
 
 
 def _excerpt(text: str, chars: int) -> str:
-    """The head and tail of prose, and the ids that were in the rest. A lone word may be a path or a URL."""
+    """A cut of the text, and the ids that were in the rest. A lone word may be a path or a URL."""
     if len(text) <= chars or _BARE_NAME.fullmatch(text):
         return text
-    excerpt = cut_text(text, chars, Pointer()).strip()
+    excerpt = cut_by_kind(text, chars, Pointer()).strip()
     ids = [found for found in dict.fromkeys(_ID.findall(text[:100_000])) if found not in excerpt]
     return min(text, " ".join([excerpt, *ids[:_MOST_IDS]]), key=len)

@@ -1,0 +1,220 @@
+"""Cutting a text to the lines that matter most.
+
+A `Plan` ranks a text's lines once, whatever the size. Each size then takes the start and the end, the plan's lines
+best first, and with any room that is left more of the start and the end. Lines keep their order and their wording,
+though a log's may lose their time stamps where that makes room for more of its failures.
+The first gap has the full notice. Later ones give only the offset at which to read on.
+"""
+
+import re
+from bisect import bisect_left
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from itertools import pairwise
+from typing import TypeVar
+
+from lg_compact.core.cutting.cuts import Pointer, cut_text
+
+T = TypeVar("T")
+
+LONGEST_LINE = 500
+"""A line has said what it is by then. Only so much of it is judged, and shown out of turn."""
+
+END_SHARE = 0.05
+"""Of the room, for the start and again for the end: enough for a command's banner, and for its verdict."""
+
+_START_CHARS = 200  # however little the room, a reader must be able to tell what this is
+_LEAST_ROOM = 100  # less holds no line beside the first and the last
+_MOST_MISSES = 50  # once so many lines have not fitted, the room is as good as used
+_STAMP = "… "
+_OPENING_TAG = re.compile(r"(?:</[\w-]+>)?<[\w-]+[^<>]*>")
+_MOST_TAG_LINES = 12  # an exit code and a warning may come first
+
+
+@dataclass(frozen=True)
+class Plan:
+    """What to keep of a text. Lines are given by their index."""
+
+    best: Sequence[int]
+    counts: Mapping[int, int] = field(default_factory=dict)
+    """How many lines of the text are like this one."""
+    facts: Sequence[str] = ()
+    """What the notice says of the whole, the most useful first."""
+    line_one: int | None = None
+    """If set, a line after a gap is given its number, counted from this one."""
+    stamps: Mapping[int, int] = field(default_factory=dict)
+    """For each line that must not be missed, how many characters at its start it can do without."""
+    closing: str = ""
+    """A last line, for a text whose own would mislead."""
+
+
+def cut_lines(
+    text: str, starts: Sequence[int], plan: Plan, chars: int, pointer: Pointer, *, offsets: bool, ends: float
+) -> str:
+    """`starts` has the offset of each line, and then the length of the text."""
+    closing = f"\n{plan.closing}" if 2 * len(plan.closing) < chars and plan.closing else ""
+    chars -= len(closing)
+    facts = leading(plan.facts, chars // 3)
+    excerpt = _Excerpt(text, starts, plan, pointer, offsets, facts, chars)
+    if excerpt.room < _LEAST_ROOM:
+        return cut_text(text, chars, pointer, offsets=offsets) + closing
+    excerpt.take_best(ends, {})
+    if not excerpt.has(plan.stamps):
+        excerpt = _Excerpt(text, starts, plan, pointer, offsets, facts, chars)
+        excerpt.take_best(ends, plan.stamps)
+    lines = range(len(starts) - 1)
+    excerpt.take_run(reversed(lines), excerpt.room // 3)
+    excerpt.take_run(lines, excerpt.room)
+    excerpt.take_run(reversed(lines), excerpt.room)
+    return excerpt.text() + closing
+
+
+def leading(facts: Iterable[str], chars: int) -> list[str]:
+    """The facts that fit in `chars`, the earlier ones first."""
+    kept = []
+    for fact in facts:
+        if len(fact) + 2 <= chars:
+            kept.append(fact)
+            chars -= len(fact) + 2
+    return kept
+
+
+def from_both_ends(items: Sequence[T]) -> list[T]:
+    """The first, the last, the second and so on: how a thing began and how it ended say the most."""
+    return [items[~(at // 2) if at % 2 else at // 2] for at in range(len(items))]
+
+
+def opening_tags(lines: Sequence[str]) -> int:
+    """How many lines of tags, such as `<output>`, a tool has put before its output."""
+    if not lines[0].startswith("<"):
+        return 0
+    opening = [at for at, line in enumerate(lines[:_MOST_TAG_LINES]) if _OPENING_TAG.fullmatch(line)]
+    return opening[-1] + 1 if opening else 0
+
+
+class _Excerpt:
+    """The lines taken so far, and the room that they leave."""
+
+    def __init__(
+        self,
+        text: str,
+        starts: Sequence[int],
+        plan: Plan,
+        pointer: Pointer,
+        offsets: bool,
+        facts: Sequence[str],
+        chars: int,
+    ) -> None:
+        self._text, self._starts, self._plan = text, starts, plan
+        self._pointer, self._offsets, self._facts = pointer, offsets, facts
+        self._lines: list[int] = []
+        self._stops: dict[int, int] = {}
+        self._mark_chars = len(self._mark(len(text))) + 1
+        self._skipped: dict[int, int] = {}
+        self.room = chars - len(self.notice(len(text), len(text))) - 2
+
+    def notice(self, missing: int, offset: int) -> str:
+        what = "; ".join([*self._facts, f"{missing:,} characters cut"])
+        return self._pointer.notice(what, offset if self._offsets else None)
+
+    def has(self, lines: Iterable[int]) -> bool:
+        return all(line in self._stops for line in lines)
+
+    def take_best(self, ends: float, stamps: Mapping[int, int]) -> None:
+        """Show the start, the end, and the plan's lines without these stamps."""
+        room, lines = self.room, range(len(self._starts) - 1)
+        longest = min(LONGEST_LINE, room // 3)
+        self.take(lines[0], longest)
+        self.take(lines[-1], min(longest, room // 4))
+        self.take_run(lines, max(int(ends * room), min(_START_CHARS, room // 6)))
+        self.take_run(reversed(lines), int(ends * room))
+        misses = 0
+        for line in self._plan.best:
+            skip = stamps.get(line, 0)
+            misses += not self.take(line, skip + longest, skip)
+            if misses > _MOST_MISSES:
+                return
+
+    def take(self, line: int, longest: int, skip: int = 0) -> bool:
+        """Show a line from `skip` up to `longest` characters, if there is room."""
+        start = self._starts[line]
+        stop = min(self._starts[line + 1], start + longest)
+        if self._stops.get(line, start) >= stop:
+            return True
+        at = bisect_left(self._lines, line)
+        is_new = line not in self._stops
+        before = self._stops[self._lines[at - 1]] if at else 0
+        following = at if is_new else at + 1
+        after = self._lines[following] if following < len(self._lines) else len(self._starts) - 1
+        if is_new:
+            cost = self._gap(before, line) + stop - start + len(self._count(line)) + self._gap(stop, after)
+            cost -= self._gap(before, after) if self._lines else 0
+            cost -= skip - len(_STAMP) if skip else 0
+        else:
+            cost = stop - self._stops[line] + self._gap(stop, after) - self._gap(self._stops[line], after)
+        if cost > self.room:
+            return False
+        self.room -= cost
+        self._stops[line] = stop
+        if is_new:
+            self._lines.insert(at, line)
+            self._skipped[line] = skip
+        return True
+
+    def take_run(self, lines: Iterable[int], chars: int) -> None:
+        """Show these lines in turn, until they have used `chars`."""
+        floor = self.room - chars
+        for line in lines:
+            length = self._starts[line + 1] - self._starts[line]
+            if self._stops.get(line) == self._starts[line + 1]:
+                continue
+            spare = self.room - floor
+            if length > spare:
+                if spare > LONGEST_LINE:
+                    self.take(line, spare - 2 * self._mark_chars)
+                return
+            if not self.take(line, length):
+                return
+
+    def text(self) -> str:
+        end = len(self._starts) - 1
+        gaps = {
+            line: range(self._stops[previous], self._starts[line])
+            for previous, line in pairwise([*self._lines, end])
+            if self._starts[line] - self._stops[previous] > self._mark_chars
+        }
+        first = min(gaps, default=end)
+        parts = []
+        for line, following in pairwise([*self._lines, end]):
+            gap = gaps.get(following)
+            shown = self._text[self._starts[line] : self._stops[line]]
+            if self._skipped[line]:
+                shown = _STAMP + shown[self._skipped[line] :]
+            note = self._count(line) + (self._number(line) if line in gaps else "")
+            body = shown.rstrip("\r\n")
+            parts.append(body + note + shown[len(body) :])
+            if gap is None:
+                parts.append(self._text[self._stops[line] : self._starts[following]])
+                continue
+            mark = self.notice(sum(map(len, gaps.values())), gap.start) if following == first else self._mark(gap.start)
+            parts.append(f"{mark}\n" if parts[-1].endswith("\n") else f"\n{mark}\n")
+        return "".join(parts)
+
+    def _gap(self, offset: int, line: int) -> int:
+        """What it costs to go on from an offset to a line. Text that is shorter than a mark is shown instead."""
+        missing = self._starts[line] - offset
+        return missing if missing <= self._mark_chars else self._mark_chars + 1 + len(self._number(line))
+
+    def _mark(self, offset: int) -> str:
+        can_read_on = self._offsets and self._pointer.ref and self._pointer.recall_tool
+        return f"[… offset={self._pointer.start + offset}]" if can_read_on else "[…]"
+
+    def _count(self, line: int) -> str:
+        count = self._plan.counts.get(line)
+        return f" [x{count}]" if count else ""
+
+    def _number(self, line: int) -> str:
+        if self._plan.line_one is None:
+            return ""
+        is_blank = not self._text[self._starts[line] : self._starts[line] + LONGEST_LINE].partition("\n")[0].strip()
+        return "" if is_blank else f"  [line {line - self._plan.line_one + 1}]"

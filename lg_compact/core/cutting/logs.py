@@ -1,0 +1,231 @@
+"""Ranking the lines of a log or of a test run.
+
+Lines that differ only in words with digits in them (times, ids, addresses, sizes) are of one kind. One line stands
+for each kind, with a count. Verdicts come first, then failures with the lines around them, warnings, and the rest.
+"""
+
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from enum import IntEnum
+
+from lg_compact.core.cutting.lines import Plan, from_both_ends
+
+
+class _Rank(IntEnum):
+    FAILURE = 0
+    WARNING = 1
+    SUSPECT = 2  # it speaks of trouble, but its level or its form does not say so
+    ORDINARY = 3
+    PASSED = 4
+
+
+_LEVELS = {
+    **dict.fromkeys(("fatal", "critical", "crit", "severe", "emerg", "alert", "error", "err", "e", "f"), _Rank.FAILURE),
+    **dict.fromkeys(("warning", "warn", "w"), _Rank.WARNING),
+    **dict.fromkeys(("notice", "info", "debug", "trace", "i", "d", "v"), _Rank.ORDINARY),
+}
+_LEVEL_NAMES = "|".join(name for name in _LEVELS if len(name) > 1)
+_LEVEL = re.compile(
+    rf"\b({_LEVEL_NAMES.upper()})\b"
+    rf"|(?:\[|\[\w{{1,20}}:|(?:level|severity)\W{{1,4}})(?i:({_LEVEL_NAMES}))\b"
+    r"|\d ([VDIWEF])[ /]"  # Android
+    r"|^([IWEF])\d{4} "  # glog
+)
+_TIME = re.compile(r"\d[:.]\d\d[:.]\d\d|\d\d:\d\d?:\d")
+# How test runners, compilers and interpreters open a line that reports a failure.
+_REPORT = re.compile(
+    r"(?:FAILED|FAIL|ERROR)\b(?! *=)|E {3}|not ok |panic: |fatal: |npm (?:ERR!|error)"
+    r"|\s{0,8}(?:--- FAIL|[✕✗✖●] )|error(?:\[\w+\])?: |thread '.*panicked|Caused by: |make.{0,9}: \*\*\*"
+    r"|[\w.$]*(?:Error|Exception)(?::|$)|\S+(?::\d+:|\(\d+,\d+\):) (?:fatal )?error\b|_{3,} .* _{3}"
+)
+_FAILED_TEST = re.compile(
+    r"\bFAIL(?:ED)?\b|(?:\.\.\.|::\S{1,200}) ERROR\b|^ERROR:? \S*test|^not ok |[✕✗✖] | \[FAIL\]|^test\w* [EF]$"
+)
+_PASSED_TEST = re.compile(r"(?:^| )(?:ok|OK)$|\bPASS(?:ED)?\b|^ok\s|[✓✔]")
+_VERDICT = re.compile(
+    r"Ran \d+ tests?|FAILED \(|OK \(|test result: |Tests(?: run)?: "
+    r"|[= ]*(?:tests finished: )?\d+ (?:passed|failed|errors?)\b"
+)
+_NOTHING_WRONG = re.compile(
+    r"\b(?:0|no) (?:fail|error)|\b(?:fail|error)\w{0,5}\W{1,3}(?:0|null|false)\b|xfail|expected (?:to )?fail"
+)
+_TROUBLE = re.compile(
+    r"error|exception|fail|fatal|panic|denied|refused|timed? ?out|cannot|can't|could not|unable|invalid|abort|killed"
+    r"|not found|no such|corrupt|segfault|segmentation|out of memory"
+)
+_WARNING = re.compile(r"[Ww]arning(?::|\[)")
+# Numbers that change what a line means: a bad HTTP status, and a count or an exit code of zero.
+_BAD_STATUS = re.compile(r'(?:" |status\W{1,3})([45]\d\d)\b')
+_ZERO = re.compile(r"[ =]0(?: fail| err|,|$)")
+_WORD = re.compile(r"[\w.@/\\$-]+")
+_DIGIT = re.compile(r"\d")
+_NO_DIGITS = str.maketrans("", "", "0123456789")
+_CALENDAR = re.compile(r"Mon|Tue|Wed|Thu|Fri|Sat|Sun|Jan|Feb|Mar|Apr|May|Jun|Jul|Aug|Sep|Oct|Nov|Dec")
+
+_LEAST_STAMPED = 0.3  # stack traces may take up the rest of a log
+_NEAR = (1, -1, -2)  # the statement that failed, where it is, and what is said next
+_FAR = (2, 3, -3, -4, 4, -5, -6, 5, 6, -7, -8)
+_MOST_ALIKE = 20  # failed tests of one kind that are named; a kind with more lines than this is no one's context
+_LAST_LINES = 3  # a runner tidies up after its verdict
+_MOST_VERDICTS = 3  # earlier ones are of runs within the run
+_MOST_QUOTED = 120  # characters of a verdict
+_SHORTEST_STAMP = 8  # a time of day
+
+
+@dataclass
+class _Kind:
+    rank: _Rank
+    words: tuple[str, ...]
+    lines: list[int] = field(default_factory=list)
+
+
+def is_log(lines: Sequence[str], sample: Sequence[str]) -> bool:
+    """Whether this is a log or a test run."""
+    stamped = sum(1 for line in sample if _TIME.search(line) or _PASSED_TEST.search(line) or _LEVEL.match(line))
+    return stamped >= _LEAST_STAMPED * len(sample) or any(map(_VERDICT.match, lines))
+
+
+def count_reports(lines: Sequence[str]) -> int:
+    return sum(1 for line in lines if _REPORT.match(line) or line.startswith("Traceback (most recent"))
+
+
+def is_repetitive(lines: Sequence[str]) -> bool:
+    """Whether most lines repeat another but for their numbers."""
+    shapes = [line.translate(_NO_DIGITS) for line in lines if line.strip()]
+    return 2 * len(set(shapes)) <= len(shapes)
+
+
+def plan_log(lines: Sequence[str]) -> Plan:
+    kind_at = _kinds(lines)
+    kinds = [kind for at, kind in enumerate(kind_at) if kind.lines[0] == at and kind.words]
+    failures, warnings, suspects, ordinary = (
+        _varied([kind for kind in kinds if kind.rank == rank]) for rank in _Rank if rank != _Rank.PASSED
+    )
+    verdicts = [at for at, line in enumerate(lines) if _VERDICT.match(line)]
+    failed_tests = [
+        at
+        for first in failures
+        if _FAILED_TEST.search(lines[first]) and not _TIME.search(lines[first])
+        for at in kind_at[first].lines[1:_MOST_ALIKE]
+    ]
+
+    def around(steps: Sequence[int]) -> Iterator[int]:
+        for at in (failure + step for failure in failures for step in steps):
+            # A line with a time on it is an event of its own.
+            if 0 <= at < len(lines) and not _TIME.search(lines[at]):
+                is_noise = not kind_at[at].words or len(kind_at[at].lines) > _MOST_ALIKE
+                if not is_noise and kind_at[at].rank != _Rank.PASSED:
+                    yield at
+
+    best = [
+        *reversed(verdicts[-_MOST_VERDICTS:]),
+        *failures,
+        *around(_NEAR),
+        *failed_tests,
+        *warnings,
+        *around(_FAR),
+        *suspects,
+        *ordinary,
+    ]
+    # Two or three of a kind are chance, as with the frames of a traceback, unless they are events.
+    counts = {
+        kind.lines[0]: len(kind.lines)
+        for kind in kinds
+        if len(kind.lines) > (1 if kind.rank <= _Rank.WARNING or _TIME.search(lines[kind.lines[0]]) else 3)
+    }
+    facts = ["[xN]: N lines like it in all"] if counts else []
+    stamps = {at: _stamp(lines[at]) for at in (*failures, *warnings) if _stamp(lines[at])}
+    return Plan(list(dict.fromkeys(best)), counts, facts, stamps=stamps, closing=_closing(lines, kind_at, verdicts))
+
+
+def speaks_of_trouble(text: str) -> bool:
+    return _TROUBLE.search(_NOTHING_WRONG.sub("", text.lower())) is not None
+
+
+def _kinds(lines: Sequence[str]) -> list[_Kind]:
+    """The kind of each line."""
+    kinds: dict[object, _Kind] = {}
+    # Judging a line is slow, and most differ from an earlier one only in their digits.
+    by_shape: dict[object, _Kind] = {}
+    kind_at = []
+    for at, line in enumerate(lines):
+        status = _BAD_STATUS.findall(line)[:1]
+        by_place = _rank_by_place(lines, at)
+        shape = (line.translate(_NO_DIGITS), *status, _ZERO.search(line) is None, by_place)
+        if shape not in by_shape:
+            rank = _rank(line) if by_place is None else by_place
+            words = (*_words(line), *status)
+            if rank == _Rank.PASSED:
+                words = ("passed",)
+            by_shape[shape] = kinds.setdefault((rank, words), _Kind(rank, words))
+        kind_at.append(by_shape[shape])
+        kind_at[-1].lines.append(at)
+    return kind_at
+
+
+def _words(line: str) -> Iterator[str]:
+    for word in _WORD.findall(line):
+        if word.strip("._-") and not _DIGIT.search(word) and not _CALENDAR.fullmatch(word):
+            yield word
+
+
+def _rank_by_place(lines: Sequence[str], at: int) -> _Rank | None:
+    """The rank of a line that only those before it can explain."""
+    line = lines[at]
+    if at and line.startswith("E  ") and lines[at - 1][:2] in ("E ", "E"):
+        return _Rank.SUSPECT  # pytest goes on explaining
+    if not (at and line[:1].isalpha() and lines[at - 1].startswith("  ")):
+        return None
+    # A Python traceback ends with its exception, whatever that is called. A frame has up to three lines.
+    follows_frame = any(earlier.startswith('  File "') for earlier in lines[max(0, at - 3) : at])
+    return _Rank.FAILURE if follows_frame else None
+
+
+def _rank(line: str) -> _Rank:
+    if _VERDICT.match(line):
+        return _Rank.FAILURE if speaks_of_trouble(line) else _Rank.ORDINARY
+    if _REPORT.match(line) or (_FAILED_TEST.search(line) and not _TIME.search(line)):
+        return _Rank.FAILURE
+    level = _LEVEL.search(line)
+    rank = _LEVELS[level[level.lastindex or 0].lower()] if level else _Rank.ORDINARY
+    if rank != _Rank.ORDINARY:
+        return rank
+    if _PASSED_TEST.search(line) and not _TIME.search(line):
+        return _Rank.PASSED
+    if _WARNING.search(line) or _BAD_STATUS.search(line):
+        return _Rank.WARNING
+    return _Rank.SUSPECT if speaks_of_trouble(line) else _Rank.ORDINARY
+
+
+def _stamp(line: str) -> int:
+    """The length of what stands before a line's level, if that is a time and the like."""
+    level = _LEVEL.search(line)
+    if level is None or line.startswith("{") or not _TIME.search(line, 0, level.start()):
+        return 0
+    stamp = line.rfind(" ", 0, level.start(level.lastindex or 0)) + 1
+    return stamp if stamp > _SHORTEST_STAMP else 0
+
+
+def _varied(kinds: Sequence[_Kind]) -> list[int]:
+    """The first line of each kind. One that only swaps a word of another, such as a user's name, waits its turn."""
+    seen: set[str] = set()
+    by_novelty: tuple[list[int], ...] = ([], [], [])
+    for kind in from_both_ends(kinds):
+        new = set(kind.words) - seen
+        by_novelty[min(len(new), 2)].append(kind.lines[0])
+        seen |= new
+    return [*by_novelty[2], *by_novelty[1], *by_novelty[0]]
+
+
+def _closing(lines: Sequence[str], kind_at: Sequence[_Kind], verdicts: Iterable[int]) -> str:
+    """A reminder of the failure, where a run that failed ends on something else, as when stdout follows stderr."""
+    failed = [at for at, kind in enumerate(kind_at) if kind.rank == _Rank.FAILURE]
+    last = next((at for at in reversed(range(len(lines))) if kind_at[at].words and lines[at][:2] != "</"), 0)
+    bad_verdicts = [at for at in verdicts if kind_at[at].rank == _Rank.FAILURE]
+    looks_well = kind_at[last].rank == _Rank.PASSED
+    is_buried = bool(bad_verdicts) and last - bad_verdicts[-1] > _LAST_LINES
+    if not failed or not (is_buried or looks_well):
+        return ""
+    quoted = lines[(bad_verdicts or failed)[-1]].strip("= ")[:_MOST_QUOTED]
+    return f"[… reported above: {quoted} …]"

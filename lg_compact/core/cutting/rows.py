@@ -1,0 +1,123 @@
+"""What many rows say together, be they a table's or a JSON array's: totals for each column, and the odd rows."""
+
+import math
+import re
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from itertools import chain, islice, zip_longest
+from typing import Any
+
+from lg_compact.core.cutting.logs import speaks_of_trouble
+
+LEAST_ROWS = 20
+"""Among fewer, nothing is rare."""
+
+_MOST_COLUMNS = 40  # more totals than a notice has room for
+_MOST_CATEGORIES = 12
+_MOST_NAMED = 6
+_RARE = 0.05
+_FENCE = 3  # Tukey's "far out": so many interquartile ranges beyond a quartile
+_LONGEST_NAME = 40
+_LONGEST_JUDGED = 200
+_LARGEST_NUMBER = 1e18  # sums of larger ones may overflow a float
+_NOT_A_QUANTITY = re.compile(r"(?i:(?:^|[\W_])(?:id|year|zip|code|index|line|port|time|timestamp|at))$|[a-z]Id$")
+
+
+@dataclass(frozen=True)
+class Survey:
+    totals: list[str]
+    odd: list[int]
+    """Indexes of rows: one for each oddity, then a second for each, and so on."""
+
+
+def survey(rows: Sequence[Any]) -> Survey:
+    records = list(map(_fields, rows))
+    names = Counter(chain.from_iterable(records))
+    totals: list[str] = []
+    oddities: list[list[int]] = []
+    for name in islice(names, _MOST_COLUMNS):
+        total, odd = _column(name, [record.get(name) for record in records])
+        totals += [f"{name[:_LONGEST_NAME]}: {total}"] if total else []
+        oddities += odd
+    oddities.sort(key=len)
+    in_turn = chain.from_iterable(zip_longest(*oddities))
+    return Survey(totals, [at for at in dict.fromkeys(in_turn) if at is not None])
+
+
+def _fields(row: Any) -> Mapping[str, Any]:
+    """A row's values by name, with those of the objects directly inside it."""
+    if isinstance(row, list):
+        return {f"column {at + 1}": value for at, value in enumerate(row[:_MOST_COLUMNS])}
+    if not isinstance(row, dict):
+        return {"values": row}
+    fields = {}
+    for name, value in row.items():
+        if isinstance(value, dict):
+            fields.update({f"{name}.{inner}": item for inner, item in value.items()})
+        else:
+            fields[str(name)] = value
+    return fields
+
+
+def _column(name: str, values: Sequence[Any]) -> tuple[str, list[list[int]]]:
+    """A column's total, and the rows of each of its oddities."""
+    places: dict[str, list[int]] = defaultdict(list)
+    for at, value in enumerate(values):
+        places[_label(value)].append(at)
+    numbers = {at: value for at, value in enumerate(values) if _is_number(value)}
+    is_numeric = 2 * len(numbers) > len(values)
+    rare = _RARE * len(values)
+    if len(places) <= min(_MOST_CATEGORIES, len(values) // 3):
+        commonest = sorted(places, key=lambda label: -len(places[label]))
+        total = ", ".join(f"{label[:_LONGEST_NAME]} x{len(places[label])}" for label in commonest[:_MOST_NAMED])
+        if len(places) > _MOST_NAMED:
+            total += f" and {len(places) - _MOST_NAMED} more"
+        if is_numeric and len(places) > _MOST_NAMED:
+            total = _range(name, numbers.values())
+        return total, [rows for label, rows in places.items() if len(rows) <= rare or speaks_of_trouble(label)]
+    empty = places.get("empty", [])
+    if is_numeric:
+        others = [at for at in range(len(values)) if at not in numbers]
+        total, odd = _range(name, numbers.values()), [others, *_outliers(numbers)]
+    else:
+        filled = [at for label, rows in places.items() if label != "empty" for at in rows]
+        troubled = [rows[0] for label, rows in places.items() if speaks_of_trouble(label)]
+        distinct = len(places) - bool(empty)
+        total, odd = f"{distinct} distinct" if distinct < len(filled) else "", [empty, filled, troubled]
+    if empty:
+        total = ", ".join(filter(None, (total, f"empty x{len(empty)}")))
+    return total, [rows for rows in odd if 0 < len(rows) <= rare]
+
+
+def _label(value: Any) -> str:
+    if value is None or value in ("", []):
+        return "empty"
+    if isinstance(value, bool):
+        return str(value).lower()
+    return str(value)[:_LONGEST_JUDGED]
+
+
+def _is_number(value: Any) -> bool:
+    return type(value) in (int, float) and abs(value) < _LARGEST_NUMBER
+
+
+def _range(name: str, numbers: Iterable[float]) -> str:
+    values = list(numbers)
+    extent = f"{min(values)} to {max(values)}"
+    if _NOT_A_QUANTITY.search(name):
+        return extent
+    total = sum(values)
+    # Twelve digits hide the error of adding floats.
+    return f"{extent}, sum {total if isinstance(total, int) else format(math.fsum(values), '.12g')}"
+
+
+def _outliers(numbers: Mapping[int, float]) -> list[list[int]]:
+    """The rows that are far below the rest and those far above, the farthest first."""
+    rising = sorted(numbers, key=numbers.__getitem__)
+    lower, upper = numbers[rising[len(rising) // 4]], numbers[rising[3 * len(rising) // 4]]
+    reach = _FENCE * (upper - lower)
+    most = max(1, int(_RARE * len(rising)))
+    low = [at for at in rising[:most] if numbers[at] < lower - reach]
+    high = [at for at in reversed(rising[-most:]) if numbers[at] > upper + reach]
+    return [low, high]

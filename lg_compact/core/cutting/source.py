@@ -1,0 +1,71 @@
+"""Ranking the lines of source code and of diffs: the outline, from the outside in."""
+
+import re
+from collections.abc import Sequence
+
+from lg_compact.core.cutting.lines import Plan, opening_tags
+
+# As `cat -n`, `nl`, `grep -n` and agents' file viewers write it.
+_LINE_NUMBER = re.compile(r" {0,8}\d{1,7}(?:\t|[:→|│-]| {2}|$)")
+_MODIFIERS = (
+    r"(?:(?:export|default|pub(?:\(\w+\))?|public|private|protected|internal|static|abstract|final|async|unsafe"
+    r"|override|open|data|sealed|suspend|inline|extern|virtual|typedef) )*"
+)
+_DEFINITION = re.compile(
+    rf"{_MODIFIERS}(?:def|class|function\*?|func|fn|fun|struct|enum|trait|impl|interface|module|namespace|object)"
+    r"(?: [\w$(]|<)(?:[\w$.?!]*\s*$|.*[({:<=;])"
+    r"|(?:export )?type \w+.*(?:[={]|struct|interface)"
+    r"|(?:export )?(?:const|let) [\w$]+ = (?:async )?(?:function\b|\(.*=>)"
+    r"|(?i:create (?:or replace )?(?:table|view|function|procedure) )"
+)
+# C and its descendants have no keyword for a function: a name and its parameters open a body.
+_SIGNATURE = re.compile(
+    r"(?!(?:if|else|for|foreach|while|switch|catch|return|new|do|try|using|await|throw|match|go|defer)\b)"
+    r"[\w$][\w$:<>\[\],*&~ ]*\([^;=]*"
+)
+_CODE = re.compile(r"[;{}(\[\]):,]$|^\s*(?:import|from|return|end|#include)\b| = ")
+_HUNK = re.compile(r"@@ -\d")
+
+_LEAST_CODE = 0.25  # documentation and comments may take up the rest
+_LEAST_DEFINITIONS = 2
+
+
+def plan_source(lines: Sequence[str], sample: Sequence[str]) -> Plan | None:
+    """The outline, if this is source code."""
+    is_numbered = 2 * sum(1 for line in sample if _LINE_NUMBER.match(line)) > len(sample)
+    if is_numbered:
+        lines, sample = list(map(_unnumbered, lines)), list(filter(None, map(_unnumbered, sample)))
+    if sum(1 for line in sample if _CODE.search(line)) < _LEAST_CODE * len(sample):
+        return None
+    outline = [at for at in range(len(lines)) if _defines(lines, at)]
+    if len(outline) < _LEAST_DEFINITIONS:
+        return None
+    outline.sort(key=lambda at: len(lines[at]) - len(lines[at].lstrip()))
+    if is_numbered:
+        return Plan(outline)
+    return Plan(outline, facts=["lines count from the start of this output"], line_one=opening_tags(lines))
+
+
+def plan_diff(lines: Sequence[str]) -> Plan | None:
+    """Each file, then each hunk, then the changed lines, if this is a unified diff."""
+    hunks = [at for at, line in enumerate(lines) if _HUNK.match(line)]
+    in_hunks = sum(1 for line in lines if line.startswith(("+", "-", " ")))
+    if not hunks or 2 * in_hunks < len(lines):
+        return None
+    files = [at for at, line in enumerate(lines) if line.startswith("diff --git ")]
+    files = files or [at for at, line in enumerate(lines) if line.startswith("+++ ")]
+    changes = [at for at, line in enumerate(lines) if line.startswith(("+", "-")) and line[:4] not in ("+++ ", "--- ")]
+    return Plan([*files, *hunks, *changes])
+
+
+def _unnumbered(line: str) -> str:
+    number = _LINE_NUMBER.match(line)
+    return line[number.end() :] if number else line
+
+
+def _defines(lines: Sequence[str], at: int) -> bool:
+    line = lines[at].strip()
+    if _DEFINITION.match(line):
+        return True
+    opens_body = line.endswith("{") or (at + 1 < len(lines) and lines[at + 1].strip() == "{")
+    return opens_body and ")" in line and _SIGNATURE.fullmatch(line) is not None

@@ -1,0 +1,98 @@
+"""Ranking the lines of a table in CSV, TSV, Markdown or JSON Lines: the header, then the odd rows."""
+
+import csv
+import json
+import re
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from lg_compact.core.cutting.lines import Plan
+from lg_compact.core.cutting.rows import LEAST_ROWS, survey
+
+_DELIMITERS = "\t|,;"
+_LEAST_REGULAR = 0.8  # a title, a footer and a few broken rows may take up the rest
+_LATEST_HEADER = 10  # lines of title and tags before it
+_LINES_TRIED = 100
+_MOST_BROKEN = 10  # rows of the wrong width that are shown before the odd ones
+_COLUMN_NAME = re.compile(r"(?:[^\W\d]|[#%(_*`]).{0,59}|")
+_TIME = re.compile(r"\d:\d\d")
+_RULE = re.compile(r"[-+|:= ]+")
+# No leading zeros: those are codes.
+_NUMBER = re.compile(r"-?(?:0|[1-9]\d{0,17})(\.\d+)?")
+
+
+def plan_table(lines: Sequence[str]) -> Plan | None:
+    """The plan for these whole lines, if they are a table."""
+    for delimiter in _DELIMITERS:
+        try:
+            header = _header(lines[:_LINES_TRIED], delimiter)
+            if header is not None:
+                return _delimited(lines, delimiter, header)
+        except csv.Error:
+            continue
+    return None
+
+
+def plan_json_lines(lines: Sequence[str]) -> Plan | None:
+    """The plan for these whole lines, if nearly each is a JSON object."""
+    objects = [at for at, line in enumerate(lines) if line.startswith("{")]
+    if len(objects) < max(LEAST_ROWS, _LEAST_REGULAR * len(lines)):
+        return None
+    try:
+        rows = {at: json.loads(lines[at]) for at in objects}
+        return _plan(rows, [])
+    except (ValueError, RecursionError):
+        return None
+
+
+def _delimited(lines: Sequence[str], delimiter: str, header: int) -> Plan | None:
+    records = dict(_records(lines, delimiter))
+    names = records.get(header, [])
+    below = {at: cells for at, cells in records.items() if at > header}
+    rows = {
+        at: dict(zip(names, map(_value, cells), strict=True)) for at, cells in below.items() if len(cells) == len(names)
+    }
+    if len(rows) < max(LEAST_ROWS, _LEAST_REGULAR * len(below)):
+        return None
+    broken = [at for at in below if at not in rows]
+    return _plan(rows, [header, *broken[:_MOST_BROKEN]])
+
+
+def _plan(rows: dict[int, Any], first: list[int]) -> Plan:
+    places = list(rows)
+    found = survey(list(rows.values()))
+    return Plan([*first, *(places[row] for row in found.odd)], facts=[f"{len(rows):,} rows in all", *found.totals])
+
+
+def _header(lines: Sequence[str], delimiter: str) -> int | None:
+    """The first line that is as wide as most, if it reads as the names of columns."""
+    records = dict(_records(lines, delimiter))
+    widths = Counter(map(len, records.values()))
+    width = max(widths, key=widths.__getitem__, default=0)
+    if width < 2 or widths[width] < _LEAST_REGULAR * len(records):
+        return None
+    at, names = next((at, cells) for at, cells in records.items() if len(cells) == width)
+    are_names = all(_COLUMN_NAME.fullmatch(name) and not _TIME.search(name) for name in names)
+    return at if at < _LATEST_HEADER and are_names and len(set(names)) == width else None
+
+
+def _records(lines: Sequence[str], delimiter: str) -> Iterator[tuple[int, list[str]]]:
+    """Each record's first line and its cells. A quoted cell may run over several lines."""
+    if delimiter == "|":
+        bare = (line.strip().removeprefix("|").removesuffix("|") for line in lines)
+        reader = csv.reader(bare, delimiter=delimiter, quoting=csv.QUOTE_NONE, escapechar="\\")
+    else:
+        reader = csv.reader(lines, delimiter=delimiter)
+    at = 0
+    for cells in reader:
+        if cells and not _RULE.fullmatch(lines[at]):
+            yield at, [cell.strip().lstrip("\ufeff") for cell in cells]
+        at = reader.line_num
+
+
+def _value(cell: str) -> str | float:
+    number = _NUMBER.fullmatch(cell)
+    if number is None:
+        return cell
+    return float(cell) if number[1] else int(cell)
