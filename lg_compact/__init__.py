@@ -1,5 +1,8 @@
 """Keep an agent inside its context window without losing anything. These are all the public names."""
 
+import logging as _logging
+from typing import TYPE_CHECKING
+
 from lg_compact.core.errors import CompactionError, ContextFitError, SettingsError, UnknownWindowError
 from lg_compact.core.events import Event, FinishedEvent, ProgressEvent, StartedEvent, UsageEvent, WarningEvent
 from lg_compact.core.history.pins import pin
@@ -22,10 +25,28 @@ from lg_compact.engine.reporting import Stats
 from lg_compact.graph.agent import create_compacting_agent
 from lg_compact.graph.compactor import CompactionResult, Compactor
 from lg_compact.graph.deep_agents import for_deepagents
+from lg_compact.graph.langgraph_internals import HAS_DELTAS as _HAS_DELTAS
 from lg_compact.graph.middleware import CompactionMiddleware
-from lg_compact.graph.state import CompactionState
 from lg_compact.graph.tools import context_tools
 from lg_compact.graph.wrapping import add_compaction
+
+if TYPE_CHECKING or _HAS_DELTAS:
+    from lg_compact.graph.state import CompactionState
+else:
+
+    def __getattr__(name: str) -> type:
+        """Only a program that asks for `CompactionState` is told that it is plain, and only once."""
+        if name != "CompactionState":
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        from lg_compact.graph.state import CompactionState
+
+        _logging.getLogger(__name__).warning(
+            "CompactionState is a plain state here: storing messages as deltas needs LangGraph 1.2 or later. "
+            "Compaction works all the same, but checkpoints grow with the square of a thread's length."
+        )
+        globals()[name] = CompactionState
+        return CompactionState
+
 
 __all__ = [
     "CallbackHook",

@@ -31,10 +31,12 @@ from lg_compact.engine.opening import open_call
 from lg_compact.engine.prepare import prepare
 from lg_compact.engine.request import Request
 from lg_compact.graph.binding import Binding
+from lg_compact.graph.choice import ModelChoice, ModelFunction
 from lg_compact.graph.compactor import system_messages
-from lg_compact.graph.state import LEDGER_KEY, CompactionState, current_stream
+from lg_compact.graph.sharing import SharedLedger
+from lg_compact.graph.state import LEDGER_KEY, MESSAGES_KEY, CompactionState, current_stream, kept_state
+from lg_compact.graph.storage import StorageAdvice
 from lg_compact.graph.tools import build_tools, check_names
-from lg_compact.models.backend import resolve_model
 
 # LangGraph's default would end a marathon after about 3,000 rounds.
 _RECURSION_LIMIT = 1_000_000
@@ -49,7 +51,7 @@ class _Messages(TypedDict):
 
 
 def create_compacting_agent(
-    model: str | BaseChatModel,
+    model: str | BaseChatModel | ModelFunction,
     tools: Sequence[BaseTool | Callable[..., Any] | dict[str, Any]] = (),
     *,
     system_prompt: str | SystemMessage | None = None,
@@ -62,7 +64,7 @@ def create_compacting_agent(
     """A tool-calling agent that can run for ever, with `compact`, `model`, `tools` and `distill` nodes.
 
     Args:
-        model: A chat model, or its name for `init_chat_model`.
+        model: A chat model, its name for `init_chat_model`, or a function of `(state, runtime)` that gives one.
         tools: Your tools. `recall` and `get_context_usage` are added.
         system_prompt: Sent before the view.
         checkpointer: As for `StateGraph.compile`.
@@ -78,7 +80,8 @@ def create_compacting_agent(
     runnable_tools = list(tool_node.tools_by_name.values())
     nodes = _Nodes(
         engine,
-        resolve_model(model),
+        StorageAdvice(engine, MESSAGES_KEY),
+        ModelChoice(model),
         system_messages(system_prompt),
         [*runnable_tools, *(tool for tool in tools if isinstance(tool, dict))],
         {tool.name for tool in runnable_tools if tool.return_direct},
@@ -95,7 +98,8 @@ def create_compacting_agent(
 @dataclass(frozen=True)
 class _Nodes:
     engine: Engine
-    model: BaseChatModel
+    storage_advice: StorageAdvice
+    model: ModelChoice
     system: list[BaseMessage]
     tools: list[Any]
     final_tools: set[str]
@@ -104,30 +108,30 @@ class _Nodes:
     def compact(self, state: _State, config: RunnableConfig) -> Flow[Command[str]]:
         if not self.engine.settings.enabled:
             return Command(goto="model")
-        request = self._call(state, config).request()
-        if answer := (yield from answer_command(self.engine, request)):
-            return Command(goto=END, update={"messages": [answer[0]], LEDGER_KEY: answer[1]})
+        binding, shared = yield from self._open(state, config)
+        request = binding.request()
+        yield from self.storage_advice.give(request)
+        answer = yield from answer_command(self.engine, request)
+        if answer:
+            return Command(goto=END, update={"messages": [answer[0]], LEDGER_KEY: (yield from shared.keep(answer[1]))})
         call = open_call(self.engine, request)
         yield from prepare(call)
-        return Command(goto="model", update={LEDGER_KEY: call.update, "rounds_in_pass": 0})
+        return Command(goto="model", update={LEDGER_KEY: (yield from shared.keep(call.update)), "rounds_in_pass": 0})
 
     def call_model(self, state: _State, config: RunnableConfig) -> Flow[dict[str, Any]]:
-        pending = self._call(state, config)
+        binding, shared = yield from self._open(state, config)
 
         def invoke(view: Sequence[BaseMessage]) -> BaseMessage:
-            return pending.bound().invoke([*self.system, *view], config)
+            return binding.bound().invoke([*self.system, *view], config)
 
         async def ainvoke(view: Sequence[BaseMessage]) -> BaseMessage:
-            return await pending.bound().ainvoke([*self.system, *view], config)
+            return await binding.bound().ainvoke([*self.system, *view], config)
 
         if not self.engine.settings.enabled:
-            return {
-                "messages": [
-                    (yield from wait_on(lambda: invoke(state["messages"]), lambda: ainvoke(state["messages"])))
-                ]
-            }
-        reply, update = yield from pending.send(invoke, ainvoke)
-        return {"messages": [reply], LEDGER_KEY: update}
+            reply = yield from wait_on(lambda: invoke(state["messages"]), lambda: ainvoke(state["messages"]))
+            return {"messages": [reply]}
+        reply, update = yield from binding.send(invoke, ainvoke)
+        return {"messages": [reply], LEDGER_KEY: (yield from shared.keep(update))}
 
     def distill(self, state: _State, config: RunnableConfig) -> Flow[Command[str]]:
         calls = next(message.tool_calls for message in reversed(state["messages"]) if message.type == "ai")
@@ -135,21 +139,23 @@ class _Nodes:
             return Command(goto=END)
         if not self.engine.settings.enabled:
             return Command(goto="model")
-        call = open_call(self.engine, self._call(state, config).request())
+        binding, shared = yield from self._open(state, config)
+        call = open_call(self.engine, binding.request())
         yield from call.flush_warnings()
         rounds = state.get("rounds_in_pass", 0) + 1
         pass_is_over = call.is_due or 0 < self.engine.settings.rounds_per_pass <= rounds
-        return Command(
-            goto="compact" if pass_is_over else "model", update={LEDGER_KEY: call.update, "rounds_in_pass": rounds}
-        )
+        update = {LEDGER_KEY: (yield from shared.keep(call.update)), "rounds_in_pass": rounds}
+        return Command(goto="compact" if pass_is_over else "model", update=update)
 
-    def _call(self, state: _State, config: RunnableConfig) -> Binding:
+    def _open(self, state: _State, config: RunnableConfig) -> Flow[tuple[Binding, SharedLedger]]:
         request = Request(
             messages=state["messages"],
             ledger=state.get("compaction"),
-            model=self.model,
+            model=(yield from self.model.in_state(state, config)),
             system=self.system,
-            stream=current_stream(),
+            state=kept_state(self.engine.settings, config),
+            stream=current_stream(self.engine.settings),
             config=config,
         )
-        return Binding(self.engine, request, self.tools)
+        shared = SharedLedger(self.engine, request)
+        return Binding(self.engine, shared.request(), self.tools), shared

@@ -1,8 +1,8 @@
 """Compaction by hand: as a graph node of your own, or with no graph at all."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any, Unpack, cast
+from dataclasses import dataclass, replace
+from typing import Any, Unpack
 
 from langchain_core.language_models import BaseChatModel
 from langchain_core.messages import BaseMessage, MessageLikeRepresentation, SystemMessage, convert_to_messages
@@ -17,17 +17,21 @@ from lg_compact.core.usage import Usage
 from lg_compact.core.view import view
 from lg_compact.engine.call import Call
 from lg_compact.engine.drivers import FlowRunnable, arun, run
-from lg_compact.engine.engine import Engine, EngineOwner
+from lg_compact.engine.engine import Engine
 from lg_compact.engine.opening import open_call
 from lg_compact.engine.prepare import announce, prepare
 from lg_compact.engine.request import Request
 from lg_compact.engine.tools import recall_page
-from lg_compact.graph.state import LEDGER_KEY, current_stream, field_of
+from lg_compact.graph.choice import Model as Model
+from lg_compact.graph.choice import ModelChoice, ModelFunction
+from lg_compact.graph.sharing import SharedLedger, SharingOwner
+from lg_compact.graph.state import MESSAGES_KEY, current_stream, field_of, kept_state, ledger_key
+from lg_compact.graph.storage import StorageAdvice
 from lg_compact.graph.tools import check_names, recall_name, schema_of
-from lg_compact.models.backend import resolve_model
 from lg_compact.summaries.warm import rehearse_plainly
 
-Model = str | BaseChatModel | Runnable[Any, Any]
+# The node that `create_react_agent` runs before its model, and the key from which it then takes the messages.
+_HOOK_NODE, _HOOK_KEY = "pre_model_hook", "llm_input_messages"
 
 
 @dataclass(frozen=True)
@@ -45,28 +49,33 @@ def system_messages(system_prompt: str | SystemMessage | None) -> list[BaseMessa
     return [SystemMessage(system_prompt) if isinstance(system_prompt, str) else system_prompt]
 
 
-class Compactor(EngineOwner):
+class Compactor(SharingOwner):
     """Turns a transcript and its ledger into a view that fits. One instance serves many threads.
 
     Args:
         model: The model that the view is for. Without one, give `window`; digests then stand in for summaries.
+            It may be configurable. For `node` it may be a function of `(state, runtime)` or `(state, config)`.
         tools: What you bind to the model, so that it is counted.
         system_prompt: What you put before the view, so that it is counted.
+        messages_key: The key of the state that holds the transcript, for `node` and `view`.
         settings: A `Settings` object.
         **keywords: Single settings, which override it.
     """
 
     def __init__(
         self,
-        model: Model | None = None,
+        model: Model | ModelFunction | None = None,
         *,
         tools: Sequence[Any] = (),
         system_prompt: str | SystemMessage | None = None,
+        messages_key: str = MESSAGES_KEY,
         settings: Settings | None = None,
         **keywords: Unpack[SettingsKeywords],
     ) -> None:
         self._engine = Engine(Settings.of(keywords, settings))
-        self._model = resolve_model(model) if isinstance(model, str) else model
+        self._model = ModelChoice(model)
+        self._messages_key, self._ledger_key = messages_key, ledger_key(messages_key)
+        self._storage_advice = StorageAdvice(self._engine, messages_key)
         check_names(tools)
         self._tools, self._recall_tool = [schema_of(tool) for tool in tools], recall_name(tools)
         self._system = system_messages(system_prompt)
@@ -95,18 +104,22 @@ class Compactor(EngineOwner):
 
     @property
     def node(self) -> Runnable[Any, dict[str, Any]]:
-        """A node to run before each model call, in a graph whose state extends `CompactionState`."""
+        """A node to run before each model call, in a graph whose state extends `CompactionState`.
+
+        It is also a `pre_model_hook` for `create_react_agent` and `create_supervisor`, with any state.
+        """
         return FlowRunnable("compact", self._node)
 
     def view(self, state: object) -> list[BaseMessage]:
         """What the model node should send, once `node` has run."""
-        messages = convert_to_messages(field_of(state, "messages"))
+        messages = self._messages_in(state)
         if not self._engine.settings.enabled:
             return messages
-        if not (stored := field_of(state, LEDGER_KEY)):
+        stored = field_of(state, self._ledger_key)
+        if not stored:
             raise CompactionError(
                 "The state has no ledger. Run `compactor.node` first, and give both the graph and the node that "
-                "calls `view` a state that extends CompactionState."
+                f"calls `view` a state with a `{self._ledger_key}` key, such as one that extends CompactionState."
             )
         try:
             return view(self._engine.transcripts.read(messages), Ledger.load(stored))
@@ -121,29 +134,49 @@ class Compactor(EngineOwner):
         query: str = "",
         ref: str = "",
         offset: int = 0,
+        **_: object,
     ) -> str:
-        """What the `recall` tool would answer, for loops that run without a graph."""
+        """What the `recall` tool would answer, where it has no state to read. Pass it the model's arguments."""
         originals, name = convert_to_messages(messages), self._recall_tool or "recall"
         return recall_page(
             self._engine.searcher, originals, ledger, tool_name=name, query=query, ref=ref, offset=offset
         )
 
-    def _bound(self) -> Runnable[Any, Any]:
-        model = cast(BaseChatModel, self._model)
-        return model.bind_tools(self._tools) if self._tools else model
+    def _messages_in(self, state: object) -> list[BaseMessage]:
+        return convert_to_messages(field_of(state, self._messages_key) or [])
 
     def _request(
         self, messages: Sequence[MessageLikeRepresentation], ledger: Mapping[str, Any] | None, config: RunnableConfig
     ) -> Request:
+        return self._request_to(self._model.in_config(config), convert_to_messages(messages), ledger, config)
+
+    def _request_in(self, state: object, ledger: Mapping[str, Any] | None, config: RunnableConfig) -> Flow[Request]:
+        """The request of a node that was given this state."""
+        model = yield from self._model.in_state(state, config)
+        request = self._request_to(model, self._messages_in(state), ledger, config)
+        yield from self._storage_advice.give(request)
+        return replace(request, state=kept_state(self._engine.settings, config))
+
+    def _request_to(
+        self,
+        model: Runnable[Any, Any] | None,
+        messages: list[BaseMessage],
+        ledger: Mapping[str, Any] | None,
+        config: RunnableConfig,
+    ) -> Request:
+        rehearse = None
+        if isinstance(model, BaseChatModel):
+            chat = model
+            rehearse = rehearse_plainly(lambda: chat.bind_tools(self._tools) if self._tools else chat, self._system)
         return Request(
-            messages=convert_to_messages(messages),
+            messages=messages,
             ledger=ledger,
-            model=self._model,
+            model=model,
             system=self._system,
             tools=self._tools,
             recall_tool=self._recall_tool,
-            rehearse=rehearse_plainly(self._bound, self._system) if isinstance(self._model, BaseChatModel) else None,
-            stream=current_stream(),
+            rehearse=rehearse,
+            stream=current_stream(self._engine.settings),
             config=config,
         )
 
@@ -162,7 +195,19 @@ class Compactor(EngineOwner):
         return CompactionResult(call.view, merge_ledger(dict(ledger or {}), call.update), call.usage)
 
     def _node(self, state: object, config: RunnableConfig) -> Flow[dict[str, Any]]:
+        is_hook = config.get("metadata", {}).get("langgraph_node") == _HOOK_NODE
         if not self._engine.settings.enabled:
-            return {}
-        request = self._request(field_of(state, "messages"), field_of(state, LEDGER_KEY), config)
-        return {LEDGER_KEY: (yield from self._prepare(request, force=False)).update}
+            return {_HOOK_KEY: []} if is_hook else {}  # or the view of an earlier run would stay in force
+        request = yield from self._request_in(state, field_of(state, self._ledger_key), config)
+        shared = SharedLedger(self._engine, request, in_state=not is_hook)
+        call = yield from self._prepare(shared.request(), force=False)
+        update: dict[str, Any] = {self._ledger_key: (yield from shared.keep(call.update))}
+        if is_hook and request.messages:
+            update[_HOOK_KEY] = _under_known_ids(call.view, request.messages)
+        return update
+
+
+def _under_known_ids(view: Sequence[BaseMessage], transcript: Sequence[BaseMessage]) -> list[BaseMessage]:
+    """LangGraph streams any message in a node's output as a new one, unless it has seen the id in the input."""
+    known = {message.id for message in transcript}
+    return [m if m.id in known else m.model_copy(update={"id": transcript[0].id}) for m in view]

@@ -1,7 +1,8 @@
 """Compaction for `create_agent` and deepagents. It wraps the model call, and so adds no step to the graph."""
 
-import operator
 from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import replace
+from functools import partial
 from typing import Any, Unpack, cast
 
 from langchain.agents.middleware import AgentMiddleware, ModelRequest, ModelResponse
@@ -17,21 +18,26 @@ from lg_compact.core.settings import Settings
 from lg_compact.core.tokens.counting import ToolSchema
 from lg_compact.engine.commands import answer_command
 from lg_compact.engine.drivers import arun, run
-from lg_compact.engine.engine import Engine, EngineOwner
+from lg_compact.engine.engine import Engine
 from lg_compact.engine.request import Request
 from lg_compact.graph.binding import Binding
-from lg_compact.graph.state import LEDGER_KEY, MiddlewareState, current_stream
+from lg_compact.graph.langchain_internals import calls_the_model, configured
+from lg_compact.graph.loan import are_the_same
+from lg_compact.graph.rehearsal import Rehearsal
+from lg_compact.graph.sharing import SharedLedger, SharingOwner
+from lg_compact.graph.state import LEDGER_KEY, MESSAGES_KEY, MiddlewareState, current_stream
+from lg_compact.graph.storage import StorageAdvice
 from lg_compact.graph.tools import build_tools, check_names
 
 _Request = ModelRequest[Any]
 _Response = ModelResponse[Any]
 
 
-class CompactionMiddleware(AgentMiddleware[MiddlewareState, Any, Any], EngineOwner):
+class CompactionMiddleware(AgentMiddleware[MiddlewareState, Any, Any], SharingOwner):
     """Keeps every request of an agent inside its model's window. The transcript stays whole.
 
     ```python
-    agent = create_agent(model, tools, middleware=[CompactionMiddleware()])
+    agent = create_agent(model, tools, middleware=[CompactionMiddleware()], state_schema=CompactionState)
     ```
 
     Args:
@@ -51,6 +57,7 @@ class CompactionMiddleware(AgentMiddleware[MiddlewareState, Any, Any], EngineOwn
     ) -> None:
         self._name, self._engine = name, Engine(Settings.of(keywords, settings))
         self.tools = build_tools(self._engine.settings, self._engine.searcher) if self._engine.settings.enabled else []
+        self._storage_advice = StorageAdvice(self._engine, MESSAGES_KEY)
 
     @property
     def name(self) -> str:
@@ -68,36 +75,48 @@ class CompactionMiddleware(AgentMiddleware[MiddlewareState, Any, Any], EngineOwn
 
     def _call(self, request: _Request, handler: Callable[[_Request], Any]) -> Flow[ExtendedModelResponse[Any]]:
         check_names([*request.tools, *self.tools])
-        stored = request.state.get("messages", [])
-        state = cast(dict[str, Any], request.state)
-        given = Request(
-            messages=request.messages,
-            ledger=state.get(LEDGER_KEY),
-            model=request.model,
-            system=[request.system_message] if request.system_message else [],
-            state={key: state.get(key) for key in self._engine.settings.keep_state},
-            stored=None if _are_the_same(stored, request.messages) else stored,
-            stream=current_stream(),
-            config=ensure_config(),
-        )
-        schemas = _response_schemas(request.response_format)
-        call = Binding(self._engine, given, request.tools, request.model_settings, schemas)
-        if answer := (yield from answer_command(self._engine, call.request())):
-            update = {LEDGER_KEY: answer[1], "jump_to": "end"}
-            return ExtendedModelResponse(ModelResponse([answer[0]]), Command(update=update))
+        engine = self._engine
+        shared = SharedLedger(engine, self._read(request))
+        given = shared.request()
+        yield from self._storage_advice.give(given)
+
+        def request_for(view: Sequence[BaseMessage]) -> _Request:
+            messages = cast(list[AnyMessage], view)
+            return request.override(model=call.model, messages=messages, tools=call.tools, model_settings=call.settings)
 
         def invoke(view: list[BaseMessage]) -> Any:
-            messages = cast(list[AnyMessage], view)
-            return handler(
-                request.override(model=call.model, messages=messages, tools=call.tools, model_settings=call.settings)
-            )
+            return handler(request_for(view))
 
+        schemas = _response_schemas(request.response_format)
+        name = engine.backends.of(given.model).name
+        rehearsal = Rehearsal(handler, request_for, name, partial(engine.reporter.emit, given.stream))
+        if not calls_the_model(handler):
+            given = replace(given, rehearse=rehearsal.rehearse, screen=rehearsal.screen)
+        elif schemas or request.tool_choice:  # the agent binds these in ways of its own
+            given = replace(given, rehearse=rehearsal.rehearse)
+        call = Binding(engine, given, request.tools, request.model_settings, schemas)
+
+        answer = yield from answer_command(engine, call.request())
+        if answer:
+            update = {LEDGER_KEY: (yield from shared.keep(answer[1])), "jump_to": "end"}
+            return ExtendedModelResponse(ModelResponse([answer[0]]), Command(update=update))
         response, changes = yield from call.send(invoke, invoke)
-        return ExtendedModelResponse(response, Command(update={LEDGER_KEY: changes}))
+        return ExtendedModelResponse(response, Command(update={LEDGER_KEY: (yield from shared.keep(changes))}))
 
-
-def _are_the_same(these: Sequence[BaseMessage], those: Sequence[BaseMessage]) -> bool:
-    return these is those or (len(these) == len(those) and all(map(operator.is_, these, those)))
+    def _read(self, request: _Request) -> Request:
+        settings, config = self._engine.settings, ensure_config()
+        state = cast(dict[str, Any], request.state)
+        stored = state.get(MESSAGES_KEY, [])
+        return Request(
+            messages=request.messages,
+            ledger=state.get(LEDGER_KEY),
+            model=configured(request.model, config),
+            system=[request.system_message] if request.system_message else [],
+            state={key: state.get(key) for key in settings.keep_state},
+            stored=None if are_the_same(stored, request.messages) else stored,
+            stream=current_stream(settings),
+            config=config,
+        )
 
 
 def _response_schemas(response_format: Any) -> list[ToolSchema]:

@@ -1,54 +1,68 @@
 """Where the ledger lives in a graph's state, and how a running node or tool reaches it."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Annotated, Any, NotRequired, Required
 
-from langchain.agents.middleware.types import AgentState, PrivateStateAttr
+from langchain.agents import AgentState
 from langchain_core.messages import AnyMessage
 from langchain_core.runnables import RunnableConfig
-from langgraph.channels.delta import DeltaChannel
 from langgraph.config import get_stream_writer
-from langgraph.graph.message import _messages_delta_reducer
-from langgraph.pregel._read import ChannelRead
+from langgraph.graph import add_messages
 from typing_extensions import TypedDict
 
 from lg_compact.core.history.ledger import StoredLedger, merge_ledger, merge_ledger_updates
+from lg_compact.core.settings import Settings
 from lg_compact.engine.reporting import Stream
+from lg_compact.graph import langgraph_internals as internals
+from lg_compact.graph.langchain_internals import PRIVATE
 
+MESSAGES_KEY = "messages"
 LEDGER_KEY = "compaction"
 
 # A snapshot stores the whole value again, and a load replays the updates since the last one.
 _MESSAGE_UPDATES_PER_SNAPSHOT = 1000
 _LEDGER_UPDATES_PER_SNAPSHOT = 100
 
+_MESSAGES: object = add_messages
+_LEDGER: object = merge_ledger
+if internals.HAS_DELTAS:
+    _MESSAGES = internals.DeltaChannel(
+        internals.messages_delta_reducer, snapshot_frequency=_MESSAGE_UPDATES_PER_SNAPSHOT
+    )
+    _LEDGER = internals.DeltaChannel(merge_ledger_updates, snapshot_frequency=_LEDGER_UPDATES_PER_SNAPSHOT)
 
-class LedgerState(TypedDict):
-    # Private, so that it stays out of subagents. The reducer must come last.
-    compaction: NotRequired[Annotated[StoredLedger, PrivateStateAttr, merge_ledger]]
+# Private, so that it stays out of subagents. The reducer must come last.
+_PlainLedger = Annotated[StoredLedger, PRIVATE, merge_ledger]
 
 
-class MiddlewareState(AgentState[Any], LedgerState):
-    pass
+class MiddlewareState(AgentState[Any]):
+    compaction: NotRequired[_PlainLedger]
 
 
 class CompactionState(AgentState[Any]):
     """A state whose messages and ledger are stored as deltas, so that checkpoints grow linearly.
 
-    Optional. It uses LangGraph's `DeltaChannel`, which is in beta.
+    Optional. It uses LangGraph's `DeltaChannel`, which is in beta. Before LangGraph 1.2 it is a plain state.
     """
 
-    messages: Required[
-        Annotated[
-            list[AnyMessage], DeltaChannel(_messages_delta_reducer, snapshot_frequency=_MESSAGE_UPDATES_PER_SNAPSHOT)
-        ]
-    ]
-    compaction: NotRequired[
-        Annotated[
-            StoredLedger,
-            PrivateStateAttr,
-            DeltaChannel(merge_ledger_updates, snapshot_frequency=_LEDGER_UPDATES_PER_SNAPSHOT),
-        ]
-    ]
+    messages: Required[Annotated[list[AnyMessage], _MESSAGES]]
+    compaction: NotRequired[Annotated[StoredLedger, PRIVATE, _LEDGER]]
+
+
+def ledger_key(messages_key: str) -> str:
+    """Each list of messages has a ledger of its own."""
+    return LEDGER_KEY if messages_key == MESSAGES_KEY else f"{LEDGER_KEY}_{messages_key}"
+
+
+def compacted_keys(state_keys: Iterable[str]) -> list[str]:
+    """The lists of messages, other than `messages`, that have a ledger in a state with these keys."""
+    keys = list(state_keys)
+    return [key for key in keys if key != MESSAGES_KEY and ledger_key(key) in keys]
+
+
+def ledger_schema(messages_key: str) -> type:
+    fields = {ledger_key(messages_key): _PlainLedger}
+    return TypedDict("LedgerState", fields, total=False)  # type: ignore[operator, no-any-return]
 
 
 def field_of(state: object, key: str) -> Any:
@@ -56,15 +70,14 @@ def field_of(state: object, key: str) -> Any:
     return state.get(key) if isinstance(state, Mapping) else getattr(state, key, None)
 
 
-def read_channel(config: RunnableConfig, key: str) -> Any:
-    """One key of the running graph's state, even where the node's own schema or a `Send` leaves it out."""
-    try:
-        return ChannelRead.do_read(config, select=key)
-    except (KeyError, RuntimeError):  # no such key, or no graph
+def kept_state(settings: Settings, config: RunnableConfig) -> dict[str, Any]:
+    """The running graph's values for the keys in `keep_state`, whether or not the node's own schema has them."""
+    return {key: internals.read_channel(config, key) for key in settings.keep_state}
+
+
+def current_stream(settings: Settings) -> Stream | None:
+    if not settings.stream_events:
         return None
-
-
-def current_stream() -> Stream | None:
     try:
         return get_stream_writer()
     except (KeyError, RuntimeError):  # outside a graph

@@ -1,68 +1,119 @@
-"""The tools that let a model look back and look at its own usage."""
+"""The tools that let a model look back, look at its own usage, and compact."""
 
-import weakref
-from collections.abc import Callable, Iterable, Sequence
+import logging
+import threading
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import Any
 
+from cachetools import LRUCache, cached
 from langchain_core.embeddings import Embeddings
-from langchain_core.messages import convert_to_messages
+from langchain_core.messages import BaseMessage, convert_to_messages
 from langchain_core.runnables import RunnableConfig
 from langchain_core.tools import BaseTool, StructuredTool
 from langchain_core.utils.function_calling import convert_to_openai_tool
+from pydantic_core import to_json
 
 from lg_compact.core.errors import SettingsError
+from lg_compact.core.history.ledger import StoredLedger
+from lg_compact.core.history.messages import calls_of
 from lg_compact.core.settings import Settings
 from lg_compact.core.tokens.counting import ToolSchema
-from lg_compact.engine.tools import RECALL_DESCRIPTION, USAGE_DESCRIPTION, recall_page, usage_report
-from lg_compact.graph.state import LEDGER_KEY, read_channel
+from lg_compact.engine.tools import RECALL_DESCRIPTION, RECALL_SCHEMA, USAGE_DESCRIPTION, recall_page, usage_report
+from lg_compact.graph.langgraph_internals import channels_of, read_channel
+from lg_compact.graph.loan import current_loan
+from lg_compact.graph.state import MESSAGES_KEY, compacted_keys, ledger_key
 from lg_compact.recall.search import Searcher
 
+logger = logging.getLogger("lg_compact")
+
 _KIND = "lg_compact"
+_NO_ARGUMENTS = {"type": "object", "properties": {}}
+_COMPACT_DESCRIPTION = (
+    "Summarize the earlier conversation to free your context. Call it when you have finished a part of your work. "
+    "In keep, say what the summary must hold."
+)
+_COMPACT_SCHEMA = {"type": "object", "properties": {"keep": {"type": "string"}}}
+_NO_TRANSCRIPT = (
+    "This tool has no transcript to search: it is not running in a graph whose state holds the messages. "
+    "The program must answer the call with compactor.recall(messages, ledger, **arguments), "
+    "or name the key with context_tools(messages_key=...)."
+)
+# More tools than any one process binds, and a few megabytes at most.
+_MOST_SCHEMAS = 4096
 
 
 def context_tools(
     *,
     recall_tool: str | None = "recall",
     usage_tool: str | None = "get_context_usage",
+    compact_tool: str | None = None,
     embeddings: Embeddings | None = None,
+    messages_key: str | None = None,
 ) -> list[BaseTool]:
     """The `recall` and `get_context_usage` tools, for a graph that you build yourself.
 
-    Each can be renamed, or left out with None. They read the state of whichever graph runs them.
+    Each can be renamed, or left out with None. Given a name, `compact_tool` lets the model ask for a compaction.
+    They read the state of whichever graph runs them. Unless `messages_key` is given, they take the compacted list of
+    messages in which they were called.
     """
-    settings = Settings.of({"recall_tool": recall_tool, "usage_tool": usage_tool, "embeddings": embeddings})
-    return build_tools(settings, Searcher(embeddings))
+    names = {"recall_tool": recall_tool, "usage_tool": usage_tool, "compact_tool": compact_tool}
+    return build_tools(Settings.of({**names, "embeddings": embeddings}), Searcher(embeddings), messages_key)
 
 
-def build_tools(settings: Settings, searcher: Searcher) -> list[BaseTool]:
-    # Small models send nulls, numbers as text and arguments that do not exist. None of that may end a run.
+def build_tools(settings: Settings, searcher: Searcher, messages_key: str | None = None) -> list[BaseTool]:
+    # Small models send arguments that do not exist. That may not end a run.
     def recall(config: RunnableConfig, query: object = "", ref: object = "", offset: object = 0, **_: object) -> str:
-        messages = convert_to_messages(read_channel(config, "messages") or [])
-        ledger, name = read_channel(config, LEDGER_KEY), settings.recall_tool or ""
-        start = int(str(offset)) if str(offset).isdecimal() else 0
-        query, ref = str(query or ""), str(ref or "")
-        return recall_page(searcher, messages, ledger, tool_name=name, query=query, ref=ref, offset=start)
+        name = settings.recall_tool or ""
+        messages, ledger = _conversation(config, name, messages_key)
+        if not messages:
+            logger.warning("%s", _NO_TRANSCRIPT)
+            return _NO_TRANSCRIPT
+        thread = str(config.get("configurable", {}).get("thread_id", ""))
+        return recall_page(
+            searcher, messages, ledger, tool_name=name, thread=thread, query=query, ref=ref, offset=offset
+        )
 
     def usage(config: RunnableConfig, **_: object) -> str:
-        return usage_report(read_channel(config, LEDGER_KEY))
+        return usage_report(_conversation(config, settings.usage_tool or "", messages_key)[1])
 
-    # Written out, since a schema derived at each call costs time and its nullable types cost tokens.
-    recall_arguments = {"query": {"type": "string"}, "ref": {"type": "string"}, "offset": {"type": "integer"}}
+    def compact(**_: object) -> str:
+        """The next model call finds this call in the transcript, and compacts."""
+        return "The earlier conversation will be compacted before your next step."
+
     specifications: tuple[tuple[str | None, str, Callable[..., str], dict[str, Any]], ...] = (
-        (settings.recall_tool, RECALL_DESCRIPTION, recall, recall_arguments),
-        (settings.usage_tool, USAGE_DESCRIPTION, usage, {}),
+        (settings.recall_tool, RECALL_DESCRIPTION, recall, RECALL_SCHEMA),
+        (settings.usage_tool, USAGE_DESCRIPTION, usage, _NO_ARGUMENTS),
+        (settings.compact_tool, _COMPACT_DESCRIPTION, compact, _COMPACT_SCHEMA),
     )
     return [
         StructuredTool(
-            name=name,
-            description=description,
-            func=function,
-            args_schema={"type": "object", "properties": arguments},
-            metadata={_KIND: function.__name__},
+            name=name, description=description, func=function, args_schema=schema, metadata={_KIND: function.__name__}
         )
-        for name, description, function, arguments in specifications
+        for name, description, function, schema in specifications
         if name
     ]
+
+
+def _conversation(config: RunnableConfig, tool: str, key: str | None) -> tuple[list[BaseMessage], StoredLedger | None]:
+    """The transcript and the ledger behind a call of one of our tools."""
+    key = key or _key_that_called(config, tool)
+    messages = convert_to_messages(read_channel(config, key) or [])
+    ledger = read_channel(config, ledger_key(key))
+    loan = current_loan.get()
+    if loan is None:
+        return messages, ledger
+    return loan.restored(messages), ledger or loan.ledger
+
+
+def _key_that_called(config: RunnableConfig, tool: str) -> str:
+    keys = compacted_keys(channels_of(config))
+    for key in keys:
+        newest = convert_to_messages((read_channel(config, key) or [])[-1:])
+        if any(call["name"] == tool for message in newest for call in calls_of(message)):
+            return key
+    if keys and not read_channel(config, MESSAGES_KEY):
+        return keys[0]
+    return MESSAGES_KEY
 
 
 def is_ours(tool: object) -> bool:
@@ -86,18 +137,32 @@ def check_names(tools: Sequence[Any]) -> None:
             )
 
 
-_schemas: dict[int, tuple[tuple[object, ...], ToolSchema]] = {}
-
-
 def schema_of(tool: Any) -> ToolSchema:
-    """The tool as a request carries it. Deriving that is slow, so it is kept for as long as the tool lives."""
-    if isinstance(tool, dict) and not ({"name", "title"} & tool.keys() and "type" not in tool):
+    """The tool as a request carries it."""
+    if isinstance(tool, BaseTool):
+        return _schema_of_tool(tool)
+    is_bare_schema = isinstance(tool, dict) and {"name", "title"} & tool.keys() and "type" not in tool
+    if isinstance(tool, dict) and not is_bare_schema:
         return tool
-    if not isinstance(tool, BaseTool):
-        return convert_to_openai_tool(tool)
-    inputs = (tool.name, tool.description, tool.args_schema)
-    if (known := _schemas.get(id(tool))) is None:
-        weakref.finalize(tool, _schemas.pop, id(tool), None)
-    if known is None or known[0] != inputs:
-        known = _schemas[id(tool)] = (inputs, convert_to_openai_tool(tool))
-    return known[1]
+    schema = convert_to_openai_tool(tool)
+    if is_bare_schema and tool.get("defer_loading"):
+        schema["defer_loading"] = True
+    return schema
+
+
+def _is_deferred(tool: BaseTool) -> bool:
+    return bool((tool.extras or {}).get("defer_loading"))
+
+
+def _all_that_shapes_the_schema(tool: BaseTool) -> Hashable:
+    arguments = to_json(tool.args_schema, fallback=repr) if isinstance(tool.args_schema, dict) else tool.args_schema
+    return type(tool), tool.name, tool.description, arguments, _is_deferred(tool)
+
+
+@cached(LRUCache(_MOST_SCHEMAS), key=_all_that_shapes_the_schema, lock=threading.Lock())
+def _schema_of_tool(tool: BaseTool) -> ToolSchema:
+    """Deriving it takes about a millisecond, and an agent may bind hundreds of tools at every step."""
+    schema = convert_to_openai_tool(tool)
+    if _is_deferred(tool):
+        schema["defer_loading"] = True
+    return schema

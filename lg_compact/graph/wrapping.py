@@ -4,21 +4,24 @@ The model node is wrapped where it stands rather than given a node before it. So
 as they did, the view is never stored, and a refused request can be shrunk and sent again.
 """
 
-import copy
 import dataclasses
-from collections.abc import Callable, Mapping, Sequence
+import operator
+from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import Any, Unpack, cast
 
-from langchain_core.messages import BaseMessage, RemoveMessage, SystemMessage, convert_to_messages
-from langchain_core.runnables import Runnable, RunnableConfig
-from langgraph.channels import LastValue
+from langchain_core.messages import BaseMessage, SystemMessage, convert_to_messages
+from langchain_core.runnables import Runnable, RunnableConfig, RunnableLambda
+from langgraph.channels import BaseChannel, LastValue
+from langgraph.errors import ParentCommand
 from langgraph.graph import StateGraph
-from langgraph.graph.message import REMOVE_ALL_MESSAGES
-from langgraph.types import Command, Overwrite
+from langgraph.pregel import Pregel
+from langgraph.types import Command
 
 from lg_compact.core.errors import SettingsError
+from lg_compact.core.events import warning
 from lg_compact.core.flow import Flow
+from lg_compact.core.history.ledger import StoredLedger, merge_ledger
 from lg_compact.core.history.transcript import fingerprint
 from lg_compact.core.keywords import SettingsKeywords
 from lg_compact.core.settings import Settings
@@ -26,18 +29,28 @@ from lg_compact.engine.call import Call
 from lg_compact.engine.commands import answer_command, is_answered
 from lg_compact.engine.drivers import FlowRunnable
 from lg_compact.engine.opening import open_call
+from lg_compact.engine.request import Request
 from lg_compact.engine.sending import send
-from lg_compact.graph.compactor import Compactor, Model
-from lg_compact.graph.state import LEDGER_KEY, LedgerState, field_of, read_channel
+from lg_compact.graph.cache_marker import with_cache_marker
+from lg_compact.graph.choice import Model, ModelFunction
+from lg_compact.graph.compactor import Compactor
+from lg_compact.graph.langgraph_internals import add_channels, read_channel, task_of, writes_of
+from lg_compact.graph.loan import Loan, are_the_same, with_fields
+from lg_compact.graph.sharing import SharedLedger
+from lg_compact.graph.state import MESSAGES_KEY, ledger_key, ledger_schema
+from lg_compact.models.description import describe
+from lg_compact.models.errors import refuses_caching
+from lg_compact.summaries.warm import Outgoing, Rehearse
 
 
 def add_compaction(
     builder: StateGraph[Any, Any, Any, Any],
-    model: Model,
+    model: Model | ModelFunction,
     *,
     before: str | Sequence[str],
     tools: Sequence[Any] = (),
     system_prompt: str | SystemMessage | None = None,
+    messages_key: str = MESSAGES_KEY,
     settings: Settings | None = None,
     **keywords: Unpack[SettingsKeywords],
 ) -> Compactor:
@@ -45,102 +58,174 @@ def add_compaction(
 
     Args:
         builder: The graph, with its nodes added.
-        model: The model that those nodes call.
+        model: The model that those nodes call. It may be configurable, or a function of `(state, runtime)` or
+            `(state, config)` that gives the model of each run.
         before: The name of a model node, or several.
         tools: What those nodes bind, so that it is counted.
         system_prompt: What those nodes put before the messages, so that it is counted.
+        messages_key: The key of the state that holds the transcript.
         settings: A `Settings` object.
         **keywords: Single settings, which override it.
 
     Returns:
         The compactor at work, for its statistics and cache.
     """
-    compactor = Compactor(model, tools=tools, system_prompt=system_prompt, settings=settings, **keywords)
+    compactor = Compactor(
+        model, tools=tools, system_prompt=system_prompt, messages_key=messages_key, settings=settings, **keywords
+    )
     names = [before] if isinstance(before, str) else list(dict.fromkeys(before))
     if not names or set(names) - builder.nodes.keys():
         raise SettingsError(f"`before` must name nodes of the graph ({', '.join(builder.nodes)}), not {before!r}.")
-    if "messages" not in builder.channels:
-        raise SettingsError("add_compaction needs a graph whose state has a `messages` key.")
+    if messages_key not in builder.channels:
+        raise SettingsError(
+            f"add_compaction needs a graph whose state has a `{messages_key}` key. "
+            f"Give as `messages_key` the one that holds the messages: {', '.join(builder.channels)}."
+        )
     if not compactor._engine.settings.enabled:
         return compactor
-    if LEDGER_KEY not in builder.channels:
-        builder._add_schema(LedgerState)
-    replaces = isinstance(builder.channels["messages"], LastValue)
+    if ledger_key(messages_key) not in builder.channels:
+        add_channels(builder, ledger_schema(messages_key))
     for name in names:
-        node = _WrappedNode(compactor, cast(Runnable[Any, Any], builder.nodes[name].runnable), replaces)
-        builder.nodes[name] = dataclasses.replace(builder.nodes[name], runnable=FlowRunnable(name, node.run))
+        node = cast(Runnable[Any, Any], builder.nodes[name].runnable)
+        wrapped = _WrappedNode(compactor, node, builder.channels[messages_key])
+        builder.nodes[name] = dataclasses.replace(builder.nodes[name], runnable=_Around(name, wrapped))
     return compactor
 
 
-@dataclasses.dataclass(frozen=True)
+@dataclasses.dataclass
 class _WrappedNode:
     compactor: Compactor
     node: Runnable[Any, Any]
-    replaces: bool
-    """Whether a write to `messages` replaces the list, for want of a reducer."""
+    channel: BaseChannel[Any, Any, Any]
+    """That of the messages."""
+    told_how_to_cache: bool = False
 
     def run(self, state: object, config: RunnableConfig) -> Flow[Any]:
-        engine, messages = self.compactor._engine, convert_to_messages(field_of(state, "messages") or [])
+        compactor, engine = self.compactor, self.compactor._engine
+        messages_key, key = compactor._messages_key, compactor._ledger_key
+        messages = compactor._messages_in(state)
         if is_answered(messages):
             return {}
         # A `Send` may carry a conversation of its own, which must not disturb the thread's ledger.
-        stored = convert_to_messages((read_channel(config, "messages") or [])[:1])
+        stored = convert_to_messages((read_channel(config, messages_key) or [])[:1])
         own = [*map(fingerprint, stored)] == [*map(fingerprint, messages[:1])]
-        request = self.compactor._request(messages, read_channel(config, LEDGER_KEY) if own else None, config)
-        if own and (answer := (yield from answer_command(engine, request))):
-            return {"messages": [*(messages if self.replaces else ()), answer[0]], LEDGER_KEY: answer[1]}
-        call = open_call(engine, request)
-        result = yield from send(
-            call,
-            lambda view: self.node.invoke(_with_messages(state, view), config),
-            lambda view: self.node.ainvoke(_with_messages(state, view), config),
-            repeatable=False,
-        )
-        return _amended(result, partial(self._without_view, call), call.update if own else {})
+        request = yield from compactor._request_in(state, read_channel(config, key) if own else None, config)
+        shared = SharedLedger(engine, request)
+        request = shared.request()
 
-    def _without_view(self, call: Call, written: Any) -> Any:
-        """What the node wrote to `messages`, with the originals in place of any of the view that it passed back."""
-        if isinstance(written, Overwrite):
-            return Overwrite(dataclasses.replace(self, replaces=True)._without_view(call, written.value))
-        if not isinstance(written, list | tuple):
-            return written
-        view, transcript = call.view, call.transcript
-        originals = {id(message) for message in transcript.messages[call.ledger.hidden(transcript).stop :]}
-        shown = {id(message) for message in view}
-        by_id: dict[str | None, BaseMessage] = {message.id: message for message in view if message.id}
+        answer = (yield from answer_command(engine, request)) if own else None
+        if answer:
+            written = [*messages, answer[0]] if isinstance(self.channel, LastValue) else [answer[0]]
+            return {messages_key: written, key: (yield from shared.keep(answer[1]))}
 
-        def is_echo(item: object) -> bool:
-            if id(item) in shown:
-                return True
-            # An altered copy of a whole message is the node's own edit. One of a shortened message would lose text.
-            twin = by_id.get(item.id) if isinstance(item, BaseMessage) and not isinstance(item, RemoveMessage) else None
-            return twin is not None and (id(twin) not in originals or twin == item)
+        result, call = yield from self._send(request, state)
+        update = yield from shared.keep(call.update)
+        amend = partial(self._amended, ledger=update if own else {}, messages=request.messages)
+        if isinstance(result, ParentCommand):
+            raise ParentCommand(amend(result.args[0]))
+        return amend(result)
 
-        new = [item for item in written if not is_echo(item)]
-        if len(new) == len(written):
-            return written
-        resets = [item for item in new if isinstance(item, RemoveMessage) and item.id == REMOVE_ALL_MESSAGES]
-        if resets or self.replaces:
-            return [*resets, *call.request.messages, *(item for item in new if item not in resets)]
-        return new
+    def _send(self, request: Request, state: object) -> Flow[tuple[Any, Call]]:
+        """The node's result with the originals in it. A subgraph's handoff, which is raised, is a result too."""
+        marker = yield from self._cache_marker(request)
+        engine = self.compactor._engine
+        asked_for = "prompt_caching" in engine.settings.model_fields_set
+        dress = partial(with_cache_marker, marker=marker, newest=asked_for) if marker else list
+        rehearse = request.rehearse
+        if rehearse and marker:
+            rehearse = partial(_rehearse_marked, rehearse, marker)
+        call = open_call(engine, dataclasses.replace(request, rehearse=rehearse))
+
+        def loan_of(view: Sequence[BaseMessage]) -> Loan:
+            ledger = merge_ledger(dict(request.ledger or {}), call.update)
+            return Loan(request.messages, dress(view), ledger, task_of(request.config))
+
+        def invoke(view: list[BaseMessage]) -> Any:
+            loan = loan_of(view)
+            with loan.lent() as messages:
+                try:
+                    return loan.restored(self.node.invoke(self._given(state, messages), request.config))
+                except ParentCommand as handoff:
+                    return ParentCommand(loan.restored(handoff.args[0]))
+
+        async def ainvoke(view: list[BaseMessage]) -> Any:
+            loan = loan_of(view)
+            with loan.lent() as messages:
+                try:
+                    return loan.restored(await self.node.ainvoke(self._given(state, messages), request.config))
+                except ParentCommand as handoff:
+                    return ParentCommand(loan.restored(handoff.args[0]))
+
+        try:
+            return (yield from send(call, invoke, ainvoke, repeatable=False)), call
+        except Exception as error:
+            if not (marker and refuses_caching(error)):
+                raise
+        call.backend.learn_caching_refused()
+        return (yield from self._send(request, state))
+
+    def _given(self, state: object, view: list[BaseMessage]) -> object:
+        return with_fields(state, {self.compactor._messages_key: view})
+
+    def _cache_marker(self, request: Request) -> Flow[Mapping[str, Any]]:
+        """What to put on a block of the view. Where the provider takes it only as an argument, say so."""
+        engine = self.compactor._engine
+        # A subgraph would keep the marker where we put it for all of its rounds, and might place none of its own.
+        if not engine.settings.prompt_caching or isinstance(self.node, Pregel):
+            return {}
+        backend = engine.backends.of(request.model)
+        bound = getattr(request.model, "kwargs", {})
+        marker = backend.cache_settings([*request.system, *request.messages], request.tools, bound)
+        if not marker or describe(request.model).family == "anthropic":
+            return marker
+        if not self.told_how_to_cache:
+            self.told_how_to_cache = True
+            message = (
+                f"{backend.name} caches a prompt only when asked, and your node makes the call. "
+                f"Call it as model.bind(**{marker}), and pass prompt_caching=False here."
+            )
+            yield from engine.reporter.emit(request.stream, warning("cache_marker_missing", message))
+        return {}
+
+    def _amended(self, result: Any, ledger: StoredLedger, messages: Sequence[BaseMessage]) -> Any:
+        """A node's result, in whichever form it came, with the ledger's update in place of any that it held."""
+        messages_key, key = self.compactor._messages_key, self.compactor._ledger_key
+        if isinstance(result, Command):
+            ledger = {} if result.graph == Command.PARENT else ledger
+            return dataclasses.replace(result, update=self._amended(result.update, ledger, messages))
+        if isinstance(result, list | tuple) and any(isinstance(item, Command) for item in result):
+            return [*(self._amended(item, {}, messages) for item in result), Command(update={key: ledger})]
+        writes = [(name, value) for name, value in writes_of(result) if name != key]
+        if getattr(self.channel, "operator", None) is operator.add:
+            writes = [(name, _only_new(value, messages) if name == messages_key else value) for name, value in writes]
+        if ledger:
+            writes.append((key, ledger))
+        update = dict(writes)
+        # Parallel handoffs write to one key several times, which only pairs can say.
+        return update if len(update) == len(writes) else writes
 
 
-def _with_messages(state: object, view: list[BaseMessage]) -> object:
-    if isinstance(state, Mapping):
-        return {**state, "messages": view}
-    state = copy.copy(state)
-    object.__setattr__(state, "messages", view)  # frozen dataclasses and models too
-    return state
+class _Around(FlowRunnable[Any], RunnableLambda[Any, Any]):
+    """A wrapped node. LangGraph looks for subgraphs among the `deps` of a `RunnableLambda`, so it is one."""
+
+    def __init__(self, name: str, wrapped: _WrappedNode) -> None:
+        RunnableLambda.__init__(self, self.invoke, self.ainvoke, name)
+        FlowRunnable.__init__(self, name, wrapped.run)
+        self.deps = [wrapped.node]
+
+    # Those of a `RunnableLambda` would add a run to the trace.
+    stream, astream = Runnable.stream, Runnable.astream
+    transform, atransform = Runnable.transform, Runnable.atransform
 
 
-def _amended(result: Any, mend_messages: Callable[[Any], Any], ledger: Mapping[str, Any]) -> Any:
-    """A node's result, in whichever form it came, with its messages mended and the ledger's update added."""
-    if isinstance(result, Command):
-        ledger = {} if result.graph == Command.PARENT else ledger
-        return dataclasses.replace(result, update=_amended(result.update, mend_messages, ledger))
-    if isinstance(result, list | tuple) and any(isinstance(item, Command) for item in result):
-        return [*(_amended(item, mend_messages, {}) for item in result), Command(update={LEDGER_KEY: ledger})]
-    update = {key: value for key, value in Command(update=result)._update_as_tuples() if key != LEDGER_KEY}
-    if "messages" in update:
-        update["messages"] = mend_messages(update["messages"])
-    return update | ({LEDGER_KEY: ledger} if ledger else {})
+def _rehearse_marked(
+    rehearse: Rehearse, marker: Mapping[str, Any], view: Sequence[BaseMessage]
+) -> Flow[Outgoing | None]:
+    return rehearse(with_cache_marker(view, marker, newest=False))
+
+
+def _only_new(written: Any, messages: Sequence[BaseMessage]) -> Any:
+    """A reducer that only appends would store the transcript twice if a node passed it back."""
+    if isinstance(written, list) and are_the_same(written[: len(messages)], messages):
+        return written[len(messages) :]
+    return written

@@ -1,0 +1,79 @@
+"""Which model a run uses, where that is not known until it runs."""
+
+import asyncio
+import inspect
+from collections.abc import Awaitable, Callable
+from functools import lru_cache
+from typing import Any
+
+from langchain_core.language_models import BaseChatModel
+from langchain_core.runnables import Runnable, RunnableConfig
+from langchain_core.runnables.config import ContextThreadPoolExecutor
+from langgraph.runtime import get_runtime
+
+from lg_compact.core.errors import SettingsError
+from lg_compact.core.flow import Flow, wait_on
+from lg_compact.graph.langchain_internals import configured
+from lg_compact.models.backend import resolve_model
+
+Model = str | BaseChatModel | Runnable[Any, Any]
+ModelFunction = Callable[..., Model | Awaitable[Model]]
+"""Takes `(state, runtime)` or `(state, config)`, as a node does."""
+
+_MOST_NAMES = 32
+
+
+class ModelChoice:
+    """A model, a configurable model, or a function that picks one."""
+
+    def __init__(self, given: Model | ModelFunction | None) -> None:
+        self._given = resolve_model(given) if isinstance(given, str) else given
+        self._by_name = lru_cache(_MOST_NAMES)(resolve_model)  # a client takes tens of milliseconds to build
+        self._takes_config = False
+        if callable(given) and not isinstance(given, Runnable):
+            self._takes_config = _second_parameter(given) == "config"
+
+    def in_config(self, config: RunnableConfig) -> Runnable[Any, Any] | None:
+        """The model of a call that has no state to go by."""
+        if self._given is None:
+            return None
+        if not isinstance(self._given, Runnable):
+            raise SettingsError(
+                "A function that chooses the model needs a graph's state. Use `compactor.node` or `add_compaction`, "
+                "or give this Compactor the model itself."
+            )
+        return configured(self._given, config)
+
+    def in_state(self, state: object, config: RunnableConfig) -> Flow[Runnable[Any, Any] | None]:
+        if self._given is None or isinstance(self._given, Runnable):
+            return self.in_config(config)
+        chosen = self._given(state, config if self._takes_config else get_runtime())
+        if inspect.isawaitable(chosen):
+            chosen = yield from _result_of(chosen)
+        if isinstance(chosen, str):
+            return self._by_name(chosen)
+        if not isinstance(chosen, Runnable):
+            raise SettingsError(f"The function given as `model` must return a chat model or its name, not {chosen!r}.")
+        return configured(chosen, config)
+
+
+def _second_parameter(function: ModelFunction) -> str:
+    signature = inspect.signature(function)
+    try:
+        signature.bind("state", "runtime")
+    except TypeError:
+        raise SettingsError(
+            f"A function given as `model` must take (state, runtime) or (state, config), not {signature}."
+        ) from None
+    return list(signature.parameters)[:2][-1]
+
+
+def _result_of(pending: Awaitable[Model]) -> Flow[Model]:
+    async def awaited() -> Model:
+        return await pending
+
+    def waited() -> Model:
+        with ContextThreadPoolExecutor(1) as pool:  # this thread may already be running a loop
+            return pool.submit(asyncio.run, awaited()).result()
+
+    return wait_on(waited, awaited)

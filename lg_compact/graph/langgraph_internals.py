@@ -1,0 +1,72 @@
+"""All that we use of LangGraph beyond its stable, public interface.
+
+Nothing here may fail at import. What a release lacks either has a stated substitute, or fails when it is used.
+"""
+
+from collections.abc import Mapping
+from contextlib import suppress
+from typing import Any, cast
+
+from langchain_core.runnables import RunnableConfig
+from langgraph.channels import BaseChannel
+from langgraph.graph import StateGraph
+from langgraph.types import Command
+
+try:  # from LangGraph 1.2 on, and in beta
+    from langgraph.channels.delta import DeltaChannel as DeltaChannel
+    from langgraph.graph.message import _messages_delta_reducer
+
+    messages_delta_reducer: Any = _messages_delta_reducer
+    HAS_DELTAS = True
+except ImportError:
+    HAS_DELTAS = False
+
+# Keys of a running task's `configurable`.
+_READ = "__pregel_read"
+_CHECKPOINTER = "__pregel_checkpointer"
+_RUNTIME = "__pregel_runtime"
+
+
+def read_channel(config: RunnableConfig, key: str) -> Any:
+    """One key of the running graph's state, even where the node's own schema or a `Send` leaves it out."""
+    with suppress(KeyError):  # no such key, or no graph
+        return config["configurable"][_READ](key, False)
+    return None
+
+
+def channels_of(config: RunnableConfig) -> Mapping[str, BaseChannel[Any, Any, Any]]:
+    """The running graph's channels, which only its reader is given. Empty outside a graph."""
+    reader = config.get("configurable", {}).get(_READ)
+    return next((given for given in getattr(reader, "args", ()) if isinstance(given, Mapping)), {})
+
+
+def stores_deltas(channel: object) -> bool:
+    return HAS_DELTAS and isinstance(channel, DeltaChannel)
+
+
+def has_checkpointer(config: RunnableConfig) -> bool:
+    return bool(config.get("configurable", {}).get(_CHECKPOINTER))
+
+
+def task_of(config: RunnableConfig) -> str:
+    """What tells this run of a node from any other. It stays the same when the node is resumed."""
+    return str(config.get("configurable", {}).get("checkpoint_ns", ""))
+
+
+def graphs_above(config: RunnableConfig) -> list[str]:
+    """The names of the nodes that the running graph is nested in, from the outermost on."""
+    return [level.partition(":")[0] for level in task_of(config).split("|")[:-1]]
+
+
+def with_runtime(config: RunnableConfig, runtime: object) -> RunnableConfig:
+    return {**config, "configurable": {**config.get("configurable", {}), _RUNTIME: runtime}}
+
+
+def add_channels(builder: StateGraph[Any, Any, Any, Any], schema: type) -> None:
+    """Give a graph more state, which is in neither its input nor its output."""
+    builder._add_schema(schema)
+
+
+def writes_of(update: object) -> list[tuple[str, Any]]:
+    """A node's update, be it a dict, a dataclass, a Pydantic model or None, as pairs of key and value."""
+    return cast(list[tuple[str, Any]], Command(update=update)._update_as_tuples())

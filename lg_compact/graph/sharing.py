@@ -1,0 +1,118 @@
+"""The ledgers that a graph's state cannot keep.
+
+An agent that is a subgraph, as in a swarm or under a supervisor, starts each visit with nothing but the messages.
+`create_react_agent` has no key for a ledger at all. Either would summarize the same history again and again. So such
+an agent leaves its ledger in a cache, under the name of the conversation, where it and the other agents of the thread
+find it. That is the `cache` of the settings, or else one in memory that is common to the process, since each agent
+may have a middleware of its own.
+
+A ledger names messages by their content, so one that is stale or lost costs summaries and never gives a wrong view.
+"""
+
+import json
+from dataclasses import replace
+
+from lg_compact.core.events import WarningEvent
+from lg_compact.core.flow import Flow
+from lg_compact.core.history.ledger import Ledger, StoredLedger, UnreadableLedgerError, merge_ledger
+from lg_compact.core.history.messages import role_of
+from lg_compact.core.history.transcript import content_hash, fingerprint
+from lg_compact.engine.assembly import cache_for
+from lg_compact.engine.engine import Engine, EngineOwner
+from lg_compact.engine.request import Request
+from lg_compact.graph.langgraph_internals import graphs_above
+from lg_compact.summaries.cache import Cache, ScopedCache
+from lg_compact.summaries.stores import MemoryStore
+
+_IN_PROCESS = Cache(MemoryStore(), ttl_seconds=None)
+
+
+class SharedLedger:
+    """One call's ledger. Send `request`, and store in the graph what `keep` gives back."""
+
+    def __init__(self, engine: Engine, request: Request, *, in_state: bool = True) -> None:
+        """`in_state` says whether the graph has a key for the ledger."""
+        self._engine, self._given, self._in_state = engine, request, in_state
+        self._agent = "|".join(graphs_above(request.config))
+        self._conversation = _name_of(request) if self._agent or not in_state else None
+        self._warnings: list[WarningEvent] = []
+        self._adopted: StoredLedger = {}
+
+    def request(self) -> Request:
+        """The request, with the best ledger that was left for it if it has none. It may block."""
+        if self._conversation is None or self._given.ledger:
+            return self._given
+        cache = self._cache()
+        own = _left_in(cache, self._key(self._agent))
+        self._adopted = own
+        if self._shares:
+            latest = _left_in(cache, self._key(None))
+            if latest and latest != own and self._is_better(latest, own):
+                # The last call was another agent's, with another prompt and other tools.
+                self._adopted = {**latest, "last_call": None}
+        return replace(self._given, ledger=self._adopted)
+
+    def keep(self, update: StoredLedger) -> Flow[StoredLedger]:
+        """Leave the ledger for the next agent, and give the update for this one's state."""
+        if self._conversation is None or not update:
+            return update
+        update = merge_ledger(self._adopted, update)
+        text = json.dumps(merge_ledger(dict(self._given.ledger or {}), update))
+        cache = self._cache()
+        cache.put(self._key(self._agent), text)
+        if self._shares:
+            cache.put(self._key(None), text)
+        while self._warnings:
+            yield from self._engine.reporter.emit(self._given.stream, self._warnings.pop(0))
+        return update
+
+    @property
+    def _shares(self) -> bool:
+        """Earlier middleware may be hiding something from this agent that another's summaries hold."""
+        return self._given.stored is None
+
+    def _key(self, agent: str | None) -> str:
+        """Of one agent's ledger, or of the one that any agent left last."""
+        return content_hash("ledger", str(self._conversation), repr(agent))
+
+    def _cache(self) -> ScopedCache:
+        given = cache_for(self._engine, self._given.config, self._warnings.append)
+        if self._engine.settings.cache is not None:
+            return given
+        return ScopedCache(_IN_PROCESS, given.scope, self._given.thread_id, self._warnings.append)
+
+    def _is_better(self, theirs: StoredLedger, own: StoredLedger) -> bool:
+        """Whether it summarizes more of these messages, and was not made for a smaller window than ours."""
+        ledger, request = Ledger.load(theirs), self._given
+        transcript = self._engine.transcripts.read(request.messages, thread=request.thread_id)
+        if len(ledger.hidden(transcript)) <= len(Ledger.load(own).hidden(transcript)):
+            return False
+        window = self._engine.backends.of(request.model).window().tokens
+        return ledger.last_call is not None and ledger.last_call.usage.window >= window
+
+
+class SharingOwner(EngineOwner):
+    """An entry point whose ledgers may be in the cache of the process."""
+
+    def clear_cache(self, *, thread_id: str | None = None, scope: str | None = None, expired_only: bool = False) -> int:
+        thread = None if thread_id is None else str(thread_id)
+        _IN_PROCESS.clear(thread_id=thread, scope=scope, expired_only=expired_only)
+        return super().clear_cache(thread_id=thread_id, scope=scope, expired_only=expired_only)
+
+
+def _name_of(request: Request) -> str | None:
+    """The thread and its first message. None if nothing tells this conversation from another that opens alike."""
+    messages = request.stored or request.messages
+    first = next((message for message in messages if role_of(message) != "system"), None)
+    if first is None or not (first.id or request.thread_id):
+        return None
+    return content_hash(request.thread_id, first.id or "", fingerprint(first))
+
+
+def _left_in(cache: ScopedCache, key: str) -> StoredLedger:
+    try:
+        stored: StoredLedger = json.loads(cache.get(key) or "{}")
+        Ledger.load(stored)
+    except (ValueError, UnreadableLedgerError):  # damaged, or left by a later release
+        return {}
+    return stored

@@ -1,0 +1,46 @@
+"""Telling a developer, once, that a thread's checkpoints have begun to grow with the square of its length."""
+
+from collections.abc import Sequence
+
+from langchain_core.messages import BaseMessage
+
+from lg_compact.core.events import warning
+from lg_compact.core.flow import Flow
+from lg_compact.engine.engine import Engine
+from lg_compact.engine.request import Request
+from lg_compact.graph.langgraph_internals import HAS_DELTAS, channels_of, has_checkpointer, stores_deltas
+
+# Few conversations get this far, and one that does has quadrupled it by twice the length.
+_COSTLY_BYTES = 20_000_000
+_BYTES_AROUND_A_MESSAGE = 300
+
+
+class StorageAdvice:
+    def __init__(self, engine: Engine, messages_key: str) -> None:
+        self._engine, self._key = engine, messages_key
+        self._given = False
+
+    def give(self, request: Request) -> Flow[None]:
+        channel = channels_of(request.config).get(self._key)
+        if self._given or channel is None or stores_deltas(channel) or not has_checkpointer(request.config):
+            return
+        stored = _stored_bytes(request.stored or request.messages)
+        if stored < _COSTLY_BYTES:
+            return
+        self._given = True
+        upgrade = "" if HAS_DELTAS else "upgrade LangGraph to 1.2 or later and "
+        message = (
+            f"LangGraph stores all of `{self._key}` again at every step, which comes to about {stored / 1e6:,.0f} MB "
+            f"for a thread of this length. To store each message once, {upgrade}pass state_schema=CompactionState "
+            "or give the key a DeltaChannel."
+        )
+        yield from self._engine.reporter.emit(request.stream, warning("costly_checkpoints", message))
+
+
+def _stored_bytes(messages: Sequence[BaseMessage]) -> int:
+    """Each message is stored once for itself, and once for each that follows it."""
+    total = size = 0
+    for message in messages:
+        size += _BYTES_AROUND_A_MESSAGE + len(str(message.content))
+        total += size
+    return total
