@@ -34,7 +34,7 @@ def _texts_listed_in(block: Fields) -> list[list[Fields]]:
 
 
 def _block(block: Fields) -> Fields:
-    kind, value = block["type"], block["value"]
+    kind, value = block["type"].strip().lower(), block["value"]
     if kind in ("text", "reasoning"):
         return {"type": kind, kind: value}
     if kind == "tool_call":
