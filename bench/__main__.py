@@ -1,11 +1,13 @@
 """Run the benchmark, or the named parts of it, and write the results, their tables and a plot."""
 
 import argparse
-import logging
+import operator
+import os
 import tempfile
 import time
-import warnings
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ProcessPoolExecutor
+from multiprocessing import get_context
 from pathlib import Path
 
 from rich.console import Console
@@ -13,7 +15,7 @@ from rich.progress import MofNCompleteColumn, Progress, TimeElapsedColumn
 
 from bench import headline, plot, results
 from bench.cost import CHECKPOINTS, COST, STRATEGIES
-from bench.part import Options, Part
+from bench.part import Job, Options, Part, Row, silence
 from bench.real import REAL
 from bench.scale import SCALE
 from bench.search import SEARCH
@@ -29,6 +31,8 @@ CHOICES: dict[str, Sequence[Part]] = {
     "timed": [part for part in SCRIPTED if part.timed],
     "tables": [],
 }
+
+_MOST_PROCESSES = 4  # each can take a gigabyte
 
 
 def main(argv: Sequence[str] | None = None) -> None:
@@ -65,14 +69,22 @@ def _run(parts: Sequence[Part], options: Options, folder: Path, console: Console
         for (part, jobs), task in zip(plan, tasks, strict=True):
             began, rows = time.perf_counter(), []
             progress.start_task(task)
-            for job in jobs:
-                rows += job()
+            # The processes would take longer to start than a quick run's jobs take.
+            for done in _results(jobs, in_parallel=not (part.timed or options.quick)):
+                rows += done
                 progress.update(task, advance=1, refresh=True)
             results.save(folder, part, options, rows, time.perf_counter() - began)
 
 
+def _results(jobs: Sequence[Job], *, in_parallel: bool) -> Iterator[list[Row]]:
+    if not in_parallel:
+        yield from map(operator.call, jobs)
+        return
+    processes = min(os.cpu_count() or 1, _MOST_PROCESSES)
+    with ProcessPoolExecutor(processes, get_context("spawn"), initializer=silence) as pool:
+        yield from pool.map(operator.call, jobs)
+
+
 if __name__ == "__main__":
-    # The hard runs make every contender warn, as they are meant to.
-    logging.disable(logging.ERROR)
-    warnings.simplefilter("ignore")
+    silence()
     main()

@@ -56,29 +56,31 @@ def _strategy_jobs(options: Options) -> list[Job]:
     return [partial(_billed, options, options.window, 150, contender) for contender in contenders]
 
 
+def _megabytes(contender: Contender, work: Workload) -> float:
+    provider = Provider(work)
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder, "threads.db")
+        with SqliteSaver.from_conn_string(str(path)) as saver:
+            saver.conn.execute("PRAGMA synchronous = OFF")
+            agent = contender.agent(provider.model(), work.tools(), work.window, provider.count, saver)
+            agent.invoke(work.opening, THREAD)
+        return round(path.stat().st_size / 1e6, 1)
+
+
+def _stored(options: Options, contender: Contender) -> list[Row]:
+    work = _marathon(options, options.window, 200)
+    row = {
+        "contender": contender.name,
+        "rounds": len(work.replies),
+        "transcript_mb": round(sum(len(text.encode()) for text in work.texts) / 1e6, 1),
+        "delta_mb": _megabytes(contender, work),
+        "usual_mb": _megabytes(replace(contender, state=contender.usual_state), work),
+    }
+    return [row]
+
+
 def _checkpoint_jobs(options: Options) -> list[Job]:
-    def megabytes(contender: Contender, work: Workload) -> float:
-        provider = Provider(work)
-        with tempfile.TemporaryDirectory() as folder:
-            path = Path(folder, "threads.db")
-            with SqliteSaver.from_conn_string(str(path)) as saver:
-                saver.conn.execute("PRAGMA synchronous = OFF")
-                agent = contender.agent(provider.model(), work.tools(), work.window, provider.count, saver)
-                agent.invoke(work.opening, THREAD)
-            return round(path.stat().st_size / 1e6, 1)
-
-    def job(contender: Contender) -> list[Row]:
-        work = _marathon(options, options.window, 200)
-        row = {
-            "contender": contender.name,
-            "rounds": len(work.replies),
-            "transcript_mb": round(sum(len(text.encode()) for text in work.texts) / 1e6, 1),
-            "delta_mb": megabytes(contender, work),
-            "usual_mb": megabytes(replace(contender, state=contender.usual_state), work),
-        }
-        return [row]
-
-    return [partial(job, contender) for contender in (OURS, *PEERS)]
+    return [partial(_stored, options, contender) for contender in (OURS, *PEERS)]
 
 
 _FACTS = {"facts": "Facts", "in_view": "In view"}

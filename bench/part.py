@@ -1,5 +1,7 @@
 """A part of the benchmark: jobs that each yield rows, and the tables that show those rows."""
 
+import logging
+import warnings
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -12,6 +14,12 @@ Job = Callable[[], list[Row]]
 WINDOW = 32_768
 HOSTED_WINDOW = 200_000
 SMALL_WINDOW = 8192
+
+
+def silence() -> None:
+    """The hard runs make every contender warn, as they are meant to."""
+    logging.disable(logging.ERROR)
+    warnings.simplefilter("ignore")
 
 
 @dataclass(frozen=True)
@@ -53,4 +61,4 @@ class Part:
     tables: Sequence[Table]
     model: str = "scripted, counting with SmolLM2's tokenizer"
     timed: bool = False
-    """Whether its figures depend on the machine, and on what else it is doing."""
+    """Whether its figures depend on the machine, and on what else it is doing. If not, its jobs run in parallel."""

@@ -51,7 +51,7 @@ def page(parts: Sequence[Part], results: dict[str, Any]) -> str:
         blocks.append(_markdown(*headline.table(results, window)))
     if windows:
         blocks.append(
-            "A lower trigger makes every contender cheaper: see [Cost](#cost). "
+            "Every contender's cost depends on its trigger: see [Cost](#cost). "
             "LangChain's steps are quick because it has deleted the messages."
         )
         blocks.append(f"![Hard runs, cost, stall and step time for each contender]({PLOT})")

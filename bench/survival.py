@@ -1,6 +1,7 @@
 """Who finishes the hard runs, and what they still know at the end."""
 
 from functools import partial
+from itertools import product
 
 from bench.contenders import COMPARED, OURS_UNSET, Contender
 from bench.part import SMALL_WINDOW, Job, Options, Part, Row, Table
@@ -12,13 +13,17 @@ CONTENDERS = (*COMPARED, OURS_UNSET)
 _SUMMED = ("in_view", "reachable", "refusals", "requests_without_task", "unseen_results", "texts_not_stored")
 
 
-def _jobs(options: Options) -> list[Job]:
-    def job(contender: Contender, name: str, window: int) -> list[Row]:
-        return [{"run": name, **run(contender, HARD_RUNS[name](Workload(window, options.tokenizer, options.seed)))}]
+def _hard_run(options: Options, contender: Contender, name: str, window: int) -> list[Row]:
+    work = HARD_RUNS[name](Workload(window, options.tokenizer, options.seed))
+    return [{"run": name, **run(contender, work)}]
 
+
+def _jobs(options: Options) -> list[Job]:
     names = [name for name in HARD_RUNS if not options.quick or name.startswith(("old", "giant"))]
     windows = dict.fromkeys((*options.windows, SMALL_WINDOW))
-    return [partial(job, contender, name, window) for window in windows for name in names for contender in CONTENDERS]
+    return [
+        partial(_hard_run, options, each, name, window) for window, name, each in product(windows, names, CONTENDERS)
+    ]
 
 
 def totals(rows: list[Row]) -> list[Row]:

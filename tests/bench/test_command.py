@@ -1,4 +1,5 @@
 import json
+import pickle
 
 import pytest
 from langchain_core.exceptions import ContextOverflowError
@@ -7,6 +8,7 @@ from langchain_core.messages import AIMessage, HumanMessage
 from bench.__main__ import SCRIPTED, main
 from bench.contenders import COMPARED, FLOOR
 from bench.model import Provider, UnpairedCallError
+from bench.part import Options
 from bench.run import run
 from bench.survival import totals
 from bench.tokens import by_bytes
@@ -27,6 +29,12 @@ def test_every_scripted_part_runs_and_lands_in_the_tables_and_the_plot(tmp_path)
     assert [row["contender"] for row in costs] == [contender.name for contender in COMPARED]
     assert f"| Cost, with a prefix cache | {' | '.join(str(row['cost']) for row in costs[:3])} |" in page
     assert (tmp_path / "comparison.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_a_job_that_is_not_timed_gives_the_same_row_after_being_sent_to_a_process():
+    jobs = [job for part in SCRIPTED if not part.timed for job in part.jobs(Options(quick=True))]
+    sent = pickle.loads(pickle.dumps(jobs))
+    assert sent[-1]() == jobs[-1]()
 
 
 def test_an_unknown_part_is_refused_with_the_choices(capsys):
