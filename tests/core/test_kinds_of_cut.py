@@ -132,10 +132,10 @@ def test_other_languages_have_outlines(opening):
     assert all(opening.format(n).split("\n")[0] in short for n in range(15))
 
 
-def test_a_diff_names_every_file():
+def test_a_diff_shows_some_of_every_file():
     added = "+    a new line\n" * 200
     short = cut("".join(f"diff --git a/{n}.py b/{n}.py\n@@ -0,0 +1,200 @@\n{added}" for n in range(9)), 1200)
-    assert all(f"b/{n}.py" in short for n in range(9))
+    assert all(f"b/{n}.py\n@@ -0,0 +1,200 @@\n+    a new line" in short for n in range(9))
 
 
 @pytest.mark.parametrize("text", TABLES.values(), ids=TABLES)

@@ -1,6 +1,7 @@
 """Ranking the lines of source code and of diffs: the outline, from the outside in."""
 
 import re
+from bisect import bisect_right
 from collections.abc import Sequence
 
 from lg_compact.core.cutting.lines import Plan, opening_tags
@@ -55,6 +56,8 @@ def plan_diff(lines: Sequence[str]) -> Plan | None:
     files = [at for at, line in enumerate(lines) if line.startswith("diff --git ")]
     files = files or [at for at, line in enumerate(lines) if line.startswith("+++ ")]
     changes = [at for at, line in enumerate(lines) if line.startswith(("+", "-")) and line[:4] not in ("+++ ", "--- ")]
+    # The hunks take turns, so that one large new file does not crowd out every small change.
+    changes.sort(key=lambda at: at - hunks[max(0, bisect_right(hunks, at) - 1)])
     return Plan([*files, *hunks, *changes])
 
 
