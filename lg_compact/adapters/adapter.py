@@ -1,4 +1,4 @@
-"""What the adapters share: the engine, a turn whose ledger lives in the cache, and the model's own tools."""
+"""What the adapters share: the engine, a call whose ledger lives in the cache, and the model's own tools."""
 
 import asyncio
 from collections.abc import Callable, Mapping, Sequence
@@ -10,7 +10,7 @@ from langchain_core.runnables import RunnableConfig
 
 from lg_compact.adapters.ledgers import file_ledger, find_ledger
 from lg_compact.adapters.sdk_model import SdkModel
-from lg_compact.core.events import Reason, WarningEvent
+from lg_compact.core.events import WarningEvent
 from lg_compact.core.flow import Flow
 from lg_compact.core.history.ledger import StoredLedger, merge_ledger
 from lg_compact.core.tokens.counting import ToolSchema
@@ -19,11 +19,9 @@ from lg_compact.engine.call import Call
 from lg_compact.engine.drivers import arun
 from lg_compact.engine.engine import Engine, EngineOwner
 from lg_compact.engine.opening import open_call
-from lg_compact.engine.prepare import announce, prepare
 from lg_compact.engine.request import Request
-from lg_compact.engine.tools import RECALL_DESCRIPTION, USAGE_DESCRIPTION, recall_page, usage_report
-
-_RECALL_ARGUMENTS = {"query": {"type": "string"}, "ref": {"type": "string"}, "offset": {"type": "integer"}}
+from lg_compact.engine.sending import Attempts
+from lg_compact.engine.tools import RECALL_DESCRIPTION, RECALL_SCHEMA, USAGE_DESCRIPTION, recall_page, usage_report
 
 
 @dataclass(frozen=True)
@@ -38,46 +36,48 @@ class OwnTool:
 class Adapter(EngineOwner):
     def _own_tools(self) -> list[OwnTool]:
         settings, tools = self._engine.settings, []
-        if name := settings.recall_tool:
-            tools.append(recall_tool(self._engine, name))
-        if name := settings.usage_tool:
+        if settings.recall_tool:
+            tools.append(recall_tool(self._engine, settings.recall_tool))
+        if settings.usage_tool:
             schema = {"type": "object", "properties": {}}
-            tools.append(OwnTool(name, USAGE_DESCRIPTION, schema, lambda _, ledger, __: usage_report(ledger)))
+            usage = OwnTool(settings.usage_tool, USAGE_DESCRIPTION, schema, lambda _, ledger, __: usage_report(ledger))
+            tools.append(usage)
         return tools if settings.enabled else []
 
-    async def _prepare(self, request: Request, refused: Call | None = None) -> Call:
-        """A turn whose view is ready to send. After a refusal, that is the same turn with a smaller view."""
+    async def _open(self, request: Request) -> Call:
         for model in (request.model, self._engine.summarizer):
             if isinstance(model, SdkModel):
                 model.loop = asyncio.get_running_loop()
-        return await arun(self._preparation(request, refused))
+        return await asyncio.to_thread(self._open_with_ledger, request)
 
-    def _preparation(self, request: Request, refused: Call | None) -> Flow[Call]:
+    def _open_with_ledger(self, request: Request) -> Call:
         engine = self._engine
         warnings: list[WarningEvent] = []
         cache = cache_for(engine, request.config, warnings.append)
-        call = refused or open_call(
-            engine,
-            replace(request, ledger=find_ledger(cache, engine.transcripts.read(request.messages, request.thread_id))),
-        )
-        reason: Reason | None = "overflow" if refused and engine.settings.auto_compact else None
-        usage = yield from prepare(call, reason)
-        if call.update:
-            file_ledger(cache, call.transcript, ledger_of(call))
-        for event in warnings:
-            yield from call.context.emit(event)
-        yield from announce(call, usage)
+        ledger = find_ledger(cache, engine.transcripts.read(request.messages, request.thread_id))
+        call = open_call(engine, replace(request, ledger=ledger))
+        call.warnings += warnings
         return call
+
+    async def _prepare(self, attempts: Attempts) -> None:
+        """Make the view of the next attempt, and keep its ledger."""
+        await arun(self._preparation(attempts))
+
+    def _preparation(self, attempts: Attempts) -> Flow[None]:
+        call = attempts.call
+        yield from attempts.prepare()
+        if call.update:
+            cache = cache_for(self._engine, call.request.config, call.warnings.append)
+            file_ledger(cache, call.transcript, ledger_of(call))
+        yield from call.flush_warnings()
 
 
 def recall_tool(engine: Engine, name: str) -> OwnTool:
-    # Small models send nulls, numbers as text and arguments that do not exist. None of that may end a run.
     def answer(messages: Sequence[BaseMessage], ledger: StoredLedger | None, arguments: Mapping[str, Any]) -> str:
-        query, ref, offset = (str(arguments.get(key) or "") for key in _RECALL_ARGUMENTS)
-        start = int(offset) if offset.isdecimal() else 0
-        return recall_page(engine.searcher, messages, ledger, tool_name=name, query=query, ref=ref, offset=start)
+        known: dict[str, Any] = {key: arguments.get(key) for key in RECALL_SCHEMA["properties"]}
+        return recall_page(engine.searcher, messages, ledger, tool_name=name, **known)
 
-    return OwnTool(name, RECALL_DESCRIPTION, {"type": "object", "properties": _RECALL_ARGUMENTS}, answer)
+    return OwnTool(name, RECALL_DESCRIPTION, RECALL_SCHEMA, answer)
 
 
 def ledger_of(call: Call) -> StoredLedger:

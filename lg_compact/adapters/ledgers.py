@@ -21,7 +21,8 @@ _REQUESTS_TO_LOOK_BACK = 16
 def find_ledger(archive: Archive, transcript: Transcript) -> StoredLedger | None:
     replies = (position for position in reversed(transcript.round_starts) if transcript.roles[position] == "assistant")
     for stop in (len(transcript), *islice(replies, _REQUESTS_TO_LOOK_BACK)):
-        if entry := archive.get(_key(transcript, stop)):
+        entry = archive.get(_key(transcript, stop))
+        if entry:
             stored = json.loads(entry)
             bulk = archive.get(stored.pop("bulk", ""))
             return {**stored, **json.loads(bulk)} if bulk else None
@@ -30,7 +31,8 @@ def find_ledger(archive: Archive, transcript: Transcript) -> StoredLedger | None
 
 def file_ledger(archive: Archive, transcript: Transcript, ledger: StoredLedger) -> None:
     bulk = json.dumps({name: ledger[name] for name in _BULKY if name in ledger})
-    if archive.get(key := content_hash("ledger bulk", bulk)) is None:
+    key = content_hash("ledger bulk", bulk)
+    if archive.get(key) is None:
         archive.put(key, bulk)
     rest = {name: value for name, value in ledger.items() if name not in _BULKY}
     archive.put(_key(transcript, len(transcript)), json.dumps({**rest, "bulk": key}))

@@ -15,12 +15,18 @@ class Escape(BaseException):
     """Carries control back to a flow through other people's `except Exception`."""
 
 
+class OutOfTimeError(Exception):
+    """A flow has stopped waiting. It is no `TimeoutError`, so that it is not taken for a passing network fault."""
+
+
 @dataclass(frozen=True)
 class Blocking:
     """A function that blocks, and its async twin."""
 
     run: Callable[[], Any]
     arun: Callable[[], Awaitable[Any]]
+    seconds: float | None = None
+    """How long to wait for it."""
 
 
 @dataclass(frozen=True)
@@ -42,8 +48,8 @@ class Traced:
 Flow: TypeAlias = Generator[Blocking | Gather | Traced, Any, T]
 
 
-def wait_on(run: Callable[[], T], arun: Callable[[], Awaitable[T]]) -> Flow[T]:
-    return cast(T, (yield Blocking(run, arun)))
+def wait_on(run: Callable[[], T], arun: Callable[[], Awaitable[T]], *, seconds: float | None = None) -> Flow[T]:
+    return cast(T, (yield Blocking(run, arun, seconds)))
 
 
 def gather(flows: Sequence[Flow[T]], limit: int) -> Flow[list[T]]:

@@ -5,14 +5,17 @@ in the flow, never hold up the event loop.
 """
 
 import asyncio
-from collections.abc import Callable
+import threading
+from collections.abc import Awaitable, Callable
+from concurrent.futures import Future, wait
+from contextvars import copy_context
 from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
 
 from langchain_core.runnables import Runnable, RunnableConfig, ensure_config
 from langchain_core.runnables.config import ContextThreadPoolExecutor
 
-from lg_compact.core.flow import Blocking, Escape, Flow, Gather, Traced
+from lg_compact.core.flow import Blocking, Escape, Flow, Gather, OutOfTimeError, Traced
 
 T = TypeVar("T")
 
@@ -77,9 +80,36 @@ def _advance(resume: Callable[[Any], Blocking | Gather | Traced], value: object)
         return _Done(stop.value)
 
 
+def _within(seconds: float, function: Callable[[], T]) -> T:
+    """A blocking call cannot be cancelled. It is left to end in a daemon thread, which keeps no process alive."""
+    outcome: Future[T] = Future()
+
+    def work() -> None:
+        try:
+            outcome.set_result(function())
+        except BaseException as error:
+            outcome.set_exception(error)
+
+    threading.Thread(target=copy_context().run, args=(work,), name="lg_compact", daemon=True).start()
+    if not wait([outcome], min(seconds, threading.TIMEOUT_MAX)).done:
+        raise OutOfTimeError
+    return outcome.result()
+
+
+async def _awithin(seconds: float | None, function: Callable[[], Awaitable[T]]) -> T:
+    deadline = asyncio.timeout(seconds)
+    try:
+        async with deadline:
+            return await function()
+    except TimeoutError:
+        if deadline.expired():
+            raise OutOfTimeError from None
+        raise
+
+
 def _serve(effect: Blocking | Gather | Traced) -> Any:
     if isinstance(effect, Blocking):
-        return effect.run()
+        return effect.run() if effect.seconds is None else _within(effect.seconds, effect.run)
     if isinstance(effect, Traced):
         return _Trace(effect.name, lambda *_: effect.flow).invoke({})
     pool = ContextThreadPoolExecutor(effect.limit)
@@ -91,7 +121,7 @@ def _serve(effect: Blocking | Gather | Traced) -> Any:
 
 async def _aserve(effect: Blocking | Gather | Traced) -> Any:
     if isinstance(effect, Blocking):
-        return await effect.arun()
+        return await _awithin(effect.seconds, effect.arun)
     if isinstance(effect, Traced):
         return await _Trace(effect.name, lambda *_: effect.flow).ainvoke({})
     places = asyncio.Semaphore(effect.limit)

@@ -1,18 +1,16 @@
 """The owner of all that outlives a call: settings, caches, and what has been learned of each model."""
 
-import threading
 from collections.abc import Mapping
 from functools import cached_property
 from typing import Any
 
-from cachetools import LRUCache
 from langchain_core.runnables import Runnable
 
 from lg_compact.core.history.cache import TranscriptCache
 from lg_compact.core.settings import Settings
 from lg_compact.engine.reporting import Reporter, Stats
 from lg_compact.models.backend import Backend, Backends, resolve_model
-from lg_compact.models.lessons import Lessons
+from lg_compact.models.lessons import Lessons, LessonStore
 from lg_compact.recall.search import Searcher
 from lg_compact.summaries.background import Background
 from lg_compact.summaries.cache import Cache
@@ -30,20 +28,15 @@ class Engine:
         self.background = Background(settings.concurrency)
         self.searcher = Searcher(settings.embeddings)
         self.reporter = Reporter(settings.hooks)
-        self.told_of_missing_tools: set[str] = set()
-        """By model identity."""
         self.summarizer: Runnable[Any, Any] | None = None
         """A summarizer apart from the agent's model."""
-        if (given := settings.summarizer) != "digest":
+        given = settings.summarizer
+        if given != "digest":
             self.summarizer = resolve_model(given) if isinstance(given, str) else given
-        self._lessons: LRUCache[tuple[Backend, str], Lessons] = LRUCache(1024)
-        self._lock = threading.Lock()
+        self.lesson_store = LessonStore()
 
     def lessons(self, backend: Backend, thread: str) -> Lessons:
-        with self._lock:
-            if (backend, thread) not in self._lessons:
-                self._lessons[backend, thread] = Lessons(backend)
-            return self._lessons[backend, thread]
+        return self.lesson_store.of(backend, thread)
 
     @cached_property
     def summarizer_backends(self) -> Backends:
@@ -70,10 +63,11 @@ class EngineOwner:
     def clear_cache(self, *, thread_id: str | None = None, scope: str | None = None, expired_only: bool = False) -> int:
         """Delete cached summaries: all, or those of one thread or scope. Returns how many. It blocks.
 
-        What this process holds of those threads' messages is freed too.
+        What this process holds of those threads' messages, and has learned from them, is freed too.
         """
         thread = None if thread_id is None else str(thread_id)
         if not expired_only:
             self._engine.transcripts.clear(thread)
+            self._engine.lesson_store.clear(thread)
             self._engine.searcher.clear()
         return self._engine.cache.clear(thread_id=thread, scope=scope, expired_only=expired_only)

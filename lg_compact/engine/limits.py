@@ -1,19 +1,34 @@
-"""How large a prompt may be, and how it is measured."""
+"""How large a prompt may be, and how it is measured.
 
+The limit is the window without the reply's share, and a little less where the count is an estimate. A request that
+is too large even by itself has to be cut or given up, and neither is done on an estimate or a guess alone. The provider
+is asked for its count, and if the request still might fit, the limit is raised just far enough to try it.
+"""
+
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Self
+
+from langchain_core.messages import BaseMessage
 
 from lg_compact.core.errors import ContextFitError
 from lg_compact.core.history.ledger import Ledger
 from lg_compact.core.history.transcript import Transcript
 from lg_compact.core.settings import Settings
 from lg_compact.core.tokens.budget import reply_reserve
+from lg_compact.core.tokens.counting import ToolSchema
 from lg_compact.core.tokens.scale import Scale
 from lg_compact.engine.request import Request
+from lg_compact.models.filtering import Filtering
 from lg_compact.models.lessons import Lessons
 
 _SAFE_SHARE_OF_AN_ESTIMATE = 0.96
+# The estimate runs up to 1.7 times too high on text, and higher on schemas, which providers render more tightly.
+_WORST_ESTIMATE = 2
 _LEAST_ROOM = 64
+# What the last rung needs beside a request that it is to leave whole: bare memory, and a share for newer messages.
+_ROOM_FOR_MEMORY = 256
+_SHARE_FOR_NEWER = 0.15
 
 
 @dataclass
@@ -24,12 +39,19 @@ class Adjustments:
     """Tokens that are added to the request after it leaves us."""
     ceiling: int | None = None
     """A size below one that was refused."""
+    can_retry: bool = False
+    """Whether a refusal would come back to us."""
+    refused: bool = False
+    shortened: frozenset[str] = frozenset()
+    """The refs of messages that an earlier call has cut."""
 
     @classmethod
     def after(cls, stored: Ledger, lessons: Lessons) -> Self:
         """As the thread's last call left them."""
         last = stored.last_call
-        return cls(overhead=last.overhead if last and last.usage.model == lessons.backend.name else 0)
+        overhead = last.overhead if last and last.usage.model == lessons.backend.name else 0
+        shortened = frozenset(ref for ref, edit in stored.edits.items() if edit.hides_content or edit.no_media)
+        return cls(overhead=overhead, shortened=shortened)
 
 
 @dataclass(frozen=True)
@@ -45,14 +67,29 @@ class Limits:
 def limits_of(
     settings: Settings, request: Request, transcript: Transcript, lessons: Lessons, adjustments: Adjustments
 ) -> Limits:
-    scale = Scale(lessons.counter, request.system, request.tools, adjustments.overhead)
+    """It may block. Raises `ContextFitError` if the system prompt and tools leave no room."""
+    tools = tools_read(request, lessons, lessons.filtering or Filtering())
+    scale = Scale(lessons.counter, request.system, tools, adjustments.overhead)
     window = lessons.window()
     reserve = reply_reserve(settings, window.tokens, lessons.backend.reply_tokens)
     if window.input_only and settings.reply_tokens is None:
         reserve = 0
-    limit = int((window.tokens - reserve) * (1 if scale.counter.exact else _SAFE_SHARE_OF_AN_ESTIMATE))
-    limit = min(limit, adjustments.ceiling or limit)
-    fixed = scale.fixed(transcript.messages[: transcript.start])
+    known = window.tokens - reserve
+    if not scale.counter.exact:
+        known = int(_SAFE_SHARE_OF_AN_ESTIMATE * known)
+    limit = min(known, lessons.ceiling or known, adjustments.ceiling or known)
+
+    leading = transcript.messages[: transcript.start]
+    fixed = scale.fixed(leading)
+    asked = transcript.request()
+    is_settled = adjustments.refused or not adjustments.shortened.isdisjoint(transcript.refs[asked.start : asked.stop])
+    if not is_settled and may_not_fit(transcript, scale, fixed, limit):
+        # Many providers let a reply stop early, so only a reserve that the user set rules a request out.
+        most = window.tokens if settings.reply_tokens is None else window.tokens - reserve
+        trial = _trial_limit(transcript, scale, lessons, limit, known, most)
+        fixed = scale.fixed(leading)  # the provider's count may have corrected it
+        if adjustments.can_retry or fixed + _LEAST_ROOM > limit:
+            limit = max(limit, trial)
     if fixed + _LEAST_ROOM > limit:
         raise ContextFitError(
             f"The system prompt and {len(scale.tools)} tool schemas take {fixed:,} tokens, and a window of "
@@ -60,3 +97,37 @@ def limits_of(
             "Shorten the system prompt, bind fewer tools or use a larger window."
         )
     return Limits(scale, window.tokens, limit, fixed)
+
+
+def tools_read(request: Request, lessons: Lessons, filtering: Filtering) -> list[ToolSchema]:
+    """The request's tools as far as the model reads them."""
+    return lessons.backend.counted_tools(filtering.apply(request.tools), request.messages)
+
+
+def may_not_fit(transcript: Transcript, scale: Scale, fixed: int, limit: int) -> bool:
+    """Whether the current request is large enough to be worth counting by itself."""
+    estimated = sum(map(scale.guess, _current_request(transcript)))
+    return fixed + _WORST_ESTIMATE * estimated + _ROOM_FOR_MEMORY > limit
+
+
+def _trial_limit(transcript: Transcript, scale: Scale, lessons: Lessons, limit: int, known: int, most: int) -> int:
+    """A limit that leaves the current request whole, or 0 if it is sure not to fit."""
+    alone = [*transcript.messages[: transcript.start], *_current_request(transcript)]
+    tokens = scale.request(alone)
+    if scale.counter.exact:  # then only a guessed ceiling is in doubt
+        return min(known, _with_room_beside(transcript, tokens)) if tokens <= known else 0
+    if _with_room_beside(transcript, tokens) <= limit:
+        return limit
+    counted = lessons.count_at_provider([*scale.system, *alone], scale.tools) if alone else None
+    might_fit = counted + scale.overhead < most if counted else tokens < _WORST_ESTIMATE * most
+    return _with_room_beside(transcript, scale.request(alone)) if might_fit else 0
+
+
+def _with_room_beside(transcript: Transcript, tokens: int) -> int:
+    newer = transcript.messages[transcript.request().stop :]
+    return tokens + _ROOM_FOR_MEMORY + (int(_SHARE_FOR_NEWER * tokens) if newer else 0)
+
+
+def _current_request(transcript: Transcript) -> Sequence[BaseMessage]:
+    asked = transcript.request()
+    return transcript.messages[asked.start : asked.stop]

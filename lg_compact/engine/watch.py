@@ -11,7 +11,15 @@ from langchain_core.outputs import LLMResult
 from langchain_core.tracers.context import register_configure_hook
 
 from lg_compact.core.flow import Escape
+from lg_compact.core.tokens.counting import ToolSchema
 from lg_compact.engine.call import Call
+from lg_compact.engine.limits import tools_read
+from lg_compact.models.filtering import Filtering, name_of, tools_in
+
+# A request that lost more than this share after us is no longer the one that we counted.
+_NOTABLE_LOSS = 0.05
+# Where tools were presumed to be withheld, more than this share of the window in them calls for a new plan.
+_NOTABLE_SURPRISE = 0.1
 
 
 class Outgrown(Escape):
@@ -34,19 +42,35 @@ class Watch(BaseCallbackHandler):
     ignore_custom_event = True
 
     def __init__(self, call: Call) -> None:
-        self._context, self._view, self._backend = call.context, call.view, call.backend
-        self._counted = call.context.tokens(call.ledger) - call.adjustments.overhead
+        self._call, self._view, self._counted = call, call.view, call.tokens
         self._run: object = None
-        self._models: list[object] = []
+        self._models: list[str] = []
+        """For each run that was given the view: "" if it was our model's, else the other's name."""
         self.overhead = call.adjustments.overhead
+        self.tokens = self._counted
+        """The size of the request as it left."""
+        self.filtering: Filtering | None = None
         self.reply: AIMessage | None = None
+        self.altered = False
+        """Whether a model was called, but not with all of the view."""
+        self.model_failed = False
+        """Whether any chat model raised an error. If none did, an error is some other service's."""
         self.tools_ran = False
         """Once a tool has run, the attempt must not be repeated."""
 
     @property
     def own_model(self) -> bool:
-        """False once a fallback has taken over."""
-        return self._models[:1] == self._models[-1:]
+        """Whether the view was last seen to go to the model that it was made for."""
+        return self._models[-1:] == [""]
+
+    @property
+    def other_model(self) -> bool:
+        return any(self._models[-1:])
+
+    @property
+    def stand_in(self) -> str:
+        """The model that later middleware called in place of ours. Unlike a fallback, it will be called again."""
+        return self._models[0] if len(set(self._models)) == 1 else ""
 
     @contextmanager
     def installed(self) -> Iterator[None]:
@@ -60,20 +84,22 @@ class Watch(BaseCallbackHandler):
         self.tools_ran = True
 
     def on_chat_model_start(self, serialized: dict[str, Any], messages: list[list[BaseMessage]], **kwargs: Any) -> None:
-        if self.tools_ran or "lg_compact" in (kwargs.get("tags") or ()) or not self._carries_the_view(messages[0]):
+        bound = tools_in(kwargs.get("invocation_params") or {})
+        if self.tools_ran or "lg_compact" in (kwargs.get("tags") or ()) or self._is_side_call(bound, kwargs):
             return
-        self._run = kwargs["run_id"]
-        self._models.append((kwargs.get("metadata") or {}).get("ls_model_name"))
-        scale = self._context.scale
-        known = set(map(_name_of, scale.tools))
-        bound = (kwargs.get("invocation_params") or {}).get("tools") or ()
-        added = [tool for tool in bound if isinstance(tool, dict) and _name_of(tool) not in {*known, None}]
-        expected = [message.content for message in (*scale.system, *self._view)]
-        if not added and [message.content for message in messages[0]] == expected:
-            self.overhead = 0
+        if not self._carries_the_view(messages[0]):
+            self.altered = not self._models
             return
-        self.overhead = max(0, scale.counter.count(messages[0], [*scale.tools, *added]) - self._counted)
-        if self._counted + self.overhead > self._context.budget.limit:
+        self._run, self.altered = kwargs["run_id"], False
+        name = (kwargs.get("metadata") or {}).get("ls_model_name")
+        is_ours = self._call.backend.is_model_of(serialized or {}, name)
+        self._models.append("" if is_ours else name or "another model")
+        self._measure(messages[0], bound)
+
+        budget, presumed = self._call.context.budget, self._call.lessons.filtering
+        if self.tokens > max(self._counted, budget.limit):
+            raise Outgrown
+        if presumed and presumed.presumed and self.tokens > self._counted + _NOTABLE_SURPRISE * budget.window:
             raise Outgrown
 
     def on_llm_end(self, response: LLMResult, **kwargs: Any) -> None:
@@ -81,17 +107,43 @@ class Watch(BaseCallbackHandler):
             self.reply = getattr(response.generations[0][0], "message", None)
 
     def on_llm_error(self, error: BaseException, **kwargs: Any) -> None:
-        if kwargs["run_id"] == self._run and self._backend.overflow_in(error):
+        self.model_failed = True
+        if kwargs["run_id"] == self._run and self._call.backend.overflow_in(error):
             raise Refused(error)
 
+    def _is_side_call(self, bound: Sequence[ToolSchema] | None, run: dict[str, Any]) -> bool:
+        """Other middleware makes calls of its own, to choose tools for instance, and may show them the view."""
+        ours = set(map(name_of, self._call.request.tools))
+        if "lc_internal_call" in (run.get("metadata") or {}):
+            return True
+        if not ours or not ours.isdisjoint(map(name_of, bound or ())):
+            return False
+        is_structured = "ls_structured_output_format" in (run.get("options") or {})
+        return is_structured or "nostream" in (run.get("tags") or ())
+
     def _carries_the_view(self, messages: Sequence[BaseMessage]) -> bool:
-        """Other middleware makes calls of its own, to choose tools for instance."""
-        newest = self._view[-1].content if self._view else None
-        return len(messages) >= len(self._view) and any(message.content == newest for message in messages)
+        if not self._view or len(messages) < len(self._view):
+            return False
+        newest = self._view[-1]
+        return any(message.content == newest.content or (newest.id and message.id == newest.id) for message in messages)
 
-
-def _name_of(tool: dict[str, Any]) -> object:
-    return (tool.get("function") or tool.get("toolSpec") or tool).get("name")
+    def _measure(self, messages: Sequence[BaseMessage], bound: Sequence[ToolSchema] | None) -> None:
+        request, lessons, scale = self._call.request, self._call.lessons, self._call.context.scale
+        self.filtering = Filtering() if bound is None else Filtering.between(request.tools, bound)
+        tools = tools_read(request, lessons, self.filtering)
+        known = {"", *map(name_of, request.tools)}
+        added = lessons.backend.counted_tools([tool for tool in bound or () if name_of(tool) not in known], messages)
+        ours = [*scale.system, *self._view]
+        if tools == scale.tools:
+            self.tokens = self._counted - scale.overhead
+        else:
+            self.tokens = scale.counter.count(ours, tools)
+        self.overhead = 0
+        if added or [message.content for message in messages] != [message.content for message in ours]:
+            difference = scale.counter.count(messages, [*tools, *added]) - self.tokens
+            self.altered = difference < -_NOTABLE_LOSS * self.tokens
+            self.overhead = max(0, difference)
+            self.tokens += self.overhead
 
 
 _current: ContextVar[Watch | None] = ContextVar("lg_compact_watch", default=None)

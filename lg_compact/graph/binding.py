@@ -8,19 +8,28 @@ from langchain_core.language_models import BaseChatModel
 from langchain_core.messages import BaseMessage
 from langchain_core.runnables import Runnable
 
-from lg_compact.core.events import warning
+from lg_compact.core.errors import ContextFitError
 from lg_compact.core.flow import Flow
 from lg_compact.core.history.ledger import StoredLedger
-from lg_compact.core.tokens.counting import ToolSchema
+from lg_compact.core.history.messages import to_json
+from lg_compact.core.tokens.counting import ResponseSchema, ToolSchema
+from lg_compact.core.tokens.estimate import estimate_text
+from lg_compact.engine.assembly import equip
+from lg_compact.engine.call import Call
 from lg_compact.engine.engine import Engine
+from lg_compact.engine.limits import tools_read
 from lg_compact.engine.opening import open_call
 from lg_compact.engine.request import Request
 from lg_compact.engine.sending import send
 from lg_compact.graph.tools import is_ours, recall_name, schema_of
 from lg_compact.models.errors import refuses_caching, refuses_tools
+from lg_compact.models.filtering import Filtering, as_deferred
 from lg_compact.summaries.warm import rehearse_plainly
 
 T = TypeVar("T")
+
+# A server may be restarted with tool support, and a gateway updated. Asking again costs one refused request.
+_RETRY_SECONDS = 600
 
 
 class Binding:
@@ -35,12 +44,15 @@ class Binding:
         response_schemas: Sequence[ToolSchema] = (),
     ) -> None:
         """`request` holds the model, and all that does not follow from the tools and settings."""
-        self.engine, self._given, self._response_schemas = engine, request, response_schemas
-        self._backend = backend = engine.backends.of(request.model)
+        self.engine, self._given = engine, request
+        self._response_schemas = list(map(ResponseSchema, response_schemas))
+        backend = engine.backends.of(request.model)
+        self._lessons = lessons = engine.lessons(backend, request.thread_key)
+        self._takes_tools = backend.supports_tools and not lessons.tools.active
         self.model = backend.for_agent(cast(BaseChatModel, request.model))
-        self.tools = [tool for tool in tools if backend.supports_tools or not is_ours(tool)]
+        self.tools = [tool for tool in tools if self._takes_tools or not is_ours(tool)]
         self.settings = self._given_settings = dict(settings or {})
-        if engine.settings.prompt_caching:
+        if engine.settings.prompt_caching and not lessons.cache_marker.active:
             messages = [*request.system, *request.messages]
             self.settings = self.settings | backend.cache_settings(messages, self.tools, self.settings)
 
@@ -52,7 +64,7 @@ class Binding:
         return replace(
             self._given,
             model=self.model,
-            tools=[*map(schema_of, self.tools), *self._response_schemas],
+            tools=[*map(_counted_schema, self.tools), *self._response_schemas],
             recall_tool=recall_name(self.tools),
             rehearse=self._given.rehearse or plain,
         )
@@ -60,35 +72,60 @@ class Binding:
     def send(
         self, invoke: Callable[[list[BaseMessage]], T], ainvoke: Callable[[list[BaseMessage]], Awaitable[T]]
     ) -> Flow[tuple[T, StoredLedger]]:
-        if not self._backend.supports_tools:
-            yield from self._say_once_that_tools_are_left_out()
         # A provider's built-in tools run on its side, where a dropped connection may hide that they already did.
         repeatable = all("function" in schema_of(tool) for tool in self.tools)
         try:
-            call = open_call(self.engine, self.request())
-            return (yield from send(call, invoke, ainvoke, repeatable=repeatable)), call.update
-        except Exception as error:
-            if not self._withdraw_what_was_refused(error):
-                raise
-        return (yield from self.send(invoke, ainvoke))
+            call = open_call(self.engine, self._request_to_send())
+            if not self._takes_tools and not self._lessons.told_of_missing_tools:
+                self._say_that_tools_are_left_out(call)
+            result = yield from send(call, invoke, ainvoke, repeatable=repeatable, withdraw=self._withdraw)
+        except ContextFitError:
+            self._lessons.filtering = None  # next time, a filter may let fewer tools through
+            raise
+        return result, call.update
 
-    def _withdraw_what_was_refused(self, error: Exception) -> bool:
-        """Only what we added is withdrawn. Returns whether there was any."""
+    def _request_to_send(self) -> Request:
+        """Tools that would fill half of the window are presumed to meet a filter, until a request is seen to leave.
+
+        If they do not, the watch stops that request before it is sent.
+        """
+        request, lessons = self.request(), self._lessons
+        if lessons.filtering is None and request.screen:  # which is to say that there is later middleware
+            schemas = to_json(tools_read(request, lessons, Filtering()))
+            if 2 * estimate_text(schemas) > lessons.window().tokens:
+                lessons.filtering = Filtering.at_best(request.tools)
+                return self.request()
+        return request
+
+    def _withdraw(self, call: Call, error: BaseException, *, remember: bool) -> bool:
+        lessons, seconds = self._lessons, _RETRY_SECONDS if remember else 0
         if self.tools and all(map(is_ours, self.tools)) and refuses_tools(error):
             self.tools = []
-            self._backend.learn_tools_refused()
+            lessons.tools.start(seconds)
+            if not lessons.told_of_missing_tools:
+                self._say_that_tools_are_left_out(call)
         elif self.settings != self._given_settings and refuses_caching(error):
             self.settings = self._given_settings
-            self._backend.learn_caching_refused()
+            lessons.cache_marker.start(seconds)
+            message = f"A request for {call.backend.name} was refused for its cache marker; sending none for now."
+            lessons.notices.add("caching", message)
         else:
             return False
+        call.request = self.request()
+        call.ledger = call.ledger.but(recall_tool=call.request.recall_tool)
+        equip(call)
         return True
 
-    def _say_once_that_tools_are_left_out(self) -> Flow[None]:
-        if self._backend.identity not in self.engine.told_of_missing_tools:
-            self.engine.told_of_missing_tools.add(self._backend.identity)
-            message = (
-                f"{self._backend.name} does not support tools, so it runs without ours. "
-                "auto_recall=True gives it hidden passages without a tool call."
-            )
-            yield from self.engine.reporter.emit(self._given.stream, warning("no_tool_support", message))
+    def _say_that_tools_are_left_out(self, call: Call) -> None:
+        self._lessons.told_of_missing_tools = True
+        call.warn(
+            "no_tool_support",
+            f"{call.backend.name} does not support tools, so it runs without ours. "
+            "auto_recall=True gives it hidden passages without a tool call.",
+        )
+
+
+def _counted_schema(tool: Any) -> ToolSchema:
+    """LangChain keeps the mark for tool search beside a tool's schema."""
+    is_deferred = (getattr(tool, "extras", None) or {}).get("defer_loading")
+    return as_deferred(schema_of(tool)) if is_deferred else schema_of(tool)

@@ -1,4 +1,7 @@
-"""What is known of one model on one server. Any method or property may block, and many threads share one backend."""
+"""What is known of one model on one server, and holds for every thread: what the user, its server or its provider said.
+
+Any method or property may block. What one thread has inferred is in its `Lessons`.
+"""
 
 import os
 import threading
@@ -7,6 +10,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import Any, TypeVar, cast
+from urllib.parse import urlsplit
 
 from cachetools import LRUCache
 from langchain.chat_models import init_chat_model
@@ -16,16 +20,21 @@ from langchain_core.runnables import Runnable
 
 from lg_compact.core.errors import SettingsError, UnknownWindowError
 from lg_compact.core.history.messages import calls_of, reasoning_of
-from lg_compact.core.tokens.counting import Counter
+from lg_compact.core.settings import SMALLEST_WINDOW
+from lg_compact.core.tokens.counting import Counter, ToolSchema
 from lg_compact.core.tokens.prices import Prices
 from lg_compact.models import quirks
-from lg_compact.models.counters import CountFunction, FunctionCounter, TokenizerCounter
+from lg_compact.models.counters import CountFunction, FunctionCounter, Tokenizer, TokenizerCounter
+from lg_compact.models.deferred import counted_tools
 from lg_compact.models.description import Description, describe
 from lg_compact.models.encodings import TiktokenCounter, is_openai_name
+from lg_compact.models.endpoints import count_at_provider
 from lg_compact.models.errors import Overflow, is_empty_stream, overflow_in
 from lg_compact.models.estimator import BY_FEATURES, Estimator, by_characters
 from lg_compact.models.huggingface import HuggingFaceTokenizer
+from lg_compact.models.limits import media_limits
 from lg_compact.models.notices import Notices
+from lg_compact.models.pause import Expiring, Pause
 from lg_compact.models.prices import prices_of
 from lg_compact.models.replies import prompt_tokens, stop_reason
 from lg_compact.models.servers.discovery import Discovery
@@ -35,13 +44,26 @@ CounterSetting = CountFunction | str | Path
 
 _T = TypeVar("_T")
 
+# Providers raise limits and servers are restarted. Finding a limit again costs one refused request.
+_STATED_SECONDS = 3600
+# Where LangChain's serialized models keep their address.
+_URL_FIELDS = ("openai_api_base", "azure_endpoint", "anthropic_api_url", "endpoint_url", "base_url")
+
 
 @dataclass(frozen=True)
 class Window:
     tokens: int
     input_only: bool
     """Whether the limit is on the prompt alone, so that the reply needs no reserve."""
-    source: str
+
+
+@dataclass(frozen=True)
+class _Stated:
+    """A limit from a provider's error."""
+
+    window: Window
+    served: int | None
+    """What the server gave as its window at the time. The limit lapses when it says otherwise."""
 
 
 class Backend:
@@ -60,22 +82,15 @@ class Backend:
         self.reply_tokens = description.reply_tokens
         self.binds_reasoning = quirks.binds_reasoning(description)
         """Whether signed reasoning goes stale when anything before it changes."""
+        self.media_limits = media_limits(description)
+        self.window_is_given = window is not None
         self._description, self._window_setting, self._counter_setting = description, window, counter
-        self._estimator = Estimator(by_characters(chars_per_token) if chars_per_token else BY_FEATURES)
-        self._prefers_estimate = chars_per_token is not None
+        self._gauge = by_characters(chars_per_token) if chars_per_token else BY_FEATURES
         self._discovery = Discovery(description)
-        self._notices = Notices()
+        self._stated: Expiring[_Stated] = Expiring()
+        self._tokenizer: Tokenizer | None = None
+        self._no_cache_marker = Pause()
         self._lock = threading.Lock()
-        self._counter: Counter | None = None
-        self._tools_refused = self._caching_refused = False
-        # A limit from an error, and what the server said at the time. It lapses when the server says otherwise.
-        self._learned: tuple[int, int | None] = (0, None)
-
-    @property
-    def counter(self) -> Counter:
-        with self._lock:
-            self._counter = self._counter or self._choose_counter()
-            return self._counter or self._estimator
 
     @property
     def self_hosted(self) -> bool:
@@ -90,7 +105,7 @@ class Backend:
     @property
     def supports_tools(self) -> bool:
         said = self._discovery.current().facts.tools
-        return not self._tools_refused and (self._description.profile_tools if said is None else said) is not False
+        return (self._description.profile_tools if said is None else said) is not False
 
     @property
     def sees_images(self) -> bool:
@@ -99,9 +114,9 @@ class Backend:
 
     def window(self) -> Window:
         """From the settings, else the server, else the profile, unless the provider has stated a smaller one."""
-        known = [window for window in (self._declared_window(), self._learned_window()) if window]
+        known = [window for window in (self._declared_window(), self._stated_window()) if window]
         if known:
-            return min(known, key=lambda window: (window.tokens, window.input_only))
+            return min(known, key=self._room_for_prompt)
         problem = self._discovery.current().problem
         raise UnknownWindowError(
             f"The context window of {self.name} is unknown: {problem or 'neither a server nor a profile states it'}. "
@@ -113,21 +128,65 @@ class Backend:
         return overflow_in(error) or (Overflow() if is_empty_stream(error) and self._overflows_mutely() else None)
 
     def learn(self, overflow: Overflow) -> None:
-        """Take note of a request that did not fit."""
+        """Take note of the limit on tokens that this model's provider stated in refusing a request, if it did."""
+        if overflow.kind in ("bytes", "media"):
+            return
         self._discovery.expire()
-        served, earlier = self._discovery.current().facts.window, self._learned_window()
-        if stated := overflow.window or served:
-            self._learned = (min(stated, earlier.tokens) if earlier else stated, served)
+        served = self._discovery.current().facts.window
+        tokens = overflow.window or served
+        if tokens and tokens >= SMALLEST_WINDOW:
+            windows = filter(None, (Window(tokens, overflow.input_only), self._stated_window()))
+            self._stated.set(_Stated(min(windows, key=self._room_for_prompt), served), _STATED_SECONDS)
 
-    def learn_tools_refused(self) -> None:
-        self._tools_refused = True
+    def learn_accepted(self, tokens: int) -> None:
+        """The model has read a prompt of this size, so a smaller limit no longer holds."""
+        stated = self._stated.get()
+        if stated and tokens > stated.window.tokens:
+            self._stated.clear()
 
-    def learn_caching_refused(self) -> None:
-        """A gateway, or a model that later middleware swapped in, does not know the cache marker."""
-        self._caching_refused = True
-        self._notices.add("caching", f"A request for {self.name} was refused for its cache marker; sending none.")
+    def is_model_of(self, serialized: Mapping[str, Any], name: str | None) -> bool:
+        """Whether a chat model's run, as LangChain's callbacks describe it, is one of this model at this address."""
+        description = self._description
+        if not isinstance(description.model, BaseChatModel):  # a chain, whose model we cannot see
+            return True
+        if serialized.get("id", [description.class_name])[-1] != description.class_name:
+            return False
+        fields = serialized.get("kwargs") or {}
+        url = next(filter(None, map(fields.get, _URL_FIELDS)), None)
+        if isinstance(url, str) and urlsplit(url).netloc.rpartition("@")[2].lower() not in description.url.lower():
+            return False
+        names = {each.removeprefix("models/") for each in (self.name, description.base_name, *self._run_names)}
+        return not name or name.removeprefix("models/") in names
 
-    def silent_cut(self, counted: int, reply: AIMessage) -> Overflow | None:
+    def new_estimator(self) -> Estimator:
+        return Estimator(self._gauge)
+
+    def new_counter(self, estimator: Estimator, notices: Notices) -> Counter | None:
+        """A counter for one thread, or `None` while the choice waits on a server that does not answer."""
+        setting = self._counter_setting
+        if callable(setting):
+            return FunctionCounter(setting, estimator, notices)
+        if setting == "estimate" or (setting is None and self._gauge is not BY_FEATURES):
+            return estimator
+        if setting == "tiktoken":
+            return TiktokenCounter(self.name, estimator, notices)
+        tokenizer = self._shared_tokenizer(setting)
+        if tokenizer:
+            return TokenizerCounter(tokenizer, estimator, notices)
+        finding = self._discovery.current()
+        if finding.pending:
+            return None
+        if finding.server is None and self._description.family == "openai" and is_openai_name(self.name):
+            return TiktokenCounter(self.name, estimator, notices)
+        return estimator
+
+    def counted_tools(self, tools: Sequence[ToolSchema], messages: Sequence[BaseMessage]) -> list[ToolSchema]:
+        return counted_tools(tools, messages, self._description.family)
+
+    def count_at_provider(self, messages: Sequence[BaseMessage], tools: Sequence[ToolSchema]) -> int | None:
+        return None if self.self_hosted else count_at_provider(self._description, messages, tools)
+
+    def silent_cut(self, counted: int, reply: AIMessage, *, exact: bool = False) -> Overflow | None:
         """The overflow behind a reply for which the server read only part of a prompt of `counted` tokens."""
         server, reported = self._discovery.current().server, prompt_tokens(reply)
         if server is None or not server.cuts_silently:
@@ -135,7 +194,7 @@ class Backend:
         if reported is None:
             said_nothing = not (reply.content or calls_of(reply) or reasoning_of(reply) or stop_reason(reply))
             return Overflow() if said_nothing and self._overflows_mutely() else None
-        falls_short = reported < counted * (0.98 if self.counter.exact else 0.75)
+        falls_short = reported < counted * (0.98 if exact else 0.75)
         if falls_short:
             self._discovery.expire()  # the model may have been loaded anew, with a smaller window
         window = self._discovery.current().facts.window
@@ -160,49 +219,53 @@ class Backend:
         self, messages: Sequence[BaseMessage], tools: Sequence[Any], settings: Mapping[str, Any]
     ) -> dict[str, Any]:
         """Arguments that have the provider cache the whole request, unless the user has placed markers of their own."""
-        return {} if self._caching_refused else quirks.cache_settings(self._description, messages, tools, settings)
+        if self._no_cache_marker.active:
+            return {}
+        return quirks.cache_settings(self._description, messages, tools, settings)
 
-    def take_notices(self) -> list[str]:
-        return self._notices.take()
+    def learn_caching_refused(self) -> None:
+        """The gateway at this address has said that it does not know the cache marker."""
+        self._no_cache_marker.start(_STATED_SECONDS)
+
+    @cached_property
+    def _run_names(self) -> list[str]:
+        """Each integration has its own rule for the name that a run goes by."""
+        name = self._description.model._get_ls_params().get("ls_model_name")
+        return [name] if name else []
 
     def _declared_window(self) -> Window | None:
         if self._window_setting:
-            return Window(self._window_setting, input_only=False, source="settings")
+            return Window(self._window_setting, input_only=False)
         finding = self._discovery.current()
         if finding.server and finding.facts.window:
-            return Window(finding.facts.window, input_only=False, source=finding.server.name)
+            return Window(finding.facts.window, input_only=False)
         if self._description.profile_limit:
-            return Window(self._description.profile_limit, input_only=True, source="profile")
+            return Window(self._description.profile_limit, self._description.profile_is_input_only)
         return None
 
-    def _learned_window(self) -> Window | None:
-        tokens, served = self._learned
-        if tokens and served == self._discovery.current().facts.window:
-            return Window(tokens, input_only=False, source="overflow error")
+    def _stated_window(self) -> Window | None:
+        stated = self._stated.get()
+        if stated and stated.served == self._discovery.current().facts.window:
+            return stated.window
         return None
+
+    def _room_for_prompt(self, window: Window) -> tuple[int, bool]:
+        """An order for limits. Of two that are equal, the one that counts the reply too is the tighter."""
+        reply = 0 if window.input_only else min(self.reply_tokens or 0, window.tokens // 2)
+        return window.tokens - reply, window.input_only
 
     def _overflows_mutely(self) -> bool:
         server = self._discovery.current().server
         return server is not None and server.answers_overflow_with_nothing
 
-    def _choose_counter(self) -> Counter | None:
-        """`None` while the choice waits on a server that does not answer."""
-        setting = self._counter_setting
-        if callable(setting):
-            return FunctionCounter(setting, self._estimator, self._notices)
-        if setting == "estimate" or (setting is None and self._prefers_estimate):
-            return self._estimator
-        if setting not in (None, "tiktoken"):
-            return TokenizerCounter(HuggingFaceTokenizer(setting), self._estimator, self._notices)
-        if setting is None:
-            finding = self._discovery.current()
-            if finding.server and (tokenizer := finding.server.tokenizer()):
-                return TokenizerCounter(tokenizer, self._estimator, self._notices)
-            if finding.pending:
-                return None
-            if finding.server or self._description.family != "openai" or not is_openai_name(self.name):
-                return self._estimator
-        return TiktokenCounter(self.name, self._estimator, self._notices)
+    def _shared_tokenizer(self, source: str | Path | None) -> Tokenizer | None:
+        with self._lock:
+            if self._tokenizer is None and source is not None:
+                self._tokenizer = HuggingFaceTokenizer(source)
+            elif self._tokenizer is None:
+                server = self._discovery.current().server
+                self._tokenizer = server.tokenizer() if server else None
+            return self._tokenizer
 
 
 class Backends:
@@ -218,9 +281,9 @@ class Backends:
         self._lock = threading.Lock()
         self._known: LRUCache[Description, Backend] = LRUCache(64)
 
-    def of(self, model: Runnable[Any, Any] | None, name: str | None = None) -> Backend:
+    def of(self, model: Runnable[Any, Any] | None) -> Backend:
         """Without a model, as for another SDK, the settings alone tell. This never asks a server."""
-        description = describe(model, name)
+        description = describe(model)
         with self._lock:
             if description not in self._known:
                 window = _for_model(self._window, description.name)

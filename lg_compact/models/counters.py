@@ -1,4 +1,4 @@
-"""Counters that use a real tokenizer, or the user's function."""
+"""Counters that use a real tokenizer, or the user's function. Each serves one thread."""
 
 import contextlib
 import math
@@ -9,20 +9,20 @@ from collections.abc import Callable, Sequence
 from cachetools import LRUCache
 from langchain_core.messages import BaseMessage
 
-from lg_compact.core.history.memo import per_message
 from lg_compact.core.history.messages import is_media
 from lg_compact.core.tokens.counting import Counter, ToolSchema
-from lg_compact.core.tokens.estimate import estimate_message, media_tokens
+from lg_compact.core.tokens.estimate import media_tokens
+from lg_compact.core.tokens.scale import estimated
 from lg_compact.models.estimator import prefix_keys
 from lg_compact.models.notices import Notices
+from lg_compact.models.pause import Pause, rest_after
 from lg_compact.models.servers.endpoint import ServerError
+from lg_compact.models.surprises import Surprises
 
 CountFunction = Callable[[Sequence[BaseMessage], Sequence[ToolSchema]], int]
 
 _MOST_TO_TOKENIZE = 1_500_000  # more fits no window, and would take many seconds to learn so
-_REST_SECONDS = 5.0
-
-_estimate = per_message(estimate_message)
+_LEAST_REST_SECONDS = 5.0  # a compaction counts dozens of times, and none of those should ask a server that is down
 
 
 class Tokenizer:
@@ -71,9 +71,11 @@ class FunctionCounter(_CounterWithFallback):
         self.name, self.exact = self._own_name, True
         return tokens
 
-    def observe(self, messages: Sequence[BaseMessage], tools: Sequence[ToolSchema], reported: int) -> None:
+    def observe(
+        self, messages: Sequence[BaseMessage], tools: Sequence[ToolSchema], reported: int, *, certain: bool = False
+    ) -> None:
         if not self.exact:
-            self._fallback.observe(messages, tools, reported)
+            self._fallback.observe(messages, tools, reported, certain=certain)
 
 
 class TokenizerCounter(_CounterWithFallback):
@@ -83,10 +85,11 @@ class TokenizerCounter(_CounterWithFallback):
         super().__init__(f"{tokenizer.name} tokenizer", fallback, notices)
         self._tokenizer = tokenizer
         self._lock = threading.Lock()
-        self._counted: LRUCache[int, int] = LRUCache(4_096)
+        self._counted: LRUCache[int, int] = LRUCache(256)
         self._last_report: tuple[int, int] | None = None
         self._scale = 1.0
-        self._resting_until = 0.0
+        self._surprises: Surprises[None] = Surprises()
+        self._down = Pause()
 
     def count(self, messages: Sequence[BaseMessage], tools: Sequence[ToolSchema] = ()) -> int:
         tokens = self._tokenize(messages, tools)
@@ -96,12 +99,14 @@ class TokenizerCounter(_CounterWithFallback):
         self.name, self.exact = self._own_name, not media and scale == 1
         return math.ceil(tokens * scale) + media
 
-    def observe(self, messages: Sequence[BaseMessage], tools: Sequence[ToolSchema], reported: int) -> None:
+    def observe(
+        self, messages: Sequence[BaseMessage], tools: Sequence[ToolSchema], reported: int, *, certain: bool = False
+    ) -> None:
         report = (_key(messages, tools), reported)
         if report == self._last_report:
             return
         self._last_report = report
-        self._fallback.observe(messages, tools, reported)
+        self._fallback.observe(messages, tools, reported, certain=certain)
         tokens = self._tokenize(messages, tools)
         if not tokens or any(map(media_tokens, messages)) or not tokens / 2 < reported < tokens * 2:
             return
@@ -110,21 +115,24 @@ class TokenizerCounter(_CounterWithFallback):
                 with self._lock:
                     self._counted.clear()
                 tokens = reported
-        self._scale = max(1.0, reported / tokens)  # a smaller report may come from a cut prompt
+        expected = tokens if reported == tokens else tokens * self._scale
+        if self._surprises.believed(None, reported, expected, certain=certain):
+            self._scale = max(1.0, reported / tokens)  # a smaller report may come from a cut prompt
 
     def _tokenize(self, messages: Sequence[BaseMessage], tools: Sequence[ToolSchema]) -> int | None:
-        if not messages or sum(map(_estimate, messages)) > _MOST_TO_TOKENIZE:
+        if not messages or estimated(messages) > _MOST_TO_TOKENIZE:
             return None
         key = _key(messages, tools)
         with self._lock:
             tokens = self._counted.get(key)
-        if tokens is not None or time.monotonic() < self._resting_until:
+        if tokens is not None or self._down.active:
             return tokens
+        began = time.monotonic()
         try:
             tokens = self._tokenizer.count(list(map(_without_media, messages)), tools)
         except Exception as error:
             if isinstance(error, ServerError) and not error.refused:
-                self._resting_until = time.monotonic() + _REST_SECONDS
+                self._down.start(max(_LEAST_REST_SECONDS, rest_after(time.monotonic() - began)))
             self._report_failure(error)
             return None
         with self._lock:

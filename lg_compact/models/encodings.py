@@ -46,8 +46,10 @@ class TiktokenCounter:
     def count(self, messages: Sequence[BaseMessage], tools: Sequence[ToolSchema] = ()) -> int:
         return self._current().count(messages, tools)
 
-    def observe(self, messages: Sequence[BaseMessage], tools: Sequence[ToolSchema], reported: int) -> None:
-        self._current().observe(messages, tools, reported)
+    def observe(
+        self, messages: Sequence[BaseMessage], tools: Sequence[ToolSchema], reported: int, *, certain: bool = False
+    ) -> None:
+        self._current().observe(messages, tools, reported, certain=certain)
 
     @cached_property
     def _estimator(self) -> Counter:

@@ -3,13 +3,14 @@
 A request is a vector of features, and its size is linear in them. The weights are learned from the provider's
 reports by Bayesian regression, so the estimator also knows how unsure it is and adds that as a margin. Text of a
 kind that no report has covered keeps its prior weight and its whole margin. A request that extends a reported one
-is estimated only for what was added.
+is estimated only for what was added. Each thread has its own, so that its reports change no other's count.
 """
 
 import math
 import threading
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import accumulate
 from operator import mul
 from typing import NamedTuple
@@ -21,6 +22,7 @@ from lg_compact.core.history.memo import per_message
 from lg_compact.core.history.messages import blocks_of, calls_of, is_reasoning, reasoning_of, to_json
 from lg_compact.core.tokens import estimate
 from lg_compact.core.tokens.counting import ToolSchema
+from lg_compact.models.surprises import Surprises
 
 Vector = Sequence[float]
 _Measure = tuple[Vector, float]
@@ -50,6 +52,28 @@ class Gauge:
         )
         return [*map(sum, zip(*map(self.features, estimate.texts_in(message)), strict=True)), *framing]
 
+    @cached_property
+    def prior(self) -> Vector:
+        return [*self.weights, *_FRAMING_WEIGHTS]
+
+    @cached_property
+    def first_covariance(self) -> Sequence[Vector]:
+        # Text weights err together, by the tokenizer's overall efficiency, and each on its own.
+        shared = [*(weight * self.doubt * 0.6 for weight in self.weights), *_Framing()]
+        own = [*(weight * self.doubt for weight in self.weights), *_FRAMING_DOUBTS]
+        covariance = [[a * b for b in shared] for a in shared]
+        for index, doubt in enumerate(own):
+            covariance[index][index] += doubt**2
+        return covariance
+
+    @cached_property
+    def sized_message(self) -> Callable[[BaseMessage], tuple[Vector, float]]:
+        """A message's features and its size at the prior weights. No report changes them, so all threads share them."""
+        return per_message(lambda message: self.sized(self.of_message(message)))
+
+    def sized(self, vector: Vector) -> tuple[Vector, float]:
+        return vector, _dot(self.prior, vector)
+
 
 BY_FEATURES = Gauge("estimate", estimate.text_features, estimate.WEIGHTS, doubt=0.2)
 
@@ -78,6 +102,18 @@ _NOISE = 0.15  # as a share of the gauge's doubt: how much texts with the same f
 _DRIFT = 0.0005  # the share of its first uncertainty that a weight regains at each report
 _LEAST, _MOST = 0.2, 8.0  # real tokenizers stay within these multiples of the prior; a scripted model may not
 _HIDDEN_TOKENS = 5_000  # what a provider may add unseen, such as the prompt of a built-in tool
+_MOST_REPORTS = 64  # only the latest matter, but a thread may fork, and its summaries are reported too
+
+
+@dataclass(frozen=True)
+class _Report:
+    """A provider's count of a request."""
+
+    key: int
+    tokens: int
+    added: _Measure
+    """What the request holds beyond the longest prefix that was reported before."""
+    added_tokens: int
 
 
 class Estimator:
@@ -85,45 +121,56 @@ class Estimator:
 
     def __init__(self, gauge: Gauge = BY_FEATURES) -> None:
         self.name = gauge.name
-        self._gauge = gauge
-        self._prior = [*gauge.weights, *_FRAMING_WEIGHTS]
+        self._gauge, self._prior = gauge, gauge.prior
         self._lock = threading.Lock()
-        self._reports: LRUCache[int, int] = LRUCache(4_096)
-        self._sized_message = per_message(lambda message: self._sized(gauge.of_message(message)))
-        # Text weights err together, by the tokenizer's overall efficiency, and each on its own.
-        shared = [*(weight * gauge.doubt * 0.6 for weight in gauge.weights), *_Framing()]
-        own = [*(weight * gauge.doubt for weight in gauge.weights), *_FRAMING_DOUBTS]
-        self._first_covariance = [
-            [a * b + (own[row] ** 2 if row == column else 0) for column, b in enumerate(shared)]
-            for row, a in enumerate(shared)
-        ]
-        self._weights, self._covariance = self._prior, self._first_covariance
+        self._reports: LRUCache[int, int] = LRUCache(_MOST_REPORTS)
+        self._last_report: tuple[int, int] | None = None
+        self._surprises: Surprises[_Report] = Surprises()
+        self._weights, self._covariance = gauge.prior, gauge.first_covariance
 
     def count(self, messages: Sequence[BaseMessage], tools: Sequence[ToolSchema] = ()) -> int:
+        expected, deviation = self._predict(messages, tools, prefix_keys(messages, tools))
+        return math.ceil(expected + deviation)
+
+    def observe(
+        self, messages: Sequence[BaseMessage], tools: Sequence[ToolSchema], reported: int, *, certain: bool = False
+    ) -> None:
         keys = prefix_keys(messages, tools)
+        with self._lock:
+            if self._reports.get(keys[-1]) == reported or (self._last_report == (keys[-1], reported) and not certain):
+                return
+            self._last_report = (keys[-1], reported)
+        whole, unevenness = self._measure(messages, tools, whole=True)
+        if not _LEAST * self._certain_part(whole) < reported <= _MOST * _dot(self._prior, whole) + _HIDDEN_TOKENS:
+            return
+        with self._lock:
+            length, known = self._anchor(keys[:-1])
+        if reported == known:  # a longer request of the same size is a constant, not a count
+            return
+        added = self._measure(messages[length:], tools, whole=False) if known else (whole, unevenness)
+        report = _Report(keys[-1], reported, added, reported - known)
+        expected, deviation = self._predict(messages, tools, keys)
+        with self._lock:
+            for believed in self._surprises.believed(report, reported, expected, deviation, certain=certain):
+                self._learn(believed)
+
+    def _predict(
+        self, messages: Sequence[BaseMessage], tools: Sequence[ToolSchema], keys: Sequence[int]
+    ) -> tuple[float, float]:
+        """The likeliest size, and its standard deviation."""
         with self._lock:
             length, known = self._anchor(keys)
             weights, covariance = self._weights, self._covariance
         rest, unevenness = self._measure(messages[length:], tools, whole=not known)
         expected = max(_dot(weights, rest), _LEAST * self._certain_part(rest))
         variance = _dot(rest, [_dot(row, rest) for row in covariance]) + self._noise(expected * unevenness)
-        return known + math.ceil(expected + math.sqrt(max(0.0, variance)))
+        return known + expected, math.sqrt(max(0.0, variance))
 
-    def observe(self, messages: Sequence[BaseMessage], tools: Sequence[ToolSchema], reported: int) -> None:
-        keys = prefix_keys(messages, tools)
-        with self._lock:
-            if self._reports.get(keys[-1]) == reported:
-                return
-            length, known = self._anchor(keys[:-1])
-        whole, unevenness = self._measure(messages, tools, whole=True)
-        believable = _LEAST * self._certain_part(whole) < reported <= _MOST * _dot(self._prior, whole) + _HIDDEN_TOKENS
-        if not believable or reported == known:  # a longer request of the same size is a constant, not a count
-            return
-        added, unevenness = self._measure(messages[length:], tools, whole=False) if known else (whole, unevenness)
-        with self._lock:
-            self._reports[keys[-1]] = reported
-            if _LEAST * self._certain_part(added) <= reported - known <= _MOST * _dot(self._prior, added):
-                self._fit(added, unevenness, reported - known)
+    def _learn(self, report: _Report) -> None:
+        self._reports[report.key] = report.tokens
+        features, unevenness = report.added
+        if _LEAST * self._certain_part(features) <= report.added_tokens <= _MOST * _dot(self._prior, features):
+            self._fit(features, unevenness, report.added_tokens)
 
     def _anchor(self, keys: Sequence[int]) -> tuple[int, int]:
         """The length in messages and the size in tokens of the longest prefix that was reported."""
@@ -144,7 +191,7 @@ class Estimator:
                 (1 - _DRIFT) * (now - a * b / variance) + _DRIFT * first
                 for now, first, b in zip(row, first_row, spread, strict=True)
             ]
-            for row, first_row, a in zip(self._covariance, self._first_covariance, spread, strict=True)
+            for row, first_row, a in zip(self._covariance, self._gauge.first_covariance, spread, strict=True)
         ]
 
     def _noise(self, tokens: float) -> float:
@@ -156,12 +203,11 @@ class Estimator:
 
     def _measure(self, messages: Sequence[BaseMessage], tools: Sequence[ToolSchema], *, whole: bool) -> _Measure:
         schemas = sum(self._gauge.size(to_json(tool)) for tool in tools) if whole else 0
-        request = self._sized([*self._gauge.features(""), *_Framing(whole, whole and bool(tools), schemas=schemas)])
-        vectors, sizes = zip(request, *map(self._sized_message, messages), strict=True)
+        request = self._gauge.sized(
+            [*self._gauge.features(""), *_Framing(whole, whole and bool(tools), schemas=schemas)]
+        )
+        vectors, sizes = zip(request, *map(self._gauge.sized_message, messages), strict=True)
         return list(map(sum, zip(*vectors, strict=True))), math.hypot(*sizes) / max(1, sum(sizes))
-
-    def _sized(self, vector: Vector) -> tuple[Vector, float]:
-        return vector, _dot(self._prior, vector)
 
 
 def prefix_keys(messages: Sequence[BaseMessage], tools: Sequence[ToolSchema]) -> list[int]:

@@ -1,13 +1,52 @@
-"""All that one thread has learned about one model."""
+"""All that one thread has learned about one model.
 
-from lg_compact.core.tokens.counting import Counter
+What a provider states is true for everyone, and belongs to the `Backend`. All the rest is inferred from one thread's
+requests, so it may be wrong, and it may quote that thread's text. It is kept here, where no other thread sees it. None
+of it is stored and all of it expires: to forget a lesson costs one refused request, and a wrong one that lasted would
+cost the thread its window.
+"""
+
+import threading
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from cachetools import LRUCache, TTLCache
+from langchain_core.messages import BaseMessage
+
+from lg_compact.core.tokens.counting import Counter, ToolSchema
 from lg_compact.models.backend import Backend, Window
-from lg_compact.models.pause import Pause
+from lg_compact.models.errors import Overflow
+from lg_compact.models.estimator import prefix_keys
+from lg_compact.models.filtering import Filtering
+from lg_compact.models.limits import MediaLimits
+from lg_compact.models.notices import Notices
+from lg_compact.models.pause import Expiring, Pause
+from lg_compact.models.plateau import Plateau
+
+# One refusal is thin evidence. If the guess was right, trying again costs one refusal for this many calls.
+_GUESS_CALLS = 30
+_GUESS_SECONDS = 600
+# For a limit that came with a figure. Finding it again costs more, and it seldom changes.
+_FIGURE_SECONDS = 3600
+_MEDIA_LIMITS = {"image": "images", "document": "documents", "page": "pages"}
+
+# A thread's lessons take some 50 kB, most of it the estimator's.
+_MOST_THREADS = 2048
+_IDLE_SECONDS = 6 * 3600
+
+
+@dataclass
+class _Guess:
+    tokens: int
+    model: str
+    """The name of the model that refused, if later middleware had put it in this one's place."""
+    calls_left: int = _GUESS_CALLS
 
 
 class Lessons:
     def __init__(self, backend: Backend) -> None:
         self.backend = backend
+        self.notices = Notices()
         self.summarizer = Pause()
         """While it is down as a summarizer."""
         self.warm_prefix = Pause()
@@ -15,13 +54,102 @@ class Lessons:
         self.warm_failures = 0
         self.refused_chunks: set[str] = set()
         """The cache keys of summary requests that it refused for what they say."""
+        self.tools = Pause()
+        """While it is not given our tools, having refused them."""
+        self.cache_marker = Pause()
+        """While it is not sent our cache marker, having refused it."""
+        self.told_of_missing_tools = False
+        self.filtering: Filtering | None = None
+        """What later middleware did to the tools of the last request that was seen to leave."""
+        self.plateau = Plateau()
+        self._estimator = backend.new_estimator()
+        self._counter: Counter | None = None
+        self._provider_counts: LRUCache[int, int | None] = LRUCache(8)
+        self._guess: Expiring[_Guess] = Expiring()
+        self._silent_limit: Expiring[Window] = Expiring()
+        self._media_limits: Expiring[MediaLimits] = Expiring()
+        self._largest_accepted = 0
+        self._lock = threading.Lock()
 
     @property
     def counter(self) -> Counter:
-        return self.backend.counter
+        with self._lock:
+            self._counter = self._counter or self.backend.new_counter(self._estimator, self.notices)
+            return self._counter or self._estimator
+
+    @property
+    def ceiling(self) -> int | None:
+        """A guess at the largest prompt, after a refusal that the known window does not explain."""
+        guess = self._guess.get()
+        return guess.tokens if guess else None
+
+    @property
+    def media_limits(self) -> MediaLimits:
+        return self._media_limits.get() or self.backend.media_limits
 
     def window(self) -> Window:
-        return self.backend.window()
+        window, silent_limit = self.backend.window(), self._silent_limit.get()
+        return silent_limit if silent_limit and silent_limit.tokens < window.tokens else window
 
     def take_notices(self) -> list[str]:
-        return self.backend.take_notices()
+        return self.notices.take()
+
+    def count_at_provider(self, messages: Sequence[BaseMessage], tools: Sequence[ToolSchema]) -> int | None:
+        """The provider's own count, if it has an endpoint for that. It is asked once, and the counter is told."""
+        key = prefix_keys(messages, tools)[-1]
+        with self._lock:
+            if key in self._provider_counts:
+                return self._provider_counts[key]
+        tokens = self.backend.count_at_provider(messages, tools)
+        if tokens:
+            self.counter.observe(messages, tools, tokens, certain=True)
+        with self._lock:
+            self._provider_counts[key] = tokens
+        return tokens
+
+    def learn_ceiling(self, tokens: int, refused: int, stand_in: str) -> None:
+        """Guess that prompts must stay within `tokens`, since one of `refused` tokens did not fit."""
+        accepted, self._largest_accepted = self._largest_accepted, 0
+        if stand_in:
+            self._guess.set(_Guess(tokens, stand_in), _GUESS_SECONDS)
+        elif accepted < refused and not self.backend.window_is_given:
+            self._guess.set(_Guess(max(tokens, accepted), ""), _GUESS_SECONDS)
+
+    def learn_accepted(self, tokens: int, stand_in: str) -> None:
+        """A prompt of this size was answered."""
+        if not stand_in:
+            self._largest_accepted = max(self._largest_accepted, tokens)
+        guess = self._guess.get()
+        if guess:
+            guess.calls_left -= 1
+            if guess.calls_left <= 0 or tokens > guess.tokens or stand_in != guess.model:
+                self._guess.clear()
+
+    def learn_silent_limit(self, tokens: int) -> None:
+        """The provider seems to read no more than this of a prompt."""
+        self._silent_limit.set(Window(tokens, input_only=True), _FIGURE_SECONDS)
+
+    def learn_media_limit(self, overflow: Overflow) -> None:
+        name = "request_bytes" if overflow.kind == "bytes" else _MEDIA_LIMITS.get(overflow.medium or "")
+        if name and overflow.most:
+            self._media_limits.set(replace(self.media_limits, **{name: overflow.most}), _FIGURE_SECONDS)
+
+
+class LessonStore:
+    """The lessons of the threads that were lately at work."""
+
+    def __init__(self) -> None:
+        self._lessons: TTLCache[tuple[Backend, str], Lessons] = TTLCache(_MOST_THREADS, _IDLE_SECONDS)
+        self._lock = threading.Lock()
+
+    def of(self, backend: Backend, thread: str) -> Lessons:
+        with self._lock:
+            lessons = self._lessons.get((backend, thread)) or Lessons(backend)
+            self._lessons[backend, thread] = lessons  # which starts its time anew
+            return lessons
+
+    def clear(self, thread: str | None = None) -> None:
+        with self._lock:
+            for key in list(self._lessons):
+                if thread in (None, key[1]):
+                    self._lessons.pop(key, None)

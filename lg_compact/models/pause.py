@@ -1,6 +1,9 @@
-"""Leaving alone for a while whatever has just failed: a model, its server, a tokenizer or a cache."""
+"""Things that end by themselves: a rest for whatever has just failed, and the belief in what was learned."""
 
 import time
+from typing import Generic, TypeVar
+
+T = TypeVar("T")
 
 # Resting ten times as long as the failure took keeps the waiting under a tenth of a run.
 _REST_FACTOR = 10
@@ -30,3 +33,20 @@ class Pause:
     def start(self, seconds: float, reason: str = "") -> None:
         self.reason = reason
         self._until = time.monotonic() + seconds
+
+
+class Expiring(Generic[T]):
+    """A value that is believed for a while."""
+
+    def __init__(self) -> None:
+        self._held: tuple[T | None, float] = (None, 0.0)
+
+    def get(self) -> T | None:
+        value, until = self._held
+        return value if time.monotonic() < until else None
+
+    def set(self, value: T, seconds: float) -> None:
+        self._held = (value, time.monotonic() + seconds)
+
+    def clear(self) -> None:
+        self._held = (None, 0.0)

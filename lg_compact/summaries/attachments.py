@@ -11,6 +11,7 @@ from lg_compact.core.flow import Flow
 from lg_compact.core.history.messages import Attachment, encodable
 from lg_compact.core.history.transcript import content_hash
 from lg_compact.core.memory.digest import condense
+from lg_compact.models.replies import was_refused
 from lg_compact.recall.documents import UnreadableAttachmentError, extract_text, fact_sheet
 from lg_compact.summaries.cache import ScopedCache
 from lg_compact.summaries.prompts import DESCRIBE_IMAGE, summary_in
@@ -42,7 +43,8 @@ class AttachmentMemory:
 
     def _sheet(self, attachment: Attachment) -> str:
         key = content_hash("fact sheet", attachment.mime_type, attachment.name, attachment.base64, attachment.text)
-        if (sheet := self.cache.get(key)) is None:
+        sheet = self.cache.get(key)
+        if sheet is None:
             try:
                 sheet = encodable(fact_sheet(extract_text(attachment))(_LONGEST_SHEET)).replace("\0", "")
             except UnreadableAttachmentError as error:
@@ -52,16 +54,22 @@ class AttachmentMemory:
         return sheet
 
     def _description(self, image: Attachment, ask_model: bool) -> Flow[str | None]:
-        if not (viewer := self.viewer()):
+        viewer = self.viewer()
+        if not viewer:
             return None
         key = content_hash(viewer.backend.identity, DESCRIBE_IMAGE, image.base64)
-        if (text := self.cache.get(key)) or not ask_model or key in self._failed:
+        text = self.cache.get(key)
+        if text or not ask_model or key in self._failed:
             return text
         block = {"type": "image", "base64": image.base64, "mime_type": image.mime_type or "image/png"}
         question = HumanMessage([{"type": "text", "text": DESCRIBE_IMAGE}, block])
         model = viewer.backend.for_summary(viewer.model, _DESCRIPTION_TOKENS)
         try:
-            if not (text := summary_in((yield from viewer.client.ask(model, [question], vital=False)))):
+            reply = yield from viewer.client.ask(model, [question], vital=False)
+            if was_refused(reply):
+                raise SummaryError("the model refused to describe it", outage=False)
+            text = summary_in(reply)
+            if not text:
                 raise SummaryError("the model's description was empty", outage=False)
         except SummaryError as error:
             self._failed.add(key)

@@ -7,27 +7,30 @@ and they never keep a process from exiting.
 import asyncio
 import logging
 import threading
-from collections import deque
 from collections.abc import Callable
 from concurrent.futures import Future
 from contextvars import Context
+
+from cachetools import TTLCache
 
 from lg_compact.core.flow import Flow, wait_on
 
 logger = logging.getLogger("lg_compact")
 
 _REMEMBERED_FAILURES = 1000
+# Until then it is left to the compaction that needs it, rather than tried again at every step.
+_FAILURE_SECONDS = 600
 
 
 class Background:
     def __init__(self, limit: int) -> None:
         self._limit = limit
         self._running: dict[str, Future[None]] = {}
-        self._failed: deque[str] = deque(maxlen=_REMEMBERED_FAILURES)
+        self._failed: TTLCache[str, None] = TTLCache(_REMEMBERED_FAILURES, _FAILURE_SECONDS)
         self._lock = threading.Lock()
 
     def start(self, key: str, work: Callable[[], object]) -> bool:
-        """Run it unless it has failed before or there is no free place, and say whether it is running."""
+        """Run it unless it has lately failed or there is no free place, and say whether it is running."""
         with self._lock:
             if key in self._running or key in self._failed or len(self._running) >= self._limit:
                 return key in self._running
@@ -37,7 +40,9 @@ class Background:
         return True
 
     def wait(self, key: str) -> Flow[None]:
-        if future := self._running.get(key):
+        """Work ends by itself, since each of its requests has a time limit."""
+        future = self._running.get(key)
+        if future:
             yield from wait_on(future.result, lambda: asyncio.wrap_future(future))
 
     def _run(self, key: str, work: Callable[[], object]) -> None:
@@ -47,7 +52,7 @@ class Background:
             # The compaction that needs this summary asks again, and tells the run if that fails too.
             logger.warning("A background summary failed: %s", error)
             with self._lock:
-                self._failed.append(key)
+                self._failed[key] = None
         finally:
             with self._lock:
                 self._running.pop(key).set_result(None)

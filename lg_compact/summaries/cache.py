@@ -11,12 +11,8 @@ from typing import Literal
 
 from lg_compact.core.errors import CompactionError
 from lg_compact.core.events import WarningEvent, warning
+from lg_compact.models.pause import Pause, rest_after
 from lg_compact.summaries.stores import Entry, MemoryStore, Store
-
-# A store that is slow to fail, such as a locked file or an unreachable server, is left alone for this many times as
-# long as it took, so waiting for it is never more than a small share of a run.
-_REST_FACTOR = 10
-_QUICK_FAILURE_SECONDS = 1
 
 _Access = Literal["read", "written"]
 
@@ -26,7 +22,8 @@ class Cache:
         self._store, self.ttl_seconds = store, ttl_seconds
         self.fallback = MemoryStore()
         """Holds what the store would not take."""
-        self.resting_until: dict[_Access, float] = {"read": 0, "written": 0}
+        self.pauses: dict[_Access, Pause] = {"read": Pause(), "written": Pause()}
+        """While a store that was slow to fail, such as a locked file or an unreachable server, is left alone."""
 
     @property
     def store(self) -> Store:
@@ -41,7 +38,9 @@ class Cache:
     def clear(self, *, thread_id: str | None = None, scope: str | None = None, expired_only: bool = False) -> int:
         def clear_in(store: Store) -> int:
             entries = store.entries(scope=scope, thread=thread_id)
-            store.delete(entries := [entry for entry in entries if not expired_only or self.is_expired(entry)])
+            if expired_only:
+                entries = list(filter(self.is_expired, entries))
+            store.delete(entries)
             return len(entries)
 
         return clear_in(self.fallback) + clear_in(self.store)
@@ -51,7 +50,7 @@ class ScopedCache:
     def __init__(self, cache: Cache, scope: str, thread: str, warn: Callable[[WarningEvent], None]) -> None:
         self.scope = scope
         self._cache, self._thread, self._warn = cache, thread, warn
-        self._usable = {access for access, until in cache.resting_until.items() if until <= time.monotonic()}
+        self._usable = {access for access, pause in cache.pauses.items() if not pause.active}
         # Found now, because a background thread has no run to ask. If there is none, the first use says so.
         self._store: Store | None = None
         with suppress(CompactionError):
@@ -79,7 +78,7 @@ class ScopedCache:
             yield
         except Exception as error:
             self._usable -= {*lost}
-            if (waited := time.monotonic() - began) > _QUICK_FAILURE_SECONDS:
-                self._cache.resting_until |= dict.fromkeys(lost, time.monotonic() + _REST_FACTOR * waited)
+            for access in lost:
+                self._cache.pauses[access].start(rest_after(time.monotonic() - began))
             message = f"Keeping summaries in memory, as the cache cannot be {lost[0]}: {str(error).rstrip('.')}."
             self._warn(warning("cache_failed", message))

@@ -1,4 +1,4 @@
-"""Calling a model on our own account: out of the message stream, with one retry, and not at all while it is down."""
+"""Calling a model on our own account: out of the message stream, in limited time, and not at all while it is down."""
 
 import time
 from collections.abc import Sequence
@@ -10,49 +10,72 @@ from langchain_core.runnables import Runnable, RunnableConfig
 from langgraph.constants import TAG_NOSTREAM
 
 from lg_compact.core.context import Spending, SummaryError
-from lg_compact.core.flow import Flow, wait_on
+from lg_compact.core.flow import Flow, OutOfTimeError, wait_on
 from lg_compact.core.settings import Settings
-from lg_compact.models.errors import is_transient, overflow_in
+from lg_compact.models.errors import is_refused_content, is_transient, overflow_in, status_of
 from lg_compact.models.lessons import Lessons
 from lg_compact.models.pause import rest_after
+
+# A wrong key, an empty account, a missing right or an unknown model: any other request would fail as well.
+_ABOUT_EVERY_REQUEST = frozenset({401, 402, 403, 404})
+_MOST_ERROR_CHARS = 300
 
 
 class Client:
     """The connection to one model, for one call."""
 
     def __init__(self, lessons: Lessons, spending: Spending, settings: Settings) -> None:
-        self._pause, self._spending, self._settings = lessons.summarizer, spending, settings
+        self._pause, self._spending, self._seconds = lessons.summarizer, spending, settings.summary_timeout_seconds
         self._down = self._pause.active
 
     def ask(self, model: Runnable[Any, Any], messages: Sequence[BaseMessage], *, vital: bool = True) -> Flow[AIMessage]:
         """Raises `SummaryError`, caused by the provider's error.
 
-        A refusal of a request that is not `vital`, or one that is too long, says nothing against the model.
+        An error of unknown meaning counts as an outage only if the request was `vital`.
         """
         if self._down:
             raise SummaryError(self._pause.reason, outage=True)
         began = time.monotonic()
         try:
-            try:
-                return (yield from self._invoke(model, messages))
-            except Exception as error:
-                if not is_transient(error):
-                    raise
+            return (yield from self._invoke_with_one_retry(model, messages))
+        except OutOfTimeError as error:
+            failure = f"the summarizer gave no answer within summary_timeout_seconds={self._seconds:g}"
+            raise self._outage(failure, began) from error
+        except Exception as error:
+            failure = f"the summarizer failed with {type(error).__name__}: {str(error)[:_MOST_ERROR_CHARS].rstrip('.')}"
+            if is_transient(error) or (vital and not _is_about_this_request(error)):
+                raise self._outage(failure, began) from error
+            raise SummaryError(failure, outage=False) from error
+
+    def _outage(self, failure: str, began: float) -> SummaryError:
+        self._down = True
+        self._pause.start(rest_after(time.monotonic() - began), failure)
+        return SummaryError(failure, outage=True)
+
+    def _invoke_with_one_retry(self, model: Runnable[Any, Any], messages: Sequence[BaseMessage]) -> Flow[AIMessage]:
+        try:
             return (yield from self._invoke(model, messages))
         except Exception as error:
-            failure = f"the summarizer failed with {type(error).__name__}: {str(error)[:300].rstrip('.')}"
-            if outage := is_transient(error) or (vital and not overflow_in(error)):
-                self._down = True
-                self._pause.start(rest_after(time.monotonic() - began), failure)
-            raise SummaryError(failure, outage=outage) from error
+            if not is_transient(error):
+                raise
+        return (yield from self._invoke(model, messages))
 
     def _invoke(self, model: Runnable[Any, Any], messages: Sequence[BaseMessage]) -> Flow[AIMessage]:
         config: RunnableConfig = {"tags": [TAG_NOSTREAM, "lg_compact"], "run_name": "summarize"}
         self._spending.calls += 1
         arguments = (list(messages), config)
-        answer = yield from wait_on(partial(model.invoke, *arguments), partial(model.ainvoke, *arguments))
+        answer = yield from wait_on(
+            partial(model.invoke, *arguments), partial(model.ainvoke, *arguments), seconds=self._seconds
+        )
         reply = answer if isinstance(answer, AIMessage) else AIMessage(getattr(answer, "content", answer))
-        if usage := reply.usage_metadata:
-            self._spending.input_tokens += usage["input_tokens"]
-            self._spending.output_tokens += usage["output_tokens"]
+        if reply.usage_metadata:
+            self._spending.input_tokens += reply.usage_metadata["input_tokens"]
+            self._spending.output_tokens += reply.usage_metadata["output_tokens"]
         return reply
+
+
+def _is_about_this_request(error: BaseException) -> bool:
+    if overflow_in(error) or is_refused_content(error):
+        return True
+    status = status_of(error) or status_of(error.__cause__ or error) or 0
+    return 400 <= status < 500 and status not in _ABOUT_EVERY_REQUEST

@@ -5,7 +5,6 @@ A scope keeps tenants apart. Each entry notes the thread that paid for it, so th
 
 import sqlite3
 import threading
-from collections import OrderedDict
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager, suppress
 from dataclasses import asdict, dataclass
@@ -15,6 +14,7 @@ from pathlib import Path
 from typing import Protocol
 from urllib.parse import quote
 
+from cachetools import LRUCache
 from langgraph.config import get_store
 from langgraph.store.base import NOT_PROVIDED, BaseStore, Item, PutOp
 from sqlite_utils import Database
@@ -71,7 +71,8 @@ def open_store(setting: object) -> Store | Callable[[], Store]:
 
 def _store_of_this_run() -> Store:
     with suppress(KeyError, RuntimeError):  # outside a graph
-        if (store := get_store()) is not None:
+        store = get_store()
+        if store is not None:
             return GraphStore(store)
     raise CompactionError("`cache=get_store` works only inside a running graph that has a store")
 
@@ -80,23 +81,18 @@ class MemoryStore:
     """Forgets the least recently used entries first."""
 
     def __init__(self) -> None:
-        self._entries: OrderedDict[tuple[str, str], Entry] = OrderedDict()
-        self._chars = 0
-        self._lock = threading.RLock()
+        self._entries: LRUCache[tuple[str, str], Entry] = LRUCache(_MEMORY_CHARS, getsizeof=_chars_in)
+        self._lock = threading.Lock()
 
     def get(self, scope: str, key: str) -> Entry | None:
         with self._lock:
-            if entry := self._entries.get((scope, key)):
-                self._entries.move_to_end((scope, key))
-            return entry
+            return self._entries.get((scope, key))
 
     def put(self, entry: Entry, ttl_seconds: float | None = None) -> None:
         with self._lock:
-            self.delete([entry])
-            self._entries[entry.scope, entry.key] = entry
-            self._chars += len(entry.key) + len(entry.text)
-            while self._chars > _MEMORY_CHARS:
-                self.delete([next(iter(self._entries.values()))])
+            self._entries.pop((entry.scope, entry.key), None)
+            if _chars_in(entry) <= self._entries.maxsize:
+                self._entries[entry.scope, entry.key] = entry
 
     def entries(self, *, scope: str | None = None, thread: str | None = None) -> list[Entry]:
         with self._lock:
@@ -105,8 +101,11 @@ class MemoryStore:
     def delete(self, entries: list[Entry]) -> None:
         with self._lock:
             for entry in entries:
-                if old := self._entries.pop((entry.scope, entry.key), None):
-                    self._chars -= len(old.key) + len(old.text)
+                self._entries.pop((entry.scope, entry.key), None)
+
+
+def _chars_in(entry: Entry) -> int:
+    return len(entry.key) + len(entry.text)
 
 
 class SqliteStore:
@@ -179,8 +178,10 @@ class GraphStore:
         wanted = {"version": VERSION} | ({} if thread is None else {"thread": thread})
         search = partial(self._store.search, namespace, filter=wanted, limit=self._PAGE, refresh_ttl=False)
         found: list[Entry] = []
-        while page := search(offset=len(found)):
+        page = search(offset=0)
+        while page:
             found += map(self._entry_in, page)
+            page = search(offset=len(found))
         # Some stores match a namespace as a prefix of text, where one tenant's name may begin with another's.
         return [entry for entry in dict.fromkeys(found) if scope in (None, entry.scope)]
 
@@ -195,6 +196,7 @@ class GraphStore:
     @staticmethod
     def _entry_in(item: Item) -> Entry:
         fields = dict(item.value)
-        if (version := fields.pop("version", None)) != VERSION:
+        version = fields.pop("version", None)
+        if version != VERSION:
             raise CacheVersionError(version)
         return Entry(**fields)

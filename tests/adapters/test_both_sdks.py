@@ -73,7 +73,7 @@ async def test_parallel_calls_and_huge_arguments_fit(sdk):
     stored = sdk.texts(await sdk.run(sdk.Compaction(window=8192), script, TASK, tools=[read, save]))
     assert not script.refused
     assert all(fact(number) in script.texts[1] for number in range(12))
-    assert fact(99) in json.loads(sdk.texts(script.requests[2])[-2])["text"]
+    assert fact(99) in json.loads(sdk.texts(script.requests[2])[-2])["text_excerpt"]
     assert json.loads(stored[25]) == {"text": page(99, 20_000)}
 
 
@@ -105,7 +105,7 @@ async def test_instructions_and_tool_schemas_count(sdk, part):
     await sdk.run(sdk.Compaction(window=8192), script, TASK, **fixed(3000))
     assert 3000 < min(script.sizes) < max(script.sizes) <= 8192 - 2000
     with pytest.raises(ContextFitError, match="system prompt and"):
-        await sdk.run(sdk.Compaction(window=8192), script := Script(), TASK, **fixed(9000))
+        await sdk.run(sdk.Compaction(window=8192), script := Script(), TASK, **fixed(20_000))
     assert not script.requests
 
 

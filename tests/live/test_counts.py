@@ -7,6 +7,7 @@ from langchain_openai import ChatOpenAI
 
 from lg_compact.models.backend import Backends, Window
 from lg_compact.models.errors import Overflow, overflow_in, refuses_tools
+from lg_compact.models.lessons import Lessons
 from lg_compact.models.replies import prompt_tokens, was_cut_off
 from tests.live.servers import TOOL_TEMPLATE, hub_name, llama_server
 
@@ -55,7 +56,7 @@ def reported(model, messages, tools=()):
 
 def test_llama_cpp_states_its_window(llama_url):
     backend = Backends().of(over_v1(llama_url, "gpt-4o"))  # a name whose profile says otherwise
-    assert backend.window() == Window(2048, input_only=False, source="llama.cpp")
+    assert backend.window() == Window(2048, input_only=False)
     assert backend.supports_tools
     assert not backend.sees_images
 
@@ -63,7 +64,7 @@ def test_llama_cpp_states_its_window(llama_url):
 @REQUESTS
 def test_llama_cpp_count_equals_its_report(llama_url, messages, tools):
     model = over_v1(llama_url)
-    counter = Backends().of(model).counter
+    counter = Lessons(Backends().of(model)).counter
     assert counter.count(messages, tools) == reported(model, messages, tools)
     assert counter.exact
 
@@ -72,7 +73,7 @@ def test_llama_cpp_overflow_gives_both_numbers(llama_url):
     model, messages = over_v1(llama_url), [HumanMessage("word " * 3000)]
     with pytest.raises(Exception, match="context") as raised:
         model.invoke(messages)
-    assert overflow_in(raised.value) == Overflow(Backends().of(model).counter.count(messages), 2048)
+    assert overflow_in(raised.value) == Overflow(Lessons(Backends().of(model)).counter.count(messages), 2048)
 
 
 def test_transformers_count_equals_llama_cpps_report(tmp_path):
@@ -87,9 +88,9 @@ def test_transformers_count_equals_llama_cpps_report(tmp_path):
         backend = Backends(counter=hub_name("135M")).of(model := over_v1(url))
         assert not backend.supports_tools
         for chat in CHATS.values():
-            assert backend.counter.count(chat) == reported(model, chat)
+            assert Lessons(backend).counter.count(chat) == reported(model, chat)
     with llama_server("135M", options=rule) as url:
-        counter = Backends(counter=tmp_path).of(model := over_v1(url)).counter
+        counter = Lessons(Backends(counter=tmp_path).of(model := over_v1(url))).counter
         assert counter.count(TOOL_CHAT, [TOOL]) == reported(model, TOOL_CHAT, [TOOL])
         assert counter.exact
 
@@ -97,19 +98,19 @@ def test_transformers_count_equals_llama_cpps_report(tmp_path):
 @pytest.mark.parametrize(("num_ctx", "window"), [(512, 512), (40_000, 8192), (None, 2048)])
 def test_ollama_window_is_the_one_it_loads(ollama_url, num_ctx, window):
     backend = Backends().of(on_ollama(ollama_url, num_ctx=num_ctx))
-    assert backend.window() == Window(window, input_only=False, source="Ollama")
+    assert backend.window() == Window(window, input_only=False)
 
 
 def test_ollama_window_through_v1_while_another_name_holds_the_same_weights(ollama_url):
     on_ollama(ollama_url, "smol135M-tools").invoke("Hi")
-    assert Backends().of(over_v1(f"{ollama_url}/v1")).window() == Window(2048, input_only=False, source="Ollama")
+    assert Backends().of(over_v1(f"{ollama_url}/v1")).window() == Window(2048, input_only=False)
 
 
 @REQUESTS
 @pytest.mark.parametrize("api", ["native", "v1"])
 def test_ollama_count_is_never_under_and_at_most_two_percent_over(ollama_url, api, messages, tools):
     model = on_ollama(ollama_url) if api == "native" else over_v1(f"{ollama_url}/v1", "smol135M-tools")
-    counter = Backends().of(model).counter
+    counter = Lessons(Backends().of(model)).counter
     counted, real = counter.count(messages, tools), reported(model, messages, tools)
     assert real <= counted <= real * 1.02
     assert counter.exact
@@ -119,9 +120,9 @@ def test_ollama_silent_cut_is_noticed_and_corrects_a_wrong_setting(ollama_url):
     model = on_ollama(ollama_url, num_ctx=256)
     backend = Backends(window=8192).of(model)
     short = CHATS["turns"]
-    assert backend.silent_cut(backend.counter.count(short), model.invoke(short)) is None
+    assert backend.silent_cut(Lessons(backend).counter.count(short), model.invoke(short), exact=True) is None
     for long in ([HumanMessage("word " * 400)], [HumanMessage("word " * 400), *short[2:]]):
-        overflow = backend.silent_cut(backend.counter.count(long), model.invoke(long))
+        overflow = backend.silent_cut(Lessons(backend).counter.count(long), model.invoke(long), exact=True)
         assert overflow == Overflow(window=256)
     backend.learn(overflow)
     assert backend.window().tokens == 256
@@ -147,7 +148,7 @@ def test_every_server_heeds_a_summarys_limit(llama_url, ollama_url):
 @pytest.mark.parametrize("counter", [None, hub_name("135M")])
 def test_a_lone_surrogate_is_counted(llama_url, ollama_url, counter):
     for model in (over_v1(llama_url), on_ollama(ollama_url)):
-        backend = Backends(counter=counter).of(model)
+        lessons = Lessons(Backends(counter=counter).of(model))
         broken, mended = ([SystemMessage("Hi"), HumanMessage(text)] for text in ("a \ud83d b", "a ? b"))
-        assert backend.counter.count(broken) == backend.counter.count(mended)
-        assert backend.take_notices() == []
+        assert lessons.counter.count(broken) == lessons.counter.count(mended)
+        assert lessons.take_notices() == []

@@ -10,6 +10,7 @@ from tokenizers import Tokenizer
 from lg_compact import Compactor, SettingsError
 from lg_compact.models import encodings
 from lg_compact.models.backend import Backends
+from lg_compact.models.lessons import Lessons
 from lg_compact.models.servers.gguf import Vocabulary
 from tests.support.agents import call, of_type
 from tests.support.model import scripted
@@ -21,9 +22,9 @@ HELLO = [HumanMessage("Is shelf 12345 in order?")]
 TOOL = {"type": "function", "function": {"name": "read", "description": "Read a shelf."}}
 
 
-def described(backend, messages=HELLO):
-    backend.counter.count(messages)
-    return backend.counter.name, backend.counter.exact
+def described(lessons, messages=HELLO):
+    lessons.counter.count(messages)
+    return lessons.counter.name, lessons.counter.exact
 
 
 @pytest.mark.parametrize(
@@ -38,12 +39,14 @@ def described(backend, messages=HELLO):
     ],
 )
 def test_the_settings_choose_the_counter(start, settings, counter):
-    assert described(Backends(**settings).of(start(LlamaCpp).model())) == counter
+    assert described(Lessons(Backends(**settings).of(start(LlamaCpp).model()))) == counter
 
 
 @pytest.mark.parametrize(("name", "encoding"), [("gpt-4", "cl100k"), ("gpt-3.5-turbo", "cl100k"), ("gpt-4o", "o200k")])
 def test_an_older_openai_model_has_the_older_encoding(name, encoding):
-    assert Backends(counter="tiktoken").of(None, name).counter.name == f"tiktoken {encoding}_base"
+    assert (
+        Lessons(Backends(counter="tiktoken").of(scripted(model_name=name))).counter.name == f"tiktoken {encoding}_base"
+    )
 
 
 def test_without_internet_tiktoken_is_not_waited_for_and_the_meter_says_so(monkeypatch, tmp_path):
@@ -69,33 +72,33 @@ def test_without_internet_tiktoken_is_not_waited_for_and_the_meter_says_so(monke
 
 
 def test_a_counter_function_that_raises():
-    backend = Backends(counter=lambda messages, tools: 1 // len(tools)).of(scripted())
-    assert described(backend) == described(backend) == ("estimate", False)
-    (notice,) = backend.take_notices()
+    lessons = Lessons(Backends(counter=lambda messages, tools: 1 // len(tools)).of(scripted()))
+    assert described(lessons) == described(lessons) == ("estimate", False)
+    (notice,) = lessons.take_notices()
     assert "ZeroDivisionError" in notice
-    assert (backend.counter.count(HELLO, [TOOL]), backend.counter.exact) == (1, True)
+    assert (lessons.counter.count(HELLO, [TOOL]), lessons.counter.exact) == (1, True)
 
 
 def test_a_server_counts_a_request_once_and_is_left_alone_while_it_is_down(start):
     provider = start(LlamaCpp)
-    backend = Backends().of(provider.model())
-    assert described(backend) == described(backend) == ("llama.cpp tokenizer", True)
+    lessons = Lessons(Backends().of(provider.model()))
+    assert described(lessons) == described(lessons) == ("llama.cpp tokenizer", True)
     assert provider.paths.count("/tokenize") == 1
     provider.serve, provider.paths = lambda path, body: DROP, []
-    assert {described(backend, [HumanMessage(text)]) for text in "abc"} == {("estimate", False)}
-    assert (len(provider.paths), len(backend.take_notices())) == (1, 1)
+    assert {described(lessons, [HumanMessage(text)]) for text in "abc"} == {("estimate", False)}
+    assert (len(provider.paths), len(lessons.take_notices())) == (1, 1)
 
 
 def test_media_makes_an_exact_count_an_estimate_and_is_not_sent_to_be_counted(start):
-    backend = Backends().of(start(LlamaCpp).model())
+    lessons = Lessons(Backends().of(start(LlamaCpp).model()))
     text = {"type": "text", "text": HELLO[0].text}
     image = {"type": "image", "base64": "AAAA" * 100_000, "mime_type": "image/png"}
-    assert backend.counter.count(HELLO) + 1600 == backend.counter.count([HumanMessage([text, image])])
-    assert not backend.counter.exact
+    assert lessons.counter.count(HELLO) + 1600 == lessons.counter.count([HumanMessage([text, image])])
+    assert not lessons.counter.exact
 
 
 def test_a_server_that_reports_more_than_its_tokenizer_raises_the_count_and_less_does_not_lower_it(start):
-    counter = Backends().of(start(LlamaCpp).model()).counter
+    counter = Lessons(Backends().of(start(LlamaCpp).model())).counter
     counted = counter.count(HELLO)
     counter.observe(HELLO, (), counted + 5)
     assert (counter.count(HELLO), counter.exact) == (counted + 5, False)
@@ -105,10 +108,10 @@ def test_a_server_that_reports_more_than_its_tokenizer_raises_the_count_and_less
 
 def test_an_ollama_that_cannot_render_is_asked_once(start):
     provider = start(Ollama, can_render=False)
-    backend = Backends().of(provider.model(num_ctx=4096))
-    assert {described(backend, [HumanMessage(text)]) for text in "abc"} == {("estimate", False)}
+    lessons = Lessons(Backends().of(provider.model(num_ctx=4096)))
+    assert {described(lessons, [HumanMessage(text)]) for text in "abc"} == {("estimate", False)}
     assert provider.paths.count("/api/chat") == 1
-    assert "cannot render" in backend.take_notices()[0]
+    assert "cannot render" in lessons.take_notices()[0]
 
 
 def test_a_vocabulary_with_a_misnamed_splitting_rule_adapts_to_the_servers_count():

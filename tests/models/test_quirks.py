@@ -84,7 +84,7 @@ def test_an_unknown_kind_of_model_is_called_as_it_is():
     ],
 )
 def test_which_models_bind_reasoning_to_its_prefix(name, binds):
-    assert Backends().of(None, name).binds_reasoning is binds
+    assert Backends().of(scripted(model_name=name)).binds_reasoning is binds
 
 
 @pytest.mark.parametrize(

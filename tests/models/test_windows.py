@@ -7,6 +7,7 @@ from langchain_openai import AzureChatOpenAI, ChatOpenAI
 from lg_compact import Compactor, SettingsError, UnknownWindowError
 from lg_compact.models.backend import Backends, Window, resolve_model
 from lg_compact.models.errors import Overflow
+from lg_compact.models.lessons import Lessons
 from lg_compact.models.servers import discovery
 from lg_compact.models.servers.endpoint import Endpoint
 from tests.support.model import scripted
@@ -19,9 +20,9 @@ def window_of(model, **settings):
 
 def test_settings_come_before_the_server_and_the_server_before_the_profile(start):
     model = start(LlamaCpp, window=2048).model(model="gpt-5.4")
-    assert window_of(model, window=1000) == Window(1000, input_only=False, source="settings")
-    assert window_of(model) == Window(2048, input_only=False, source="llama.cpp")
-    assert window_of(scripted(window=3000)) == Window(3000, input_only=True, source="profile")
+    assert window_of(model, window=1000) == Window(1000, input_only=False)
+    assert window_of(model) == Window(2048, input_only=False)
+    assert window_of(scripted(window=3000)) == Window(3000, input_only=True)
 
 
 @pytest.mark.parametrize(
@@ -48,7 +49,7 @@ def test_a_lora_adapter_has_the_window_of_its_base(start):
 
 def test_sglang_states_its_window_whatever_name_it_is_called_by(start):
     provider = start(Vllm, window=3000, owner="sglang")
-    assert window_of(provider.model(model="default")) == Window(3000, input_only=False, source="SGLang")
+    assert window_of(provider.model(model="default")) == Window(3000, input_only=False)
 
 
 def test_ollamas_window_is_the_one_that_the_request_asks_for(start):
@@ -112,9 +113,9 @@ def test_a_server_that_was_down_is_asked_again(start, monkeypatch):
     provider.serve = lambda path, body: DROP
     with pytest.raises(UnknownWindowError, match="could not be reached"):
         backend.window()
-    assert backend.counter.name == "estimate"
+    assert Lessons(backend).counter.name == "estimate"
     provider.serve, now = serve, discovery.RETRY_SECONDS
-    assert (backend.window().tokens, backend.counter.name) == (4096, "llama.cpp tokenizer")
+    assert (backend.window().tokens, Lessons(backend).counter.name) == (4096, "llama.cpp tokenizer")
     provider.serve, now = lambda path, body: DROP, 2 * discovery.FRESH_SECONDS
     assert backend.window().tokens == 4096
 
@@ -128,7 +129,7 @@ def test_a_known_hosted_api_is_never_asked(monkeypatch):
         ChatOpenAI(**common, base_url="https://openrouter.ai/api/v1"),
         AzureChatOpenAI(**common, azure_endpoint="http://127.0.0.1:1", api_version="2025-04-01"),
     ):
-        assert window_of(model).source == "profile"
+        assert window_of(model).tokens == model.profile["max_input_tokens"]
     assert not asked
 
 
@@ -147,7 +148,8 @@ def test_a_known_hosted_api_is_never_asked(monkeypatch):
 def test_any_other_gateway_is_asked_once_and_then_the_profile_counts(start, models):
     provider = start(OpenAI, serve=lambda path, body: models if path == "/v1/models" else Answer(404, {}))
     backend = Backends().of(provider.model())
-    assert (backend.window().source, backend.counter.name) == ("profile", "tiktoken o200k_base")
+    assert backend.window().tokens == provider.model().profile["max_input_tokens"]
+    assert Lessons(backend).counter.name == "tiktoken o200k_base"
     assert provider.paths in (["/v1/models"], ["/v1/models", "/api/version"])
 
 

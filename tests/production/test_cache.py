@@ -14,6 +14,7 @@ from langgraph.store.memory import InMemoryStore
 from langgraph.store.sqlite import SqliteStore
 
 from lg_compact import CompactionError, CompactionMiddleware
+from lg_compact.models import pause
 from lg_compact.summaries import cache as cache_module
 from lg_compact.summaries import stores
 from tests.support.agents import (
@@ -209,6 +210,7 @@ def test_a_newer_releases_entries_in_a_store_are_left_intact_and_explained():
 def test_a_store_that_is_slow_to_fail_is_rested_and_then_used_again(monkeypatch):
     clock = SimpleNamespace(time=time.time, monotonic=lambda: clock.now, now=0)
     monkeypatch.setattr(cache_module, "time", clock)
+    monkeypatch.setattr(pause, "time", clock)
 
     class Unreachable(InMemoryStore):
         def batch(self, ops):

@@ -8,7 +8,7 @@ go out with the next prompt or result.
 import asyncio
 import threading
 from dataclasses import replace
-from typing import Any
+from typing import Any, Unpack
 
 from cachetools import LRUCache
 from claude_agent_sdk import (
@@ -31,6 +31,7 @@ from lg_compact.adapters.claude_agent_sdk.session import Session
 from lg_compact.core.errors import SettingsError
 from lg_compact.core.events import WarningEvent
 from lg_compact.core.flow import Flow
+from lg_compact.core.keywords import SettingsKeywords
 from lg_compact.core.settings import Settings
 from lg_compact.engine.assembly import cache_for
 from lg_compact.engine.drivers import arun
@@ -52,11 +53,14 @@ class Compaction(EngineOwner):
     ```
 
     Args:
-        **settings: See `Settings`.
+        settings: A `Settings` object.
+        **keywords: Single settings, which override it.
     """
 
-    def __init__(self, **settings: Any) -> None:
-        self._engine = Engine(Settings.of(_DEFAULTS | settings))
+    def __init__(self, *, settings: Settings | None = None, **keywords: Unpack[SettingsKeywords]) -> None:
+        given = Settings.of(keywords, settings)
+        defaults = {name: value for name, value in _DEFAULTS.items() if name not in given.model_fields_set}
+        self._engine = Engine(Settings.of(defaults, given))
         name = self._engine.settings.recall_tool
         self._recall = recall_tool(self._engine, name) if name else None
         self._recall_name = f"mcp__{_SERVER}__{name}" if name else ""
@@ -92,16 +96,18 @@ class Compaction(EngineOwner):
         if event["hook_event_name"] == "UserPromptSubmit":
             session.record(prompt=event["prompt"])
         elif event["hook_event_name"] == "PostToolUse":
-            if (capped := session.capped(_call(event), event["tool_response"])) != event["tool_response"]:
+            capped = session.capped(_call(event), event["tool_response"])
+            if capped != event["tool_response"]:
                 output["updatedToolOutput"] = capped
         elif event["hook_event_name"] == "PostToolUseFailure":
             session.record(call=_call(event), result=event["error"], failed=True)
-        elif event["hook_event_name"] == "Stop" and (text := event.get("last_assistant_message")):
-            session.record(reply=text)
+        elif event["hook_event_name"] == "Stop" and event.get("last_assistant_message"):
+            session.record(reply=event.get("last_assistant_message"))
         elif event["hook_event_name"] == "PreCompact":
             yield from session.write_notes()
         # Context added at `Stop` would have Claude go on working.
-        if event["hook_event_name"] not in ("Stop", "PreCompact") and (notes := session.take_notes()):
+        notes = "" if event["hook_event_name"] in ("Stop", "PreCompact") else session.take_notes()
+        if notes:
             output["additionalContext"] = notes
         for warning in warnings:
             yield from self._engine.reporter.emit(None, warning)

@@ -78,7 +78,8 @@ class Session:
         self.journal.put(self.cache, "ledger", json.dumps(ledger_of(call)))
         if call.ledger.summaries or call.ledger.pins:
             memory, end, said = text_of(call.view[0]).partition("</memory>")
-            if said := said.strip():
+            said = said.strip()
+            if said:
                 pointer = Pointer(call.transcript.refs[call.transcript.request()[-1]], self.recall_tool)
                 end += "\n" + quoted("said", cut_text(said, _REQUEST_CHARS, pointer), by="user", status="latest")
             self.journal.put(self.cache, "notes", memory + end)
@@ -86,6 +87,7 @@ class Session:
     def take_notes(self) -> str:
         """The notes that Claude has not been given yet."""
         with self.journal.lock:
-            if notes := self.journal.get(self.cache, "notes"):
+            notes = self.journal.get(self.cache, "notes")
+            if notes:
                 self.journal.put(self.cache, "notes", "")
         return notes or ""

@@ -6,7 +6,7 @@ from contextvars import ContextVar
 from dataclasses import dataclass, replace
 from functools import partial
 from inspect import isawaitable
-from typing import Any, cast
+from typing import Any, Unpack, cast
 
 from agents import (
     Agent,
@@ -27,6 +27,7 @@ from agents.models import get_default_model
 from agents.run_config import CallModelData, ModelInputData
 from agents.tool_context import ToolContext
 from langchain_core.messages import AIMessage, SystemMessage
+from langchain_core.runnables import Runnable
 
 from lg_compact.adapters.adapter import Adapter, OwnTool, ledger_of, run_config, tool_schema
 from lg_compact.adapters.conversation import Conversation, parsed
@@ -35,10 +36,16 @@ from lg_compact.adapters.openai_agents.writing import write
 from lg_compact.adapters.sdk_model import SdkModel, reply
 from lg_compact.core.errors import CompactionError
 from lg_compact.core.history.ledger import StoredLedger
+from lg_compact.core.keywords import Keywords
 from lg_compact.core.settings import Settings
 from lg_compact.core.tokens.counting import ToolSchema
 from lg_compact.engine.engine import Engine
 from lg_compact.engine.request import Request
+from lg_compact.engine.sending import Attempts
+
+
+class _Keywords(Keywords, total=False):
+    summarizer: Model | Runnable[Any, Any] | str | None
 
 
 @dataclass(frozen=True)
@@ -60,13 +67,16 @@ class Compaction(Adapter):
     ```
 
     Args:
-        **settings: See `Settings`. `summarizer` may also be an Agents SDK model.
+        settings: A `Settings` object.
+        **keywords: Single settings, which override it. `summarizer` may also be an Agents SDK model.
     """
 
-    def __init__(self, **settings: Any) -> None:
-        if isinstance(model := settings.get("summarizer"), Model):
-            settings["summarizer"] = SdkModel(_name_of(model), partial(_ask, lambda: model))
-        self._engine = Engine(Settings.of(settings))
+    def __init__(self, *, settings: Settings | None = None, **keywords: Unpack[_Keywords]) -> None:
+        given: dict[str, Any] = dict(keywords)
+        model = keywords.get("summarizer")
+        if isinstance(model, Model):
+            given["summarizer"] = SdkModel(_name_of(model), partial(_ask, lambda: model))
+        self._engine = Engine(Settings.of(given, settings))
         self.tools: list[Tool] = [self._tool(own) for own in self._own_tools()]
         """`recall` and `get_context_usage`, to add to an agent's tools."""
 
@@ -85,7 +95,8 @@ class Compaction(Adapter):
         tools = await agent.get_all_tools(RunContextWrapper(data.context))
         recall = self._engine.settings.recall_tool or ""
         # Only to spare reading the same items again: any conversation will do.
-        earlier = latest.conversation if (latest := _latest.get()) else Conversation()
+        latest = _latest.get()
+        earlier = latest.conversation if latest else Conversation()
         conversation = await asyncio.to_thread(earlier.continued, units_of(cast(list[Item], given.input)), read)
         request = Request(
             messages=conversation.messages,
@@ -96,9 +107,10 @@ class Compaction(Adapter):
             recall_tool=recall if any(tool.name == recall and tool in self.tools for tool in tools) else "",
             config=run_config(config.group_id, data.context),
         )
-        turn = await self._prepare(request)
-        _latest.set(_Filtered(self, conversation, ledger_of(turn)))
-        return ModelInputData(cast(Any, write(conversation, turn.view)), given.instructions)
+        call = await self._open(request)
+        await self._prepare(Attempts(call, can_retry=False))  # a filter never hears of a refusal
+        _latest.set(_Filtered(self, conversation, ledger_of(call)))
+        return ModelInputData(cast(Any, write(conversation, call.view)), given.instructions)
 
     def _tool(self, own: OwnTool) -> FunctionTool:
         async def call(context: ToolContext[Any], text: str) -> str:
@@ -153,7 +165,8 @@ def _schemas(agent: Agent[Any], tools: Sequence[Tool]) -> list[ToolSchema]:
         *(tool_schema(tool.name, tool.description, tool.params_json_schema) for tool in functions),
         *(tool_schema(each.tool_name, each.tool_description, each.input_json_schema) for each in handoffs),
     ]
-    if (kind := agent.output_type) not in (None, str):
+    kind = agent.output_type
+    if kind not in (None, str):
         output = kind if isinstance(kind, AgentOutputSchemaBase) else AgentOutputSchema(kind)
         schemas += [] if output.is_plain_text() else [tool_schema("output", None, output.json_schema())]
     return schemas

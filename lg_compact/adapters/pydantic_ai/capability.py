@@ -7,9 +7,10 @@ It works in `prepare_model_request`, whose changes shape one attempt and are not
 import asyncio
 from copy import copy
 from functools import partial
-from typing import Any, Self
+from typing import Any, Self, Unpack
 
 from langchain_core.messages import AIMessage, BaseMessage, SystemMessage
+from langchain_core.runnables import Runnable
 from pydantic_ai import FunctionToolset, RetryModelRequest, RunContext, Tool
 from pydantic_ai.capabilities import AbstractCapability, CapabilityOrdering
 from pydantic_ai.direct import model_request
@@ -19,20 +20,23 @@ from pydantic_ai.models import Model, ModelRequestContext, ModelRequestParameter
 
 from lg_compact.adapters.adapter import Adapter, OwnTool, ledger_of, run_config, tool_schema
 from lg_compact.adapters.conversation import Conversation
-from lg_compact.adapters.pydantic_ai.reading import Unit, read, units_of
+from lg_compact.adapters.pydantic_ai.reading import Unit, read, read_reply, units_of
 from lg_compact.adapters.pydantic_ai.standing import standing_parts
 from lg_compact.adapters.pydantic_ai.writing import write
 from lg_compact.adapters.sdk_model import SdkModel, reply
+from lg_compact.core.keywords import Keywords
 from lg_compact.core.settings import Settings
 from lg_compact.core.tokens.budget import reply_reserve
 from lg_compact.core.tokens.counting import ToolSchema
-from lg_compact.engine.call import Call
 from lg_compact.engine.engine import Engine
-from lg_compact.engine.recover import learn_overflow
 from lg_compact.engine.request import Request
+from lg_compact.engine.sending import Attempts
 from lg_compact.models.errors import Overflow
+from lg_compact.models.replies import prompt_tokens
 
-_MOST_REFUSALS = 4
+
+class _Keywords(Keywords, total=False):
+    summarizer: Model | Runnable[Any, Any] | str | None
 
 
 class Compaction(AbstractCapability[Any], Adapter):
@@ -43,20 +47,22 @@ class Compaction(AbstractCapability[Any], Adapter):
     ```
 
     Args:
-        **settings: See `Settings`. `summarizer` may also be a Pydantic AI model.
+        settings: A `Settings` object.
+        **keywords: Single settings, which override it. `summarizer` may also be a Pydantic AI model.
     """
 
-    def __init__(self, **settings: Any) -> None:
-        if isinstance(model := settings.get("summarizer"), Model):
-            settings["summarizer"] = SdkModel(
+    def __init__(self, *, settings: Settings | None = None, **keywords: Unpack[_Keywords]) -> None:
+        given: dict[str, Any] = dict(keywords)
+        model = keywords.get("summarizer")
+        if isinstance(model, Model):
+            given["summarizer"] = SdkModel(
                 model.model_name, partial(_ask, model), max_input_tokens=model.context_window
             )
-        self._engine = Engine(Settings.of(settings))
+        self._engine = Engine(Settings.of(given, settings))
         # The rest belongs to one run, which has a copy of its own.
         self._conversation: Conversation[Unit] = Conversation()
-        self._call: Call | None = None
-        self._refusals = 0
-        self._refused = False
+        self._attempts: Attempts | None = None
+        self._retrying = False
 
     @classmethod
     def get_serialization_name(cls) -> None:
@@ -88,38 +94,54 @@ class Compaction(AbstractCapability[Any], Adapter):
             recall_tool=recall if recall and recall in request_context.model_request_parameters.tool_defs else "",
             config=run_config(ctx.conversation_id, ctx.deps),
         )
-        same_model = self._call and self._call.backend.name == request_context.model.model_name
-        refused = self._call if self._refused and same_model else None
-        self._refused, self._refusals = False, self._refusals if refused else 0
-        self._call = await self._prepare(request, refused)
-        request_context.messages = write(history, self._conversation, self._call.view)
+        attempts = self._attempts
+        if not (attempts and self._retrying and attempts.call.backend.name == request_context.model.model_name):
+            attempts = await asyncio.to_thread(Attempts, await self._open(request))
+        self._attempts, self._retrying = attempts, False
+        await self._prepare(attempts)
+        request_context.messages = write(history, self._conversation, attempts.call.view)
         return request_context
+
+    async def after_model_request(
+        self, ctx: RunContext[Any], *, request_context: ModelRequestContext, response: ModelResponse
+    ) -> ModelResponse:
+        if self._attempts:
+            self._attempts.accepted(self._attempts.call.tokens, prompt_tokens(read_reply(response)))
+        return response
 
     async def on_model_request_error(
         self, ctx: RunContext[Any], *, request_context: ModelRequestContext, error: Exception
     ) -> ModelResponse:
-        if not (call := self._call) or self._refusals == _MOST_REFUSALS:
+        self._retrying = await asyncio.to_thread(self._mend, error)
+        if not self._retrying:
             raise error
-        overflow = call.backend.overflow_in(error)
-        if not (overflow or isinstance(error, ModelContextWindowExceededError)):
-            raise error
-        call.warn("overflow", f"The provider refused a request counted at {call.usage.tokens:,} tokens. Shrinking it.")
-        await asyncio.to_thread(learn_overflow, call, overflow or Overflow(), own_model=True)
-        self._refused, self._refusals = True, self._refusals + 1
         raise RetryModelRequest from error
+
+    def _mend(self, error: Exception) -> bool:
+        """Whether another attempt is worth making."""
+        attempts = self._attempts
+        if not attempts:
+            return False
+        if attempts.drop_stale_reasoning(error):
+            return True
+        overflow = attempts.call.backend.overflow_in(error)
+        if not overflow and isinstance(error, ModelContextWindowExceededError):
+            overflow = Overflow()
+        return overflow is not None and attempts.shrink(overflow, own_model=True) and not attempts.exhausted
 
     def _described(self, request_context: ModelRequestContext) -> SdkModel:
         model, settings = request_context.model, self._engine.settings
         max_tokens: Any = {**(model.settings or {}), **(request_context.model_settings or {})}.get("max_tokens")
         # The engine takes a profile's limit to be on the prompt alone, and this one includes the reply.
-        if (limit := model.context_window) and settings.reply_tokens is None:
+        limit = model.context_window
+        if limit and settings.reply_tokens is None:
             limit -= reply_reserve(settings, limit, max_tokens)
         return SdkModel(model.model_name, partial(_ask, model), max_tokens=max_tokens, max_input_tokens=limit)
 
     def _tool(self, own: OwnTool) -> Tool[Any]:
         def call(ctx: RunContext[Any], /, **arguments: object) -> str:
-            if self._call:
-                return own.answer(self._conversation.messages, ledger_of(self._call), arguments)
+            if self._attempts:
+                return own.answer(self._conversation.messages, ledger_of(self._attempts.call), arguments)
             # A run that resumes with calls pending makes them before its first request.
             return own.answer([read(unit) for unit in units_of(ctx.messages)], None, arguments)
 
@@ -139,7 +161,8 @@ def _instructions(request_context: ModelRequestContext) -> list[BaseMessage]:
         if isinstance(part, InstructionDeltaPart | SystemPromptPart)
     ]
     texts = [part.content for part in (*(request_context.model_request_parameters.instruction_parts or ()), *changes)]
-    return [SystemMessage(text)] if (text := "\n\n".join(filter(None, texts))) else []
+    text = "\n\n".join(filter(None, texts))
+    return [SystemMessage(text)] if text else []
 
 
 def _schemas(parameters: ModelRequestParameters) -> list[ToolSchema]:
@@ -148,6 +171,7 @@ def _schemas(parameters: ModelRequestParameters) -> list[ToolSchema]:
         for tool in parameters.tool_defs.values()
         if not tool.defer_loading or tool.name in parameters.revealed_tool_names
     ]
-    if (output := parameters.output_object) and not parameters.output_tools:
+    output = parameters.output_object
+    if output and not parameters.output_tools:
         schemas.append(tool_schema(output.name or "output", output.description, output.json_schema))
     return schemas

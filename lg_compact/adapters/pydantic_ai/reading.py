@@ -51,7 +51,7 @@ def units_of(history: Sequence[ModelMessage]) -> list[Unit]:
 def read(unit: Unit) -> BaseMessage:
     source = unit.source
     if isinstance(source, ModelResponse):
-        return _reply(source)
+        return read_reply(source)
     pieces = pieces_of(unit)
     content = pieces[0] if len(pieces) == 1 and isinstance(pieces[0], str) else list(map(_block, pieces))
     if isinstance(source, ToolReturnPart):
@@ -86,7 +86,7 @@ def response_block(part: ModelResponsePart) -> Block:
     return text_block(getattr(part, "content", None) or "")
 
 
-def _reply(response: ModelResponse) -> AIMessage:
+def read_reply(response: ModelResponse) -> AIMessage:
     usage = response.usage
     return assistant(
         [response_block(part) for part in response.parts if not isinstance(part, ToolCallPart)],

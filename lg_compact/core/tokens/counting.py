@@ -9,8 +9,12 @@ ToolSchema = dict[str, Any]
 """A tool in OpenAI's function format, or a provider's built-in tool as it was given."""
 
 
+class ResponseSchema(dict[str, Any]):
+    """The schema of a structured answer, written as a tool. It takes room as one does, however it is sent."""
+
+
 class Counter(Protocol):
-    """Sizes whole requests for one model. It may block, and many threads share it."""
+    """Sizes whole requests for one model. It may block, and parallel calls of one thread share it."""
 
     @property
     def name(self) -> str:
@@ -22,5 +26,11 @@ class Counter(Protocol):
     def count(self, messages: Sequence[BaseMessage], tools: Sequence[ToolSchema] = ()) -> int:
         """The prompt tokens of this request."""
 
-    def observe(self, messages: Sequence[BaseMessage], tools: Sequence[ToolSchema], reported: int) -> None:
-        """Learn from the provider's own count of a request. The same report may come more than once."""
+    def observe(
+        self, messages: Sequence[BaseMessage], tools: Sequence[ToolSchema], reported: int, *, certain: bool = False
+    ) -> None:
+        """Learn from the provider's own count of a request. The same report may come more than once.
+
+        A reply's usage can be many things, so one that surprises counts only once the next bears it out. A count
+        from a refusal or a counting endpoint is `certain`.
+        """

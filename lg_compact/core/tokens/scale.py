@@ -10,12 +10,16 @@ from lg_compact.core.history.messages import plain
 from lg_compact.core.tokens.counting import Counter, ToolSchema
 from lg_compact.core.tokens.estimate import estimate_message, estimate_text
 
-_MOST_CHARS_PER_TOKEN = 12
-_WORST_UNDERESTIMATE = 3
-_FAR_TOO_LARGE = 4
-
+_MOST_CHARS_PER_TOKEN = 12  # no ordinary text packs more tightly, so a longer one need not be counted
+_WORST_UNDERESTIMATE = 3  # a small vocabulary on a rare script
+_FAR_TOO_LARGE = 4  # times the limit: past any error of the estimate
 
 _estimate = per_message(estimate_message)
+
+
+def estimated(messages: Sequence[BaseMessage]) -> int:
+    """The size by the fixed estimate, which no report changes."""
+    return sum(map(_estimate, messages))
 
 
 class Scale:
@@ -37,14 +41,15 @@ class Scale:
 
     def view(self, view: Sequence[BaseMessage], limit: int, fixed: int) -> int:
         """The size of a request. One that is plainly far past the limit is extrapolated from a sample."""
-        estimated = max(1, sum(map(_estimate, view)))
-        if estimated > _FAR_TOO_LARGE * limit:
+        rough = max(1, estimated(view))
+        if rough > _FAR_TOO_LARGE * limit:
             sample = _sample(view, _MOST_CHARS_PER_TOKEN * limit)
-            if (counted := self.text(sample)) > limit:
+            counted = self.text(sample)
+            if counted > limit:
                 self.ratio = counted / max(1, estimate_text(sample))
-                return fixed + max(counted, int(estimated * self.ratio))
+                return fixed + max(counted, int(rough * self.ratio))
         tokens = self.request(view)
-        self.ratio = max(1, tokens - fixed) / estimated
+        self.ratio = max(1, tokens - fixed) / rough
         return tokens
 
     def text(self, text: str) -> int:
@@ -70,7 +75,8 @@ class Scale:
         chars = chars if longest is None else min(chars, longest)
         while True:
             text = render(chars)
-            if chars == 0 or (size := self.text(text)) <= tokens:
+            size = self.text(text) if chars else 0
+            if chars == 0 or size <= tokens:
                 return chars, text
             chars = int(0.97 * min(chars, len(text)) * tokens / size)
 
@@ -79,6 +85,7 @@ def _sample(view: Sequence[BaseMessage], chars: int) -> str:
     parts = []
     for message in reversed(view):
         parts.append(plain(message)[:chars])
-        if (chars := chars - len(parts[-1])) <= 0:
+        chars -= len(parts[-1])
+        if chars <= 0:
             break
     return "\n".join(parts)

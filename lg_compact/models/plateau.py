@@ -1,0 +1,47 @@
+"""Noticing that a provider cuts prompts without saying so: the size that it reports stays flat while they grow."""
+
+from dataclasses import dataclass
+
+# Two equal reports may be chance.
+_FLAT_REPORTS = 3
+_FLAT_SHARE = 0.02
+_GROWTH = 0.1
+# Ollama's old default is the smallest window in use. A smaller constant comes from a stub.
+_SMALLEST = 2000
+
+
+@dataclass(frozen=True)
+class Flat:
+    tokens: int
+    reached: bool
+    """Whether the reports climbed to it and were never higher. If not, they may be a constant or leave out a cache."""
+
+
+class Plateau:
+    """Follows the reports of one thread."""
+
+    def __init__(self) -> None:
+        self._level = self._highest = 0
+        self._climbed = False
+        self._sizes: list[int] = []
+        """Of the prompts that were reported at that level."""
+
+    def add(self, size: int, reported: int) -> Flat | None:
+        """`size` is an estimate that no report has corrected. Each plateau is returned once."""
+        if self._sizes and size == self._sizes[-1]:  # the same report again
+            return None
+        was_flat = self._is_flat
+        if abs(reported - self._level) > _FLAT_SHARE * self._level or size < self._sizes[-1]:
+            self._climbed = 0 < self._level < reported
+            self._level, self._sizes, was_flat = reported, [], False
+        self._sizes = [*self._sizes[: _FLAT_REPORTS - 1], size]
+        self._highest = max(self._highest, reported)
+        if was_flat or not self._is_flat:
+            return None
+        return Flat(self._level, self._climbed and self._highest <= (1 + _FLAT_SHARE) * self._level)
+
+    @property
+    def _is_flat(self) -> bool:
+        if len(self._sizes) < _FLAT_REPORTS or self._level < _SMALLEST:
+            return False
+        return self._sizes[-1] - self._sizes[0] > _GROWTH * max(self._level, self._sizes[0])
