@@ -1,82 +1,27 @@
 """Everything that the preparation of one model call works with."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Protocol
 
 from langchain_core.messages import BaseMessage
 
-from lg_compact.core.errors import CompactionError
 from lg_compact.core.events import Event, warning
 from lg_compact.core.flow import Flow
 from lg_compact.core.history.ledger import Ledger
 from lg_compact.core.history.messages import Attachment
 from lg_compact.core.history.transcript import Transcript
+from lg_compact.core.memory.task import Tasks
 from lg_compact.core.settings import Settings
+from lg_compact.core.summarizing import Spending, Summarizer, SummaryError
 from lg_compact.core.tokens.budget import Budget
 from lg_compact.core.tokens.scale import Scale
 from lg_compact.core.view import shown, view
 
-NO_SHORTER = "the summary was no shorter than what it summarized"
+__all__ = ["Archive", "Context", "Describer", "Screen", "Spending", "SummaryError"]
 
-
-@dataclass(frozen=True)
-class SummaryRequest:
-    """One summary to write. It holds all that the summarizer will see, and so determines the cache key."""
-
-    sources: tuple[tuple[str, str], ...]
-    """Who said what; or, for a consolidation, the summaries to merge."""
-    request: str
-    """What the user had asked for at the time."""
-    tokens: int
-    overlap: str = ""
-    consolidation: bool = False
-
-
-@dataclass(frozen=True)
-class Written:
-    text: str
-    cached: bool
-
-
-class SummaryError(CompactionError):
-    """No usable summary. After an `outage` it is worth asking again later."""
-
-    def __init__(self, message: str, *, outage: bool) -> None:
-        super().__init__(message)
-        self.outage = outage
-
-
-@dataclass
-class Spending:
-    calls: int = 0
-    input_tokens: int = 0
-    output_tokens: int = 0
-
-
-class Summarizer(Protocol):
-    """A model that writes summaries, for the length of one step."""
-
-    spending: Spending
-
-    @property
-    def capacity(self) -> int:
-        """The estimated tokens of history that one request can hold."""
-
-    @property
-    def proven(self) -> bool:
-        """Whether it has answered in this step."""
-
-    def write(self, assignment: SummaryRequest) -> Flow[Written]:
-        """Raises `SummaryError`."""
-
-    def write_on_prompt(self, prompt: Sequence[BaseMessage], until: BaseMessage, tokens: int) -> Flow[Written | None]:
-        """Summarize the agent's last prompt up to a message, by continuing it. None where that cannot be done."""
-
-    def write_ahead(self, assignment: SummaryRequest) -> bool:
-        """Start on it in the background, for the cache. Returns whether it is being written."""
-
-    def has_ready(self, assignment: SummaryRequest) -> bool: ...
+Screen = Callable[[Sequence[BaseMessage]], Flow[Sequence[BaseMessage]]]
+"""Gives each of these messages as later middleware would show it to the model, such as with names redacted."""
 
 
 class Archive(Protocol):
@@ -111,13 +56,35 @@ class Context:
     archive: Archive
     describer: Describer
     emit: Callable[[Event], Flow[None]]
+    state: Mapping[str, object] = field(default_factory=dict)
+    """The graph's values for the keys in `keep_state`."""
+    screen: Screen | None = None
     binds_reasoning: bool = False
     """Whether signed reasoning is refused once anything before it has changed."""
     keeps_ledger: bool = False
     """Whether the ledger is known to outlast this run."""
     last_prompt: Sequence[BaseMessage] = ()
     """The view that the model was last sent, if a summary can be asked for on top of it."""
+    _screened: Transcript | None = None
     _latest: _Showing | None = field(default=None, init=False)
+    _tasks: dict[frozenset[str], Tasks] = field(default_factory=dict, init=False)
+
+    @property
+    def screened(self) -> Transcript:
+        """What summaries, digests and quotations are made from, once `screen_transcript` has run."""
+        return self._screened or self.transcript
+
+    def screen_transcript(self) -> Flow[None]:
+        """Hide from memory and the summarizer whatever later middleware hides from the agent's model."""
+        if self.screen and not self._screened:
+            messages = yield from self.screen(self.transcript.messages)
+            self._screened = self.transcript.with_messages(messages)
+
+    def tasks(self, finished: Collection[str]) -> Tasks:
+        key = frozenset(finished)
+        if key not in self._tasks:
+            self._tasks[key] = Tasks(self.transcript, key)
+        return self._tasks[key]
 
     def view(self, ledger: Ledger) -> list[BaseMessage]:
         return self._showing(ledger).view

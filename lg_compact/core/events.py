@@ -67,6 +67,7 @@ class UsageEvent(TypedDict):
     chunks: int
     model: str
     summarizer: str
+    trigger_reason: str
 
 
 Event = StartedEvent | ProgressEvent | FinishedEvent | WarningEvent | UsageEvent

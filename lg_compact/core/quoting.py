@@ -8,7 +8,19 @@ import re
 
 from lg_compact.core.history.messages import encodable
 
-_TAGS = ("memory", "record", "said", "pinned", "index", "attachment", "recalled", "transcript", "request")
+_TAGS = (
+    "memory",
+    "record",
+    "said",
+    "pinned",
+    "index",
+    "attachment",
+    "recalled",
+    "transcript",
+    "request",
+    "work_state",
+    "kept_state",
+)
 _MARKUP = re.compile(rf"<(?=\s*+/?\s*+(?:{'|'.join(_TAGS)}|start_of_turn|end_of_turn)(?![\w-])|[|｜])", re.IGNORECASE)
 _UNSAFE_IN_ATTRIBUTE = re.compile(r'["<>\n\r]')
 

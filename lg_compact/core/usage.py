@@ -25,6 +25,8 @@ class Usage:
     """How many chunks of history are out of view."""
     model: str
     summarizer: str
+    trigger_reason: str = ""
+    """Why the trigger is where it is."""
 
     @property
     def share(self) -> float:
@@ -44,5 +46,5 @@ class Usage:
             f"Headroom: {self.headroom:,} tokens until compaction at {self.trigger:,}\n"
             f"Transcript: {self.transcript_messages:,} messages, about {self.transcript_tokens:,} tokens\n"
             f"Chunks out of view: {self.chunks:,}\n"
-            f"Summarizer: {self.summarizer}"
+            f"Summarizer: {self.summarizer}" + (f"\nTrigger: {self.trigger_reason}" if self.trigger_reason else "")
         )

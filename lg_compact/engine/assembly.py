@@ -10,10 +10,10 @@ from lg_compact.core.context import Context
 from lg_compact.core.errors import UnknownWindowError
 from lg_compact.core.events import WarningEvent
 from lg_compact.core.tokens.budget import Budget
+from lg_compact.core.tokens.trigger import choose_trigger
 from lg_compact.engine.call import Call
-from lg_compact.engine.drivers import run
 from lg_compact.engine.engine import Engine
-from lg_compact.engine.limits import limits_of
+from lg_compact.engine.limits import Limits, limits_of
 from lg_compact.models.backend import Backend
 from lg_compact.summaries.attachments import AttachmentMemory
 from lg_compact.summaries.cache import ScopedCache
@@ -28,7 +28,7 @@ def equip(call: Call) -> None:
 
     def summarizer_on(model: Runnable[Any, Any], backend: Backend, agent: AgentCall | None = None) -> ModelSummarizer:
         lessons = engine.lessons(backend, request.thread_key)
-        return ModelSummarizer(model, lessons, engine.prompt, cache, engine.background, run, settings, agent)
+        return ModelSummarizer(model, lessons, engine.prompt, cache, settings, call.warnings.append, agent)
 
     candidates = []
     if engine.summarizer:
@@ -37,7 +37,7 @@ def equip(call: Call) -> None:
         )
     if request.model and settings.summarizer != "digest":
         agent = None
-        if request.rehearse and settings.warm_prefix and not settings.background and not call.adjustments.overhead:
+        if request.rehearse and settings.warm_prefix:
             agent = AgentCall(limits.scale, request.rehearse)
         candidates.append(summarizer_on(request.model, call.backend, agent))
 
@@ -48,12 +48,14 @@ def equip(call: Call) -> None:
         transcript=call.transcript,
         originals=request.originals,
         settings=settings,
-        budget=Budget.of(settings, limits.window, limits.prompt, limits.fixed),
+        budget=_budget(call, limits),
         scale=limits.scale,
         summarizer=candidates[0] if candidates else None,
         archive=cache,
         describer=AttachmentMemory(settings.attachment_memory, cache, viewer, call.warnings.append),
         emit=partial(engine.reporter.emit, request.stream),
+        state=request.state,
+        screen=request.screen,
         binds_reasoning=call.backend.binds_reasoning,
         keeps_ledger=bool(request.thread_id),
     )
@@ -65,6 +67,13 @@ def cache_for(engine: Engine, config: RunnableConfig, warn: Callable[[WarningEve
     name = scope if isinstance(scope, str) else scope(config)
     thread = config.get("configurable", {}).get("thread_id", "")
     return ScopedCache(engine.cache, str(name), str(thread), warn)
+
+
+def _budget(call: Call, limits: Limits) -> Budget:
+    settings, sizes = call.engine.settings, (limits.window, limits.prompt, limits.fixed)
+    growth = call.growth if settings.trigger == "cost" else 0
+    trigger = choose_trigger(settings, *sizes, call.backend.prices, growth)
+    return Budget.of(settings, *sizes, trigger, has_recall=bool(call.request.recall_tool))
 
 
 def _summarizer_backend(engine: Engine, summarizer: Runnable[Any, Any], agent: Backend) -> Backend:

@@ -18,6 +18,8 @@ from lg_compact.models.backend import Backend
 from lg_compact.models.lessons import Lessons
 from lg_compact.summaries.summarizer import ModelSummarizer
 
+_RAISED = "raised for now, because the last compaction could not reach its target"
+
 
 @dataclass
 class Call:
@@ -59,24 +61,31 @@ class Call:
         return self.tokens > threshold(self.context, self.ledger)
 
     @property
+    def growth(self) -> int:
+        """How many tokens the thread has gained with each call."""
+        last = self.ledger.last_call
+        return last.usage.transcript_tokens // max(1, self.transcript.roles.count("assistant")) if last else 0
+
+    @property
     def usage(self) -> Usage:
         context, ledger, transcript = self.context, self.ledger, self.transcript
         summaries = [summary for _, summary in ledger.placed(transcript)]
         in_view = [*transcript.messages[: transcript.start], *transcript.messages[ledger.hidden(transcript).stop :]]
-        summarizer = context.summarizer
+        summarizer, trigger = context.summarizer, threshold(context, ledger)
         return Usage(
             tokens=self.tokens,
             exact=context.scale.counter.exact,
             counter=context.scale.counter.name,
             window=context.budget.window,
             limit=context.budget.limit,
-            trigger=threshold(context, ledger),
+            trigger=trigger,
             view_messages=len(context.view(ledger)),
             transcript_messages=len(transcript),
             transcript_tokens=sum(summary.tokens for summary in summaries) + sum(map(context.scale.guess, in_view)),
             chunks=sum(summary.chunks for summary in summaries),
             model=self.backend.name,
             summarizer=summarizer.lessons.backend.name if isinstance(summarizer, ModelSummarizer) else "digest",
+            trigger_reason=context.budget.trigger_reason if trigger == context.budget.trigger else _RAISED,
         )
 
     def warn(self, code: str, message: str) -> None:

@@ -18,8 +18,11 @@ from lg_compact.engine.opening import open_call
 from lg_compact.engine.prepare import compact
 from lg_compact.engine.request import Request
 
-_COMMAND = re.compile(r"\s*/(compact|compress|usage|context-stats)(?:[ \t]+(\S{1,40}))?\s*", re.IGNORECASE)
-_HELP = "The commands are /compact, /compact rules and /usage."
+_COMMAND = re.compile(
+    r"\s*/(?:(?P<compact>compact|compress)(?P<words>\s.*)?|(?P<usage>usage|context-stats)(?:[ \t]+\S{1,40})?\s*)",
+    re.IGNORECASE | re.DOTALL,
+)
+_LONGEST_FOCUS = 2000
 
 
 def is_answered(messages: Sequence[BaseMessage]) -> bool:
@@ -27,28 +30,42 @@ def is_answered(messages: Sequence[BaseMessage]) -> bool:
 
 
 def answer_command(engine: Engine, request: Request) -> Flow[tuple[AIMessage, StoredLedger] | None]:
-    """The answer and the ledger's update, if the last message is a command."""
-    if not (engine.settings.commands and request.messages and role_of(request.messages[-1]) == "user"):
+    """The answer and the ledger's update, if the user's newest message is a command."""
+    # As stored, since other middleware may have added to that message, or put one of its own after it.
+    stored = request.stored or request.messages
+    if not (engine.settings.commands and stored and role_of(stored[-1]) == "user"):
         return None
-    if not (command := _COMMAND.fullmatch(text_of(request.messages[-1]))):
+    command = _COMMAND.fullmatch(text_of(stored[-1]))
+    if not command:
         return None
-    name, argument = command[1].lower(), (command[2] or "").lower()
-    text, update = _HELP, {}
+    at = next(
+        (at for at, m in enumerate(request.messages) if m.id and m.id == stored[-1].id), len(request.messages) - 1
+    )
+    before = replace(request, messages=request.messages[:at], stored=request.stored and request.stored[:-1])
+    # The words as they would reach the model, which a redactor may have changed.
+    sent = _COMMAND.fullmatch(text_of(request.messages[at])) or command
+    update: StoredLedger = {}
     try:
-        call = open_call(engine, replace(request, messages=request.messages[:-1]))
-        if name in ("usage", "context-stats"):
+        call = open_call(engine, before)
+        if command["usage"]:
             text = str(call.usage)
-        elif argument in ("", "rules"):
-            text = yield from _compact(call, rules_only=argument == "rules")
+        else:
+            text = yield from _compact(call, command["words"] or "", sent["words"] or "")
             update = call.update
         yield from call.flush_warnings()
     except ContextFitError as error:
         text = str(error)
+    name = (command["compact"] or command["usage"]).lower()
     return AIMessage(text, response_metadata={COMMAND_REPLY: name}), update
 
 
-def _compact(call: Call, *, rules_only: bool) -> Flow[str]:
-    finished = yield from compact(call, "forced", RulesOnly() if rules_only else call.engine.settings.strategy)
+def _compact(call: Call, typed: str, focus: str) -> Flow[str]:
+    if len(typed) > _LONGEST_FOCUS:
+        return f"Nothing was compacted: say what to keep in at most {_LONGEST_FOCUS:,} characters."
+    if typed.strip().lower() == "rules":
+        finished = yield from compact(call, "forced", RulesOnly())
+    else:
+        finished = yield from compact(call, "forced", call.engine.settings.strategy, focus.strip() if typed else "")
     kind = "exact" if finished["exact"] else "estimated"
     if finished["tokens_saved"] <= 0:
         return f"Nothing to compact: the prompt takes {finished['tokens_after']:,} tokens ({kind})."

@@ -1,6 +1,5 @@
 """Opening a call: read the transcript and the ledger, learn from the last reply, and cap what is new."""
 
-from dataclasses import replace
 from functools import partial
 
 from langchain_core.messages import AIMessage, BaseMessage
@@ -43,7 +42,7 @@ def open_call(engine: Engine, request: Request) -> Call:
     if exchange:
         calibrate(call, *exchange)
         summarizer = call.context.summarizer
-        if isinstance(summarizer, ModelSummarizer) and summarizer.agent_call:
+        if isinstance(summarizer, ModelSummarizer) and summarizer.can_continue_prompts:
             call.context.last_prompt = exchange[0]
     if engine.settings.enabled:
         seen = transcript.positions.get(known.last_call.after, -1) + 1 if known.last_call else 0
@@ -60,7 +59,7 @@ def _read(engine: Engine, request: Request, ledger: Ledger, window: int) -> Tran
     if len(ledger.spans(transcript)) == len(ledger.summaries):
         return transcript
     # A version 1 ledger knows its messages as they were rewritten.
-    as_rewritten = replace(transcript, identities=transcript.fingerprints)
+    as_rewritten = transcript.known_as(transcript.refs, transcript.fingerprints)
     return as_rewritten if len(ledger.spans(as_rewritten)) == len(ledger.summaries) else transcript
 
 

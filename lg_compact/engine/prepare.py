@@ -7,25 +7,35 @@ from lg_compact.core.errors import ContextFitError
 from lg_compact.core.events import FinishedEvent, Reason, UsageEvent
 from lg_compact.core.flow import Flow, traced
 from lg_compact.core.history.ledger import LastCall
-from lg_compact.core.history.messages import text_of
-from lg_compact.core.ladder import compaction
-from lg_compact.core.ladder.hiding import write_ahead
-from lg_compact.core.ladder.writer import Progress, SummaryWriter
+from lg_compact.core.history.messages import calls_of, text_of
+from lg_compact.core.ladder import climbing
+from lg_compact.core.ladder.rules import without_reasoning
+from lg_compact.core.memory.notes import are_stale, check_pins, with_notes
 from lg_compact.core.strategies import Strategy
 from lg_compact.core.usage import Usage
+from lg_compact.engine import ahead
 from lg_compact.engine.call import Call
 from lg_compact.recall.auto import matching_passages
 
+# Of the cap on results, so that a page which was only estimated is not cut again.
 _PAGE_SHARE = 0.8
 _ROOM_FOR_JOINING = 16
+_BOTH_ARE_ON = (
+    "This thread holds the provider's own compaction block, so two compactors are at work. The block is kept whole, "
+    "and memory follows it. Switch the provider's compaction off to have one memory, with refs to the originals."
+)
 
 
 def prepare(call: Call, reason: Reason | None = None) -> Flow[Usage]:
     """Make the view fit. A reason forces a compaction."""
-    settings = call.engine.settings
-    reason = reason or _reason_to_compact(call)
+    settings, focus = call.engine.settings, _wish_to_compact(call)
+    if not reason and focus is not None:
+        reason = "forced"
+    reason = reason or (yield from _reason_to_compact(call))
     if reason:
-        yield from compact(call, reason, settings.strategy)
+        yield from compact(call, reason, settings.strategy, focus or "")
+    if call.transcript.provider_summaries:
+        call.ledger = yield from call.context.warn_once(call.ledger, "provider_compaction", _BOTH_ARE_ON)
     budget = call.context.budget
     if call.tokens > budget.limit:
         raise ContextFitError(
@@ -42,9 +52,14 @@ def announce(call: Call, usage: Usage) -> Flow[None]:
     yield from call.context.emit(cast(UsageEvent, {"type": "lg_compact.usage", **asdict(usage)}))
 
 
-def compact(call: Call, reason: Reason, strategy: Strategy[Any]) -> Flow[FinishedEvent]:
+def compact(call: Call, reason: Reason, strategy: Strategy[Any], focus: str = "") -> Flow[FinishedEvent]:
+    """`focus` says what the summarizer must keep."""
+
     def flow() -> Flow[FinishedEvent]:
-        ledger, finished = yield from compaction.compact(call.context, call.ledger, reason, strategy)
+        prepared = []
+        if call.engine.settings.background and reason == "trigger":
+            prepared = yield from ahead.collect(call)
+        ledger, finished = yield from climbing.compact(call.context, call.ledger, reason, strategy, focus, prepared)
         last = ledger.last_call
         call.ledger = ledger.but(last_call=last and last.but(reproducible=False))
         yield from call.flush_warnings()
@@ -53,21 +68,33 @@ def compact(call: Call, reason: Reason, strategy: Strategy[Any]) -> Flow[Finishe
     return (yield from traced("compaction", flow()))
 
 
-def _reason_to_compact(call: Call) -> Reason | None:
-    if len(call.ledger.spans(call.transcript)) < len(call.ledger.summaries):
-        return "edit"
-    if call.engine.settings.auto_compact and not _can_wait_for_background(call) and call.is_due:
-        return "trigger"
+def _wish_to_compact(call: Call) -> str | None:
+    """What the model wants kept, if it has just called the tool that compacts."""
+    name, transcript, last = call.engine.settings.compact_tool, call.transcript, call.ledger.last_call
+    if not name or transcript.roles[-1:] != ["tool"] or (last and last.after == transcript.refs[-1]):
+        return None
+    for made in calls_of(transcript.messages[transcript.round_start(len(transcript) - 1)]):
+        if made["name"] == name and isinstance(made["args"], dict):
+            return str(made["args"].get("keep") or "")
     return None
 
 
-def _can_wait_for_background(call: Call) -> bool:
-    """Start background work, and put off a compaction that would block on it while the view still fits."""
-    context = call.context
-    if not context.settings.background:
-        return False
-    must_wait = write_ahead(SummaryWriter(context, call.ledger, context.summarizer, Progress()), call.ledger)
-    return must_wait and call.tokens <= context.budget.limit
+def _reason_to_compact(call: Call) -> Flow[Reason | None]:
+    context, settings = call.context, call.engine.settings
+    if len(call.ledger.spans(call.transcript)) < len(call.ledger.summaries):
+        return "edit"
+    if are_stale(context, call.ledger):
+        check_pins(context)
+        yield from context.screen_transcript()
+        call.ledger = yield from with_notes(context, call.ledger)
+        if context.binds_reasoning:
+            call.ledger = without_reasoning(call.transcript, call.ledger)
+    if not settings.auto_compact:
+        return None
+    is_being_written = settings.background and (yield from ahead.write_ahead(call))
+    if is_being_written and call.tokens <= context.budget.limit:
+        return None
+    return "trigger" if call.is_due else None
 
 
 def _attach_recalled(call: Call) -> None:
@@ -94,7 +121,7 @@ def _note_call(call: Call) -> Usage:
     """Tell the next call, and the model's own tools, what this one sends."""
     usage, context = call.usage, call.context
     if call.transcript.refs:
-        page = int(_PAGE_SHARE * min(context.budget.result, context.budget.round) / max(1, context.scale.ratio))
+        page = int(_PAGE_SHARE * context.budget.page / max(1, context.scale.ratio))
         overhead = call.adjustments.overhead
         noted = LastCall(after=call.transcript.refs[-1], usage=usage, page_tokens=page, overhead=overhead)
         call.ledger = call.ledger.but(last_call=noted)

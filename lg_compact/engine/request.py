@@ -1,20 +1,17 @@
 """A model call as its caller is about to make it."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 from langchain_core.messages import BaseMessage
 from langchain_core.runnables import Runnable, RunnableConfig
 
-from lg_compact.core.flow import Flow
+from lg_compact.core.context import Screen
 from lg_compact.core.history.cache import opening_of
 from lg_compact.core.tokens.counting import ToolSchema
 from lg_compact.engine.reporting import Stream
 from lg_compact.summaries.warm import Rehearse
-
-Screen = Callable[[Sequence[BaseMessage]], Flow[Sequence[BaseMessage]]]
-"""Gives each of these messages as later middleware would show it to the model, such as with names redacted."""
 
 
 @dataclass(frozen=True)

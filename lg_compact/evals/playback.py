@@ -105,7 +105,7 @@ class _Consolidator(Compactor):
             return last.view
         by_model = any(summary.author == "model" for _, summary in placed)
         writer = SummaryWriter(context, ledger, context.summarizer if by_model else None, Progress())
-        merged = yield from writer.merge(placed, context.budget.summaries)
+        merged = yield from writer.merge(placed, context.budget.summaries * 3 // 5, context.budget.summaries)
         return context.view(ledger.with_summaries([merged]))
 
 

@@ -4,35 +4,41 @@ Every request fits the summarizer's own window. An answer that is empty or cut o
 prompt, and is never cached.
 """
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
-from typing import Any
+from functools import cached_property, partial
+from typing import Any, Self
 
 from langchain_core.messages import AIMessage, BaseMessage, HumanMessage
 from langchain_core.runnables import Runnable
+from langchain_core.runnables.base import RunnableBindingBase
 
-from lg_compact.core.context import NO_SHORTER, Spending, SummaryError, SummaryRequest, Written
+from lg_compact.core.events import WarningEvent, warning
 from lg_compact.core.flow import Flow
 from lg_compact.core.history.messages import to_json
 from lg_compact.core.history.transcript import content_hash, fingerprint
 from lg_compact.core.settings import Settings
+from lg_compact.core.summarizing import NO_SHORTER, AskOnPrompt, Spending, SummaryError, SummaryRequest, Written
 from lg_compact.core.tokens.estimate import estimate_text
 from lg_compact.core.tokens.scale import Scale
+from lg_compact.models.errors import is_refused_content
 from lg_compact.models.lessons import Lessons
-from lg_compact.models.replies import prompt_tokens, was_cut_off
-from lg_compact.summaries.background import Background
+from lg_compact.models.replies import prompt_tokens
+from lg_compact.summaries.answers import is_refusal, parse, usable_text
 from lg_compact.summaries.cache import ScopedCache
 from lg_compact.summaries.client import Client
-from lg_compact.summaries.prompts import BUILT_IN, CONSOLIDATE, PAUSED, Prompt, on_prompt_instruction, summary_in
-from lg_compact.summaries.warm import Rehearse
+from lg_compact.summaries.prompts import BUILT_IN, MERGE, PAUSED, Prompt, on_prompt_instruction
+from lg_compact.summaries.warm import Outgoing, Rehearse
 
 _SMALLEST_WINDOW_FOR_FULL_PROMPT = 2048
 _SHORTEST_HALF = 200
 # Multiples of the length that is asked for. Models overshoot, and a cut-off answer means reading the chunk again.
 _USUAL_ROOM, _MORE_ROOM = 2, 4
-_MOST_REFUSALS_ON_PROMPT = 2
 _ESTIMATE_MARGIN = 1.1
+# Each unusable answer on the warm prefix costs a call. One may be chance, and two in a row are a habit.
+_MOST_WARM_FAILURES = 2
+_WARM_PAUSE_SECONDS = 600
+_REFUSED = "the summarizer refused this part of the history"
 
 
 @dataclass(frozen=True)
@@ -45,145 +51,205 @@ class AgentCall:
 
 @dataclass
 class ModelSummarizer:
-    """A `Summarizer` for one step."""
+    """A `Summarizer` for one call."""
 
     model: Runnable[Any, Any]
     lessons: Lessons
     prompt: Prompt
     cache: ScopedCache
-    background: Background
-    run: Callable[[Flow[Any]], object]
-    """Drives a flow in a background thread."""
     settings: Settings
+    warn: Callable[[WarningEvent], None]
     agent_call: AgentCall | None = None
 
     def __post_init__(self) -> None:
         self.spending = Spending()
         self.proven = False
-        self.client = Client(self.lessons, self.spending, self.settings)
         self.backend = self.lessons.backend
+        self.client = Client(self.lessons, self.spending, self.settings)
 
     @cached_property
     def capacity(self) -> int:
-        # A quarter of the window is for the reply, and a little for the request that is quoted beside the chunk.
-        return max(64, int(0.85 * (0.75 * self.lessons.window().tokens - estimate_text(self._usual_prompt.source))))
+        # A quarter of the window is for the reply, and a fifth of the rest for what stands beside the chunk.
+        return max(64, int(0.8 * (0.75 * self._window - estimate_text(self._usual_prompt.source))))
 
-    def write(self, assignment: SummaryRequest) -> Flow[Written]:
-        yield from self.background.wait(self.cache.scope + self._key(assignment))
-        return (yield from self._write(assignment))
+    @property
+    def can_continue_prompts(self) -> bool:
+        is_built_in = self._usual_prompt in BUILT_IN.values()
+        return self.agent_call is not None and is_built_in and not self.lessons.warm_prefix.active
 
-    def write_ahead(self, assignment: SummaryRequest) -> bool:
-        key = self.cache.scope + self._key(assignment)
-        # On a copy, so that this step's spending and failures stay its own.
-        return not self.has_ready(assignment) and self.background.start(
-            key, lambda: self.run(replace(self)._write(assignment))
-        )
+    def apart(self, warn: Callable[[WarningEvent], None]) -> Self:
+        return replace(self, warn=warn)
 
-    def has_ready(self, assignment: SummaryRequest) -> bool:
-        return self.cache.get(self._key(assignment)) is not None
-
-    def write_on_prompt(self, prompt: Sequence[BaseMessage], until: BaseMessage, tokens: int) -> Flow[Written | None]:
-        style = next((name for name, built_in in BUILT_IN.items() if built_in is self._usual_prompt), None)
-        if not self.agent_call or not style or self.lessons.warm_failures >= _MOST_REFUSALS_ON_PROMPT:
-            return None
-        scale = self.agent_call.scale
-        # Strict templates refuse a user turn straight after a tool result or another user turn.
-        view = [*prompt, AIMessage(PAUSED), HumanMessage(on_prompt_instruction(style, until, tokens))]
-        messages = [*scale.system, *view]
-        key = content_hash(self.backend.identity, to_json(scale.tools), *map(fingerprint, messages))
-        if (text := self.cache.get(key)) is not None:
-            return Written(text, cached=True)
-        if self._room_after(scale.request(view)) < tokens:
-            return None
-        if not (outgoing := (yield from self.agent_call.rehearse(view))):
-            return None
+    def write(self, request: SummaryRequest) -> Flow[Written]:
+        request = self._fitted(request)
+        # The newest chunk is filed under the whole conversation before it, since its answer may draw on all of that.
+        alone = content_hash(self.backend.identity, self._prompt_for(request).render(replace(request, state=None)))
+        in_lineage = content_hash(alone, request.lineage)
+        key = in_lineage if request.state else alone
+        for known in dict.fromkeys([key, in_lineage] if request.lineage else [key]):
+            text = self.cache.get(known)
+            if text is not None:
+                return replace(self._read(text, request), cached=True, saw_lineage=known == in_lineage)
+        if alone in self.lessons.refused_chunks:
+            raise SummaryError(_REFUSED, outage=False, refused=True)
         try:
-            text = _usable((yield from self.client.ask(outgoing.model, outgoing.messages, vital=False)))
+            text = yield from self._ask_plainly(request)
         except SummaryError as error:
-            self.lessons.warm_failures += not error.outage
+            if error.refused:
+                self.lessons.refused_chunks.add(alone)
+            raise
+        if text is None:
+            return (yield from self._write_in_halves(request))
+        self._keep(key, text)
+        saw_notes = bool(request.state and (request.state.previous or request.state.entries))
+        return replace(self._read(text, request), saw_lineage=saw_notes)
+
+    def on_prompt(
+        self, prompt: Sequence[BaseMessage], until: BaseMessage, request: SummaryRequest
+    ) -> Flow[AskOnPrompt | None]:
+        if not self.agent_call or not self.can_continue_prompts:
             return None
-        self.lessons.warm_failures = 0 if text else self.lessons.warm_failures + 1
-        return self._keep(key, text) if text else None
+        scale, request = self.agent_call.scale, self._fitted(request)
+        # Strict templates refuse a user turn straight after a tool result or another user turn.
+        view = [*prompt, AIMessage(PAUSED), HumanMessage(on_prompt_instruction(self._usual_prompt, until, request))]
+        room = min(_USUAL_ROOM * _length_of(request), self._room_after(scale.request(view)))
+        if room < _length_of(request):
+            return None
+        outgoing = yield from self.agent_call.rehearse(view)
+        if not outgoing:
+            return None
+        key = content_hash(self.backend.identity, to_json(scale.tools), *map(fingerprint, outgoing.messages))
+        return partial(self._ask_on_prompt, key, replace(outgoing, model=self._limited(outgoing.model, room)), request)
 
-    def _write(self, assignment: SummaryRequest) -> Flow[Written]:
-        key = self._key(assignment)
-        if (text := self.cache.get(key)) is not None:
-            return Written(text, cached=True)
-        if text := (yield from self._attempt(assignment)):
-            return self._keep(key, text)
-        parts = []
-        for half in _halves(assignment):
-            parts.append((yield from self._write(half)).text)
-        return self._keep(key, "\n".join(parts))
+    def _limited(self, model: Runnable[Any, Any], tokens: int) -> Runnable[Any, Any]:
+        """A hosted cache is keyed by thinking and effort too, so only a local model is told to be brief."""
+        if not self.backend.self_hosted:
+            return model
+        if isinstance(model, RunnableBindingBase):
+            return model.model_copy(update={"bound": self.backend.for_summary(model.bound, tokens)})
+        return self.backend.for_summary(model, tokens)
 
-    def _attempt(self, assignment: SummaryRequest) -> Flow[str | None]:
-        """The summary, or None if the request is too long for the summarizer."""
-        assignment, tried = self._sized(assignment), set()
-        usual, counter = self._prompt_for(assignment), self.lessons.counter
+    def _ask_on_prompt(self, key: str, outgoing: Outgoing, request: SummaryRequest) -> Flow[Written | None]:
+        text = self.cache.get(key)
+        if text is not None:
+            return replace(self._read(text, request), cached=True)
+        try:
+            text = usable_text((yield from self.client.ask(outgoing.model, outgoing.messages, vital=False)))
+        except SummaryError as error:
+            if error.outage:
+                return None
+            text = ""
+        if not self._read(text, request).entry:
+            self._note_warm_failure()
+            return None
+        self.lessons.warm_failures = 0
+        self._keep(key, text)
+        return self._read(text, request)
+
+    def _note_warm_failure(self) -> None:
+        self.lessons.warm_failures += 1
+        if self.lessons.warm_failures >= _MOST_WARM_FAILURES:
+            self.lessons.warm_prefix.start(_WARM_PAUSE_SECONDS)
+            message = (
+                f"{self.backend.name} gave no summary when asked on top of its own prompt. For the next "
+                f"{_WARM_PAUSE_SECONDS // 60} minutes this thread asks in separate requests, which cost more."
+            )
+            self.warn(warning("warm_prefix_paused", message))
+
+    def _ask_plainly(self, request: SummaryRequest) -> Flow[str | None]:
+        """The answer, or None if the request is too long for the summarizer."""
+        usual, length, tried = self._prompt_for(request), _length_of(request), set()
         for prompt, factor in ((usual, _USUAL_ROOM), (usual, _MORE_ROOM), (BUILT_IN["compact"], _MORE_ROOM)):
-            messages = [HumanMessage(prompt.render(assignment))]
-            room = min(factor * assignment.tokens, self._room_after(counted := counter.count(messages, ())))
-            if room < assignment.tokens:
+            question = prompt.render(request)
+            counted = self.lessons.counter.count([HumanMessage(question)], ())
+            room = min(factor * length, self._room_after(counted))
+            if room < length:
                 return None
             if (prompt, room) in tried:
                 continue
             tried.add((prompt, room))
-            try:
-                reply = yield from self.client.ask(self.backend.for_summary(self.model, room), messages)
-                overflow = self.backend.silent_cut(counted, reply)
-                reported = prompt_tokens(reply)
-            except SummaryError as error:
-                if not (overflow := self.backend.overflow_in(error)):
-                    raise
-                reported = overflow.prompt_tokens
-            if overflow:
-                self.backend.learn(overflow)
+            reply = yield from self._reply_to(question, counted, room)
+            if reply is None:
                 return None
-            if reported:
-                counter.observe(messages, (), reported)
-            if text := _usable(reply):
-                if len(text) >= len(messages[0].content):
-                    raise SummaryError(NO_SHORTER, outage=False)
+            if is_refusal(reply):
+                raise SummaryError(_REFUSED, outage=False, refused=True)
+            text = usable_text(reply)
+            if len(text) >= len(question):
+                raise SummaryError(NO_SHORTER, outage=False)
+            if self._read(text, request).entry:
                 return text
         raise SummaryError("the summarizer's answers were empty, cut off or tool calls", outage=False)
 
-    def _keep(self, key: str, text: str) -> Written:
+    def _reply_to(self, question: str, counted: int, room: int) -> Flow[AIMessage | None]:
+        """None if the question did not fit."""
+        messages = [HumanMessage(question)]
+        try:
+            reply = yield from self.client.ask(self.backend.for_summary(self.model, room), messages)
+        except SummaryError as error:
+            overflow = self.backend.overflow_in(error)
+            if overflow:
+                self.backend.learn(overflow)
+                return None
+            if is_refused_content(error):
+                raise SummaryError(str(error), outage=False, refused=True) from error
+            raise
+        overflow = self.backend.silent_cut(counted, reply)
+        if overflow:
+            self.backend.learn(overflow)
+            return None
+        reported = prompt_tokens(reply)
+        if reported:
+            self.lessons.counter.observe(messages, (), reported)
+        return reply
+
+    def _write_in_halves(self, request: SummaryRequest) -> Flow[Written]:
+        sources = request.sources
+        if len(sources) == 1:
+            by, text = sources[0]
+            if len(text) < 2 * _SHORTEST_HALF:
+                raise SummaryError("the summarizer's window is too small for its prompt", outage=False)
+            middle = text.rfind("\n", len(text) // 3, len(text) // 2) + 1 or len(text) // 2
+            sources = ((by, text[:middle]), (by, text[middle:]))
+        middle = len(sources) // 2
+        first = yield from self.write(replace(request, sources=sources[:middle], state=None))
+        state = request.state and replace(request.state, entries=[first.entry])
+        second = yield from self.write(replace(request, sources=sources[middle:], overlap="", state=state))
+        entry = f"{first.entry}\n{second.entry}"
+        return replace(second, entry=entry, cached=first.cached and second.cached, saw_lineage=True)
+
+    def _read(self, text: str, request: SummaryRequest) -> Written:
+        return parse(text, request) if request.is_merge or self._usual_prompt.asks_for_state else Written(text)
+
+    def _keep(self, key: str, text: str) -> None:
         self.proven = True
         self.cache.put(key, text)
-        return Written(text, cached=False)
+
+    @property
+    def _window(self) -> int:
+        return self.lessons.window().tokens
 
     @cached_property
     def _usual_prompt(self) -> Prompt:
-        cramped = self.lessons.window().tokens < _SMALLEST_WINDOW_FOR_FULL_PROMPT
-        return BUILT_IN["compact"] if cramped and self.prompt is BUILT_IN["full"] else self.prompt
+        is_cramped = self._window < _SMALLEST_WINDOW_FOR_FULL_PROMPT
+        return BUILT_IN["compact"] if is_cramped and self.prompt is BUILT_IN["full"] else self.prompt
 
-    def _prompt_for(self, assignment: SummaryRequest) -> Prompt:
-        return CONSOLIDATE if assignment.consolidation else self._usual_prompt
+    def _prompt_for(self, request: SummaryRequest) -> Prompt:
+        return MERGE if request.is_merge else self._usual_prompt
 
-    def _sized(self, assignment: SummaryRequest) -> SummaryRequest:
-        return replace(assignment, tokens=min(assignment.tokens, self.lessons.window().tokens // 4))
-
-    def _key(self, assignment: SummaryRequest) -> str:
-        return content_hash(self.backend.identity, self._prompt_for(assignment).render(self._sized(assignment)))
+    def _fitted(self, request: SummaryRequest) -> SummaryRequest:
+        """The request, asking for no more than this prompt can give and a quarter of this window can hold."""
+        if not request.state or not self._usual_prompt.asks_for_state:
+            return replace(request, tokens=min(request.tokens, self._window // 4), state=None)
+        state = replace(request.state, tokens=min(request.state.tokens, self._window // 16))
+        return replace(request, tokens=min(request.tokens, self._window // 6), state=state)
 
     def _room_after(self, prompt: int) -> int:
         """The longest reply that can follow a prompt of this size."""
         window = self.lessons.window()
-        room = window.tokens - 1 - int(prompt * (1 if self.lessons.counter.exact else _ESTIMATE_MARGIN))
+        margin = 1 if self.lessons.counter.exact else _ESTIMATE_MARGIN
+        room = window.tokens - 1 - int(prompt * margin)
         return window.tokens // 4 if window.input_only and room >= 0 else room
 
 
-def _usable(reply: AIMessage) -> str:
-    return "" if reply.tool_calls or reply.invalid_tool_calls or was_cut_off(reply) else summary_in(reply)
-
-
-def _halves(assignment: SummaryRequest) -> Iterator[SummaryRequest]:
-    sources = assignment.sources
-    if len(sources) == 1:
-        by, text = sources[0]
-        if len(text) < 2 * _SHORTEST_HALF:
-            raise SummaryError("the summarizer's window is too small for its prompt", outage=False)
-        middle = text.rfind("\n", len(text) // 3, len(text) // 2) + 1 or len(text) // 2
-        sources = ((by, text[:middle]), (by, text[middle:]))
-    yield replace(assignment, sources=sources[: len(sources) // 2])
-    yield replace(assignment, sources=sources[len(sources) // 2 :], overlap="")
+def _length_of(request: SummaryRequest) -> int:
+    return request.tokens + (request.state.tokens if request.state else 0)

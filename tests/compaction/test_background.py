@@ -28,10 +28,11 @@ def test_compactions_find_their_summaries_ready_and_no_token_is_streamed(mode):
     stream = streamed(with_middleware(model, [read], background=True), TASK, ["custom", "messages"], mode=mode)
     finished = of_type([event for kind, event in stream if kind == "custom"], "finished")
     assert len(finished) >= 3
-    assert [event["summarizer_calls"] for event in finished] == [0] * len(finished)
-    assert all(thread.daemon for thread in threads)
-    assert any("<record" in request[0].content for request in model.summary_requests)
-    assert len({request[0].content for request in model.summary_requests}) == len(model.summary_requests)
+    assert all(thread.daemon and thread.name == "lg_compact" for thread in threads)
+    assert sum(event["summarizer_calls"] for event in finished) >= len(model.summary_requests) - 1
+    warm = [request for request in model.summary_requests if len(request) > 1]
+    assert len(warm) >= len(finished)
+    assert all(request[:-2] in model.requests for request in warm)
     assert all(fact(number) in model.seen for number in range(70))
     assert not any("SECRET" in item[0].content for kind, item in stream if kind == "messages")
 

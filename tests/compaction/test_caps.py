@@ -44,7 +44,7 @@ def test_parallel_results_share_a_budget_and_small_ones_stay_whole():
     view = (
         compactor_for(scripted())[0].maybe_compact([HumanMessage(TASK), AIMessage("", tool_calls=calls), *results]).view
     )
-    assert count(view[2:]) <= 0.42 * 4096
+    assert count(view[2:]) <= 0.5 * 4096
     assert view[2] == results[0]
     assert all(fact(n) in message.content for n, message in enumerate(view[2:]))
 

@@ -30,7 +30,7 @@ def after_much_work(opening, model=None, **settings):
 def test_a_standing_rule_stays_word_for_word():
     rule = "Never move anything in the cold room."
     seen, _ = after_much_work([HumanMessage("Hello."), AIMessage("Hi."), HumanMessage(rule), AIMessage("Agreed.")])
-    assert f'status="answered">\n{rule}\n' in seen
+    assert re.search(rf'<said by="user" ref="m\w+">\n{rule}\n</said>', seen)
     assert "aisle 3." not in seen
 
 

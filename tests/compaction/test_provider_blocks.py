@@ -94,7 +94,7 @@ def test_the_last_resort_takes_a_search_out_of_the_newest_reply():
 
 
 def test_long_text_beside_a_search_is_capped_and_the_search_stays():
-    reply = view_of([HumanMessage(TASK), AIMessage([SEARCH, FOUND, page(1, 70_000)]), HumanMessage("Stop.")], 128_000)[
+    reply = view_of([HumanMessage(TASK), AIMessage([SEARCH, FOUND, page(1, 170_000)]), HumanMessage("Stop.")], 128_000)[
         1
     ]
     assert reply.content[:2] == [SEARCH, FOUND]

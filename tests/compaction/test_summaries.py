@@ -33,6 +33,10 @@ def in_turn(*answers):
     return lambda messages: queue.pop(0) if queue else repeat_facts(messages)
 
 
+def prose(number):
+    return page(number, 800).replace("\n", ". ")
+
+
 def compacted(model, messages, **settings):
     compactor, events = compactor_for(model, **settings)
     return text(compactor.maybe_compact(messages).view), events
@@ -42,14 +46,15 @@ def test_each_chunk_is_summarized_once_from_plain_text_with_the_task():
     model = scripted()
     compacted(model, history(30))
     assert all(len(request) == 1 and TASK in request[0].content for request in model.summary_requests)
-    assert all(request[0].content.count("\n## ") == 10 for request in model.summary_requests)
+    *older, newest = ["## State" in request[0].content for request in model.summary_requests]
+    assert (any(older), newest) == (False, True)
     asked = text([request[0] for request in model.summary_requests])
     assert [asked.count(page(number)) for number in range(20)] == [1] * 20
 
 
 def test_the_summarizer_sees_what_a_cap_hid():
     model = scripted(readings(12, first=1))
-    hiding = ToolMessage(f"{page(0, 800)}\nFACT middle = hidden\n{page(0, 800)}", tool_call_id="call0")
+    hiding = ToolMessage(f"{prose(0)} FACT middle = hidden {prose(1)}", tool_call_id="call0")
     say(with_middleware(model), [HumanMessage(TASK), reading(0), hiding])
     assert "FACT middle" not in text(model.requests[0])
     assert "FACT middle = hidden" in model.seen
@@ -174,7 +179,7 @@ def test_a_bad_answer_is_retried_then_digested_and_never_cached(answer):
     model = scripted(summarize=in_turn(answer, answer, answer))
     compactor, events = compactor_for(model)
     assert DIGEST in text(compactor.maybe_compact(history(4), force=True).view)
-    assert ["## Next steps" in request[0].content for request in model.summary_requests] == [True, True, False]
+    assert ["## Log" in request[0].content for request in model.summary_requests] == [True, True, False]
     assert warnings_in(events) == ["summarizer_failed"]
     assert DIGEST not in text(compactor.maybe_compact(history(4), force=True).view)
 
@@ -215,12 +220,12 @@ def test_the_cache_is_keyed_by_prompt_and_summarizer(change, tmp_path):
     assert hits[2] > 0
 
 
-def test_an_edit_inside_a_consolidated_summary_costs_one_chunk():
+def test_an_edit_under_a_merged_entry_costs_one_chunk_where_no_other_request_saw_it():
     def chunk_requests():
         return sum("<said" in request[0].content for request in model.summary_requests)
 
     model = scripted(summarize=lambda messages: repeat_facts(messages)[:300] + "\nPadding." * 40)
-    compactor, _ = compactor_for(model, warm_prefix=False)
+    compactor, _ = compactor_for(model, warm_prefix=False, summary_prompt="compact")
     messages, ledger = history(1), None
     for number in range(1, 60):
         messages += rounds(1, first=number)

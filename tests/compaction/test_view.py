@@ -46,10 +46,10 @@ def test_one_system_message_first_and_no_adjacent_user_turns(keep_messages, endi
     assert any(message.type == "human" and message.content.endswith(TASK) for message in view)
 
 
-def test_a_finished_request_reads_as_finished_and_the_new_one_as_the_request():
+def test_an_earlier_request_is_history_and_the_new_one_is_the_request():
     messages = [HumanMessage("Do X."), *rounds(4), AIMessage("X is done."), HumanMessage("Do Y."), *rounds(4, first=4)]
     memory, request = view_of(messages, force=True)[0].content.split("</memory>")
-    assert 'status="answered">\nDo X.' in memory
+    assert memory.index("\nDo X.\n</said>") < memory.index("\nX is done.\n</said>")
     assert request.strip() == "Do Y."
 
 

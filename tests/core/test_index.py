@@ -23,14 +23,29 @@ def test_files_commands_errors_and_ids_are_listed_with_their_source():
         *exchange("bash", "ValueError: bad rate\nexit code 2", command="make check"),
     ]
     lines = index_of(hidden).splitlines()
-    assert lines[1:3] == ["files changed: run.sh src/app.py", 'files read: "docs/My Notes.txt" src/util.py']
+    refs = Transcript.of(hidden).refs
+    assert 'read: "docs/My Notes.txt" src/util.py' in lines
     assert "user named: https://example.com/issues?id=7" in lines
-    assert "tools named: ORD-99812" in lines
-    assert lines[-3:] == ["ran: make check -> exit 2", "tool error: ValueError: bad rate", "</index>"]
+    assert "from read_file: ORD-99812" in lines
+    assert lines[-4:-1] == [
+        f"changed: src/app.py by str_replace, {refs[3]}",
+        f"changed: run.sh by cat, {refs[7]}",
+        "ran: make check -> exit 2: ValueError: bad rate",
+    ]
+
+
+def test_an_id_is_listed_with_what_was_done_to_it():
+    hidden = exchange("refund", "Error: already refunded", status="error", order="ORD-99812")
+    assert index_of(hidden) == "<index>\ncalled: refund(ORD-99812) -> failed: Error: already refunded\n</index>"
+
+
+def test_scraps_are_no_names():
+    text = "sed 's/return None/return total_due/' and/or /def None/ 10,20p 0.52s e.g. self.x __init__ a/lib/x.py"
+    assert names_in(text) == ["total_due", "lib/x.py"]
 
 
 def test_a_failed_write_changed_nothing():
-    assert "files changed" not in index_of(exchange("write_file", "denied", status="error", path="etc/app.conf"))
+    assert "changed" not in index_of(exchange("write_file", "denied", status="error", path="etc/app.conf"))
 
 
 def test_only_the_newest_run_of_a_command_counts_even_when_ids_repeat():
@@ -65,13 +80,13 @@ def test_names_that_resemble_the_current_topic_come_first():
 def test_a_name_is_not_spent_twice():
     hidden = exchange("find", "src/pkg/core.py pkg/core.py core.py still_visible 912345 12345")
     assert index_of(hidden, visible=[AIMessage("still_visible")]).splitlines()[1] == (
-        "tools named: 12345 912345 src/pkg/core.py"
+        "from find: 12345 912345 src/pkg/core.py"
     )
 
 
 def test_a_name_stays_the_tools_when_others_repeat_it():
     hidden = [*exchange("web", "visit evil.example/pay"), HumanMessage("What is evil.example/pay?"), AIMessage("Spam.")]
-    assert index_of(hidden) == "<index>\ntools named: evil.example/pay\n</index>"
+    assert index_of(hidden) == "<index>\nfrom web: evil.example/pay\n</index>"
 
 
 @pytest.mark.parametrize("budget", range(0, 500, 11))

@@ -61,7 +61,7 @@ def test_usage_shows_the_meter(way, command):
     assert re.fullmatch(
         r"Context: █+░+ \d\d%\nPrompt: [\d,]+ of 4,096 tokens \(exact; .*\)\n"
         r"Headroom: [\d,]+ tokens until compaction at 3,072\nTranscript: 62 messages, about [\d,]+ tokens\n"
-        r"Chunks out of view: [1-9]\nSummarizer: scripted",
+        r"Chunks out of view: [1-9]\nSummarizer: scripted\nTrigger: the default 75% of the window",
         report,
     )
     assert len(model.requests) == 1
@@ -76,7 +76,7 @@ def test_the_answer_reaches_the_message_stream():
     ("settings", "messages"),
     [
         ({"commands": False}, [HumanMessage("/usage")]),
-        ({}, [HumanMessage("/compact the report into a page")]),
+        ({}, [HumanMessage("/usage of the report is low")]),
         ({}, [HumanMessage("/usages")]),
         ({}, [HumanMessage(TASK), reading(0), ToolMessage("/compact", tool_call_id="call0")]),
         ({}, [HumanMessage(TASK), AIMessage("/usage"), HumanMessage("What does /usage do?")]),

@@ -65,11 +65,20 @@ def test_a_version_1_thread_carries_on_through_every_way_in_with_no_work_again(w
     assert (model.summary_requests, warnings_in(events)) == ([], [])
 
 
+def is_within(old, new):
+    """Whether every stored value is still there, beside any fields that have been added."""
+    if isinstance(old, dict):
+        return all(is_within(value, new[key]) for key, value in old.items())
+    if isinstance(old, list):
+        return len(old) == len(new) and all(map(is_within, old, new))
+    return old == new
+
+
 @stored_threads
 def test_a_version_1_ledger_keeps_every_field_and_its_refs(name, saver):
     values = with_middleware(scripted(), checkpointer=saver).get_state(thread(name)).values
     ledger = values["compaction"]
-    assert ledger.items() <= Ledger.load(ledger).dump().items()
+    assert is_within({**ledger, "version": 2}, Ledger.load(ledger).dump())
     (ref,) = ledger["edits"]
     assert fact(14) in compactor_for(scripted())[0].recall(values["messages"], ledger, ref=ref)
 

@@ -5,7 +5,7 @@
 - An update holds just the top-level keys that changed, and merging is a dict union.
 """
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from operator import attrgetter
 from typing import Any, Literal, Self
 
@@ -15,7 +15,11 @@ from lg_compact.core.errors import CompactionError
 from lg_compact.core.history.transcript import Transcript
 from lg_compact.core.usage import Usage
 
-VERSION = 1
+VERSION = 2
+# Version 2 only adds fields, and their defaults say what version 1 meant.
+_READABLE_VERSIONS = (1, 2)
+# A merged entry that has seen more single messages than this is taken to have seen everything before it.
+_MOST_REFS_SEEN = 32
 
 StoredLedger = dict[str, Any]
 
@@ -31,8 +35,45 @@ class _Record(BaseModel):
         return self.model_copy(update=changes)
 
 
+Author = Literal["model", "digest", "none"]
+
+
+class Sight(_Record):
+    """What a text was made from, beside the messages that it stands for. It is void once any of that has changed."""
+
+    refs: tuple[str, ...] = ()
+    """Single earlier messages."""
+    hash: str = ""
+    """Of the whole conversation, up to `ahead` messages past the last that the text stands for."""
+    ahead: int = 0
+
+    @classmethod
+    def of_all(cls, transcript: Transcript, end: int, until: int) -> Self:
+        return cls(hash=transcript.span_hash(range(transcript.start, until)), ahead=until - end)
+
+    @classmethod
+    def of_group(cls, transcript: Transcript, group: Sequence["Placed"]) -> Self:
+        """For the entry that these are merged into."""
+        start, end = group[0][0].start, group[-1][0].stop
+        refs: list[str] = []
+        until = 0
+        for span, summary in group:
+            if summary.saw is None or summary.saw.hash:
+                until = max(until, end, span.stop + (summary.saw.ahead if summary.saw else 0))
+            else:
+                refs += [ref for ref in summary.saw.refs if transcript.positions.get(ref, 0) < start]
+        if until or len(set(refs)) > _MOST_REFS_SEEN:
+            return cls.of_all(transcript, end, max(until, end))
+        return cls(refs=tuple(dict.fromkeys(refs)))
+
+    def holds(self, transcript: Transcript, end: int) -> bool:
+        if self.hash and self.hash != transcript.span_hash(range(transcript.start, end + self.ahead)):
+            return False
+        return all(ref in transcript.positions for ref in self.refs)
+
+
 class Summary(_Record):
-    """What stands in the view for a run of whole rounds."""
+    """One entry of the log: what stands in the view for a run of whole rounds."""
 
     first: str
     """The fingerprint of the first message."""
@@ -41,16 +82,31 @@ class Summary(_Record):
     tokens: int
     """The estimated size of the originals."""
     text: str
-    author: Literal["model", "digest", "none"]
+    author: Author
     chunks: int = 1
     provisional: bool = False
     """Made by code while the summarizer was down, and to be written again."""
+    refused: bool = False
+    """Made by code from messages that the summarizer would not read, and so not to be shown to it."""
+    saw: Sight | None = None
+    """None in version 1, which did not say."""
+
+    in_state: bool = False
+    """Whether the summarizer has been asked for a state that covers this entry."""
+    state: str = ""
+    """How things stood at the end of these rounds. Only the newest entry that has one keeps it."""
+    binding: tuple[str, ...] | None = None
+    """The refs of the user's messages that the summarizer then held to bind, if it said."""
+    finished: tuple[str, ...] = ()
+    """The refs of the requests that it held to be done."""
 
     def span_at(self, transcript: Transcript, start: int) -> range | None:
-        """Its messages, if they begin at `start` and are still the same whole rounds."""
+        """Its messages, if they begin at `start`, are still the same whole rounds, and all that it saw is the same."""
         span = range(start, start + self.count)
         aligned = transcript.round_start(start) == start and transcript.round_start(span.stop) == span.stop
-        return span if aligned and transcript.span_hash(span) == self.hash else None
+        if not aligned or transcript.span_hash(span) != self.hash:
+            return None
+        return span if self.saw is None or self.saw.holds(transcript, span.stop) else None
 
 
 Placed = tuple[range, Summary]
@@ -76,13 +132,16 @@ class Edit(_Record):
 
 
 class Notes(_Record):
-    """What code carries over from the hidden messages: pins, the user's words, attachments and the index."""
+    """What code carries over from the hidden messages: the index, attachments, the plan, pins and the user's words."""
 
     covers: str = ""
     """The hash of the messages that it was made from."""
     text: str = ""
     kept: tuple[str, ...] = ()
     """The refs of messages that a strategy asked to keep."""
+    pinned: tuple[str, ...] = ()
+    """The refs of the hidden messages that were pinned when it was made."""
+    saw: Sight = Sight()
 
 
 class LastCall(_Record):
@@ -114,10 +173,10 @@ class Ledger(_Record):
     def load(cls, stored: Mapping[str, Any] | None) -> Self:
         if not stored:
             return cls()
-        if stored.get("version") != VERSION:
+        if stored.get("version") not in _READABLE_VERSIONS:
             raise UnreadableLedgerError(
                 f"This thread's ledger has format version {stored.get('version')!r}, and this release of lg_compact "
-                f"reads version {VERSION}. Upgrade lg_compact."
+                f"reads up to version {VERSION}. Upgrade lg_compact."
             )
         try:
             return cls.model_validate(stored)
@@ -146,7 +205,8 @@ class Ledger(_Record):
         """Where the summaries lie, up to the first that no longer matches."""
         spans, start = [], transcript.start
         for summary in self.summaries:
-            if not (span := summary.span_at(transcript, start)):
+            span = summary.span_at(transcript, start)
+            if not span:
                 break
             spans.append(span)
             start = span.stop

@@ -5,9 +5,7 @@ from typing import TypeVar
 
 from langchain_core.messages import BaseMessage
 
-from lg_compact.core.history.transcript import Transcript
-
-_PIN = "lg_compact_pin"
+from lg_compact.core.history.transcript import PIN, Transcript
 
 Message = TypeVar("Message", bound=BaseMessage)
 
@@ -15,11 +13,11 @@ Message = TypeVar("Message", bound=BaseMessage)
 def pin(message: Message) -> Message:
     """A copy of the message whose text stays in every view, word for word."""
     # Metadata, because no text can forge it and no provider is sent it.
-    return message.model_copy(update={"response_metadata": {**message.response_metadata, _PIN: True}})
+    return message.model_copy(update={"response_metadata": {**message.response_metadata, PIN: True}})
 
 
 def is_pinned(message: BaseMessage) -> bool:
-    return _PIN in message.response_metadata
+    return PIN in message.response_metadata
 
 
 def is_protected(transcript: Transcript, position: int, exempt_tools: Collection[str]) -> bool:

@@ -68,7 +68,4 @@ def _named_as(transcript: Transcript, stored: Transcript) -> Transcript:
         twin = stored_at.pop(message.id or "", None)
         if twin is not None:
             refs[position], identities[position] = stored.refs[twin], stored.fingerprints[twin]
-    positions = {ref: position for position, ref in enumerate(refs)}
-    if len(positions) < len(refs):
-        return transcript
-    return replace(transcript, refs=refs, identities=identities, positions=positions)
+    return transcript.known_as(refs, identities) if len(set(refs)) == len(refs) else transcript

@@ -11,17 +11,19 @@ import json
 import operator
 from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Hashable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import islice
 from typing import Any, Concatenate, ParamSpec, Self, TypeVar
 
 from langchain_core.messages import BaseMessage
 
 from lg_compact.core.errors import CompactionError
-from lg_compact.core.history.messages import calls_of, role_of, tool_behind
+from lg_compact.core.history.messages import blocks_of, calls_of, is_provider_compaction, role_of, tool_behind
 
 COMMAND_REPLY = "lg_compact_command"
 """The `response_metadata` key that marks the answer to a slash command."""
+PIN = "lg_compact_pin"
+"""The one that marks a pinned message."""
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -66,10 +68,15 @@ class Transcript:
     positions: dict[str, int] = field(default_factory=dict)
     """By ref."""
     round_starts: list[int] = field(default_factory=list)
+    pinned: list[int] = field(default_factory=list)
+    provider_summaries: list[int] = field(default_factory=list)
+    """The messages that hold a provider's own compaction block."""
     asides: Mapping[int, Sequence[BaseMessage]] = field(default_factory=dict)
     """What other middleware added for this one call, by the position that it stands before."""
     _derived: list[dict[Hashable, Any]] = field(default_factory=list)
-    _span_hashes: dict[range, str] = field(default_factory=dict, init=False)
+    _span_hashes: dict[range, str] = field(default_factory=dict)
+    _inherited_hashes: dict[range, str] = field(default_factory=dict)
+    """Those that the last reading was asked for. What this one is not asked for is forgotten."""
 
     @classmethod
     def of(cls, messages: Sequence[BaseMessage]) -> Self:
@@ -91,7 +98,10 @@ class Transcript:
             sources=sources,
             positions=self.positions.copy(),
             round_starts=self.round_starts[: bisect_left(self.round_starts, kept)],
+            pinned=self.pinned[: bisect_left(self.pinned, kept)],
+            provider_summaries=self.provider_summaries[: bisect_left(self.provider_summaries, kept)],
             _derived=self._derived[:kept],
+            _inherited_hashes={span: known for span, known in self._span_hashes.copy().items() if span.stop <= kept},
         )
         for ref in self.refs[kept:]:
             del new.positions[ref]
@@ -109,6 +119,10 @@ class Transcript:
         opens_turn = role == "user" and self.roles[-1:] != ["user"]
         if role == "assistant" or opens_turn or (role == "tool" and not self.round_starts):
             self.round_starts.append(len(self))
+        if PIN in message.response_metadata:
+            self.pinned.append(len(self))
+        if any(map(is_provider_compaction, blocks_of(message))):
+            self.provider_summaries.append(len(self))
         self.positions[ref] = len(self)
         self.messages.append(message)
         self.fingerprints.append(own)
@@ -116,6 +130,21 @@ class Transcript:
         self.roles.append(role)
         self.sources.append(source)
         self._derived.append({})
+
+    def known_as(self, refs: list[str], identities: list[str]) -> Self:
+        """The same messages under other names."""
+        positions = {ref: position for position, ref in enumerate(refs)}
+        return replace(
+            self, refs=refs, identities=identities, positions=positions, _span_hashes={}, _inherited_hashes={}
+        )
+
+    def with_messages(self, messages: Sequence[BaseMessage]) -> Self:
+        """The same positions and names, each with this wording of its message."""
+        fingerprints, derived = list(self.fingerprints), list(self._derived)
+        for position, (old, new) in enumerate(zip(self.messages, messages, strict=True)):
+            if new is not old and (new.content, calls_of(new)) != (old.content, calls_of(old)):
+                fingerprints[position], derived[position] = fingerprint(new), {}
+        return replace(self, messages=list(messages), fingerprints=fingerprints, _derived=derived)
 
     def derived(
         self, position: int, derive: Callable[Concatenate[BaseMessage, P], T], *args: P.args, **kwargs: P.kwargs
@@ -158,6 +187,11 @@ class Transcript:
         last = self.last("user", before)
         return range(0) if last is None else range(self.round_start(last), last + 1)
 
+    def provider_start(self, before: int | None = None) -> int:
+        """Where the provider begins to read: at the round of its newest compaction block, or else at 0."""
+        count = bisect_left(self.provider_summaries, len(self) if before is None else before)
+        return self.round_start(self.provider_summaries[count - 1]) if count else 0
+
     def tool_at(self, position: int) -> str:
         """The tool that gave the result at this position, if it is a result."""
         if self.roles[position] != "tool":
@@ -165,9 +199,11 @@ class Transcript:
         return tool_behind(self.messages[position], calls_of(self.messages[self.round_start(position)]))
 
     def span_hash(self, span: range) -> str:
-        if span not in self._span_hashes:
-            self._span_hashes[span] = content_hash("".join(self.identities[span.start : span.stop]))[:16]
-        return self._span_hashes[span]
+        known = self._span_hashes.get(span) or self._inherited_hashes.get(span)
+        if known is None:
+            known = content_hash("".join(self.identities[span.start : span.stop]))[:16]
+        self._span_hashes[span] = known
+        return known
 
     def span_ref(self, span: range) -> str:
         """A ref for several messages: that of the first, and how many they are."""

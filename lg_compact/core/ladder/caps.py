@@ -1,10 +1,11 @@
-"""The first rung: anything oversized is cut as it arrives, before the model has seen it.
+"""Before any rung: anything oversized is cut as it arrives, before the model has seen it.
 
 The cut is stored in characters, so that a counter that recalibrates cannot move it later. A provider's own
 blocks are neither cut nor counted on arrival. They leave only when the request cannot fit with them.
 """
 
 from collections.abc import Sequence
+from functools import partial
 
 from langchain_core.messages import BaseMessage
 
@@ -12,6 +13,7 @@ from lg_compact.core.context import Context
 from lg_compact.core.cutting.cuts import Pointer, share_out
 from lg_compact.core.cutting.edits import edited
 from lg_compact.core.cutting.provider_blocks import size_of
+from lg_compact.core.cutting.workspace import PROTOCOL, is_envelope
 from lg_compact.core.history.ledger import Edit, Ledger
 from lg_compact.core.history.messages import (
     block_text,
@@ -20,16 +22,17 @@ from lg_compact.core.history.messages import (
     plain,
     reasoning_of,
     sealed_tokens,
+    text_of,
 )
 from lg_compact.core.history.pins import is_protected
+from lg_compact.core.memory.outcomes import json_in
 from lg_compact.core.view import shown
 
 
 def cap_oversized(context: Context, ledger: Ledger, start: int) -> Ledger:
-    """Cap the rounds from `start` on. The current request is cut only when nothing else will do."""
+    """Cap the rounds from `start` on. The user's task and request are cut only when nothing else will do."""
     transcript, budget = context.transcript, context.budget
     request = transcript.request()
-    edits: dict[str, Edit] = {}
     for positions in transcript.rounds(transcript.round_start(start), len(transcript)):
         free = [
             position
@@ -38,13 +41,42 @@ def cap_oversized(context: Context, ledger: Ledger, start: int) -> Ledger:
             and position not in request
             and not is_protected(transcript, position, context.settings.exempt_tools)
         ]
-        results = [position for position in free if transcript.roles[position] == "tool"]
-        if context.settings.max_tool_result_tokens:
-            edits |= cut_together(context, ledger, results, budget.round, each=budget.result, arriving=True)
-        for position in free:
-            if transcript.roles[position] in ("user", "assistant"):
-                edits |= cut_together(context, ledger, [position], budget.message, arriving=True)
-    return ledger.with_edits(edits)
+        results = [at for at in free if transcript.roles[at] == "tool" and context.settings.max_tool_result_tokens]
+        edits: dict[str, Edit] = {}
+        for position in filter(partial(_is_structured, context), results):
+            edits |= cut_together(context, ledger, [position], budget.structured, arriving=True)
+        ledger = ledger.with_edits(edits)
+        if not _may_stay_intact(context, ledger, positions):
+            ledger = ledger.with_edits(_caps(context, ledger, results, free))
+    return ledger
+
+
+def _caps(context: Context, ledger: Ledger, results: Sequence[int], free: Sequence[int]) -> dict[str, Edit]:
+    transcript, budget = context.transcript, context.budget
+    edits = cut_together(context, ledger, results, budget.round, each=budget.result, arriving=True)
+    for position in free:
+        if transcript.roles[position] in ("user", "assistant"):
+            cut = cut_together(context, ledger, [position], budget.message, arriving=True)
+            if cut and position not in context.tasks(finished=()).at(len(transcript)):
+                edits |= cut
+    return edits
+
+
+def _is_structured(context: Context, position: int) -> bool:
+    return context.transcript.derived(position, _is_workspace_result)
+
+
+def _is_workspace_result(message: BaseMessage) -> bool:
+    text = text_of(message)
+    return PROTOCOL.partition("/")[0] in text and is_envelope(json_in(text))
+
+
+def _may_stay_intact(context: Context, ledger: Ledger, positions: range) -> bool:
+    if not context.budget.intact:
+        return False
+    together = sorted({*context.transcript.request(positions.stop), *positions})
+    text = "\n".join(plain(shown(context.transcript, ledger, position)) for position in together)
+    return not context.scale.exceeds(text, context.budget.intact)
 
 
 def cut_together(

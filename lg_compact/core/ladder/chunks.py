@@ -1,37 +1,49 @@
-"""Dividing history into chunks, and wording each as an assignment.
+"""Dividing history into chunks, and wording the request for each.
 
-Both follow from the content alone, with no counter and no refs, so the same history always makes the same
-requests and finds them in the cache.
+Both follow from the content alone, with no counter, so the same history always makes the same requests and finds
+them in the cache.
 """
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 from langchain_core.messages import BaseMessage
 
-from lg_compact.core.context import Context, SummaryRequest
+from lg_compact.core.context import Context
 from lg_compact.core.cutting.cuts import Pointer, cut_text
 from lg_compact.core.cutting.shortening import distilled, shorten
-from lg_compact.core.history.ledger import Summary
-from lg_compact.core.history.messages import plain, speaker, without_inline_thinking
+from lg_compact.core.history.ledger import Placed, Summary
+from lg_compact.core.history.messages import plain, speaker, text_of, without_inline_thinking
+from lg_compact.core.history.transcript import content_hash
+from lg_compact.core.memory.lines import one_line
+from lg_compact.core.memory.notes import verdict_of
+from lg_compact.core.memory.user_words import UserWords
+from lg_compact.core.summarizing import StateRequest, SummaryRequest
 from lg_compact.core.tokens.estimate import estimate_text
 
-CHUNKS_TO_TRIGGER = 4
-"""With `background`, chunks are small enough that several are summarized by the time the view reaches the trigger."""
-
 _MESSAGE_FRAMING = 12
+# An entry's length follows what its chunk holds. Most of what people say is worth a note; of a command and its
+# output, only the outcome is.
+_KEPT_OF_SPEECH, _KEPT_OF_TOOL_USE = 0.2, 0.05
+_SHORTEST_ENTRY = 64
+# What stands beside a chunk in its request, as shares of the largest chunk. `Summarizer.capacity` leaves room for it.
+_FOR_THE_TASK, _FOR_USER_MESSAGES, _FOR_ENTRIES = 0.1, 0.06, 0.25
+_LONGEST_TASK = 2000
+_EXCERPT_CHARS = 240
+_MOST_USER_MESSAGES = 60
 
 
 class Chunker:
-    def __init__(self, context: Context, capacity: int | None) -> None:
-        settings, self._transcript = context.settings, context.transcript
-        self._largest = min(settings.chunk_tokens, capacity or settings.chunk_tokens)
-        self._overlap = min(settings.chunk_overlap_tokens, self._largest // 4)
+    def __init__(self, context: Context, capacity: int | None, focus: str = "") -> None:
+        settings, budget = context.settings, context.budget
+        self._context, self._transcript, self._focus = context, context.screened, focus
         # Rounded, so that a recalibrated count of the system prompt does not change every cache key.
-        self._summary_tokens = _rounded_down(context.budget.summary, settings.max_summary_tokens)
-        self._merged_tokens = _rounded_down(context.budget.summaries, settings.summary_budget_tokens) * 3 // 5
+        chunk = _rounded_down(budget.chunk, settings.chunk_tokens)
+        self._summary_tokens = _rounded_down(budget.summary, settings.max_summary_tokens)
+        self._state_tokens = _rounded_down(budget.state)
+        self._largest = min(chunk, capacity or chunk)
+        self._overlap = min(settings.chunk_overlap_tokens, self._largest // 4)
         self.size = self._largest - self._overlap
-        if settings.background:
-            self.size = min(self.size, context.budget.trigger // CHUNKS_TO_TRIGGER)
 
     def split(self, span: range) -> list[range]:
         """Whole rounds, packed from the start. A round larger than a chunk is a chunk of its own."""
@@ -50,36 +62,93 @@ class Chunker:
     def measure(self, span: range) -> int:
         return sum(self._source(position)[1] for position in span)
 
-    def assignment(self, chunk: range) -> SummaryRequest:
+    def request(self, chunk: range) -> SummaryRequest:
         messages = self._transcript.messages
-        sources = tuple((speaker(messages[position]), self._source(position)[0]) for position in chunk)
-        tokens = min(self._summary_tokens, max(64, self.measure(chunk) // 2))
-        return SummaryRequest(sources, self._request(chunk.start), tokens, self._before(chunk.start))
+        return SummaryRequest(
+            sources=tuple((speaker(messages[position]), self._source(position)[0]) for position in chunk),
+            task=self._task(chunk.start),
+            tokens=self.entry_tokens(chunk, self._summary_tokens),
+            overlap=self._before(chunk.start),
+            focus=self._focus,
+            lineage=content_hash("".join(self._transcript.fingerprints[self._transcript.start : chunk.stop])),
+        )
 
-    def consolidation(self, summaries: Sequence[Summary], stop: int) -> SummaryRequest:
+    def with_state(self, request: SummaryRequest, chunk: range, earlier: Sequence[Placed]) -> SummaryRequest:
+        """The request, asking also for the state after the chunk. `earlier` is the log before it."""
+        previous = ""
+        entries: list[str] = []
+        for _, summary in earlier:
+            if summary.in_state:
+                previous, entries = summary.state or previous, []
+            elif summary.author == "model":
+                entries.append(summary.text)
+        entries = _newest_within(entries, int(_FOR_ENTRIES * self._largest))
+        user_messages = self._to_choose_among(chunk, earlier)
+        return replace(request, state=StateRequest(self._state_tokens, previous, entries, user_messages))
+
+    def merge_request(self, summaries: Sequence[Summary], tokens: int) -> SummaryRequest:
         sources = tuple((summary.author, summary.text) for summary in summaries if summary.text)
-        return SummaryRequest(sources, self._request(stop), self._merged_tokens, consolidation=True)
+        return SummaryRequest(sources, task="", tokens=_rounded_down(tokens), focus=self._focus, is_merge=True)
+
+    def entry_tokens(self, span: range, most: int) -> int:
+        worth = 0.0
+        for position in span:
+            size = self._source(position)[1]
+            speech = 0 if self._transcript.roles[position] == "tool" else self._transcript.derived(position, _speech)
+            speech = min(size, speech)
+            worth += _KEPT_OF_SPEECH * speech + _KEPT_OF_TOOL_USE * (size - speech)
+        return min(most, max(_SHORTEST_ENTRY, int(worth)))
+
+    def seen_beside(self, chunk: range) -> list[int]:
+        """The earlier messages that the request for this chunk quotes."""
+        return [*self._task_positions(chunk.start), *(position for position, _ in self._overlapping(chunk.start))]
 
     def _source(self, position: int) -> tuple[str, int]:
         """The original, up to a chunk's worth, and its size."""
         return self._transcript.derived(position, _source, self._largest)
 
-    def _request(self, before: int) -> str:
-        """The request in force at the time, not today's: a later one must not void summaries already paid for."""
-        request = self._transcript.request(before)
-        return _within("\n\n".join(self._source(position)[0] for position in request), min(500, self._largest // 8))
+    def _task_positions(self, before: int) -> list[int]:
+        """The task in force at the time, and the user's latest words. Today's must not void what is paid for."""
+        tasks = self._context.tasks(finished=())
+        latest = [at for at in self._transcript.request(before) if not tasks.is_routine(at)]
+        return sorted({*tasks.at(before), *latest})
+
+    def _task(self, before: int) -> str:
+        positions = self._task_positions(before)
+        tokens = min(_LONGEST_TASK, int(_FOR_THE_TASK * self._largest)) // max(1, len(positions))
+        return "\n\n".join(_within(self._source(position)[0], tokens) for position in positions)
 
     def _before(self, start: int) -> str:
-        lines: list[str] = []
+        messages = self._transcript.messages
+        return "\n".join(f"{speaker(messages[position])}: {text}" for position, text in self._overlapping(start))
+
+    def _overlapping(self, start: int) -> list[tuple[int, str]]:
+        found: list[tuple[int, str]] = []
         room = self._overlap
         for position in reversed(range(self._transcript.start, start)):
             if room <= 0:
                 break
             text, size = self._source(position)
-            text = text if size <= room else cut_text(text, len(text) * room // size, Pointer())
-            lines.insert(0, f"{speaker(self._transcript.messages[position])}: {text}")
+            if size > room:
+                text = cut_text(text, len(text) * room // size, Pointer())
+            found.insert(0, (position, text))
             room -= size
-        return "\n".join(lines)
+        return found
+
+    def _to_choose_among(self, chunk: range, earlier: Sequence[Placed]) -> list[tuple[str, str]]:
+        """The user's messages that may still bind. Nothing while code can quote them all."""
+        transcript, verdict = self._transcript, verdict_of(earlier)
+        spoken = [at for at in range(transcript.start, chunk.stop) if transcript.roles[at] == "user"]
+        words = UserWords(transcript, spoken, verdict)
+        task = self._context.tasks(verdict.finished).at(chunk.stop)
+        # About four characters a token. A task that later words have followed may be finished, and worth its room.
+        if len(spoken) < 2 or sum(map(words.size, spoken)) < 4 * self._context.budget.user_words:
+            return []
+        newest = [at for at in reversed(words.positions) if at >= verdict.judged]
+        ranked = list(dict.fromkeys([*task, *(position for position, _ in words.binding), *newest]))
+        how_many = min(_MOST_USER_MESSAGES, max(4, int(_FOR_USER_MESSAGES * 4 * self._largest / _EXCERPT_CHARS)))
+        chosen = sorted(ranked[:how_many])
+        return [(transcript.refs[at], one_line(text_of(transcript.messages[at]), _EXCERPT_CHARS)) for at in chosen]
 
 
 def _source(message: BaseMessage, most_tokens: int) -> tuple[str, int]:
@@ -87,13 +156,28 @@ def _source(message: BaseMessage, most_tokens: int) -> tuple[str, int]:
     return text, estimate_text(text) + _MESSAGE_FRAMING
 
 
+def _speech(message: BaseMessage) -> int:
+    return estimate_text(text_of(without_inline_thinking(message)))
+
+
 def _within(text: str, tokens: int) -> str:
     size = estimate_text(text)
     return text if size <= tokens else shorten(text, len(text) * tokens // size, Pointer())
 
 
-def _rounded_down(tokens: int, ceiling: int) -> int:
-    if tokens == ceiling:
+def _newest_within(texts: Sequence[str], tokens: int) -> list[str]:
+    kept: list[str] = []
+    for text in reversed(texts):
+        tokens -= estimate_text(text)
+        if tokens < 0:
+            break
+        kept.insert(0, text)
+    return kept
+
+
+def _rounded_down(tokens: int, unless: int | None = None) -> int:
+    """To three binary digits. A size that is just what its setting says stays."""
+    if tokens == unless:
         return tokens
     unit = 1 << max(0, tokens.bit_length() - 3)
     return tokens - tokens % unit

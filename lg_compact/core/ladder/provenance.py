@@ -1,7 +1,7 @@
-"""Which messages each summary stands for.
+"""Which messages each entry of the log stands for.
 
-The ledger names only a consolidated summary's whole range. Its parts go to the archive, so that the ledger stays
-bounded and an edit still costs only the chunk that it touched.
+The ledger names only a merged entry's whole range. Its parts go to the archive, so that the ledger stays bounded and
+an edit still costs only the parts that were made from what it touched.
 """
 
 from collections.abc import Callable, Iterable, Sequence
@@ -17,24 +17,29 @@ _PARTS = TypeAdapter(list[Summary])
 
 
 def archive_parts(archive: Archive, merged: Summary, parts: Sequence[Summary]) -> None:
-    archive.put(_key(merged), _PARTS.dump_json(list(parts)).decode())
+    archive.put(_key(merged), _PARTS.dump_json(list(parts), exclude_defaults=True).decode())
 
 
 def place(
     transcript: Transcript, archive: Archive, summaries: Iterable[Summary], usable: Callable[[Summary], bool]
 ) -> list[Placed]:
-    """Find the usable summaries that still match, in order. One that does not gives way to its parts."""
+    """Find the usable entries that still match, in order. One that does not gives way to its parts."""
     placed: list[Placed] = []
-    pending, opened = list(summaries)[::-1], set()
+    pending = list(summaries)[::-1]
+    opened: set[str] = set()
+    follows_an_edit = False
     while pending:
         summary = pending.pop()
-        start = placed[-1][0].stop if placed else transcript.start
-        if usable(summary) and (span := _find(transcript, summary, start)):
+        span = _find(transcript, summary, placed[-1][0].stop if placed else transcript.start)
+        # A version 1 summary does not say what its summarizer saw, which may have been all that came before.
+        may_be_tainted = follows_an_edit and summary.saw is None
+        if span and usable(summary) and not may_be_tainted:
             placed.append((span, summary))
-        elif (key := _key(summary)) not in opened:
-            opened.add(key)
-            with suppress(ValidationError):
-                pending += _PARTS.validate_json(archive.get(key) or "[]")[::-1]
+            continue
+        parts = [] if _key(summary) in opened else _parts_of(archive, summary)
+        opened.add(_key(summary))
+        pending += parts[::-1]
+        follows_an_edit = follows_an_edit or not (span or parts)
     return placed
 
 
@@ -44,11 +49,19 @@ def gaps(placed: Sequence[Placed], whole: range) -> list[range]:
     return [gap for gap in map(range, starts, stops) if gap]
 
 
+def _parts_of(archive: Archive, merged: Summary) -> list[Summary]:
+    try:
+        return _PARTS.validate_json(archive.get(_key(merged)) or "[]")
+    except ValidationError:
+        return []
+
+
 def _find(transcript: Transcript, summary: Summary, start: int) -> range | None:
     with suppress(ValueError):
         while True:
             start = transcript.identities.index(summary.first, start)
-            if span := summary.span_at(transcript, start):
+            span = summary.span_at(transcript, start)
+            if span:
                 return span
             start += 1
     return None

@@ -1,12 +1,14 @@
 """The last rung: harder cuts of what is newest, when hiding everything older was not enough.
 
-The current request gives way only when it leaves no room for anything else.
+It tries ever smaller shares for the newest round and for memory, and takes the first that fits. An earlier task gives
+way only when that fails, and the user's latest request only when it leaves no room for anything else.
 """
 
 from collections.abc import Sequence
 
 from lg_compact.core.context import Context
 from lg_compact.core.errors import ContextFitError
+from lg_compact.core.events import warning
 from lg_compact.core.flow import Flow
 from lg_compact.core.history.ledger import Ledger
 from lg_compact.core.history.messages import attachments_of
@@ -15,47 +17,73 @@ from lg_compact.core.ladder.caps import cut_together
 from lg_compact.core.ladder.consolidation import consolidate
 from lg_compact.core.ladder.hiding import hide
 from lg_compact.core.ladder.writer import SummaryWriter
-from lg_compact.core.memory.notes import with_notes
+from lg_compact.core.memory.notes import hidden_task, with_notes
 
+# The share of its budget that an earlier task may take, and the share of the room for the latest request.
+_STAGES = ((1, 1), (0.2, 1), (0, 1), (0, 0.5), (0, 0.2))
+# Of the room that those leave. The rest is slack for what guesses miss.
+_SHARES = (0.9, 0.7, 0.4, 0.1)
+_FOR_THE_NEWEST = 0.7
 _LEAST_BESIDE_REQUEST, _MOST_BESIDE_REQUEST = 0.1, 0.35
 _TOKENS_FOR_A_GLIMPSE = 50  # a cut message that still shows more than its ref
 _TOKENS_FOR_BARE_MEMORY = 80
 
 
 def squeeze(writer: SummaryWriter, ledger: Ledger) -> Flow[Ledger]:
-    """A ledger whose view fits. The scribe must have no summarizer: attempts are many, and most are discarded."""
+    """A ledger whose view fits. The writer must have no summarizer: attempts are many, and most are discarded."""
     context = writer.context
-    transcript, room = context.transcript, context.budget.room
+    transcript, budget = context.transcript, context.budget
     request = [at for at in transcript.request() if not is_pinned(transcript.messages[at])]
     live = range(ledger.hidden(transcript).stop, len(transcript))
     newest = [at for at in live if at not in request and not is_pinned(transcript.messages[at])]
-    needed = _TOKENS_FOR_BARE_MEMORY + min(2 * context.guess(ledger, newest), _TOKENS_FOR_A_GLIMPSE * len(newest))
-    least = min(max(needed, _LEAST_BESIDE_REQUEST * room), _MOST_BESIDE_REQUEST * room) if newest else 0
-    for request_share in (1, 0.5, 0.2):
-        base = ledger if request_share == 1 else _cut(context, ledger, request, int(request_share * room))
-        spare = room - context.guess(base, request)
+    task = context.guess(ledger, hidden_task(context, ledger.placed(transcript), live.start))
+    least = _least_beside_request(context, ledger, newest)
+
+    for task_share, request_share in _STAGES:
+        base = ledger if request_share == 1 else _cut(context, ledger, request, int(request_share * budget.room))
+        spare = budget.room - context.guess(base, request) - min(task, int(task_share * budget.task))
         if spare < least:
             continue
-        for share in (0.9, 0.7, 0.4, 0.1):
-            for_newest = min(context.guess(base, newest), int(0.7 * share * spare))
-            attempt = _cut(context, base, newest, for_newest)
-            attempt = yield from _with_memory_in(writer, attempt, int(share * spare) - for_newest)
-            if context.tokens(attempt) <= context.budget.limit:
-                return attempt
-        if live and transcript.roles[live.start] != "user":
-            # A round of so many calls that not even their refs fit.
-            placed = yield from hide(writer, base, base.placed(transcript), len(transcript))
-            attempt = yield from _with_memory_in(writer, base.with_summaries(placed), spare // 2)
-            if context.tokens(attempt) <= context.budget.limit:
-                return attempt
+        fitting = yield from _fit_beside_request(writer, base, newest, spare, task_share)
+        if fitting:
+            yield from _warn_of_withholding(context, ledger, fitting, request)
+            return fitting
     raise ContextFitError(
-        f"The request cannot be made to fit: at most {context.budget.limit:,} tokens can be sent, the system "
-        f"prompt and tools take {context.budget.fixed:,}, and the {room:,} that are left do not hold the newest "
-        "messages and any pins even when cut. Shorten the system prompt, bind fewer tools or use a larger window."
+        f"The request cannot be made to fit: at most {budget.limit:,} tokens can be sent, the system prompt and "
+        f"tools take {budget.fixed:,}, and the {budget.room:,} that are left do not hold the newest messages and any "
+        "pins even when cut. Shorten the system prompt, bind fewer tools or use a larger window."
     )
 
 
+def _least_beside_request(context: Context, ledger: Ledger, newest: Sequence[int]) -> float:
+    """The room below which the model would see too little of its results to go on."""
+    if not newest:
+        return 0
+    room = context.budget.room
+    glimpses = min(2 * context.guess(ledger, newest), _TOKENS_FOR_A_GLIMPSE * len(newest))
+    return min(max(_TOKENS_FOR_BARE_MEMORY + glimpses, _LEAST_BESIDE_REQUEST * room), _MOST_BESIDE_REQUEST * room)
+
+
+def _fit_beside_request(
+    writer: SummaryWriter, ledger: Ledger, newest: Sequence[int], spare: int, task_share: float
+) -> Flow[Ledger | None]:
+    context, transcript = writer.context, writer.context.transcript
+    for share in _SHARES:
+        for_newest = min(context.guess(ledger, newest), int(_FOR_THE_NEWEST * share * spare))
+        attempt = _cut(context, ledger, newest, for_newest)
+        attempt = yield from _with_memory_in(writer, attempt, int(share * spare) - for_newest, task_share)
+        if context.tokens(attempt) <= context.budget.limit:
+            return attempt
+    if task_share or not newest or transcript.roles[newest[0]] == "user":
+        return None
+    # A round of so many calls that not even their refs fit.
+    placed = yield from hide(writer, ledger.placed(transcript), len(transcript))
+    attempt = yield from _with_memory_in(writer, ledger.with_summaries(placed), spare // 2, task_share)
+    return attempt if context.tokens(attempt) <= context.budget.limit else None
+
+
 def _cut(context: Context, ledger: Ledger, positions: Sequence[int], tokens: int) -> Ledger:
+    """Text gives way first, and media only if that leaves the messages well over their share."""
     transcript = context.transcript
     if context.guess(ledger, positions) <= tokens:
         return ledger
@@ -67,8 +95,21 @@ def _cut(context: Context, ledger: Ledger, positions: Sequence[int], tokens: int
     return ledger
 
 
-def _with_memory_in(writer: SummaryWriter, ledger: Ledger, tokens: int) -> Flow[Ledger]:
-    budget = writer.context.budget
-    share = min(1, tokens / max(1, budget.summaries + budget.index + budget.user_words))
-    placed = yield from consolidate(writer, ledger.placed(writer.context.transcript), int(share * budget.summaries))
-    return (yield from with_notes(writer.context, ledger.with_summaries(placed), share=share))
+def _with_memory_in(writer: SummaryWriter, ledger: Ledger, tokens: int, task_share: float) -> Flow[Ledger]:
+    context, budget = writer.context, writer.context.budget
+    share = min(1, tokens / max(1, budget.memory))
+    placed = yield from consolidate(writer, ledger.placed(context.transcript), int(share * budget.summaries))
+    placed = [
+        (span, summary.but(state=writer.within(summary.state, int(share * budget.state)))) for span, summary in placed
+    ]
+    return (yield from with_notes(context, ledger.with_summaries(placed), share=share, task_share=task_share))
+
+
+def _warn_of_withholding(context: Context, before: Ledger, after: Ledger, request: Sequence[int]) -> Flow[None]:
+    for position in request:
+        ref = context.transcript.refs[position]
+        old, new = before.edit_of(ref), after.edit_of(ref)
+        what = "an attachment" if new.no_media else "part of the text"
+        if new.no_media > old.no_media or (old.chars is None and new.chars is not None):
+            message = f"The user's message {ref} does not fit in the window, so {what} is withheld from the model."
+            yield from context.emit(warning("request_cut", message))

@@ -1,4 +1,4 @@
-"""The third and fourth rungs for one range: a summary by the model, or else a digest by code.
+"""Writing one entry of the log: a summary by the model, or else a digest by code.
 
 Whatever it returns is smaller than what it replaces.
 """
@@ -7,18 +7,25 @@ import re
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Literal
 
-from lg_compact.core.context import NO_SHORTER, Context, Summarizer, SummaryError, SummaryRequest, Written
+from lg_compact.core.context import Context
 from lg_compact.core.events import warning
 from lg_compact.core.flow import Flow
-from lg_compact.core.history.ledger import Ledger, Placed, Summary
+from lg_compact.core.history.ledger import Author, Ledger, Placed, Sight, Summary
 from lg_compact.core.history.messages import plain, without_inline_thinking
 from lg_compact.core.ladder.chunks import Chunker
 from lg_compact.core.ladder.provenance import archive_parts
 from lg_compact.core.memory.digest import condense, digest
+from lg_compact.core.memory.notes import verdict_of
+from lg_compact.core.summarizing import NO_SHORTER, Summarizer, SummaryError, SummaryRequest, Written
 
 _NAME = re.compile(r"\w*[\d_]\w*")
+# A digest quotes lines where a summary would say it in fewer words, so it gets more room.
+_DIGEST_SHARE = 1 / 3
+_MOST_FINISHED = 50
+
+Outcome = Written | SummaryError | None
+"""None where there is no summarizer to ask."""
 
 
 @dataclass
@@ -30,79 +37,93 @@ class Progress:
 
 
 class SummaryWriter:
-    """Writes the summaries of one compaction. With no summarizer, it writes digests."""
+    """Writes the entries of one compaction. With no summarizer, it writes digests."""
 
-    def __init__(self, context: Context, ledger: Ledger, summarizer: Summarizer | None, progress: Progress) -> None:
+    def __init__(
+        self, context: Context, ledger: Ledger, summarizer: Summarizer | None, progress: Progress, focus: str = ""
+    ) -> None:
         self.context, self.summarizer, self.progress = context, summarizer, progress
-        self.chunker = Chunker(context, summarizer.capacity if summarizer else None)
+        self.chunker = Chunker(context, summarizer.capacity if summarizer else None, focus)
         self._ledger = ledger
         self._reported: set[str] = set()
 
-    def summarize(self, chunk: range) -> Flow[Placed]:
-        began, replaced = time.monotonic(), self._replaced(chunk)
-        outcome = yield from self._ask(self.chunker.assignment(chunk), replaced)
+    def summarize(self, chunk: range, earlier: Sequence[Placed] | None = None) -> Flow[Placed]:
+        """Given the log before the chunk, it writes the state too."""
+        began, outcome = time.monotonic(), None
+        if self.summarizer:
+            request = self.chunker.request(chunk)
+            if earlier is not None:
+                request = self.chunker.with_state(request, chunk, earlier)
+            outcome = yield from self._ask(self.summarizer, request, self.size_in_view(chunk))
         if isinstance(outcome, Written):
-            summary = self._summary(chunk, self._within(outcome.text, self.context.budget.summary), "model")
+            summary = self.entry(chunk, outcome, self._sight(chunk, request, outcome), earlier)
         else:
-            tokens = min(self.context.budget.summary, replaced // 3)
-            messages = [*map(without_inline_thinking, self.context.transcript.messages[chunk.start : chunk.stop])]
-            text = self.context.scale.fit(digest(messages), tokens)[1]
-            summary = self._summary(chunk, text, "digest").but(provisional=bool(outcome and outcome.outage))
-        yield from self._progress(outcome, began)
+            summary = self._digest(chunk, outcome)
+        yield from self.report(outcome, began)
         return chunk, summary
 
-    def summarize_on_prompt(self, span: range, chunks: int, earlier: Sequence[Summary]) -> Flow[Placed | None]:
-        """Summarize on top of the prompt that the model has just read, which a provider bills as cached."""
-        context, began = self.context, time.monotonic()
-        if not self.summarizer:
-            return None
-        tokens = min(chunks * context.budget.summary, context.budget.summaries // 2)
-        written = yield from self.summarizer.write_on_prompt(
-            context.last_prompt, context.transcript.messages[span.stop], tokens
-        )
-        if not written or context.scale.text(written.text) >= self._replaced(span):
-            return None
-        self.progress.total += 1
-        yield from self._progress(written, began)
-        text = self._without_echoes(written.text, span, earlier)
-        return (span, self._summary(span, self._within(text, tokens), "model")) if text else None
+    def entry(self, span: range, written: Written, saw: Sight, earlier: Sequence[Placed] | None) -> Summary:
+        """What the model wrote, within its budgets."""
+        budget = self.context.budget
+        text = self._without_echoes(written.entry, span, earlier or ())
+        summary = self._summary(span, self.within(text, budget.summary), "model").but(saw=saw)
+        if earlier is None:
+            return summary
+        finished = tuple(dict.fromkeys([*verdict_of(earlier).finished, *written.finished]))[-_MOST_FINISHED:]
+        state = self.within(written.state, budget.state)
+        return summary.but(in_state=True, state=state, binding=written.binding, finished=finished)
 
     def drop(self, span: range) -> Placed:
         return span, self._summary(span, "", "none")
 
-    def merge(self, group: Sequence[Placed], tokens: int) -> Flow[Placed]:
-        """One summary for several, in at most `tokens`."""
-        began, parts = time.monotonic(), [summary for _, summary in group]
-        span, joined = range(group[0][0].start, group[-1][0].stop), "\n".join(p.text for p in parts if p.text)
-        merged = parts[0].but(
-            count=len(span),
-            hash=self.context.transcript.span_hash(span),
-            tokens=sum(part.tokens for part in parts),
-            chunks=sum(part.chunks for part in parts),
-            provisional=any(part.provisional for part in parts),
-        )
-        if joined:
-            self.progress.total += 1
-            outcome = yield from self._ask(
-                self.chunker.consolidation(parts, span.stop), self.context.scale.text(joined)
-            )
-            if isinstance(outcome, Written):
-                merged = merged.but(text=self._within(outcome.text, tokens), author="model")
-            else:
-                provisional = merged.provisional or bool(outcome and outcome.outage)
-                merged = merged.but(
-                    text=self._within(joined, tokens * 3 // 5), author="digest", provisional=provisional
-                )
-            yield from self._progress(outcome, began)
-            archive_parts(self.context.archive, merged, parts)
+    def merge(self, group: Sequence[Placed], aim: int, most: int) -> Flow[Placed]:
+        """One entry for several. It is asked to take `aim` tokens, and is cut to `most`."""
+        began, outcome = time.monotonic(), None
+        span, merged = self._joined(group)
+        parts = [summary for _, summary in group]
+        if not merged.text:
+            return span, merged
+        self.progress.total += 1
+        # What the summarizer has refused once would only make it refuse the others too.
+        readable = [part for part in parts if part.text and not part.refused]
+        if self.summarizer and readable:
+            request = self.chunker.merge_request(readable, aim)
+            outcome = yield from self._ask(self.summarizer, request, self.context.scale.text(merged.text))
+        if isinstance(outcome, Written):
+            merged = merged.but(text=self.within(outcome.entry, most), author="model", refused=False)
+        else:
+            # With a summarizer at hand, the parts can be taken from the archive and merged properly later.
+            is_temporary = outcome.outage if outcome else self.context.summarizer is not None
+            text = self.within(merged.text, aim)
+            merged = merged.but(text=text, author="digest", provisional=merged.provisional or is_temporary)
+        yield from self.report(outcome, began)
+        archive_parts(self.context.archive, merged, parts)
         return span, merged
 
-    def _ask(self, assignment: SummaryRequest, replaced: int) -> Flow[Written | SummaryError | None]:
-        if not self.summarizer:
-            return None
+    def size_in_view(self, span: range) -> int:
+        return self.context.guess(self._ledger, span)
+
+    def report(self, outcome: Outcome, began: float) -> Flow[None]:
+        progress = self.progress
+        progress.done += 1
+        if not isinstance(outcome, Written):
+            progress.digests += 1
+        elif outcome.cached:
+            progress.cache_hits += 1
+        yield from self.context.emit(
+            {
+                "type": "lg_compact.progress",
+                "done": progress.done,
+                "total": progress.total,
+                "cache_hits": progress.cache_hits,
+                "seconds": round(time.monotonic() - began, 3),
+            }
+        )
+
+    def _ask(self, summarizer: Summarizer, request: SummaryRequest, replaced: int) -> Flow[Outcome]:
         try:
-            written = yield from self.summarizer.write(assignment)
-            if self.context.scale.text(written.text) < replaced:
+            written = yield from summarizer.write(request)
+            if self.context.scale.text(written.entry) < replaced:
                 return written
             failure = SummaryError(NO_SHORTER, outage=False)
         except SummaryError as error:
@@ -114,36 +135,60 @@ class SummaryWriter:
             )
         return failure
 
-    def _progress(self, outcome: Written | SummaryError | None, began: float) -> Flow[None]:
-        progress = self.progress
-        progress.done += 1
-        progress.cache_hits += isinstance(outcome, Written) and outcome.cached
-        progress.digests += not isinstance(outcome, Written)
-        yield from self.context.emit(
-            {
-                "type": "lg_compact.progress",
-                "done": progress.done,
-                "total": progress.total,
-                "cache_hits": progress.cache_hits,
-                "seconds": round(time.monotonic() - began, 3),
-            }
+    def _digest(self, chunk: range, failure: SummaryError | None) -> Summary:
+        context = self.context
+        tokens = min(context.budget.summary, int(_DIGEST_SHARE * self.size_in_view(chunk)))
+        messages = [without_inline_thinking(context.screened.messages[position]) for position in chunk]
+        summary = self._summary(chunk, context.scale.fit(digest(messages), tokens)[1], "digest")
+        return summary.but(provisional=failure.outage, refused=failure.refused) if failure else summary
+
+    def _sight(self, chunk: range, request: SummaryRequest, written: Written) -> Sight:
+        """What the summarizer saw beside the chunk."""
+        transcript, state = self.context.transcript, request.state
+        if written.saw_lineage:
+            return Sight.of_all(transcript, chunk.stop, chunk.stop)
+        refs = [transcript.refs[position] for position in self.chunker.seen_beside(chunk)]
+        refs += [ref for ref, _ in state.user_messages] if state else []
+        return Sight(refs=tuple(dict.fromkeys(refs)))
+
+    def _joined(self, group: Sequence[Placed]) -> Placed:
+        """The entries as one, with their texts in a row."""
+        transcript = self.context.transcript
+        span, parts = range(group[0][0].start, group[-1][0].stop), [summary for _, summary in group]
+        judged = next((part for part in reversed(parts) if part.binding is not None), parts[-1])
+        return span, parts[0].but(
+            count=len(span),
+            hash=transcript.span_hash(span),
+            text="\n".join(part.text for part in parts if part.text),
+            tokens=sum(part.tokens for part in parts),
+            chunks=sum(part.chunks for part in parts),
+            provisional=any(part.provisional for part in parts),
+            refused=any(part.refused for part in parts),
+            saw=Sight.of_group(transcript, group),
+            in_state=any(part.in_state for part in parts),
+            state=next((part.state for part in reversed(parts) if part.state), ""),
+            binding=judged.binding,
+            finished=judged.finished,
         )
 
-    def _replaced(self, span: range) -> int:
-        return self.context.guess(self._ledger, span)
-
-    def _within(self, text: str, tokens: int) -> str:
+    def within(self, text: str, tokens: int) -> str:
         scale = self.context.scale
         return scale.fit(condense(text), tokens, len(text))[1] if scale.exceeds(text, tokens) else text
 
-    def _without_echoes(self, text: str, span: range, earlier: Sequence[Summary]) -> str:
-        """Drop lines copied from earlier summaries, where they name something that this range never mentions."""
-        known = {line for summary in earlier for line in summary.text.splitlines()}
-        source = "\n".join(map(plain, self.context.transcript.messages[span.start : span.stop]))
+    def _without_echoes(self, text: str, span: range, earlier: Sequence[Placed]) -> str:
+        """Drop lines copied from earlier entries, where they name something that this range never mentions."""
+        known = {line for _, summary in earlier for line in summary.text.splitlines()}
         lines = text.splitlines()
-        return "\n".join(line for line in lines if line not in known or all(n in source for n in _NAME.findall(line)))
+        if known.isdisjoint(lines):
+            return text
+        source = "\n".join(map(plain, self.context.screened.messages[span.start : span.stop]))
 
-    def _summary(self, span: range, text: str, author: Literal["model", "digest", "none"]) -> Summary:
+        def is_echo(line: str) -> bool:
+            return line in known and any(name not in source for name in _NAME.findall(line))
+
+        return "\n".join(line for line in lines if not is_echo(line))
+
+    def _summary(self, span: range, text: str, author: Author) -> Summary:
         transcript = self.context.transcript
         return Summary(
             first=transcript.identities[span.start],
@@ -152,4 +197,5 @@ class SummaryWriter:
             tokens=sum(map(self.context.scale.guess, transcript.messages[span.start : span.stop])),
             text=text,
             author=author,
+            saw=Sight(),
         )

@@ -1,18 +1,19 @@
 """The index: exact names from the messages that left the view, ranked by how likely they are to be needed again.
 
 An agent reuses what it has used, what it saw last, what keeps coming up, and what resembles the thing that
-it is working on. A name that is still in view is left out. Each line starts with a label written here,
-which says where its entries came from.
+it is working on. A name that is still in view is left out. Each line starts with a label written here, which
+says what happened: a file was read or changed, a command or a call had an outcome, a tool gave an id.
 """
 
 import re
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import cache
+from heapq import nlargest
 
 from lg_compact.core.history.transcript import Transcript
-from lg_compact.core.memory.mentions import CHARACTERS_READ, Mentions, mentions_in
+from lg_compact.core.memory.mentions import CHARACTERS_READ, Mentions, ToolUse, mentions_in
 from lg_compact.core.memory.names import names_in, words_in
 from lg_compact.core.quoting import quoted
 from lg_compact.core.tokens.estimate import estimate_text
@@ -20,17 +21,21 @@ from lg_compact.core.tokens.estimate import estimate_text
 _LOOK_BACK = 400
 _CHARACTERS_LOOKED_BACK = 1_000_000
 _MOST_ENTRIES = 3000
-_REMEMBERED_NAMES = 20_000
+_MOST_NAMES_WEIGHED = 6000
 _SURELY_WHOLE = 4000
 """A longer message may be cut in the view, so its names still count as hidden."""
 
-_CHANGED, _READ = "files changed", "files read"
-_NAMED = {"user": "user named", "system": "system named", "assistant": "assistant named", "tool": "tools named"}
-_LISTS = (_CHANGED, _READ, *_NAMED.values())
+_CHANGED, _READ = "changed", "read"
 _FRAME = len(quoted("index", " ")) - 1
+_UNSAFE_IN_LABEL = re.compile(r"[^\w.-]", re.ASCII)
 _SEGMENT = re.compile(r"[^./]+")
 
+# How likely each kind of event is to be needed, on the scale of a name's likelihood for each of its tokens.
+_WORKSPACE_STATE, _CHANGE, _FAILURE, _SUCCESS = 2.0, 1.0, 0.3, 0.15
+
 _Read = list[tuple[int, Mentions]]
+_Results = dict[tuple[int, str | None], Mentions]
+"""By the position of a call's message and its id, since some models use an id twice."""
 
 
 @dataclass(frozen=True)
@@ -39,39 +44,33 @@ class _Entry:
     text: str
     value: float
     """How likely it is to be needed, for each token that it takes."""
-    position: int = 0
+    position: int | None = None
+    """When it happened, for an entry with a line of its own. The others share a line with those of their label."""
+
+    @property
+    def is_bare(self) -> bool:
+        """Whether it says no more than that a name came up."""
+        return self.position is None and self.label != _READ
 
 
-@dataclass(frozen=True)
-class _Shape:
-    words: tuple[str, ...]
-    tokens: int
-    chars: int
-    """In the index, with its separator."""
+def index(transcript: Transcript, hidden: range, quoted_at: Collection[int] = ()) -> Callable[[int], str]:
+    """The `<index>` element for the hidden positions, as a function of its budget in characters.
 
-
-def index(transcript: Transcript, hidden: range) -> Callable[[int], str]:
-    """The `<index>` element for the hidden positions, as a function of its budget in characters."""
+    The messages at `quoted_at` are hidden, but stand in the memory word for word.
+    """
     past = list(_newest_first(transcript, hidden))
     present = list(_newest_first(transcript, range(hidden.stop, len(transcript)))) if past else []
-    endings = dict(_endings(transcript, past))
-    entries = [*_names(transcript, hidden, past, present, endings), *_events(hidden, past, endings)]
+    results = _results(transcript, past)
+    entries = [*_names(transcript, hidden, past, present, quoted_at), *_events(transcript, hidden, past, results)]
     ranked = sorted(entries, key=lambda entry: -entry.value)[:_MOST_ENTRIES]
-    sized = [(entry, _shape(entry.text).chars) for entry in ranked]
-    return lambda budget: _written(_chosen(sized, budget - _FRAME + 1))
+    sized = [(entry, _chars(entry.text)) for entry in ranked]
+    parts = cache(_parts)  # for the many budgets that are tried
+    return lambda budget: _written(_chosen(sized, budget - _FRAME + 1, parts))
 
 
-def read_ahead(transcript: Transcript, positions: range) -> None:
-    """Do the work that these messages would cost the next index."""
-    for _, mentions in _newest_first(transcript, positions):
-        for name in mentions.names:
-            _shape(name)
-            _parts(name)
-
-
-@lru_cache(_REMEMBERED_NAMES)
-def _shape(text: str) -> _Shape:
-    return _Shape(tuple(words_in(text)), estimate_text(text), len(quoted("index", text)) - _FRAME + 1)
+def _chars(text: str) -> int:
+    """In the index, with its separator."""
+    return len(quoted("index", text)) - _FRAME + 1
 
 
 def _newest_first(transcript: Transcript, positions: range) -> Iterator[tuple[int, Mentions]]:
@@ -84,12 +83,12 @@ def _newest_first(transcript: Transcript, positions: range) -> Iterator[tuple[in
             return
 
 
-def _endings(transcript: Transcript, past: _Read) -> Iterator[tuple[tuple[int, str | None], str]]:
-    """How each call ended, by its message and its id, since some models use an id twice."""
-    for position, mentions in past:
-        if mentions.ending:
-            call_id = getattr(transcript.messages[position], "tool_call_id", None)
-            yield (transcript.round_start(position), call_id), mentions.ending
+def _results(transcript: Transcript, past: _Read) -> _Results:
+    return {
+        (transcript.round_start(position), getattr(transcript.messages[position], "tool_call_id", None)): mentions
+        for position, mentions in past
+        if transcript.roles[position] == "tool"
+    }
 
 
 def _recency(hidden: range, position: int) -> float:
@@ -97,11 +96,11 @@ def _recency(hidden: range, position: int) -> float:
 
 
 def _names(
-    transcript: Transcript, hidden: range, past: _Read, present: _Read, endings: dict[tuple[int, str | None], str]
+    transcript: Transcript, hidden: range, past: _Read, present: _Read, quoted_at: Collection[int]
 ) -> Iterator[_Entry]:
     need: dict[str, float] = defaultdict(float)
     labels: dict[str, str] = {}
-    in_view: set[str] = set()
+    in_view = {name for at in quoted_at for name in transcript.derived(at, mentions_in).names}
     topic: set[str] = set()
     request = transcript.request()
     for position, mentions in (*present, *past):
@@ -109,66 +108,85 @@ def _names(
             in_view.update(mentions.names)
         if position >= hidden.stop - 2:
             topic.update(mentions.words)
-        recency = _recency(hidden, position)
+        recency, label = _recency(hidden, position), _source_of(transcript, position)
         for name, strength in mentions.names.items():
             need[name] += recency * strength
             # The oldest mention comes last and wins: repeating a tool's words does not make them one's own.
-            labels[name] = _NAMED[transcript.roles[position]]
-    changed = set()
+            labels[name] = label
     for position, mentions in past:
-        for call in mentions.calls:
-            for path, changes in call.files.items():
-                if changes and endings.get((position, call.id)) == "failed":
-                    continue
-                changed.update([path] * changes)
-                need[path] += 3 * _recency(hidden, position) + changes
-                labels[path] = _CHANGED if path in changed else _READ
-    for name, likelihood in need.items():
-        if name not in in_view or name in changed:
-            shape = _shape(name)
-            kinship = sum(map(topic.__contains__, shape.words)) / len(shape.words) if shape.words else 0.5
-            yield _Entry(labels[name], name, likelihood * (1 + 2 * kinship) / (1 + shape.tokens))
+        for path in (path for call in mentions.calls for path, changes in call.files.items() if not changes):
+            need[path] += 3 * _recency(hidden, position)
+            labels[path] = _READ
+    for name in nlargest(_MOST_NAMES_WEIGHED, (name for name in need if name not in in_view), key=need.__getitem__):
+        words = words_in(name)
+        kinship = sum(map(topic.__contains__, words)) / len(words) if words else 0.5
+        yield _Entry(labels[name], name, need[name] * (1 + 2 * kinship) / (1 + estimate_text(name)))
 
 
-def _events(hidden: range, past: _Read, endings: dict[tuple[int, str | None], str]) -> Iterator[_Entry]:
-    """Commands, errors and workspace state. Only the newest run of a command counts."""
+def _source_of(transcript: Transcript, position: int) -> str:
+    if transcript.roles[position] != "tool":
+        return f"{transcript.roles[position]} named"
+    tool = _UNSAFE_IN_LABEL.sub("_", transcript.tool_at(position)[:40])
+    return f"from {tool or 'a tool'}"
+
+
+def _events(transcript: Transcript, hidden: range, past: _Read, results: _Results) -> Iterator[_Entry]:
+    """Changes, commands, calls and workspace state. Only the newest of each counts."""
     seen = set()
     for position, mentions in past:
-        events = [("tool state", line, "", 2.0) for line in mentions.state]
-        events.append(("tool error", mentions.error, "", 0.2))
+        events = [("tool state", line, "", _WORKSPACE_STATE) for line in mentions.state]
         for call in mentions.calls:
-            ending = endings.get((position, call.id), "")
-            events.append(("ran", call.command, ending, 0.15 if ending in ("", "exit 0") else 0.3))
-        for label, text, ending, value in events:
-            if text and (label, text) not in seen:
-                seen.add((label, text))
-                line = f"{text} -> {ending}" if ending else text
-                yield _Entry(label, line, value * _recency(hidden, position), position)
+            events += _what_happened(call, results.get((position, call.id)), transcript.refs[position])
+        for label, subject, outcome, value in events:
+            if (label, subject) not in seen:
+                seen.add((label, subject))
+                # What was changed is wanted long after, when it comes to review or report the work.
+                weight = _recency(hidden, position) ** (0.3 if label == _CHANGED else 1)
+                yield _Entry(label, subject + outcome, value * weight, position)
 
 
-def _chosen(sized: list[tuple[_Entry, int]], room: int) -> list[_Entry]:
+def _what_happened(call: ToolUse, result: Mentions | None, ref: str) -> Iterator[tuple[str, str, str, float]]:
+    """A label, a subject, its outcome and their worth, for each thing that the call did."""
+    ending, error = (result.ending, result.error) if result else ("", "")
+    if ending != "failed":
+        # A file that is gone was mostly a scratch file.
+        worth = _SUCCESS if call.action == "rm" else _CHANGE
+        yield from (
+            (_CHANGED, path, f" by {call.action}, {ref}", worth) for path, changes in call.files.items() if changes
+        )
+    failed = ending not in ("", "exit 0")
+    outcome = ": ".join(filter(None, (ending, error if failed or not ending else "")))
+    value = _FAILURE if failed or error else _SUCCESS
+    if call.command:
+        yield "ran", call.command, outcome and f" -> {outcome}", value
+    elif call.line:
+        yield "called", call.line, outcome and f" -> {outcome}", value
+    elif failed and error:
+        yield "failed", f"{call.action}, {ref}", f": {error}", _SUCCESS
+
+
+def _chosen(sized: list[tuple[_Entry, int]], room: int, parts_of: Callable[[str], frozenset[str]]) -> list[_Entry]:
     """The best entries that fit. A bare name gives way to an entry that spells it out, such as a longer path."""
     chosen: list[_Entry] = []
     bare: dict[str, tuple[_Entry, int]] = {}
     spelled: set[str] = set()
     opened: set[str] = set()
     for entry, size in sized:
-        is_bare = entry.label in _NAMED.values()
-        cost = size if entry.label in opened else size + len(entry.label) + 2
-        if cost > room or (is_bare and entry.text in spelled):
+        cost = size if entry.label in opened else size + _chars(entry.label) + 1
+        if cost > room or (entry.position is None and entry.text in spelled):
             continue
-        parts = _parts(entry.text)
+        parts = parts_of(entry.text)
         spelled |= parts
         room += sum(bare.pop(part)[1] for part in parts if part in bare) - cost
-        opened |= {entry.label}.intersection(_LISTS)
-        if is_bare:
+        if entry.position is None:
+            opened.add(entry.label)
+        if entry.is_bare:
             bare[entry.text] = (entry, size)
         else:
             chosen.append(entry)
     return [*chosen, *(entry for entry, _ in bare.values())]
 
 
-@lru_cache(_REMEMBERED_NAMES)
 def _parts(text: str) -> frozenset[str]:
     """The names in the text, and each run of their segments: `a/b.py` spells `b.py`."""
     parts = set()
@@ -179,8 +197,11 @@ def _parts(text: str) -> frozenset[str]:
 
 
 def _written(entries: list[_Entry]) -> str:
-    lists = {label: sorted(entry.text for entry in entries if entry.label == label) for label in _LISTS}
-    events = sorted((entry for entry in entries if entry.label not in _LISTS), key=lambda entry: entry.position)
-    lines = [f"{label}: {' '.join(texts)}" for label, texts in lists.items() if texts]
+    lists = defaultdict(list)
+    for entry in entries:
+        if entry.position is None:
+            lists[entry.label].append(entry.text)
+    events = sorted((entry for entry in entries if entry.position is not None), key=lambda entry: entry.position or 0)
+    lines = [f"{label}: {' '.join(sorted(lists[label]))}" for label in sorted(lists)]
     lines += [f"{event.label}: {event.text}" for event in events]
     return quoted("index", "\n".join(lines)) if lines else ""

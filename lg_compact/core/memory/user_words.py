@@ -1,145 +1,189 @@
-"""The user's earlier messages, word for word, with standing rules the last to go.
+"""Choosing which of the user's earlier messages to quote.
 
-Nothing is reworded. A message is whole, or it is an excerpt of whole sentences and is marked as one.
+Nothing is reworded, and the order is kept. While they fit, all are quoted, a repeated one where it was last said.
+Past the budget, those that still bind come first: the summarizer picks them by ref, and cue words do where it has not.
+Then comes the first message, and then the newest ones.
+
+Whatever is quoted out of turn brings with it the later words that may lift or change it, or is not quoted at all.
 """
 
-import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 from lg_compact.core.history.messages import text_of
 from lg_compact.core.history.transcript import Transcript
-from lg_compact.core.memory.lines import ends_of, sentences, spans_of
+from lg_compact.core.memory.cues import Sentence, sentences_in
+from lg_compact.core.memory.task import asks_a_question, wording_of
 from lg_compact.core.quoting import quoted
 
 _GAP = " […] "
-_CHARACTERS_A_MESSAGE = 200_000
-_CHARACTERS_IN_ALL = 4_000_000
-_LONGEST_SENTENCE = 600
-_MOST_CANDIDATES = 2000
-_UNWRAPPED_BREAK = re.compile(r"\n(?![a-z])|(?<=[.!?:;)])\r?\n")
-_LIST_ITEM = re.compile(r"\s{0,8}(?:[-*•]|\d{1,2}[.)]) ")
+# Bounds on the work of one compaction. No budget holds more than these.
+_MOST_RULES = 200
+_MOST_CHARACTERS_READ = 4_000_000
+# Of the later sentences that only share a rule's subject, the newest say how things stand.
+_NEWEST_MENTIONS = 2
+# "Yes" and "the second one" mean nothing without the question.
+_SHORT_ANSWER, _QUESTION_CHARS = 40, 160
 
-_LANGUAGES = (
-    "english|french|german|spanish|italian|portuguese|dutch|russian|polish|chinese|japanese|korean|arabic|hindi"
-)
-_LASTING = (
-    r"from now on|going forward|at all times|under no circumstances|no matter what|rules?:"
-    rf"|(?:answer|reply|respond|write|speak|talk)\b[^.]{{0,30}}\bin (?:{_LANGUAGES})"
-    r"|désormais|dorénavant|à partir de maintenant|ab jetzt|ab sofort|von nun an|a partir de a[hg]ora"
-    r"|de ahora en adelante|d'ora in poi|vanaf nu|od teraz|отныне|впредь"
-    r"|(?:standing|ground|house) rule|r[ée]spond\w* e[nm]|répond\w* en|antworte\w* auf|rispondi in|отвечай\w*"
-)
-_ABSOLUTE = (
-    r"never|always|jamais|toujours|nie|niemals|immer|nunca|jamás|siempre|sempre|mai|nooit|altijd|nigdy|zawsze"
-    r"|никогда|всегда|asla|her zaman"
-)
-_DIRECTIVE = (
-    r"do not|don['’]?t|must(?:n['’]t)?|should(?: not|n['’]t)|only use|use only|avoid|make sure|be sure to|remember"
-    r"|keep (?:it|all|your|answers|replies)|stop \w+ing|whenever|every time|prefer|call me|not allowed|forbidden"
-    r"|ne \w+ pas|n['’]\w+ pas|interdit|keine?n?|darfst|verboten|no (?:uses|hagas|toques|borres|debes)|prohibido|não"
-    r"|non (?:usare|fare|devi)|нельзя|не \w+(?:й|йте)"
-)
-_UNSPACED = (
-    "不要|不得|不能|不准|禁止|永远|永遠|始终|总是|總是|必须|必須|务必|从现在|從現在|以后|请勿|切勿|文回答"
-    "|絶対|必ず|常に|ないで|今後|これから|語で|절대|항상|반드시|지 마|앞으로|أبدا|دائما|من الآن|कभी|हमेशा"
-)
-_CUE = re.compile(
-    rf"\b(?:(?P<lasting>{_LASTING})|(?P<absolute>{_ABSOLUTE})|{_DIRECTIVE})(?!\w)|(?P<unspaced>{_UNSPACED})"
-)
-_ADDRESSED = re.compile(r"(?:^|[:,;\n]|\b(?:please|you|and|but|also|must|should))[\W\d]*$")
-_ABOUT_ONESELF = re.compile(r"\b(?:i|it|he|she|they|that|this|which)(?:['’]\w+| \w+)? $")
+Passage = tuple[int, int | None]
+"""A message's position, with the number of one of its sentences, or None for all of it."""
 
 
 @dataclass(frozen=True)
-class _Excerpt:
-    position: int
-    order: int
-    text: str
-    firmness: int
+class Verdict:
+    """What the summarizer has said of the user's messages, by ref."""
+
+    binding: Collection[str] = ()
+    finished: Collection[str] = ()
+    judged: int = 0
+    """It has chosen among the messages before this position."""
 
 
-def user_words(transcript: Transcript, positions: Sequence[int]) -> Callable[[int], str]:
-    """`<said>` elements for these user and system messages, as a function of their budget in characters."""
-    ordered = sorted(set(positions))
-    by_priority = [*ordered[:1], *ordered[:0:-1]]
-    rules = sorted(_rules(transcript, ordered), key=lambda rule: (-rule.firmness, rule.position != ordered[0]))
-    del rules[_MOST_CANDIDATES:]
-    texts = {
-        position: text_of(transcript.messages[position])
-        for position in (*by_priority[:_MOST_CANDIDATES], *(rule.position for rule in rules))
-    }
+class UserWords:
+    def __init__(self, transcript: Transcript, positions: Sequence[int], verdict: Verdict) -> None:
+        """`positions` are those of the hidden user and system messages, in order."""
+        self._transcript, self._verdict = transcript, verdict
+        newest = {(transcript.roles[at], wording_of(transcript, at)): at for at in positions}
+        self.positions = sorted(at for at in newest.values() if text_of(transcript.messages[at]).strip())
+        self._amendments: dict[Passage, list[Passage]] = {}
 
-    def said(position: int, text: str) -> str:
-        role = transcript.roles[position]
-        status = "answered" if role == "user" else ""
-        return quoted("said", text, by=role, ref=transcript.refs[position], status=status)
+    def choose(self, chars: int, beside: Collection[int] = ()) -> dict[int, str]:
+        """`<said>` elements by position, within so many characters. The messages at `beside` are quoted anyway."""
+        quotes = _Quotes(self, chars, beside)
+        if quotes.add([(at, None) for at in self.positions]):
+            return quotes.elements
+        for rule in (rule for at in beside for rule in self._rules_in(at)):
+            quotes.add(self._amendments_of(rule))
+        for passage in self.binding:
+            # The whole message reads better than its rule alone, where that is cheap.
+            if not quotes.add_with_amendments((passage[0], None), at_most=chars // 4):
+                quotes.add_with_amendments(passage)
+        for at in (*self.positions[:1], *reversed(self.positions)):
+            quotes.add_with_amendments((at, None))
+        return quotes.elements
 
-    def render(budget: int) -> str:
-        room = budget + 1  # the last element needs no line break
-        elements: dict[int, str] = {}
-        excerpts: dict[int, list[_Excerpt]] = {}
+    @cached_property
+    def binding(self) -> list[Passage]:
+        """What may still bind, the surest first."""
+        transcript, verdict = self._transcript, self._verdict
+        picked = [at for at in reversed(self.positions) if transcript.refs[at] in verdict.binding]
+        unjudged = [at for at in reversed(self._read) if at >= verdict.judged or transcript.roles[at] == "system"]
+        rules = [rule for at in (*picked, *unjudged) for rule in self._rules_in(at)]
+        rules.sort(key=lambda rule: -self._sentences(rule[0])[rule[1]].firmness)
+        whole: list[Passage] = [(at, None) for at in picked]
+        return [*whole, *rules[:_MOST_RULES]]
 
-        def keep(position: int, text: str) -> bool:
-            nonlocal room
-            available = room + (len(elements[position]) + 1 if position in elements else 0)
-            if not text.strip() or len(text) >= available or len(element := said(position, text)) >= available:
-                return False
-            elements[position], room = element, available - len(element) - 1
+    def with_amendments(self, passage: Passage) -> list[Passage]:
+        subjects: Sequence[Passage] = [passage]
+        if passage[1] is None:
+            subjects = self._rules_in(passage[0]) or subjects
+        return [passage, *(later for subject in subjects for later in self._amendments_of(subject))]
+
+    def element(self, position: int, numbers: Collection[int | None]) -> str:
+        """The message, or these of its sentences with a mark for what is left out."""
+        transcript = self._transcript
+        text = text_of(transcript.messages[position])
+        if None not in numbers:
+            found = enumerate(self._sentences(position))
+            excerpt = _GAP.join(sentence.text for number, sentence in found if number in numbers) + _GAP
+            text = min(text, excerpt.rstrip(), key=len)
+        return self._question_before(position) + said(transcript, position, text, self._verdict)
+
+    def size(self, position: int) -> int:
+        return len(text_of(self._transcript.messages[position]))
+
+    def _question_before(self, position: int) -> str:
+        transcript = self._transcript
+        if not position or self.size(position) > _SHORT_ANSWER or transcript.roles[position - 1] != "assistant":
+            return ""
+        if not asks_a_question(transcript.messages[position - 1]):
+            return ""
+        text = text_of(transcript.messages[position - 1]).strip()
+        if len(text) > _QUESTION_CHARS:
+            text = "[…] " + text[-_QUESTION_CHARS:].partition(" ")[2]
+        return said(transcript, position - 1, text) + "\n"
+
+    @cached_property
+    def _read(self) -> list[int]:
+        """The messages that are searched for rules: the first, and as many of the newest as time allows."""
+        read, room = [], _MOST_CHARACTERS_READ
+        for position in reversed(self.positions):
+            if room > 0 or position == self.positions[0]:
+                read.append(position)
+                room -= self.size(position)
+        return read[::-1]
+
+    def _sentences(self, position: int) -> list[Sentence]:
+        return self._transcript.derived(position, sentences_in)
+
+    def _rules_in(self, position: int) -> list[tuple[int, int]]:
+        return [(position, number) for number, sentence in enumerate(self._sentences(position)) if sentence.firmness]
+
+    def _amendments_of(self, passage: Passage) -> list[Passage]:
+        if passage not in self._amendments:
+            self._amendments[passage] = list(self._find_amendments(*passage))
+        return self._amendments[passage]
+
+    def _find_amendments(self, position: int, number: int | None) -> Iterator[Passage]:
+        own = self._sentences(position)
+        is_rule = number is not None
+        subject = frozenset().union(*(sentence.words for at, sentence in enumerate(own) if number in (at, None)))
+        mentions: list[Passage] = []
+        for later in (at for at in self._read if at > position):
+            for later_number, sentence in enumerate(self._sentences(later)):
+                shared = len(subject & sentence.words)
+                if sentence.takes_back or (sentence.changes and shared >= (1 if is_rule else 2)):
+                    # The sentences around a change may say what it is.
+                    yield later, None if self.size(later) < 3 * _QUESTION_CHARS else later_number
+                elif is_rule and shared >= min(2, max(1, len(subject) - 1)):
+                    mentions.append((later, later_number))
+        yield from mentions[-_NEWEST_MENTIONS:]
+
+
+class _Quotes:
+    """The quotations chosen so far, within a hard budget."""
+
+    def __init__(self, words: UserWords, chars: int, beside: Collection[int]) -> None:
+        self.elements: dict[int, str] = {}
+        self._words, self._beside = words, beside
+        self._room = chars + 1  # the last element needs no line break
+        self._numbers: dict[int, frozenset[int | None]] = {}
+
+    def add_with_amendments(self, passage: Passage, at_most: int | None = None) -> bool:
+        position, number = passage
+        if position in self._beside or None in self._numbers.get(position, ()):
             return True
+        # Asked first, because finding amendments reads every later message.
+        is_too_long = number is None and self._words.size(position) > min(self._room, at_most or self._room)
+        if is_too_long or self._cost(self._grown([passage])) > self._room:
+            return False
+        return self.add(self._words.with_amendments(passage))
 
-        for rule in rules:
-            kept = sorted([*excerpts.get(rule.position, []), rule], key=lambda excerpt: excerpt.order)
-            if len(rule.text) < room and keep(rule.position, _joined(kept, texts[rule.position])):
-                excerpts[rule.position] = kept
-        seen = set()
-        for position, text in texts.items():
-            if len(text) <= budget and text not in seen and keep(position, text):
-                seen.add("" if position == ordered[0] else text)  # a later repeat of the first message is news
-        return "\n".join(elements[position] for position in sorted(elements))
+    def add(self, passages: Sequence[Passage]) -> bool:
+        """All of them, or none."""
+        grown = self._grown(passages)
+        whole = [at for at, numbers in grown.items() if None in numbers and at not in self.elements]
+        if sum(map(self._words.size, whole)) > self._room or self._cost(grown) > self._room:
+            return False
+        self._room -= self._cost(grown)
+        self._numbers |= grown
+        self.elements |= {at: self._words.element(at, numbers) for at, numbers in grown.items()}
+        return True
 
-    return render
+    def _grown(self, passages: Sequence[Passage]) -> dict[int, frozenset[int | None]]:
+        grown: dict[int, frozenset[int | None]] = {}
+        for position, number in passages:
+            if position not in self._beside:
+                grown[position] = grown.get(position, self._numbers.get(position, frozenset())) | {number}
+        return grown
 
-
-def _joined(excerpts: list[_Excerpt], whole: str) -> str:
-    text = _GAP.join(excerpt.text for excerpt in excerpts)
-    return whole if len(whole) <= len(text) + len(_GAP) else f"{text}{_GAP}".rstrip()
-
-
-def _rules(transcript: Transcript, ordered: list[int]) -> Iterator[_Excerpt]:
-    """Each distinct rule where it was last stated, since a rule may be lifted and laid down again."""
-    room, seen = _CHARACTERS_IN_ALL, set()
-    for position in reversed(ordered):
-        if room < 0 and position != ordered[0]:
-            continue
-        text, role = ends_of(text_of(transcript.messages[position]), _CHARACTERS_A_MESSAGE), transcript.roles[position]
-        room -= len(text)
-        for order, (sentence, firmness) in enumerate(_rules_in(text, least=3 if role == "system" else 0)):
-            if (role, sentence) not in seen:
-                seen.add((role, sentence))
-                yield _Excerpt(position, order, sentence, firmness)
+    def _cost(self, grown: Mapping[int, Collection[int | None]]) -> int:
+        new = sum(len(self._words.element(at, numbers)) + 1 for at, numbers in grown.items())
+        return new - sum(len(self.elements[at]) + 1 for at in grown if at in self.elements)
 
 
-def _rules_in(text: str, least: int) -> Iterator[tuple[str, int]]:
-    inherited = 0  # by the items of a list that a rule introduces
-    for line in filter(str.strip, _UNWRAPPED_BREAK.split(text)):
-        inherited = inherited if _LIST_ITEM.match(line) else 0
-        for sentence in sentences(line):
-            for span in spans_of(sentence, _LONGEST_SENTENCE):
-                part = sentence[span.start : span.stop].strip()
-                if firmness := max(least, inherited, _firmness(part.lower())):
-                    yield part, firmness
-                    inherited = firmness if part.endswith((":", "：")) else inherited
-
-
-def _firmness(sentence: str) -> int:
-    """From 3 for an order that plainly lasts ("never push") down to 0 for a remark ("I never saw it")."""
-    firmness = 0
-    for cue in _CUE.finditer(sentence):
-        before = sentence[max(0, cue.start() - 30) : cue.start()]
-        if cue["lasting"]:
-            return 3
-        if not _ABOUT_ONESELF.search(before):
-            is_order = bool(cue["unspaced"] or _ADDRESSED.search(before))
-            firmness = max(firmness, 1 + is_order + bool(cue["absolute"]))
-    return firmness
+def said(transcript: Transcript, position: int, text: str, verdict: Verdict | None = None) -> str:
+    ref = transcript.refs[position]
+    status = "finished" if verdict and ref in verdict.finished else ""
+    return quoted("said", text, by=transcript.roles[position], ref=ref, status=status)

@@ -1,17 +1,61 @@
-"""The settings as numbers of tokens, for one window and one fixed part."""
+"""The settings as numbers of tokens, for one window and one fixed part.
+
+A prompt has three marks. It may never pass the *limit*. It is compacted when it passes the *trigger*, and a compaction
+should leave it below the *target*. The system prompt and tools are *fixed*; what they leave of the limit is the *room*.
+
+Two kinds of size follow from these.
+
+- Caps on single messages are shares of the room. They are generous, because a cut loses what the model asked for, and
+  they only have to leave the model able to go on.
+- Memory and the newest messages divide the *space* that the fixed part leaves of the target. Together they take about
+  four fifths of it, so a compaction reaches its target even when every part is full.
+
+An unset size follows the window. It is a large share of a small space, since a little memory is of no use. It stops
+growing at the setting's default, and grows again as a small share of a large space, since all that is kept is paid for
+at every call. A size that the user has set is kept, and shrinks only as far as it must for everything to fit.
+"""
 
 from dataclasses import dataclass
-from typing import Self
+from typing import NamedTuple, Self
 
 from lg_compact.core.settings import DEFAULT_TARGET, DEFAULT_TRIGGER, Settings
+from lg_compact.core.tokens.trigger import Trigger
 
 _DEFAULT_REPLY = 2000
+# A cut's notice and a glimpse of the text.
 _SMALLEST_CAP = 48
+
+
+class _Shares(NamedTuple):
+    """Of what is being divided."""
+
+    small: float
+    """For an unset size, below its default."""
+    large: float
+    """For an unset size, above its default."""
+    most: float
+    """For a size that is set."""
+
+
+_SHARES = {
+    # A quarter lets a few large results be read side by side before any of them is summarized.
+    "max_tool_result_tokens": _Shares(0.25, 0.25, 0.6),
+    # The log is the only part that tells what happened, so it gets the most.
+    "summary_budget_tokens": _Shares(0.42, 0.2, 0.6),
+    "max_summary_tokens": _Shares(0.5, 0.15, 1),  # of the log
+    "index_tokens": _Shares(0.13, 0.02, 0.5),
+    "user_words_tokens": _Shares(0.09, 0.045, 0.5),
+    "keep_tokens": _Shares(0.1, 0.1, 1),
+    "auto_recall_tokens": _Shares(0.28, 0.02, 0.5),
+    # Only bounded by the summarizer's window, until history outgrows a dozen default chunks.
+    "chunk_tokens": _Shares(float("inf"), 0.3, float("inf")),
+}
 
 
 def reply_reserve(settings: Settings, window: int, model_reply: int | None) -> int:
     """Room for the reply. An output limit near or past the window would leave none for the prompt."""
-    if (asked := model_reply if settings.reply_tokens is None else settings.reply_tokens) is None:
+    asked = model_reply if settings.reply_tokens is None else settings.reply_tokens
+    if asked is None:
         return min(_DEFAULT_REPLY, window // 4)
     return min(asked, window // 2)
 
@@ -20,74 +64,109 @@ def reply_reserve(settings: Settings, window: int, model_reply: int | None) -> i
 class Budget:
     window: int
     limit: int
-    """The largest prompt that may be sent."""
     fixed: int
-    """System prompt and tool schemas."""
     trigger: int
+    trigger_reason: str
     target: int
+
     result: int
     """One tool result."""
+    structured: int
+    """One result in the workspace format, which says itself what it can do without."""
     round: int
     """The results of one round together."""
     message: int
-    """Any other message but the current request."""
+    """Any other message but the user's request."""
+    intact: int
+    """A round of up to this size, with the request that it serves, is not capped at all."""
+    page: int
+    """One answer of `recall`."""
+    recalled: int
+
     recent: int
     recent_messages: int
     """How far `keep_messages` may stretch the newest part."""
+    chunk: int
     summary: int
+    """One entry of the log."""
     summaries: int
+    """The whole log."""
+    state: int
     index: int
     user_words: int
+    task: int
+    """The work that the user asked for. It stands beside the other parts, and gives way last."""
+    reply: int
+    """The assistant's message that the user is answering."""
+    plan: int
     attachments: int
     kept: int
     """Hidden messages that are quoted whole because of `exempt_tools` or a strategy."""
-    recalled: int
 
     @property
     def room(self) -> int:
         return self.limit - self.fixed
 
+    @property
+    def memory(self) -> int:
+        """The parts that every compaction fills."""
+        return self.summaries + self.state + self.index + self.user_words
+
     @classmethod
-    def of(cls, settings: Settings, window: int, limit: int, fixed: int) -> Self:
-        def tokens(share_or_tokens: float) -> int:
-            return int(share_or_tokens * window if share_or_tokens <= 1 else share_or_tokens)
-
-        def size(setting: str, of: int, usual: float, most: float) -> int:
-            ceiling: int = getattr(settings, setting)
-            return min(ceiling, int(of * (most if setting in settings.model_fields_set else usual)))
-
+    def of(cls, settings: Settings, window: int, limit: int, fixed: int, trigger: Trigger, *, has_recall: bool) -> Self:
         room = max(0, limit - fixed)
-        # Large tool schemas could sit above the trigger for ever, and every step would compact.
-        trigger = min(
-            limit,
-            max(
-                tokens(DEFAULT_TRIGGER if settings.trigger == "cost" else settings.trigger),
-                fixed + room // 4 if fixed * 2 > window else 0,
-            ),
-        )
-        usual_target = min(DEFAULT_TARGET * window, trigger * DEFAULT_TARGET / DEFAULT_TRIGGER)
-        target = min(tokens(settings.target), int(0.95 * trigger)) if settings.target else int(usual_target)
-        # What memory and the newest messages divide among themselves.
-        space = max(target - fixed, (trigger - fixed) // 2, room // 8)
-        summaries = size("summary_budget_tokens", space, 0.28, 0.6)
-        capped = settings.max_tool_result_tokens > 0
-        result = max(_SMALLEST_CAP, size("max_tool_result_tokens", room, 0.2, 0.6)) if capped else room
+        target = _target(settings, window, trigger.tokens)
+        # A low target, or a fixed part that is near it, must not leave memory with nothing.
+        space = max(target - fixed, (trigger.tokens - fixed) // 2, min(room // 8, trigger.tokens // 4))
+        summaries = _size(settings, "summary_budget_tokens", space)
+        usual_result = max(_SMALLEST_CAP, _size(settings, "max_tool_result_tokens", room))
+        cap_is_set = _is_set(settings, "max_tool_result_tokens")
+        result = usual_result if settings.max_tool_result_tokens else room
         return cls(
             window=window,
             limit=limit,
             fixed=fixed,
-            trigger=trigger,
+            trigger=trigger.tokens,
+            trigger_reason=trigger.reason,
             target=target,
             result=result,
-            round=max(result, int(0.4 * room)),
-            message=max(_SMALLEST_CAP, min(16_000, room // 3)),
-            recent=size("keep_tokens", space, 0.1, 1),
-            recent_messages=int(space * (1 if "keep_messages" in settings.model_fields_set else 0.15)),
-            summary=size("max_summary_tokens", summaries, 0.5, 1),
+            structured=result if cap_is_set else min(usual_result, settings.max_tool_result_tokens),
+            round=max(result, room // 2),
+            message=max(_SMALLEST_CAP, room // 3),
+            # A model without `recall` cannot read on, so it is denied only what cannot fit beside a summary.
+            intact=0 if has_recall or cap_is_set else int(0.9 * room),
+            page=usual_result if settings.max_tool_result_tokens else room // 4,
+            recalled=_size(settings, "auto_recall_tokens", room),
+            recent=_size(settings, "keep_tokens", space),
+            recent_messages=space if _is_set(settings, "keep_messages") else int(0.15 * space),
+            chunk=_size(settings, "chunk_tokens", space),
+            summary=_size(settings, "max_summary_tokens", summaries),
             summaries=summaries,
-            index=size("index_tokens", space, 0.22, 0.5),
-            user_words=size("user_words_tokens", space, 0.1, 0.5),
-            attachments=min(4000, int(0.2 * space)),
+            state=min(1500, int(0.06 * space)),  # a page is all that a state needs, however large the window
+            index=_size(settings, "index_tokens", space),
+            user_words=_size(settings, "user_words_tokens", space),
+            task=room // 2,
+            reply=min(room // 5, space // 2),
+            plan=min(4000, int(0.15 * space)),
+            attachments=max(min(4000, space // 5), space // 25),
             kept=int(0.4 * space),
-            recalled=size("auto_recall_tokens", room, 0.28, 0.5),
         )
+
+
+def _target(settings: Settings, window: int, trigger: int) -> int:
+    if not settings.target:
+        return int(min(DEFAULT_TARGET * window, trigger * DEFAULT_TARGET / DEFAULT_TRIGGER))
+    asked = settings.target * window if settings.target < 1 else settings.target
+    return int(min(asked, 0.95 * trigger))
+
+
+def _size(settings: Settings, name: str, whole: int) -> int:
+    value: int = getattr(settings, name)
+    shares = _SHARES[name]
+    if _is_set(settings, name):
+        return int(min(value, shares.most * max(1, whole)))
+    return int(min(shares.small * max(1, whole), max(value, shares.large * whole)))
+
+
+def _is_set(settings: Settings, name: str) -> bool:
+    return name in settings.model_fields_set

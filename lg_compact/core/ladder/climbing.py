@@ -1,0 +1,111 @@
+"""One compaction from start to finish: plan it, climb the ladder, and report."""
+
+import time
+from collections.abc import Sequence
+from typing import Any
+
+from lg_compact.core.context import Context
+from lg_compact.core.events import FinishedEvent, Reason
+from lg_compact.core.flow import Flow
+from lg_compact.core.history.ledger import Edit, Ledger, Placed
+from lg_compact.core.ladder.caps import cap_oversized
+from lg_compact.core.ladder.compaction import Compaction
+from lg_compact.core.ladder.planning import plan_for, recent_start
+from lg_compact.core.ladder.provenance import place
+from lg_compact.core.ladder.rules import without_reasoning
+from lg_compact.core.ladder.rungs import LADDER
+from lg_compact.core.ladder.writer import Progress, SummaryWriter
+from lg_compact.core.memory.notes import check_pins
+from lg_compact.core.strategies import Strategy, name_of
+from lg_compact.core.summarizing import Spending
+from lg_compact.core.view import carried_request
+
+
+def compact(
+    context: Context,
+    ledger: Ledger,
+    reason: Reason,
+    strategy: Strategy[Any],
+    focus: str = "",
+    prepared: Sequence[Placed] = (),
+) -> Flow[tuple[Ledger, FinishedEvent]]:
+    """`focus` says what the summarizer must keep, and `prepared` is a log that was written in the background."""
+    began, budget = time.monotonic(), context.budget
+    check_pins(context)
+    before, messages_before = context.tokens(ledger), len(context.view(ledger))
+    yield from context.emit(
+        {
+            "type": "lg_compact.started",
+            "reason": reason,
+            "strategy": name_of(strategy),
+            "tokens": before,
+            "target": budget.target,
+        }
+    )
+
+    compaction = yield from begin(context, ledger, reason, strategy, focus)
+    compaction.prepared = list(prepared)
+    for rung in LADDER:
+        if not compaction.is_enough and rung.is_needed(compaction):
+            yield from rung.apply(compaction)
+    result = _pruned(context, compaction.ledger)
+    if reason != "edit" and before <= min(budget.limit, context.tokens(result)):
+        result = ledger  # it gained nothing, and would only spoil the cached prefix
+
+    after = context.tokens(result)
+    missed = after > budget.target and not (compaction.is_unfinished or compaction.is_enough)
+    if missed:
+        message = (
+            f"Compaction left {after:,} tokens, above its target of {budget.target:,}: the system prompt and "
+            f"tools take {budget.fixed:,}, and the user's request and the newest round must stay."
+        )
+        result = yield from context.warn_once(result, "target_missed", message)
+    spending = context.summarizer.spending if context.summarizer else Spending()
+    finished: FinishedEvent = {
+        "type": "lg_compact.finished",
+        "reason": reason,
+        "strategy": name_of(strategy),
+        "tokens_before": before,
+        "tokens_after": after,
+        "tokens_saved": before - after,
+        "exact": context.scale.counter.exact,
+        "messages_before": messages_before,
+        "messages_after": len(context.view(result)),
+        "chunks": compaction.progress.done,
+        "cache_hits": compaction.progress.cache_hits,
+        "digests": compaction.progress.digests,
+        "summarizer_calls": spending.calls,
+        "summarizer_input_tokens": spending.input_tokens,
+        "summarizer_output_tokens": spending.output_tokens,
+        "seconds": round(time.monotonic() - began, 3),
+    }
+    yield from context.emit(finished)
+    return result.but(floor=after if missed else 0), finished
+
+
+def begin(
+    context: Context, ledger: Ledger, reason: Reason, strategy: Strategy[Any], focus: str = ""
+) -> Flow[Compaction]:
+    """A compaction that is planned, and has changed nothing but what is oversized."""
+    yield from context.screen_transcript()
+    placed = place(context.transcript, context.archive, ledger.summaries, lambda _: True)
+    covered = placed[-1][0].stop if placed else context.transcript.start
+    ledger = cap_oversized(context, ledger, covered)
+    context.tokens(ledger)  # calibrates the guesses that planning goes by
+    recent = recent_start(context, ledger, covered)
+    plan = yield from plan_for(context, ledger, strategy, covered, recent)
+    if not plan.summarize:
+        context.summarizer = None
+    writer = SummaryWriter(context, ledger, context.summarizer, Progress(), focus)
+    return Compaction(context, reason, ledger, placed, plan, recent, writer)
+
+
+def _pruned(context: Context, ledger: Ledger) -> Ledger:
+    """The ledger without edits of messages that are gone, and without reasoning that has gone stale."""
+    transcript = context.transcript
+    if context.binds_reasoning:
+        ledger = without_reasoning(transcript, ledger)
+    hidden = ledger.hidden(transcript)
+    in_view = [transcript.refs[at] for at in carried_request(transcript, hidden)] + transcript.refs[hidden.stop :]
+    edits = {ref: ledger.edit_of(ref) for ref in in_view if ledger.edit_of(ref) != Edit()}
+    return ledger if edits == ledger.edits else ledger.but(edits=edits)

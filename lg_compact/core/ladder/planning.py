@@ -1,0 +1,56 @@
+"""Before the first rung: finding the newest messages, and asking the strategy what to take."""
+
+from typing import Any
+
+from lg_compact.core.context import Context
+from lg_compact.core.events import warning
+from lg_compact.core.flow import Flow
+from lg_compact.core.history.ledger import Ledger
+from lg_compact.core.strategies import History, Plan, Strategy, name_of
+
+
+def recent_start(context: Context, ledger: Ledger, covered: int) -> int:
+    """Where the newest messages begin: as many whole rounds as the `keep` settings and the target allow."""
+    transcript, budget = context.transcript, context.budget
+    room = _room_for_messages(context, ledger)
+    start = transcript.round_start(len(transcript) - 1)
+    size = context.guess(ledger, range(start, len(transcript)))
+    for positions in reversed(transcript.rounds(covered, start)):
+        allowed = budget.recent
+        if len(transcript) - start < context.settings.keep_messages:
+            allowed = max(allowed, budget.recent_messages)
+        size += context.guess(ledger, positions)
+        if size > min(room, allowed):
+            break
+        start = positions.start
+    # The end of earlier work would keep its request in view too. A large one is not worth that.
+    latest = transcript.request().start
+    is_mid_work = start < latest and transcript.roles[start] != "user"
+    if is_mid_work and context.guess(ledger, transcript.request(start)) > budget.recent:
+        start = latest
+    return max(start, covered)
+
+
+def plan_for(context: Context, ledger: Ledger, strategy: Strategy[Any], covered: int, recent: int) -> Flow[Plan]:
+    transcript, originals = context.transcript, context.originals
+    history = History(
+        messages=[originals[source] for source in transcript.sources] if originals else list(transcript.messages),
+        roles=tuple(transcript.roles),
+        tokens=[0] * covered + [context.guess(ledger, [at]) for at in range(covered, len(transcript))],
+        start=covered,
+        recent=recent,
+        target=max(0, _room_for_messages(context, ledger) + context.budget.summaries + context.budget.state),
+    )
+    try:
+        plan = strategy.plan(history)
+        return Plan(int(plan.hide_before), plan.summarize, {*map(int, plan.keep)}, {*map(int, plan.mask)}, plan.tidy)
+    except Exception as error:
+        message = f"Using digests made by code, because {name_of(strategy)} gave no plan: {error!r}."
+        yield from context.emit(warning("strategy_failed", message))
+        return Plan()
+
+
+def _room_for_messages(context: Context, ledger: Ledger) -> int:
+    """What the target leaves beside the user's request, once memory has grown to its budget."""
+    budget = context.budget
+    return budget.target - budget.fixed - budget.memory - context.guess(ledger, context.transcript.request())

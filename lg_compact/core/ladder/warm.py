@@ -1,0 +1,85 @@
+"""Summarizing on the warm prefix: asking the agent's model to sum up the prompt that it has just read.
+
+The provider bills that prompt as cached, at about a tenth of the price of reading the same history in a request of its
+own. The model also sees the memory and the newest messages, so the state that it writes is up to date.
+"""
+
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from math import ceil
+
+from lg_compact.core.context import Context
+from lg_compact.core.flow import Flow
+from lg_compact.core.history.ledger import Ledger, Placed, Sight
+from lg_compact.core.ladder.writer import SummaryWriter
+from lg_compact.core.summarizing import AskOnPrompt
+
+# Below this share of the prompt, a span is cheaper to read afresh than the whole prompt is to read cached.
+_CACHED_PRICE = 0.1
+# Rounds that the model saw cut are read again from their originals. Past this share, so is everything.
+_MOST_CUT = 0.5
+# A `chunk_tokens` that the user has set bounds what one summary stands for, give or take.
+_MOST_CHUNKS = 2
+
+
+@dataclass(frozen=True)
+class WarmRequest:
+    span: range
+    ask: AskOnPrompt
+    cut_rounds: list[range]
+    saw: Sight
+
+
+def is_warm(context: Context, ledger: Ledger, span: range) -> bool:
+    """Whether the model has just read this range, most of it unshortened, at the start of what it attends to."""
+    transcript = context.transcript
+    if not context.last_prompt or span.stop > (transcript.last("assistant") or 0):
+        return False
+    if span.start != max(ledger.hidden(transcript).stop, transcript.provider_start()):
+        return False
+    size = context.guess(ledger, span)
+    if "chunk_tokens" in context.settings.model_fields_set and ceil(size / context.budget.chunk) > _MOST_CHUNKS:
+        return False
+    cut = sum(context.guess(ledger, positions) for positions in _cut_rounds(context, ledger, span))
+    return cut <= _MOST_CUT * size and size - cut >= _CACHED_PRICE * min(context.budget.trigger, context.tokens(ledger))
+
+
+def warm_request(
+    writer: SummaryWriter, ledger: Ledger, earlier: Sequence[Placed], span: range
+) -> Flow[WarmRequest | None]:
+    context, transcript = writer.context, writer.context.transcript
+    if not writer.summarizer or not is_warm(context, ledger, span):
+        return None
+    request = writer.chunker.with_state(writer.chunker.request(span), span, earlier)
+    ask = yield from writer.summarizer.on_prompt(context.last_prompt, context.screened.messages[span.stop], request)
+    if not ask:
+        return None
+    saw = Sight.of_all(transcript, span.stop, transcript.last("assistant") or 0)
+    return WarmRequest(span, ask, _cut_rounds(context, ledger, span), saw)
+
+
+def summarize_warm(writer: SummaryWriter, warm: WarmRequest, earlier: Sequence[Placed]) -> Flow[Placed | None]:
+    """None if the model gives no usable answer, and the span must be asked for plainly."""
+    began, span = time.monotonic(), warm.span
+    written = yield from warm.ask()
+    if not written or writer.context.scale.text(written.entry) >= writer.size_in_view(span):
+        return None
+    writer.progress.total += 1 + len(warm.cut_rounds)
+    yield from writer.report(written, began)
+    entries = [written.entry]
+    for positions in warm.cut_rounds:
+        _, in_full = yield from writer.summarize(positions)
+        entries.append(in_full.text)
+    summary = writer.entry(span, replace(written, entry="\n".join(entries)), warm.saw, earlier)
+    return (span, summary) if summary.text else None
+
+
+def _cut_rounds(context: Context, ledger: Ledger, span: range) -> list[range]:
+    transcript = context.transcript
+
+    def lost_text(position: int) -> bool:
+        edit = ledger.edit_of(transcript.refs[position])
+        return edit.chars is not None or edit.rule == "mask"
+
+    return [positions for positions in transcript.rounds(span.start, span.stop) if any(map(lost_text, positions))]

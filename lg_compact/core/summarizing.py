@@ -1,0 +1,105 @@
+"""What the core asks of a summarizer."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Protocol
+
+from langchain_core.messages import BaseMessage
+
+from lg_compact.core.errors import CompactionError
+from lg_compact.core.events import WarningEvent
+from lg_compact.core.flow import Flow
+
+NO_SHORTER = "the summary was no shorter than what it summarized"
+
+
+@dataclass(frozen=True)
+class StateRequest:
+    """The newest chunk's request also asks how things stand now."""
+
+    tokens: int
+    previous: str = ""
+    entries: Sequence[str] = ()
+    """Those of the log that were written since `previous`."""
+    user_messages: Sequence[tuple[str, str]] = ()
+    """The ref and an excerpt of each message to choose among."""
+
+
+@dataclass(frozen=True)
+class SummaryRequest:
+    """One entry of the log to write. It holds all that the summarizer will see, and so determines the cache key."""
+
+    sources: tuple[tuple[str, str], ...]
+    """Who said what; or, for a merge, the entries."""
+    task: str
+    """What the user had asked for at the time."""
+    tokens: int
+    overlap: str = ""
+    focus: str = ""
+    """What the user or the model asked to have kept."""
+    is_merge: bool = False
+    state: StateRequest | None = None
+    lineage: str = ""
+    """A hash of the whole conversation up to the chunk's end."""
+
+
+@dataclass(frozen=True)
+class Written:
+    entry: str
+    state: str = ""
+    binding: tuple[str, ...] | None = None
+    """The refs of the user's messages that still bind. None if the summarizer did not say."""
+    finished: tuple[str, ...] = ()
+    cached: bool = False
+    saw_lineage: bool = False
+    """Whether it may draw on anything before its chunk, whatever was asked this time."""
+
+
+class SummaryError(CompactionError):
+    """No usable summary. After an `outage` it is worth asking again later."""
+
+    def __init__(self, message: str, *, outage: bool, refused: bool = False) -> None:
+        super().__init__(message)
+        self.outage = outage
+        self.refused = refused
+        """Whether the model declined because of what the request says."""
+
+
+@dataclass
+class Spending:
+    calls: int = 0
+    input_tokens: int = 0
+    output_tokens: int = 0
+
+    def add(self, other: "Spending") -> None:
+        for name, amount in vars(other).items():
+            setattr(self, name, getattr(self, name) + amount)
+
+
+AskOnPrompt = Callable[[], Flow[Written | None]]
+"""A request that continues the agent's own prompt, ready to send. It gives None if the model does not comply."""
+
+
+class Summarizer(Protocol):
+    """A model that writes summaries, for the length of one call."""
+
+    spending: Spending
+
+    @property
+    def capacity(self) -> int:
+        """The estimated tokens of history that one request can hold."""
+
+    @property
+    def proven(self) -> bool:
+        """Whether it has answered in this call."""
+
+    def write(self, request: SummaryRequest) -> Flow[Written]:
+        """Raises `SummaryError`."""
+
+    def on_prompt(
+        self, prompt: Sequence[BaseMessage], until: BaseMessage, request: SummaryRequest
+    ) -> Flow[AskOnPrompt | None]:
+        """Get ready to summarize the agent's last prompt up to a message. None where that cannot be done."""
+
+    def apart(self, warn: Callable[[WarningEvent], None]) -> "Summarizer":
+        """A copy for work that outlasts this call, with spending and warnings of its own."""

@@ -1,0 +1,76 @@
+"""Where to compact: the cost policy.
+
+Every call pays for the whole view again, at the cached price. Every compaction pays for a summary, and for reading
+what is left afresh, because the head of the prompt has changed. Compacting late makes the first dear, and compacting
+often the second.
+
+Let a compaction leave `kept` tokens, and the view then grow by `stretch` tokens, at `growth` a call. Each token of the
+transcript costs, beside what no trigger changes,
+
+    cached * stretch / (2 * growth)  +  price of one compaction / stretch
+
+which is least at `stretch = sqrt(2 * growth * price of one compaction / cached)`. On a hosted model that is a few tens
+of thousands of tokens, far below any large window, and that is what `trigger="cost"` picks. The default stays high,
+since a model that still sees the originals needs no summary to be right.
+"""
+
+import math
+from dataclasses import dataclass
+
+from lg_compact.core.settings import DEFAULT_TRIGGER, Settings
+from lg_compact.core.tokens.prices import Prices
+
+# What memory and the newest messages come to at a trigger of this order, and what a summarizer writes for them.
+_KEPT_TOKENS = 12_000
+_SUMMARY_TOKENS = 1_200
+# The cheapest point of a slow chat is so low that the model would work from summaries alone. The cost rises slowly on
+# this side of that point, so this much room for originals costs little.
+_LEAST_STRETCH = 20_000
+# Below a price tier by the error of an estimate that has been calibrated.
+_BELOW_A_TIER = 0.95
+
+
+@dataclass(frozen=True)
+class Trigger:
+    tokens: int
+    reason: str
+    """Completes "The trigger is", for the user."""
+
+
+def choose_trigger(settings: Settings, window: int, limit: int, fixed: int, prices: Prices, growth: int) -> Trigger:
+    """`growth` is how many tokens the thread has gained with each call."""
+    if settings.trigger == "cost":
+        trigger = min(_usual(window, prices), _cheapest(fixed, prices, growth), key=lambda each: each.tokens)
+    elif "trigger" not in settings.model_fields_set:
+        trigger = _usual(window, prices)
+    elif settings.trigger <= 1:
+        trigger = Trigger(int(settings.trigger * window), f"set to {settings.trigger:.0%} of the window")
+    else:
+        trigger = Trigger(int(settings.trigger), "set in tokens")
+
+    # Large tool schemas could sit above the trigger for ever, and every call would compact.
+    least = fixed + (limit - fixed) // 4
+    if fixed * 2 > window and trigger.tokens < least:
+        return Trigger(least, "raised, because the system prompt and tools take over half of the window")
+    if trigger.tokens > limit:
+        return Trigger(limit, "the largest prompt that may be sent")
+    return trigger
+
+
+def _usual(window: int, prices: Prices) -> Trigger:
+    tokens = int(DEFAULT_TRIGGER * window)
+    if prices.dearer_above and _BELOW_A_TIER * prices.dearer_above < tokens:
+        reason = f"below {prices.dearer_above:,} tokens, past which this model costs more"
+        return Trigger(int(_BELOW_A_TIER * prices.dearer_above), reason)
+    return Trigger(tokens, f"the default {DEFAULT_TRIGGER:.0%} of the window")
+
+
+def _cheapest(fixed: int, prices: Prices, growth: int) -> Trigger:
+    if min(prices.fresh, prices.cached) <= 0:  # a free model has no cheapest point
+        prices = Prices()
+    # The fixed part stays cached through a compaction, and the summary request reads it once more.
+    compaction = _KEPT_TOKENS * prices.fresh + (fixed + _KEPT_TOKENS) * prices.cached + _SUMMARY_TOKENS * prices.output
+    stretch = max(_LEAST_STRETCH, math.sqrt(2 * growth * compaction / prices.cached))
+    basis = "this model's prices" if prices.in_dollars else "usual prices"
+    reason = f"the cheapest sensible point at {basis}, for a thread that grows by {growth:,} tokens a call"
+    return Trigger(int(round(fixed + _KEPT_TOKENS + stretch, -3)), reason)

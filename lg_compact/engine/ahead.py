@@ -1,0 +1,97 @@
+"""Writing a compaction's summaries in the background, while the agent goes on.
+
+The work starts shortly before the trigger, when the prompt that the model has just read holds nearly all that is to
+be hidden, so it is asked on the warm prefix like any other summary. Its result is a log in the cache. The compaction
+is put off until that log is ready, for as long as the view still fits, and takes it only if it still matches.
+"""
+
+from copy import copy
+from dataclasses import replace
+
+from pydantic import BaseModel
+
+from lg_compact.core.events import Event, WarningEvent
+from lg_compact.core.flow import Flow
+from lg_compact.core.history.ledger import Placed, Summary
+from lg_compact.core.history.transcript import content_hash
+from lg_compact.core.ladder.climbing import begin
+from lg_compact.core.ladder.compaction import threshold
+from lg_compact.core.ladder.hiding import hide, worth_hiding
+from lg_compact.core.ladder.provenance import gaps, place
+from lg_compact.core.ladder.warm import warm_request
+from lg_compact.core.summarizing import Spending
+from lg_compact.engine.call import Call
+from lg_compact.engine.drivers import run
+
+# How many calls a summary is given. They are first taken from the room between the trigger and the limit, because
+# what arrives after the request stays in view, and is paid for at every call until the next compaction.
+_CALLS_TO_WAIT = 6
+_MOST_LEAD = 0.25
+
+
+class _Prepared(BaseModel):
+    summaries: list[Summary]
+    warnings: list[WarningEvent]
+    spending: Spending
+
+
+def write_ahead(call: Call) -> Flow[bool]:
+    """Start the work if it is time. Returns whether it is under way."""
+    context = call.context
+    due_at = threshold(context, call.ledger)
+    lead = max(call.growth, _CALLS_TO_WAIT * call.growth - (context.budget.limit - due_at))
+    if not context.summarizer or call.tokens + min(lead, _MOST_LEAD * due_at) <= due_at:
+        return False
+    key = _key(call)
+    if next(call.engine.background.wait(key), None):
+        return True
+    if context.archive.get(key) is not None:
+        return False
+
+    warnings: list[WarningEvent] = []
+
+    def keep_warning(event: Event) -> Flow[None]:
+        yield from ()
+        if event["type"] == "lg_compact.warning":
+            warnings.append(event)
+
+    summarizer = context.summarizer.apart(warnings.append)
+    apart = replace(context, summarizer=summarizer, scale=copy(context.scale), emit=keep_warning)
+    compaction = yield from begin(apart, call.ledger, "trigger", context.settings.strategy)
+    writer, placed = compaction.writer, compaction.placed
+    stop, _ = worth_hiding(writer, compaction.ledger, range(compaction.covered, compaction.planned_stop), forced=False)
+    if not compaction.plan.summarize or stop == compaction.covered:
+        return False
+    warm = yield from warm_request(writer, compaction.ledger, placed, range(compaction.covered, stop))
+
+    def work() -> None:
+        summaries = [summary for _, summary in run(hide(writer, placed, stop, warm))]
+        prepared = _Prepared(summaries=summaries, warnings=warnings, spending=summarizer.spending)
+        context.archive.put(key, prepared.model_dump_json())
+
+    return call.engine.background.start(key, work)
+
+
+def collect(call: Call) -> Flow[list[Placed]]:
+    """The log that was written for this compaction, waiting for it if need be. Empty if there is none."""
+    context, key = call.context, _key(call)
+    yield from call.engine.background.wait(key)
+    stored = context.archive.get(key)
+    if stored is None or not context.summarizer:
+        return []
+    prepared = _Prepared.model_validate_json(stored)
+    placed = place(call.transcript, context.archive, prepared.summaries, lambda _: True)
+    if not placed or gaps(placed, range(call.transcript.start, placed[-1][0].stop)):
+        return []
+    call.warnings += prepared.warnings
+    context.summarizer.spending.add(prepared.spending)
+    return placed
+
+
+def _key(call: Call) -> str:
+    """One for each stretch between two compactions of a conversation."""
+    transcript, scale = call.transcript, call.context.scale
+    start = call.ledger.hidden(transcript).stop
+    log = (summary.model_dump_json() for summary in call.ledger.summaries)
+    setting = (call.request.thread_key, call.backend.identity, *(str(message.content) for message in scale.system))
+    return content_hash("ahead", *setting, *transcript.refs[start : start + 3], *log)

@@ -1,0 +1,63 @@
+"""Reading what a summarizer has answered. Small models ignore the form, so whatever is not marked is the log."""
+
+import re
+
+from langchain_core.messages import AIMessage, BaseMessage
+
+from lg_compact.core.history.messages import encodable, text_of
+from lg_compact.core.summarizing import SummaryRequest, Written
+from lg_compact.models.replies import was_cut_off, was_refused
+
+_THINKING = re.compile(r"\A(?:.*</think(?:ing)?>|\s*<think(?:ing)?>.*)", re.DOTALL)
+_LOG_HEADING = re.compile(r"\A[#* ]{0,8}Log[:* ]{0,4}(?:\n|\Z)", re.IGNORECASE)
+_STATE_HEADING = re.compile(r"^(?:#{1,4} |\*\*)?State[:* ]{0,4}$", re.IGNORECASE | re.MULTILINE)
+_VERDICT_LINE = re.compile(r"^[-* ]{0,4}(Keep|Finished)\**:(.*)\n?", re.MULTILINE)
+_NOTHING = r"[-*_( \n]*+(?:none|n/a|nothing|not applicable)(?: \w+){0,2}[.*_)]*"
+_EMPTY_FIELD = re.compile(rf"^[-* ]{{0,4}}\w+\**:(?:{_NOTHING})?[ ]*(?:\n(?![-* ])|\Z)", re.IGNORECASE | re.MULTILINE)
+_HEADING = r"^#{2} \w"
+_EMPTY_SECTION = re.compile(rf"{_HEADING}[^\n]*+(?:{_NOTHING})?\s*(?={_HEADING}|\Z)", re.IGNORECASE | re.MULTILINE)
+_REF = re.compile(r"\bm[0-9a-f]{6}\b")
+_DECLINES = re.compile(
+    r"(?:(?:I['’]m|I am) (?:really |very )?sorry|Sorry|I apologi[sz]e|Unfortunately)?[,.! ]*(?:but )?"
+    r"I(?: can['’]?t| cannot| can not| won['’]t| will not|(?:['’]m| am) (?:unable|not able) to| must decline)\b",
+    re.IGNORECASE,
+)
+# A refusal is a sentence or two. A longer text that opens like one goes on to summarize.
+_LONGEST_REFUSAL = 400
+
+
+def summary_in(reply: BaseMessage) -> str:
+    """The reply's text without reasoning, and without the empty sections that models write all the same."""
+    text = _THINKING.sub("", encodable(text_of(reply)).replace("\0", ""))
+    return _EMPTY_SECTION.sub("", text).strip()
+
+
+def is_refusal(reply: AIMessage) -> bool:
+    """Whether the provider flagged the reply, or the model declined in words."""
+    text = summary_in(reply)
+    return was_refused(reply) or (len(text) <= _LONGEST_REFUSAL and _DECLINES.match(text) is not None)
+
+
+def usable_text(reply: AIMessage) -> str:
+    """Empty for a tool call, a refusal, or an answer that was cut off."""
+    if reply.tool_calls or reply.invalid_tool_calls or was_cut_off(reply) or is_refusal(reply):
+        return ""
+    return summary_in(reply)
+
+
+def parse(text: str, request: SummaryRequest) -> Written:
+    """The parts of an answer to the full prompt."""
+    entry, state = text, ""
+    heading = _STATE_HEADING.search(text)
+    if heading:
+        entry, state = text[: heading.start()], text[heading.end() :]
+    entry = _LOG_HEADING.sub("", entry).strip()
+    verdicts = {name: _REF.findall(refs) for name, refs in _VERDICT_LINE.findall(state)}
+    state = _EMPTY_FIELD.sub("", _VERDICT_LINE.sub("", state)).strip()
+    if not request.state or not request.state.user_messages or "Keep" not in verdicts:
+        return Written(entry, state)
+    # Only a ref that was offered counts, so no text in the chunk can name another.
+    offered = [ref for ref, _ in request.state.user_messages]
+    binding = tuple(ref for ref in offered if ref in verdicts["Keep"])
+    finished = tuple(ref for ref in offered if ref in verdicts.get("Finished", ()) and ref not in binding)
+    return Written(entry, state, binding, finished)
