@@ -2,14 +2,15 @@
 
 import logging
 import sys
+from dataclasses import asdict
 from datetime import datetime
 from importlib.metadata import version
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
-from lg_compact.cli import cache, demo, inspection, options, replay
+from lg_compact.cli import cache, demo, inspection, options, phrases, replay
 from lg_compact.cli.chat import Chat
 from lg_compact.cli.errors import EXPECTED, CommandError, explain
 from lg_compact.cli.models import open_model, optional_model
@@ -105,18 +106,22 @@ def _replay(
     base_url: options.BaseUrl = None,
     as_json: options.Json = False,
     html: options.Html = None,
+    find: options.Find = None,
     settings_file: options.SettingsFile = None,
 ) -> None:
     """Show what compaction would have done to a saved transcript."""
     settings = settings_from(settings_file, window)
     check_destination(html, file)
     played = replay.play(read_conversation(file), optional_model(model, base_url, settings), settings)
+    found = phrases.trace(played, find) if find else None
     if html:
-        write_report(html, file.name, played)
+        write_report(html, file.name, played, found)
     if as_json:
-        print_json(played.as_json())
-    else:
-        replay.show(played)
+        _print_json(played.as_json(), found)
+        return
+    replay.show(played)
+    if found:
+        phrases.show(found, played)
 
 
 @app.command("inspect")
@@ -130,22 +135,42 @@ def _inspect(
     base_url: options.BaseUrl = None,
     as_json: options.Json = False,
     html: options.Html = None,
+    find: options.Find = None,
+    replaying: Annotated[
+        bool, typer.Option("--replay", help="Replay it instead. Implied by --window, --model and --settings.")
+    ] = False,
     settings_file: options.SettingsFile = None,
 ) -> None:
-    """Show a checkpointed thread's ledger, and replay it. Read-only."""
+    """Show what a checkpointed thread's model was sent. Read-only."""
     settings, source = settings_from(settings_file, window), source or str(chat_database())
-    if html and thread is None:
-        raise CommandError("--html shows one thread. Name it with --thread.")
+    if thread is None and (html or find or replaying):
+        raise CommandError("--html, --find and --replay are about one thread. Name it with --thread.")
     check_destination(html, Path(source).expanduser())
     with open_checkpoints(source) as checkpoints:
         if thread is None:
             inspection.list_threads(checkpoints, as_json=as_json)
             return
         stored = inspection.find_thread(checkpoints, thread)
-    played = inspection.play(stored, optional_model(model, base_url, settings), settings, required=bool(html))
-    if played and html:
-        write_report(html, f"Thread {thread}", played, stored.ledger)
-    inspection.report(stored, played, as_json=as_json)
+        sent = inspection.as_sent(checkpoints, thread, stored)
+    replaying = any((replaying, window, model, settings_file))
+    played = None
+    if replaying or as_json or not sent:  # version 1 of the JSON always has a replay
+        summarizer = optional_model(model, base_url, settings)
+        played = inspection.play(stored, summarizer, settings, required=any((html, find, replaying)))
+    timeline = sent if sent and not replaying else played
+    found = phrases.trace(timeline, find) if timeline and find else None
+    if timeline and html:
+        write_report(html, f"Thread {thread}", timeline, found)
+    if as_json:
+        _print_json(inspection.as_json(stored, sent, played), found)
+        return
+    inspection.show(stored, sent, played)
+    if timeline and found:
+        phrases.show(found, timeline)
+
+
+def _print_json(report: dict[str, Any], found: phrases.Trace | None) -> None:
+    print_json({**report, "found": asdict(found)} if found else report)
 
 
 @cache_app.command("show")

@@ -1,5 +1,6 @@
-"""`lg-compact inspect`: what a stored thread's ledger has done to its view."""
+"""`lg-compact inspect`: what a stored thread's ledger holds, and what its model was sent."""
 
+from collections.abc import Iterator
 from dataclasses import asdict
 from difflib import get_close_matches
 from typing import Any
@@ -8,8 +9,9 @@ from langchain_core.language_models import BaseChatModel
 
 from lg_compact.cli import replay
 from lg_compact.cli.errors import CommandError
-from lg_compact.cli.terminal import brief, counted, print_json, say, show_facts, show_table
-from lg_compact.cli.threads import Checkpoints, StoredThread, read_thread
+from lg_compact.cli.recorded import Recorded, rebuild
+from lg_compact.cli.terminal import Status, brief, counted, err, print_json, say, show_facts, show_table, show_warnings
+from lg_compact.cli.threads import Checkpoints, StoredThread, read_history, read_thread
 from lg_compact.cli.transcripts import Conversation
 
 
@@ -17,7 +19,8 @@ def find_thread(checkpoints: Checkpoints, thread_id: str) -> StoredThread:
     if thread_id not in checkpoints.threads:
         hint = "".join(f" Did you mean {name!r}?" for name in get_close_matches(thread_id, checkpoints.threads, n=1))
         raise CommandError(f"There is no thread {thread_id!r}.{hint} Leave out --thread to list them.")
-    if not (thread := read_thread(checkpoints.saver, thread_id)).transcript:
+    thread = read_thread(checkpoints.saver, thread_id)
+    if not thread.transcript:
         raise CommandError(f"Thread {thread_id!r} has nothing under `messages`. Leave out --thread to list the others.")
     return thread
 
@@ -31,29 +34,60 @@ def list_threads(checkpoints: Checkpoints, *, as_json: bool) -> None:
     say(f"{counted(len(checkpoints.threads), 'thread')}, the newest first. Choose one with --thread.", "dim")
 
 
+def as_sent(checkpoints: Checkpoints, thread_id: str, thread: StoredThread) -> Recorded | None:
+    """None if no checkpoint has a record of a call."""
+    if not thread.ledger.last_call:
+        return None
+    lineage = checkpoints.lineage(thread_id)
+
+    def history(status: Status) -> Iterator[StoredThread]:
+        for done, state in enumerate(read_history(checkpoints.saver, thread_id, lineage), 1):
+            status.progress("Reading", done, len(lineage), f"checkpoint {done:,} of {len(lineage):,}")
+            yield state
+
+    with Status(err) as status:
+        recorded = rebuild(thread, history(status))
+    return recorded if recorded.steps else None
+
+
 def play(
     thread: StoredThread, model: BaseChatModel | None, settings: dict[str, Any], *, required: bool
 ) -> replay.Replay | None:
     """Replay the thread, by default in the window of its last call."""
     settings = {**settings, "cache": None}  # the cache may live in the very file that is being read
-    if (last := thread.ledger.last_call) and not (model or settings.get("window")):
+    last = thread.ledger.last_call
+    if last and not (model or settings.get("window")):
         settings["window"] = last.usage.window
     if model or settings.get("window") or required:
         return replay.play(Conversation(thread.transcript.messages), model, settings)
     return None
 
 
-def report(thread: StoredThread, played: replay.Replay | None, *, as_json: bool) -> None:
-    if as_json:
-        print_json({"version": replay.VERSION, "stored": _facts(thread), "replay": played and played.as_json()})
-        return
+def as_json(thread: StoredThread, sent: Recorded | None, played: replay.Replay | None) -> dict[str, Any]:
+    return {
+        "version": replay.VERSION,
+        "stored": _facts(thread),
+        "sent": sent and sent.as_json(),
+        "replay": played and played.as_json(),
+    }
+
+
+def show(thread: StoredThread, sent: Recorded | None, played: replay.Replay | None) -> None:
     say("As stored", "bold underline")
-    _show(thread)
-    if played:
-        say("\nReplayed, without the agent's system prompt and tools", "bold underline")
-        replay.show(played)
+    _show_stored(thread)
+    say(f"\n{Recorded.label}", "bold underline")
+    if sent:
+        say(sent.caveat, "dim")
+        show_facts(sent.facts())
+        show_warnings(sent.warnings)
     else:
-        say("\nGive --window to see what compaction would do.", "dim")
+        say("Unknown, since no checkpoint has a record of a model call.")
+    if played:
+        say(f"\n{played.label}, without the agent's system prompt and tools", "bold underline")
+        say(played.caveat, "dim")
+        replay.show(played)
+    elif not sent:
+        say("Give --window to see what compaction would do.", "dim")
 
 
 def _facts(thread: StoredThread) -> dict[str, Any]:
@@ -71,20 +105,21 @@ def _facts(thread: StoredThread) -> dict[str, Any]:
                 "author": summary.author,
                 "text": summary.text,
             }
-            for summary, span in zip(ledger.summaries, ledger.spans(transcript), strict=False)
+            for span, summary in ledger.placed(transcript)
         ],
         "last_call": asdict(ledger.last_call.usage) if ledger.last_call else None,
     }
 
 
-def _show(thread: StoredThread) -> None:
+def _show_stored(thread: StoredThread) -> None:
     stored, last = _facts(thread), thread.ledger.last_call
     messages = (
         f"{stored['messages']:,}: {stored['hidden_messages']:,} out of view, {stored['shortened_messages']:,} cut"
     )
     call = last and f"{last.usage.tokens:,} of {last.usage.window:,} tokens, to {last.usage.model}"
     show_facts([("Messages", messages), ("Last call", call or "unknown, since the thread has no ledger")])
-    if summaries := stored["summaries"]:
+    summaries = stored["summaries"]
+    if summaries:
         say()
         rows = [(s["ref"], s["messages"], s["tokens"], s["author"], brief(s["text"], 38)) for s in summaries]
         show_table(("Summary", "Messages", "Tokens", "By", "Begins"), rows)

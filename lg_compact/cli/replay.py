@@ -9,18 +9,18 @@ from langchain_core.language_models import BaseChatModel
 from langchain_core.messages import HumanMessage
 
 from lg_compact.cli.errors import CommandError
-from lg_compact.cli.terminal import Status, counted, err, how_counted, say, show_facts, show_table
+from lg_compact.cli.terminal import Status, counted, err, say, show_facts, show_table, show_warnings
+from lg_compact.cli.timeline import Step, Timeline
 from lg_compact.cli.transcripts import Conversation
-from lg_compact.cli.views import Views
+from lg_compact.cli.views import numbered
 from lg_compact.core.errors import ContextFitError
 from lg_compact.core.events import Event, FinishedEvent
-from lg_compact.core.history.ledger import StoredLedger
+from lg_compact.core.history.ledger import Ledger, StoredLedger
 from lg_compact.core.history.memo import per_message
 from lg_compact.core.history.transcript import Transcript
 from lg_compact.core.settings import Settings
 from lg_compact.core.tokens.estimate import estimate_message
-from lg_compact.core.usage import Usage
-from lg_compact.graph.compactor import Compactor
+from lg_compact.graph.compactor import CompactionResult, Compactor
 from lg_compact.graph.tools import context_tools
 
 VERSION = 1
@@ -30,39 +30,17 @@ _FIGURES = itemgetter("tokens_before", "tokens_after", "messages_before", "messa
 _size = per_message(estimate_message)
 
 
-@dataclass(frozen=True)
-class Call:
-    """The request that the model would have been sent."""
-
-    messages: int
-    """How much of the transcript existed by then."""
-    usage: Usage
-    uncompacted: int
-    """The estimated size of the same request with the whole transcript in it."""
-    compaction: FinishedEvent | None
-    view: tuple[int, int]
-    """Where `Views` keeps it."""
-
-
 @dataclass
-class Replay:
-    transcript: Transcript
-    views: Views
-    calls: list[Call] = field(default_factory=list)
-    warnings: list[str] = field(default_factory=list)
+class Replay(Timeline):
+    label = "Replay"
+    caveat = "What compaction would do with these settings, not what a model was sent. The replies stay as they were."
+
+    compactions: list[tuple[int, FinishedEvent]] = field(default_factory=list)
+    """Each with the number of its step."""
     tools_left_out: int = 0
 
-    @property
-    def compactions(self) -> list[tuple[int, FinishedEvent]]:
-        return [(step, call.compaction) for step, call in enumerate(self.calls, 1) if call.compaction]
-
-    @property
-    def first_overflow(self) -> int | None:
-        """The step at which the whole transcript would no longer have left room for the reply."""
-        return next((step for step, call in enumerate(self.calls, 1) if call.uncompacted > call.usage.limit), None)
-
     def as_json(self) -> dict[str, Any]:
-        last = self.calls[-1].usage
+        last = self.steps[-1].usage
         return {
             "version": VERSION,
             "window": last.window,
@@ -72,12 +50,9 @@ class Replay:
             "summarizer": last.summarizer,
             "messages": len(self.transcript),
             "tools_left_out": self.tools_left_out,
-            "largest_prompt": max(call.usage.tokens for call in self.calls),
+            "largest_prompt": max(step.usage.tokens for step in self.steps),
             "first_overflow_step": self.first_overflow,
-            "steps": [
-                {"messages": call.messages, "tokens": call.usage.tokens, "uncompacted_tokens": call.uncompacted}
-                for call in self.calls
-            ],
+            "steps": self.sizes(),
             "compactions": [{"step": step, **event} for step, event in self.compactions],
             "warnings": self.warnings,
         }
@@ -86,13 +61,11 @@ class Replay:
 def play(conversation: Conversation, model: BaseChatModel | None, settings: Mapping[str, Any]) -> Replay:
     if not (model or settings.get("window")):
         raise CommandError("A replay needs a window. Give its size in tokens, as in --window 32768.")
-    # Ids tell which original a message of a view stands for. Recorded usage would mislead the counter.
-    messages = [
-        message.model_copy(update={"id": str(position), "usage_metadata": None})
-        for position, message in enumerate(Transcript.of(conversation.messages).messages)
-    ]
+    # Recorded usage would mislead the counter.
+    originals = Transcript.of(conversation.messages).messages
+    messages = numbered([message.model_copy(update={"usage_metadata": None}) for message in originals])
     transcript = Transcript.of(messages)
-    replay, events = Replay(transcript, Views(transcript)), list[Event]()
+    replay, events = Replay(transcript), list[Event]()
     tools, fixed = _tools_that_fit(replay, conversation, model, settings)
     compactor = Compactor(model, tools=tools, **{**settings, "hooks": [events.append]})
     played, whole = transcript.start, fixed
@@ -105,39 +78,35 @@ def play(conversation: Conversation, model: BaseChatModel | None, settings: Mapp
             # What is out of view was never counted, so its estimate is corrected by the count of what is in view.
             ratio = max(0, usage.tokens - fixed) / max(1, sum(map(_size, result.view[transcript.start :])))
             whole += round(ratio * sum(map(_size, messages[played:length])))
-            played, whole = length, usage.tokens if result.view == messages[:length] else max(whole, usage.tokens)
-            finished = next((event for event in events if event["type"] == "lg_compact.finished"), None)
-            replay.calls.append(Call(length, usage, whole, finished, replay.views.add(result.view, ledger)))
-            warnings = (event["message"] for event in events if event["type"] == "lg_compact.warning")
-            replay.warnings = list(dict.fromkeys([*replay.warnings, *warnings]))
+            played = length
+            whole = usage.tokens if result.view == messages[:length] else max(whole, usage.tokens)
+            _add_step(replay, Transcript.of(messages[:length]), result, whole, events)
             events.clear()
     return replay
 
 
-def facts_of(replay: Replay) -> list[tuple[str, str]]:
-    last, sizes = replay.calls[-1].usage, [call.usage.tokens for call in replay.calls]
-    whole = [call.uncompacted for call in replay.calls]
-    without = f"overflows at step {step:,}" if (step := replay.first_overflow) else "fits throughout"
-    return [
-        ("Transcript", f"{counted(len(replay.transcript), 'message')}, {counted(len(sizes), 'model call')}"),
-        ("Window", f"{last.window:,} tokens, with {last.limit:,} for the prompt"),
-        ("Compactions", f"{len(replay.compactions):,}; uncompacted, it {without}"),
-        ("Largest prompt", f"{max(sizes):,} tokens; uncompacted, {max(whole):,}"),
-        ("All prompts", f"{sum(sizes):,} tokens; uncompacted, {sum(whole):,}"),
-        ("Summarizer", last.summarizer),
-        ("Counts", how_counted(last.exact, last.counter)),
-    ]
+def _add_step(replay: Replay, request: Transcript, result: CompactionResult, whole: int, events: list[Event]) -> None:
+    replay.ledger = Ledger.load(result.ledger)
+    frame = replay.views.add(request, replay.ledger, result.view)
+    finished = next((event for event in events if event["type"] == "lg_compact.finished"), None)
+    tokens_before = finished["tokens_before"] if finished else None
+    replay.steps.append(Step(frame, result.usage, whole, compacted=bool(finished), tokens_before=tokens_before))
+    if finished:
+        replay.compactions.append((len(replay.steps), finished))
+    for event in events:
+        if event["type"] == "lg_compact.warning" and event["message"] not in replay.warnings:
+            replay.warnings.append(event["message"])
 
 
 def show(replay: Replay) -> None:
-    show_facts(facts_of(replay))
-    if rows := [(step, *_FIGURES(event)) for step, event in replay.compactions]:
+    show_facts(replay.facts())
+    rows = [(step, *_FIGURES(event)) for step, event in replay.compactions]
+    if rows:
         say()
         show_table(("Step", "Tokens before", "after", "Messages before", "after", "Chunks"), rows[:_MOST_ROWS])
         if len(rows) > _MOST_ROWS:
             say(f"{len(rows) - _MOST_ROWS:,} more are in --json and --html.", "dim")
-    for warning in replay.warnings:
-        say(f"Warning: {warning}", "yellow")
+    show_warnings(replay.warnings)
 
 
 def _tools_that_fit(

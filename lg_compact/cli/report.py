@@ -1,4 +1,4 @@
-"""A replay as one page that needs nothing else.
+"""A timeline as one page that needs nothing else.
 
 Message text reaches the page only as JSON, and the script sets it only as text. The page's policy runs that one script
 and loads nothing.
@@ -6,6 +6,7 @@ and loads nothing.
 
 import base64
 import hashlib
+from dataclasses import asdict
 from importlib.resources import files
 from pathlib import Path
 from typing import Any
@@ -13,13 +14,17 @@ from typing import Any
 from jinja2 import Environment, StrictUndefined
 
 from lg_compact.cli.errors import CommandError
-from lg_compact.cli.replay import Replay, facts_of
+from lg_compact.cli.options import LONGEST_PHRASE
+from lg_compact.cli.phrases import Trace
 from lg_compact.cli.terminal import err, say
-from lg_compact.cli.views import readable
-from lg_compact.core.history.ledger import Ledger
-from lg_compact.core.history.messages import encodable, speaker
-from lg_compact.core.tokens.estimate import estimate_message
+from lg_compact.cli.timeline import Step, Timeline
+from lg_compact.cli.views import numbered
+from lg_compact.core.history.messages import encodable
+from lg_compact.core.history.transcript import Transcript
 from lg_compact.core.view import view
+
+_SCRIPTS = ("data.js", "elements.js", "phrases.js", "chart.js", "pane.js", "messages.js", "search.js", "main.js")
+"""Joined into one script, since a file cannot import from itself. Each uses only those before it, and `go`."""
 
 
 def check_destination(path: Path | None, source: Path) -> None:
@@ -30,20 +35,17 @@ def check_destination(path: Path | None, source: Path) -> None:
         raise CommandError(f"--html cannot be written, as there is no folder {path.parent}. Create it first.")
 
 
-def write_report(path: Path, title: str, replay: Replay, stored: Ledger | None = None) -> None:
-    """`stored` is the thread's own ledger, whose view the page offers beside those of the replay."""
+def write_report(path: Path, title: str, timeline: Timeline, found: Trace | None = None) -> None:
+    """The page opens with the search for the phrase that was `found`."""
     environment = Environment(autoescape=True, undefined=StrictUndefined)
     environment.policies["json.dumps_kwargs"] = {"separators": (",", ":"), "ensure_ascii": False}
-    template, style, script = (
-        files("lg_compact.cli").joinpath("page", name).read_text("utf-8")
-        for name in ("report.html.jinja", "report.css", "report.js")
-    )
-    page = environment.from_string(template).render(
+    script = "\n".join(map(_source, _SCRIPTS))
+    page = environment.from_string(_source("report.html.jinja")).render(
         title=title,
-        facts=facts_of(replay),
-        warnings=replay.warnings,
-        data=_data(replay, stored),
-        style=style,
+        timeline=timeline,
+        longest_phrase=LONGEST_PHRASE,
+        data=_data(timeline, found),
+        style=_source("report.css"),
         script=script,
         script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
     )
@@ -51,26 +53,35 @@ def write_report(path: Path, title: str, replay: Replay, stored: Ledger | None =
     say(f"Wrote {path}", "dim", console=err)
 
 
-def _data(replay: Replay, stored: Ledger | None) -> dict[str, Any]:
-    transcript, views, last = replay.transcript, replay.views, replay.calls[-1].usage
-    stored_view = views.add(view(transcript, stored), stored.dump()) if stored and stored.last_call else None
+def _source(name: str) -> str:
+    return files("lg_compact.cli").joinpath("page", name).read_text("utf-8")
+
+
+def _data(timeline: Timeline, found: Trace | None) -> dict[str, Any]:
+    """What page/data.js reads."""
+    views = timeline.views
+    transcript = Transcript.of(numbered(timeline.transcript.messages))
+    end = views.add(transcript, timeline.ledger, view(transcript, timeline.ledger))
     return {
-        "window": last.window,
-        "messages": [
-            {"by": speaker(message), "ref": ref, "tokens": estimate_message(message), "text": readable(message)}
-            for message, ref in zip(transcript.messages, transcript.refs, strict=True)
-        ],
-        "steps": [
-            {
-                "messages": call.messages,
-                "tokens": call.usage.tokens,
-                "whole": call.uncompacted,
-                "before": call.compaction and call.compaction["tokens_before"],
-                "view": call.view,
-            }
-            for call in replay.calls
-        ],
-        "stored": stored_view,
+        "messages": views.originals,
+        "transcripts": views.transcripts,
         "runs": views.runs,
-        "texts": list(views.texts),
+        "texts": views.texts,
+        "steps": list(map(_step, timeline.steps)),
+        "end": asdict(end),
+        "hasRecall": bool(timeline.ledger.recall_tool),
+        "found": found and {"phrase": found.phrase, "recall": found.recall},
+    }
+
+
+def _step(step: Step) -> dict[str, Any]:
+    return {
+        **asdict(step.frame),
+        "tokens": step.usage.tokens,
+        "whole": step.uncompacted,
+        "limit": step.usage.limit,
+        "window": step.usage.window,
+        "compacted": step.compacted,
+        "before": step.tokens_before,
+        "doubtful": step.doubtful,
     }

@@ -60,6 +60,11 @@ def show_table(headings: Sequence[str], rows: Sequence[Sequence[object]]) -> Non
     out.print(Segments(out.render(table, out.options.update_width(10_000))), crop=False)
 
 
+def show_warnings(warnings: Sequence[str]) -> None:
+    for warning in warnings:
+        say(f"Warning: {warning}", "yellow")
+
+
 def how_counted(exact: bool, counter: str) -> str:
     return "estimated" if counter == "estimate" else f"{'exact' if exact else 'estimated'}, by {counter}"
 

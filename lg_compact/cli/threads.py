@@ -1,17 +1,21 @@
 """Reading a thread from anyone's checkpointer, without their graph. Connections opened here cannot write."""
 
 import sqlite3
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 from langchain_core.messages import BaseMessage, convert_to_messages
-from langgraph.checkpoint.base import BaseCheckpointSaver
+from langchain_core.runnables import RunnableConfig
+from langgraph.channels.delta import DeltaChannel
+from langgraph.checkpoint.base import BaseCheckpointSaver, PendingWrite
 from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
 from langgraph.checkpoint.sqlite import SqliteSaver
 from langgraph.graph import START, StateGraph
+from langgraph.pregel import Pregel
 
 from lg_compact.cli.errors import CommandError
 from lg_compact.cli.terminal import brief
@@ -24,12 +28,26 @@ _THREADS = (
     "select thread_id, count(*) from checkpoints where checkpoint_ns = '' "
     "group by thread_id order by max(checkpoint_id) desc"
 )
+_PARENTS = (
+    "select checkpoint_id, parent_checkpoint_id from checkpoints where checkpoint_ns = '' and thread_id = {} "
+    "order by checkpoint_id"
+)
+_KEYS = ("messages", LEDGER_KEY)
 
 
-@dataclass(frozen=True)
 class StoredThread:
-    transcript: Transcript
-    ledger: Ledger
+    """A thread at one checkpoint."""
+
+    def __init__(self, values: Mapping[str, Any]) -> None:
+        stored = values.get(LEDGER_KEY) or {}
+        self.ledger = Ledger.load(stored)
+        self.version: int | None = stored.get("version")
+        """The format that the ledger was stored in."""
+        self._messages = convert_to_messages(values.get("messages", []))
+
+    @cached_property
+    def transcript(self) -> Transcript:
+        return Transcript.of(self._messages)
 
     @property
     def view(self) -> list[BaseMessage]:
@@ -41,20 +59,70 @@ class Checkpoints:
     saver: BaseCheckpointSaver[Any]
     threads: dict[str, int]
     """How many checkpoints each has, the newest thread first."""
+    parents: Callable[[str], dict[str, str | None]]
+    """The ids of a thread's checkpoints, oldest first, each with its parent's."""
+
+    def lineage(self, thread_id: str) -> list[str]:
+        """The newest checkpoint and its ancestors, oldest first. A branch that was left is not among them."""
+        parents = self.parents(thread_id)
+        lineage = []
+        checkpoint_id = next(reversed(parents), None)
+        while checkpoint_id in parents:
+            lineage.append(checkpoint_id)
+            checkpoint_id = parents.pop(checkpoint_id)
+        return lineage[::-1]
 
 
 def read_thread(saver: BaseCheckpointSaver[Any], thread_id: str) -> StoredThread:
+    with _reading(thread_id):
+        return StoredThread(_reader(saver).get_state({"configurable": {"thread_id": thread_id}}).values)
+
+
+def read_history(saver: BaseCheckpointSaver[Any], thread_id: str, lineage: list[str]) -> Iterator[StoredThread]:
+    """The thread at each of these checkpoints.
+
+    For a delta channel, `get_state` would replay all the writes since the last snapshot, at every checkpoint. Going
+    forward, each write is applied once.
+    """
+    reader = _reader(saver)
+    values: dict[str, Any] = {}
+    writes: list[PendingWrite] = []
+    with _reading(thread_id):
+        for checkpoint_id in lineage:
+            config: RunnableConfig = {
+                "configurable": {"thread_id": thread_id, "checkpoint_ns": "", "checkpoint_id": checkpoint_id}
+            }
+            saved = saver.get_tuple(config)
+            if saved is None:  # deleted meanwhile
+                return
+            for key in _KEYS:
+                stored = saved.checkpoint["channel_values"].get(key)
+                if stored is None:
+                    channel = cast(DeltaChannel[Any], reader.channels[key]).from_checkpoint(values.get(key))
+                    channel.replay_writes([write for write in writes if write[1] == key])
+                    values[key] = channel.get()
+                elif isinstance(stored, list | dict):
+                    values[key] = stored
+                else:  # a snapshot, in a form that is LangGraph's own
+                    values[key] = reader.get_state(config).values[key]
+            writes = saved.pending_writes or []
+            yield StoredThread(values)
+
+
+def _reader(saver: BaseCheckpointSaver[Any]) -> Pregel[Any, Any, Any, Any]:
     # Delta channels also load a plain value, so this one schema reads threads of either kind.
-    graph = StateGraph(CompactionState).add_node("idle", lambda state: None).add_edge(START, "idle")
+    return StateGraph(CompactionState).add_node("idle", lambda state: None).add_edge(START, "idle").compile(saver)
+
+
+@contextmanager
+def _reading(thread_id: str) -> Iterator[None]:
     try:
-        values = graph.compile(saver).get_state({"configurable": {"thread_id": thread_id}}).values
-        messages = convert_to_messages(values.get("messages", []))
+        yield
     except (ValueError, NotImplementedError, TypeError) as error:
         raise CommandError(
             f"Thread {thread_id!r} cannot be read: {brief(error, 80).rstrip('.')}. "
             "It must hold LangChain messages under `messages`, stored by LangGraph's default serializer."
         ) from None
-    return StoredThread(Transcript.of(messages), Ledger.load(values.get(LEDGER_KEY)))
 
 
 @contextmanager
@@ -69,7 +137,8 @@ def open_checkpoints(source: str) -> Iterator[Checkpoints]:
 
 @contextmanager
 def _sqlite(source: str, serde: JsonPlusSerializer) -> Iterator[Checkpoints]:
-    if "://" in source or not (path := Path(source).expanduser()).is_file():
+    path = Path(source).expanduser()
+    if "://" in source or not path.is_file():
         shown = source.partition("://")[0] + "://…" if "://" in source else source  # a URL may hold a password
         raise CommandError(f"{shown} is not a file. Give the path of a SQLite checkpointer, or a postgresql:// URL.")
     with closing(sqlite3.connect(f"{path.resolve().as_uri()}?mode=ro", uri=True, check_same_thread=False)) as database:
@@ -78,7 +147,11 @@ def _sqlite(source: str, serde: JsonPlusSerializer) -> Iterator[Checkpoints]:
         except sqlite3.DatabaseError as error:
             raise CommandError(f"{source} cannot be read as a checkpointer: {error}. Check the path.") from None
         database.set_authorizer(_keep_the_journal_mode)
-        yield Checkpoints(SqliteSaver(database, serde=serde), threads)
+
+        def parents(thread_id: str) -> dict[str, str | None]:
+            return dict(database.execute(_PARENTS.format("?"), [thread_id]))
+
+        yield Checkpoints(SqliteSaver(database, serde=serde), threads, parents)
 
 
 def _keep_the_journal_mode(action: int, name: str | None, *_: object) -> int:
@@ -98,7 +171,11 @@ def _postgres(source: str, serde: JsonPlusSerializer) -> Iterator[Checkpoints]:
         with psycopg.connect(source, connect_timeout=10, prepare_threshold=None) as database:
             database.read_only = True
             threads: dict[str, int] = dict(database.execute(_THREADS).fetchall())
-            yield Checkpoints(PostgresSaver(database, serde=serde), threads)  # type: ignore[arg-type]
+
+            def parents(thread_id: str) -> dict[str, str | None]:
+                return dict(database.execute(_PARENTS.format("%s"), [thread_id]).fetchall())
+
+            yield Checkpoints(PostgresSaver(database, serde=serde), threads, parents)  # type: ignore[arg-type]
     except psycopg.errors.UndefinedTable:
         raise CommandError("That database has no LangGraph checkpoints. Check its name and search_path.") from None
     except psycopg.Error as error:

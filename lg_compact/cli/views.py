@@ -1,65 +1,168 @@
-"""Every view of a replay, in little room.
+"""Every step's transcript and view, in little room.
 
-Between compactions each view extends the one before, so a run of them is kept once and a step is a length into it.
-A message shown whole is just its position, and any other text is kept once however often it appears.
+A transcript extends the one before until a message is edited or removed, and a view does until a compaction. So a run
+of them is kept once, and a step is a length into it. A message shown whole is just its position, and any other text is
+kept once however often it appears.
 """
 
-from collections.abc import Iterator, Sequence
-from typing import Any
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple, TypedDict
 
 from langchain_core.messages import BaseMessage
 
-from lg_compact.core.history.ledger import Ledger, StoredLedger
-from lg_compact.core.history.messages import plain, reasoning_of, speaker
+from lg_compact.cli.readable import readable
+from lg_compact.core.history.ledger import Ledger
+from lg_compact.core.history.messages import speaker
 from lg_compact.core.history.transcript import Transcript
-from lg_compact.core.view import record
-
-Entry = int | dict[str, Any]
-"""A position, or `by`, `parts` and the position that it stands for, `of`."""
+from lg_compact.core.quoting import quoted
+from lg_compact.core.tokens.estimate import estimate_message
 
 
-def readable(message: BaseMessage) -> str:
-    reasoning = reasoning_of(message)
-    return "\n".join(filter(None, (reasoning and f"[reasoning]\n{reasoning}\n[end of reasoning]", plain(message))))
+class Original(TypedDict):
+    """One version of a message of the transcript."""
+
+    by: str
+    ref: str
+    tokens: int
+    text: str
+
+
+class Altered(TypedDict):
+    """A message of a view that the transcript does not have in this form."""
+
+    by: str
+    tokens: int
+    of: list[int]
+    """The positions that it shows: several for a request of several messages, and none if it was added."""
+    cut: list[int]
+    """Those of them that it does not show whole."""
+    parts: list[list[int]]
+    """Its text in pieces. Each is the number of a text, and for a summary the start and stop of its originals."""
+
+
+Entry = int | Altered
+
+
+class Prefix(NamedTuple):
+    run: int
+    length: int
+
+
+@dataclass(frozen=True)
+class Frame:
+    """Where `Views` keeps one transcript and its view."""
+
+    transcript: Prefix
+    view: Prefix
+
+
+def numbered(messages: Sequence[BaseMessage], start: int = 0) -> list[BaseMessage]:
+    """Copies whose ids are their positions, which tells what a message of a view stands for."""
+    return [message.model_copy(update={"id": str(position)}) for position, message in enumerate(messages, start)]
 
 
 class Views:
-    """For a transcript whose message ids are their positions."""
+    """For transcripts whose messages are `numbered`."""
 
-    def __init__(self, transcript: Transcript) -> None:
+    def __init__(self) -> None:
+        self.originals: list[Original] = []
+        self.transcripts: list[list[int]] = []
+        """Runs of indexes into `originals`."""
         self.runs: list[list[Entry]] = []
-        self.texts: dict[str, int] = {}
-        self._transcript = transcript
-        self._last: Sequence[BaseMessage] = []
+        self.texts: list[str] = []
+        self._original_numbers: dict[tuple[str, str], int] = {}
+        self._text_numbers: dict[str, int] = {}
+        self._last_fingerprints: list[str] = []
+        self._last_view: Sequence[BaseMessage] = []
 
-    def add(self, view: Sequence[BaseMessage], ledger: StoredLedger) -> tuple[int, int]:
-        """The run that holds this view, and its length."""
-        if not self.runs or view[: len(self._last)] != self._last:
+    def add(self, transcript: Transcript, ledger: Ledger, view: Sequence[BaseMessage]) -> Frame:
+        edited = not self.transcripts or not _extends(transcript.fingerprints, self._last_fingerprints)
+        if edited:
+            self.transcripts.append([])
+        if edited or not _extends(view, self._last_view):
             self.runs.append([])
-        run, self._last = self.runs[-1], view
-        run += [self._entry(message, ledger) for message in view[len(run) :]]
-        return len(self.runs) - 1, len(view)
+        self._last_fingerprints, self._last_view = transcript.fingerprints, view
+        numbers, entries = self.transcripts[-1], self.runs[-1]
+        numbers += [self._original_number(transcript, at) for at in range(len(numbers), len(transcript))]
+        entries += [self._entry(message, transcript, ledger) for message in view[len(entries) :]]
+        return Frame(Prefix(len(self.transcripts) - 1, len(transcript)), Prefix(len(self.runs) - 1, len(view)))
 
-    def _entry(self, message: BaseMessage, ledger: StoredLedger) -> Entry:
-        position, text = int(message.id) if message.id and message.id.isdecimal() else None, readable(message)
-        if position is not None and text == readable(self._transcript.messages[position]):
-            return position
-        parts = self._parts(text, Ledger.load(ledger)) if message.type == "human" else [[self._number(text)]]
-        return {"by": speaker(message), "of": position, "parts": list(parts)}
+    def original(self, frame: Frame, position: int) -> Original:
+        return self.originals[self.transcripts[frame.transcript.run][position]]
 
-    def _parts(self, text: str, ledger: Ledger) -> Iterator[list[int]]:
-        """The text in pieces, each with the span of its originals if it is a summary."""
-        start = self._transcript.start
-        for summary in ledger.summaries:
-            span = range(start, start := start + summary.count)
-            if span.stop > len(self._transcript):
-                break
-            before, found, after = text.partition(record(summary, self._transcript.span_ref(span)))
-            if found:
-                yield [self._number(before)]
-                yield [self._number(found), span.start, span.stop]
-                text = after
-        yield [self._number(text)]
+    def entries(self, frame: Frame) -> list[Entry]:
+        return self.runs[frame.view.run][: frame.view.length]
 
-    def _number(self, text: str) -> int:
-        return self.texts.setdefault(text, len(self.texts))
+    def text(self, frame: Frame, entry: Entry) -> str:
+        if isinstance(entry, int):
+            return self.original(frame, entry)["text"]
+        return "".join(self.texts[part[0]] for part in entry["parts"])
+
+    def tokens_saved(self, frame: Frame) -> int:
+        """An estimate of how much smaller the view is than its transcript."""
+        numbers = self.transcripts[frame.transcript.run][: frame.transcript.length]
+        sizes = [self.originals[number]["tokens"] for number in numbers]
+        shown = (sizes[entry] if isinstance(entry, int) else entry["tokens"] for entry in self.entries(frame))
+        return max(0, sum(sizes) - sum(shown))
+
+    def _entry(self, message: BaseMessage, transcript: Transcript, ledger: Ledger) -> Entry:
+        text, positions = readable(message), _positions_of(message, transcript, ledger)
+        wholes = {at: self.originals[self.transcripts[-1][at]]["text"] for at in positions}
+        if list(wholes.values()) == [text]:
+            return positions[0]
+        # The memory comes first, after any system messages.
+        is_memory = len(ledger.hidden(transcript)) > 0 and message is self._last_view[transcript.start]
+        return {
+            "by": speaker(message),
+            "tokens": estimate_message(message),
+            "of": list(positions),
+            "cut": [at for at, whole in wholes.items() if whole not in text],
+            "parts": self._memory_parts(text, transcript, ledger) if is_memory else [[self._text_number(text)]],
+        }
+
+    def _memory_parts(self, text: str, transcript: Transcript, ledger: Ledger) -> list[list[int]]:
+        """A summary without words of its own in the view has an empty piece, which still leads to its originals."""
+        parts = []
+        for span, summary in ledger.placed(transcript):
+            words = _as_quoted(summary.text)
+            before = ""
+            if words and words in text:
+                before, _, text = text.partition(words)
+            else:
+                words = ""
+            parts += [[self._text_number(before)], [self._text_number(words), span.start, span.stop]]
+        return [*parts, [self._text_number(text)]]
+
+    def _original_number(self, transcript: Transcript, position: int) -> int:
+        message, ref = transcript.messages[position], transcript.refs[position]
+        key = (ref, transcript.fingerprints[position])
+        if key not in self._original_numbers:
+            self._original_numbers[key] = len(self.originals)
+            tokens = estimate_message(message)
+            self.originals.append({"by": speaker(message), "ref": ref, "tokens": tokens, "text": readable(message)})
+        return self._original_numbers[key]
+
+    def _text_number(self, text: str) -> int:
+        if text not in self._text_numbers:
+            self._text_numbers[text] = len(self.texts)
+            self.texts.append(text)
+        return self._text_numbers[text]
+
+
+def _extends(items: Sequence[object], start: Sequence[object]) -> bool:
+    return items[: len(start)] == start
+
+
+def _positions_of(message: BaseMessage, transcript: Transcript, ledger: Ledger) -> range:
+    if not (message.id and message.id.isdecimal()):
+        return range(0)
+    position = int(message.id)
+    if position in ledger.hidden(transcript):  # a request that stays in view has the id of its last message
+        return transcript.request(position + 1)
+    return range(position, position + 1)
+
+
+def _as_quoted(text: str) -> str:
+    """The text as it reads between the tags of a quotation."""
+    return "\n".join(quoted("record", text).split("\n")[1:-1])

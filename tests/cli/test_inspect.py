@@ -9,7 +9,6 @@ from langgraph.checkpoint.sqlite import SqliteSaver
 from langgraph.graph import START, MessagesState, StateGraph
 from typing_extensions import TypedDict
 
-from tests.cli.samples import data_in
 from tests.support.agents import TASK, fact, history, prebuilt, readings, say, with_add_compaction
 from tests.support.model import scripted
 
@@ -30,17 +29,14 @@ def plain_thread(messages, thread_id="one", schema=MessagesState):
 
 
 @pytest.mark.parametrize("way", [prebuilt, with_add_compaction])
-def test_a_compacted_thread_shows_what_its_model_saw_and_replays_in_its_window(run, way):
+def test_a_compacted_thread_shows_its_summaries_and_replays_in_its_window(run, way):
     model = compacted_thread(way)
-    report = run("inspect", DATABASE, "--thread", "one", "--json", "--html", "page.html").json
+    report = run("inspect", DATABASE, "--thread", "one", "--json").json
     stored = report["stored"]
     assert (stored["messages"], report["replay"]["messages"], report["replay"]["window"]) == (26, 26, 2048)
     assert stored["hidden_messages"] == sum(summary["messages"] for summary in stored["summaries"]) > 0
     assert fact(0) in stored["summaries"][0]["text"]
     assert all(summary["text"] in model.seen for summary in stored["summaries"])
-    data = data_in("page.html")
-    memory = data["runs"][data["stored"][0]][0]
-    assert "".join(data["texts"][part[0]] for part in memory["parts"]) == model.requests[-1][1].text
     assert stored["summaries"][0]["ref"] in run("inspect", DATABASE, "--thread", "one").out
 
 

@@ -1,0 +1,176 @@
+"""Following a phrase through a conversation: when it was in view, what took it out, and whether `recall` finds it.
+
+The page answers the same for whatever is typed into it, in page/phrases.js. A test holds the two to the same words.
+"""
+
+import re
+from dataclasses import dataclass, replace
+from typing import Literal
+
+from lg_compact.cli.readable import readable
+from lg_compact.cli.terminal import say, show_facts
+from lg_compact.cli.timeline import Timeline
+from lg_compact.cli.views import Altered, Entry, Frame, Views
+from lg_compact.graph.compactor import Compactor
+from lg_compact.graph.tools import context_tools
+
+State = Literal["absent", "message", "memory", "out"]
+"""Not in the conversation, in view in a message, in view only in the memory, or out of view."""
+
+
+@dataclass(frozen=True)
+class Stretch:
+    """Steps in a row, counted from 1, at which the phrase was in the same state."""
+
+    first: int
+    last: int
+    state: State
+    why: str
+
+
+@dataclass(frozen=True)
+class Trace:
+    phrase: str
+    stretches: list[Stretch]
+    recall_finds: bool
+    """Whether the first page of a search for the phrase holds it."""
+    recall: str
+
+
+def trace(timeline: Timeline, phrase: str) -> Trace:
+    pattern = _pattern(phrase)
+    finder = _Finder(timeline.views, pattern)
+    stretches: list[Stretch] = []
+    before: _Sighting | None = None
+    for number, step in enumerate(timeline.steps, 1):
+        now = finder.look(step.frame)
+        if before and before.state == now.state:
+            stretches[-1] = replace(stretches[-1], last=number)
+        else:
+            was_seen = any(stretch.state in ("message", "memory") for stretch in stretches)
+            cause = f"the {'compaction' if step.compacted else 'change'} at step {number:,}"
+            why = _why(timeline.views, step.frame, cause, before, now, was_seen)
+            stretches.append(Stretch(number, number, now.state, why))
+        before = now
+    return Trace(phrase, stretches, *_ask_recall(timeline, phrase, pattern))
+
+
+def show(found: Trace, timeline: Timeline) -> None:
+    say(f'\n{timeline.label}: "{found.phrase}"', "bold underline")
+    rows = [(_steps(stretch), stretch.why) for stretch in found.stretches]
+    show_facts([*rows, ("Recall", found.recall)])
+
+
+def _steps(stretch: Stretch) -> str:
+    if stretch.first == stretch.last:
+        return f"Step {stretch.first:,}"
+    return f"Steps {stretch.first:,} to {stretch.last:,}"
+
+
+def _pattern(phrase: str) -> re.Pattern[str]:
+    """Case and spacing do not count, nor do the escapes that quotes and line breaks have in a call's arguments."""
+    words = [re.escape(word).replace('"', r'\\?"') for word in phrase.split()]
+    return re.compile(r"(?:\s|\\n)+".join(words), re.IGNORECASE)
+
+
+@dataclass(frozen=True)
+class _Sighting:
+    """Where the phrase is at one step."""
+
+    holders: list[int]
+    """The positions of the messages that have it."""
+    shown: list[int]
+    """Those of them that show it in the view."""
+    memory: str
+    """What else in the view has it, if anything."""
+
+    @property
+    def state(self) -> State:
+        if self.shown:
+            return "message"
+        if self.memory:
+            return "memory"
+        return "out" if self.holders else "absent"
+
+
+class _Finder:
+    """Searches each text once, however many steps show it."""
+
+    def __init__(self, views: Views, pattern: re.Pattern[str]) -> None:
+        self._views, self._pattern = views, pattern
+        matching = {number for number, original in enumerate(views.originals) if pattern.search(original["text"])}
+        self._holders = [[at for at, number in enumerate(run) if number in matching] for run in views.transcripts]
+        self._altered_matches: dict[int, bool] = {}
+
+    def look(self, frame: Frame) -> _Sighting:
+        holders = [at for at in self._holders[frame.transcript.run] if at < frame.transcript.length]
+        showing, memory = set[int](), ""
+        for entry in self._views.entries(frame):
+            if isinstance(entry, int):
+                showing.add(entry)
+            elif self._matches(frame, entry):
+                showing.update(entry["of"])
+                memory = memory or self._place_in(entry)
+        return _Sighting(holders, [at for at in holders if at in showing], memory)
+
+    def _matches(self, frame: Frame, entry: Altered) -> bool:
+        if id(entry) not in self._altered_matches:
+            self._altered_matches[id(entry)] = bool(self._pattern.search(self._views.text(frame, entry)))
+        return self._altered_matches[id(entry)]
+
+    def _place_in(self, entry: Altered) -> str:
+        for text, *span in entry["parts"]:
+            if span and self._pattern.search(self._views.texts[text]):
+                return _summary_of(*span)
+        return "the memory" if len(entry["parts"]) > 1 else "text that compaction added"
+
+
+def _why(views: Views, frame: Frame, cause: str, before: _Sighting | None, now: _Sighting, was_seen: bool) -> str:
+    """What brought the phrase into its present state."""
+    is_back = was_seen and before is not None and before.state in ("out", "absent")
+    in_view = "Back in view" if is_back else "In view"
+    if now.state == "message":
+        position = now.shown[-1]
+        return f"{in_view}, in message {position + 1:,} ({views.original(frame, position)['by']})."
+    if now.state == "memory":
+        return f"{in_view}, only in {now.memory}."
+    if before and before.state == "memory":
+        return f"Out of view: {cause} left it out of {before.memory}."
+    if now.state == "absent":
+        return "Gone: its message was edited or removed." if before else "Not in the conversation."
+    return f"Out of view: {_what_hid(views.entries(frame), cause, before, now)}."
+
+
+def _what_hid(entries: list[Entry], cause: str, before: _Sighting | None, now: _Sighting) -> str:
+    last_shown = before.shown[-1] if before and before.shown else None
+    if last_shown is not None and last_shown not in now.holders:
+        return f"message {last_shown + 1:,} was edited or removed"
+    position = now.holders[-1] if last_shown is None else last_shown
+    message = f"message {position + 1:,}"
+    altered = [entry for entry in entries if not isinstance(entry, int)]
+    if any(position in entry["cut"] for entry in altered):
+        return f"{message} was cut as it arrived" if last_shown is None else f"{cause} cut {message}"
+    for entry in altered:
+        for _, *span in entry["parts"]:
+            if span and position in range(*span):
+                return f"{cause} replaced {message} with {_summary_of(*span)}"
+    return f"{message} was left out"
+
+
+def _summary_of(start: int, stop: int) -> str:
+    return f"the summary of messages {start + 1:,} to {stop:,}"
+
+
+def _ask_recall(timeline: Timeline, phrase: str, pattern: re.Pattern[str]) -> tuple[bool, str]:
+    """Search as the agent would at the end of the conversation."""
+    transcript, ledger = timeline.transcript, timeline.ledger
+    if not ledger.recall_tool:
+        return False, "The agent has no recall tool."
+    holder = next((at for at, message in enumerate(transcript.messages) if pattern.search(readable(message))), None)
+    if holder is None:
+        return False, "No message has it, so recall cannot find it."
+    tools = context_tools(recall_tool=ledger.recall_tool, usage_tool=None)
+    compactor = Compactor(tools=tools, window=timeline.steps[-1].usage.window)
+    finds = bool(pattern.search(compactor.recall(transcript.messages, ledger.dump(), query=phrase)))
+    search = "A search for it finds it." if finds else "The first page of a search for it misses it."
+    return finds, f"The ref {transcript.refs[holder]} returns it, in message {holder + 1:,}. {search}"

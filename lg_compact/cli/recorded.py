@@ -1,0 +1,136 @@
+"""What a thread's model was really sent, rebuilt from its checkpoints.
+
+A view follows from a transcript and a ledger, and a ledger's `last_call` names the newest message of its request. So
+the first checkpoint that holds the reply to that call holds all that went into its view. A later one will not do, as
+its ledger or its messages may have changed.
+"""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from lg_compact.cli.terminal import counted
+from lg_compact.cli.threads import StoredThread
+from lg_compact.cli.timeline import Step, Timeline
+from lg_compact.cli.views import numbered
+from lg_compact.core.history.ledger import VERSION, LastCall, Ledger
+from lg_compact.core.history.transcript import Transcript
+from lg_compact.core.view import view
+
+
+@dataclass
+class Recorded(Timeline):
+    label = "As sent"
+    caveat = (
+        "Rebuilt from the checkpoints' own messages and ledger. They do not hold the system prompt, the tools, "
+        "other middleware's changes to a request, or calls that failed."
+    )
+
+    def as_json(self) -> dict[str, Any]:
+        steps = [
+            {**size, "compacted": step.compacted, "doubtful": step.doubtful}
+            for size, step in zip(self.sizes(), self.steps, strict=True)
+        ]
+        return {"steps": steps, "warnings": self.warnings}
+
+
+@dataclass(frozen=True)
+class _Request:
+    thread: StoredThread
+    """As it was when the reply had come."""
+    call: LastCall
+    length: int
+    """How many messages came before the reply."""
+
+
+def rebuild(thread: StoredThread, history: Iterable[StoredThread]) -> Recorded:
+    """`history` is the thread at each of its checkpoints, oldest first."""
+    recorded = Recorded(thread.transcript, thread.ledger)
+    transcript, ledger = Transcript(), Ledger()
+    replies, versions = set[str](), set[int | None]()
+    for request in _requests(history):
+        before = (transcript, ledger)
+        transcript, ledger = _numbered(request.thread.transcript, request.length, transcript), request.thread.ledger
+        messages, usage = view(transcript, ledger), request.call.usage
+        frame = recorded.views.add(transcript, ledger, messages)
+        step = Step(
+            frame=frame,
+            usage=usage,
+            uncompacted=usage.tokens + recorded.views.tokens_saved(frame),
+            compacted=_was_compacted(*before, ledger),
+            doubtful=not _agrees(request.call, transcript, ledger, len(messages)),
+        )
+        recorded.steps.append(step)
+        replies.add(request.thread.transcript.refs[request.length])
+        versions.add(request.thread.version)
+    recorded.warnings = list(_warnings(recorded, replies, versions))
+    return recorded
+
+
+def _requests(history: Iterable[StoredThread]) -> Iterator[_Request]:
+    last: LastCall | None = None
+    unanswered = False
+    for thread in history:
+        call = thread.ledger.last_call
+        if not (call and call.reproducible):
+            continue
+        # A reply that is taken back and asked for again leaves the same `last_call` twice.
+        unanswered = unanswered or call != last or thread.transcript.refs[-1:] == [call.after]
+        last = call
+        reply = _reply_to(call, thread.transcript)
+        if unanswered and reply:
+            unanswered = False
+            yield _Request(thread, call, reply)
+
+
+def _reply_to(call: LastCall, transcript: Transcript) -> int | None:
+    if call.after not in transcript.positions:  # other middleware ended the request with a message of its own
+        return transcript.last("assistant")
+    position = transcript.positions[call.after] + 1
+    return position if transcript.roles[position : position + 1] == ["assistant"] else None
+
+
+def _numbered(stored: Transcript, length: int, earlier: Transcript) -> Transcript:
+    """The first messages, as the objects of the earlier step if none has changed, so that each is hashed once."""
+    kept = earlier.messages if stored.fingerprints[:length][: len(earlier)] == earlier.fingerprints else []
+    return Transcript.of([*kept, *numbered(stored.messages[len(kept) : length], len(kept))])
+
+
+def _was_compacted(transcript: Transcript, before: Ledger, after: Ledger) -> bool:
+    """Whether the ledger has come to show the messages of an earlier request in another way."""
+    if before.summaries != after.summaries:
+        return True
+    in_view = transcript.refs[before.hidden(transcript).stop :]
+    return any(before.edits.get(ref) != after.edits.get(ref) for ref in in_view)
+
+
+def _agrees(call: LastCall, transcript: Transcript, ledger: Ledger, view_length: int) -> bool:
+    """Whether the stored messages bear out what the ledger noted of the call."""
+    return (
+        transcript.refs[-1] == call.after
+        and len(transcript) == call.usage.transcript_messages
+        and view_length == call.usage.view_messages
+        and len(ledger.placed(transcript)) == len(ledger.summaries)
+    )
+
+
+def _warnings(recorded: Recorded, replies: set[str], versions: set[int | None]) -> Iterator[str]:
+    transcript = recorded.transcript
+    all_replies = {ref for ref, role in zip(transcript.refs, transcript.roles, strict=True) if role == "assistant"}
+    missing = all_replies - replies
+    if missing:
+        yield (
+            f"No step is shown for {len(missing):,} of {counted(len(all_replies), 'assistant message')}. Those were "
+            'imported, edited or made without compaction, or their checkpoints were not kept (durability="exit").'
+        )
+    doubtful = [number for number, step in enumerate(recorded.steps, 1) if step.doubtful]
+    if doubtful:
+        yield (
+            f"At {counted(len(doubtful), 'step')}, from step {doubtful[0]:,}, the stored messages are not those that "
+            "were compacted, as when other middleware changes them first. The real request differed."
+        )
+    if versions - {VERSION}:
+        yield (
+            "An earlier release made some of these calls. The messages and summaries are those that it sent, "
+            "but the wording around them, and what a cut keeps, follow this release."
+        )

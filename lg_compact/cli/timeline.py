@@ -1,0 +1,72 @@
+"""A conversation's model calls in order, whether they were really made or are replayed."""
+
+from dataclasses import dataclass, field
+from typing import Any, ClassVar
+
+from lg_compact.cli.terminal import counted, how_counted
+from lg_compact.cli.views import Frame, Views
+from lg_compact.core.history.ledger import Ledger
+from lg_compact.core.history.transcript import Transcript
+from lg_compact.core.usage import Usage
+
+
+@dataclass(frozen=True)
+class Step:
+    """One request to the model."""
+
+    frame: Frame
+    usage: Usage
+    uncompacted: int
+    """The estimated size of the same request with the whole transcript in it."""
+    compacted: bool
+    tokens_before: int | None = None
+    """What the compaction started from, where that is known."""
+    doubtful: bool = False
+    """The real request is known to have differed from this one."""
+
+
+@dataclass
+class Timeline:
+    label: ClassVar[str]
+    """What kind of steps these are."""
+    caveat: ClassVar[str]
+    """How far they can be trusted."""
+
+    transcript: Transcript
+    """As it stands at the end, like the ledger."""
+    ledger: Ledger = field(default_factory=Ledger)
+    views: Views = field(default_factory=Views)
+    steps: list[Step] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+
+    @property
+    def first_overflow(self) -> int | None:
+        """The step at which the whole transcript would no longer have left room for the reply."""
+        return next((number for number, step in enumerate(self.steps, 1) if step.uncompacted > step.usage.limit), None)
+
+    def facts(self) -> list[tuple[str, str]]:
+        last = self.steps[-1].usage
+        sizes = [step.usage.tokens for step in self.steps]
+        whole = [step.uncompacted for step in self.steps]
+        compactions = sum(step.compacted for step in self.steps)
+        without = f"overflows at step {self.first_overflow:,}" if self.first_overflow else "fits throughout"
+        return [
+            ("Transcript", f"{counted(len(self.transcript), 'message')}, {counted(len(sizes), 'model call')}"),
+            ("Window", f"{last.window:,} tokens, with {last.limit:,} for the prompt"),
+            ("Compactions", f"{compactions:,}; uncompacted, it {without}"),
+            ("Largest prompt", f"{max(sizes):,} tokens; uncompacted, {max(whole):,}"),
+            ("All prompts", f"{sum(sizes):,} tokens; uncompacted, {sum(whole):,}"),
+            ("Summarizer", last.summarizer),
+            ("Counts", how_counted(last.exact, last.counter)),
+        ]
+
+    def sizes(self) -> list[dict[str, Any]]:
+        """Each step, as `--json` gives it."""
+        return [
+            {
+                "messages": step.frame.transcript.length,
+                "tokens": step.usage.tokens,
+                "uncompacted_tokens": step.uncompacted,
+            }
+            for step in self.steps
+        ]
