@@ -202,10 +202,10 @@ def test_a_step_has_an_address_that_reload_and_back_keep(page, open_replay):
         expect_step(page, step)
 
 
-@pytest.mark.parametrize(("address", "step"), [("#step=999&messages=900-2", 3), ("#step=-1&shown=77&find=%5C(", 3)])
-def test_a_senseless_address_still_opens(page, open_replay, address, step):
+@pytest.mark.parametrize("address", ["#step=999&messages=900-2", "#step=-1&shown=77&find=%5C("])
+def test_a_senseless_address_still_opens(page, open_replay, address):
     open_replay(history(2), address=address)
-    expect_step(page, step)
+    expect_step(page, 3)
 
 
 def test_the_keyboard_goes_from_a_summary_to_its_originals_and_back_in_a_few_presses(page, open_replay):
@@ -326,16 +326,22 @@ def test_right_to_left_text_runs_from_the_right(page, open_replay):
 
 
 def test_a_real_models_summaries_are_shown_as_they_were_sent(page, path, saver, open_thread, llama_url):
-    summarizer = ChatOpenAI(model="smol135M", base_url=llama_url, api_key="none", temperature=0, max_tokens=60)
-    model = scripted(readings(9, tokens=150), window=2048)
-    say(with_middleware(model, checkpointer=saver, summarizer=summarizer), TASK)
+    # A short prompt, short prose and a short answer, since the model runs on one core.
+    summarizer = ChatOpenAI(model="smol135M", base_url=llama_url, api_key="none", temperature=0)
+    prompt = "{{ transcript }}\n\nSay in one sentence what happened above."
+    model = scripted(["The ladder by the north door is broken, and the paint has gone to the wrong shelf. " * 8])
+    agent = with_middleware(
+        model, checkpointer=saver, summarizer=summarizer, summary_prompt=prompt, max_summary_tokens=64, min_messages=1
+    )
+    for text in (TASK, "Is that all?", "/compact", "Go on."):
+        say(agent, text)
     summary = open_thread().ledger.summaries[0]
     assert summary.author == "model"
     assert views_in(path) == sent(model.requests)
     expect(page.locator("h1")).to_contain_text("As sent")
     expect(page.locator(".record pre").first).to_have_text(summary.text)
     page.locator("#phrase").fill(summary.text[:300])
-    expect(page.locator("#stretches li").last).to_contain_text("n view, only in the summary of messages 1 to")
+    expect(rows(page, "view").first).to_have_class("match")
     page.locator(".record .link").first.click()
     expect(rows(page, "transcript", ".chosen")).to_have_count(summary.count)
 

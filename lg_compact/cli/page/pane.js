@@ -12,25 +12,29 @@ class Pane {
   #built = []; // those of later steps too, hidden
   #run;
   #wasOpen = new Map(); // by a row's key, which outlasts the row
+  #lostPlace; // where the reader was, while the step lacks that row
   #tabStop;
 
   constructor(id) {
     this.#element = $(id);
     this.#element.onkeydown = (event) => this.#move(event);
-    this.#element.addEventListener("focusin", ({ target }) => this.#stopAt(target.closest("details")));
+    this.#element.addEventListener("focusin", ({ target }) => {
+      this.#lostPlace = undefined;
+      this.#stopAt(target.closest("details"));
+    });
   }
 
   // Show the first rows of a run. Returns whether an open row was on screen, and was kept where it was.
   show([run, length], makeRow) {
-    const reading = this.rows.find((row) => row.open && this.#isOnScreen(row));
-    const top = reading?.getBoundingClientRect().top;
+    const place = this.#lostPlace ?? this.#readersPlace();
     if (run !== this.#run) this.#clear();
     this.#run = run;
     while (this.#built.length < length) this.#append(makeRow(this.#built.length));
     this.#hideFrom(length);
     this.#stopAt(this.rows.includes(this.#tabStop) ? this.#tabStop : this.#likeliestRow());
-    const same = reading && this.rows.find((row) => row.key === reading.key);
-    if (same) this.#element.scrollTop += same.getBoundingClientRect().top - top;
+    const same = place && this.rows.find((row) => row.key === place.key);
+    this.#lostPlace = same ? undefined : place;
+    if (same) this.#element.scrollTop += this.#offsetOf(same) - place.offset;
     return Boolean(same);
   }
 
@@ -55,10 +59,18 @@ class Pane {
     this.#stopAt(row);
   }
 
-  #isOnScreen(row) {
-    const box = this.#element.getBoundingClientRect();
-    const { top, bottom } = row.getBoundingClientRect();
-    return bottom > box.top && top < box.bottom;
+  // The lowest open row on screen, since the memory at the top is open without being asked.
+  #readersPlace() {
+    const isOnScreen = (row) => {
+      const offset = this.#offsetOf(row);
+      return offset > -row.offsetHeight && offset < this.#element.clientHeight;
+    };
+    const reading = this.rows.findLast((row) => row.open && isOnScreen(row));
+    return reading && { key: reading.key, offset: this.#offsetOf(reading) };
+  }
+
+  #offsetOf(row) {
+    return row.getBoundingClientRect().top - this.#element.getBoundingClientRect().top;
   }
 
   #likeliestRow() {
