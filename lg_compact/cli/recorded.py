@@ -93,7 +93,8 @@ def _reply_to(call: LastCall, transcript: Transcript) -> int | None:
 def _numbered(stored: Transcript, length: int, earlier: Transcript) -> Transcript:
     """The first messages, as the objects of the earlier step if none has changed, so that each is hashed once."""
     kept = earlier.messages if stored.fingerprints[:length][: len(earlier)] == earlier.fingerprints else []
-    return Transcript.of([*kept, *numbered(stored.messages[len(kept) : length], len(kept))])
+    added = numbered(stored.messages[len(kept) : length], len(kept))
+    return earlier.continued([*kept, *added], unchanged=len(kept))
 
 
 def _was_compacted(transcript: Transcript, before: Ledger, after: Ledger) -> bool:

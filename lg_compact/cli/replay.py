@@ -68,7 +68,7 @@ def play(conversation: Conversation, model: BaseChatModel | None, settings: Mapp
     replay, events = Replay(transcript), list[Event]()
     tools, fixed = _tools_that_fit(replay, conversation, model, settings)
     compactor = Compactor(model, tools=tools, **{**settings, "hooks": [events.append]})
-    played, whole = transcript.start, fixed
+    request, whole = Transcript.of(messages[: transcript.start]), fixed
     ledger: StoredLedger | None = None
     with Status(err) as status:
         for length in _request_lengths(transcript):
@@ -77,10 +77,10 @@ def play(conversation: Conversation, model: BaseChatModel | None, settings: Mapp
             ledger, usage = result.ledger, result.usage
             # What is out of view was never counted, so its estimate is corrected by the count of what is in view.
             ratio = max(0, usage.tokens - fixed) / max(1, sum(map(_size, result.view[transcript.start :])))
-            whole += round(ratio * sum(map(_size, messages[played:length])))
-            played = length
+            whole += round(ratio * sum(map(_size, messages[len(request) : length])))
+            request = request.continued(messages[:length], unchanged=len(request))
             whole = usage.tokens if result.view == messages[:length] else max(whole, usage.tokens)
-            _add_step(replay, Transcript.of(messages[:length]), result, whole, events)
+            _add_step(replay, request, result, whole, events)
             events.clear()
     return replay
 

@@ -19,6 +19,7 @@ from langgraph.pregel import Pregel
 
 from lg_compact.cli.errors import CommandError
 from lg_compact.cli.terminal import brief
+from lg_compact.core.history.cache import TranscriptCache
 from lg_compact.core.history.ledger import Ledger
 from lg_compact.core.history.transcript import Transcript
 from lg_compact.core.view import view
@@ -38,16 +39,17 @@ _KEYS = ("messages", LEDGER_KEY)
 class StoredThread:
     """A thread at one checkpoint."""
 
-    def __init__(self, values: Mapping[str, Any]) -> None:
+    def __init__(self, values: Mapping[str, Any], transcripts: TranscriptCache) -> None:
         stored = values.get(LEDGER_KEY) or {}
         self.ledger = Ledger.load(stored)
         self.version: int | None = stored.get("version")
         """The format that the ledger was stored in."""
         self._messages = convert_to_messages(values.get("messages", []))
+        self._transcripts = transcripts
 
     @cached_property
     def transcript(self) -> Transcript:
-        return Transcript.of(self._messages)
+        return self._transcripts.read(self._messages)
 
     @property
     def view(self) -> list[BaseMessage]:
@@ -75,7 +77,8 @@ class Checkpoints:
 
 def read_thread(saver: BaseCheckpointSaver[Any], thread_id: str) -> StoredThread:
     with _reading(thread_id):
-        return StoredThread(_reader(saver).get_state({"configurable": {"thread_id": thread_id}}).values)
+        state = _reader(saver).get_state({"configurable": {"thread_id": thread_id}})
+        return StoredThread(state.values, TranscriptCache())
 
 
 def read_history(saver: BaseCheckpointSaver[Any], thread_id: str, lineage: list[str]) -> Iterator[StoredThread]:
@@ -84,7 +87,7 @@ def read_history(saver: BaseCheckpointSaver[Any], thread_id: str, lineage: list[
     For a delta channel, `get_state` would replay all the writes since the last snapshot, at every checkpoint. Going
     forward, each write is applied once.
     """
-    reader = _reader(saver)
+    reader, transcripts = _reader(saver), TranscriptCache()
     values: dict[str, Any] = {}
     writes: list[PendingWrite] = []
     with _reading(thread_id):
@@ -106,7 +109,7 @@ def read_history(saver: BaseCheckpointSaver[Any], thread_id: str, lineage: list[
                 else:  # a snapshot, in a form that is LangGraph's own
                     values[key] = reader.get_state(config).values[key]
             writes = saved.pending_writes or []
-            yield StoredThread(values)
+            yield StoredThread(values, transcripts)
 
 
 def _reader(saver: BaseCheckpointSaver[Any]) -> Pregel[Any, Any, Any, Any]:

@@ -13,7 +13,7 @@ from langchain_core.messages import BaseMessage
 
 from lg_compact.cli.readable import readable
 from lg_compact.core.history.ledger import Ledger
-from lg_compact.core.history.messages import speaker
+from lg_compact.core.history.messages import role_of, speaker
 from lg_compact.core.history.transcript import Transcript
 from lg_compact.core.quoting import quoted
 from lg_compact.core.tokens.estimate import estimate_message
@@ -111,8 +111,8 @@ class Views:
         wholes = {at: self.originals[self.transcripts[-1][at]]["text"] for at in positions}
         if list(wholes.values()) == [text]:
             return positions[0]
-        # The memory comes first, after any system messages.
-        is_memory = len(ledger.hidden(transcript)) > 0 and message is self._last_view[transcript.start]
+        first_of_user = next((shown for shown in self._last_view if role_of(shown) == "user"), None)
+        is_memory = message is first_of_user and len(ledger.hidden(transcript)) > 0
         return {
             "by": speaker(message),
             "tokens": estimate_message(message),
@@ -158,7 +158,8 @@ def _positions_of(message: BaseMessage, transcript: Transcript, ledger: Ledger) 
     if not (message.id and message.id.isdecimal()):
         return range(0)
     position = int(message.id)
-    if position in ledger.hidden(transcript):  # a request that stays in view has the id of its last message
+    # A hidden request that stays in view has the id of its last message.
+    if transcript.roles[position] == "user" and position in ledger.hidden(transcript):
         return transcript.request(position + 1)
     return range(position, position + 1)
 

@@ -84,8 +84,9 @@ def test_recall_is_not_promised_to_an_agent_without_it(agent_of, find):
 
 
 def test_a_phrase_that_the_search_misses_is_still_given_a_ref(run):
-    file = saved([HumanMessage("It printed ?!?! and stopped.")])
-    found = run("replay", file, "-w", 4096, "--find", "?!?!", "--json").json["found"]
+    longer_than_a_page = " ".join(f"crate{number}" for number in range(110))
+    file = saved([HumanMessage(longer_than_a_page)])
+    found = run("replay", file, "-w", 1024, "--find", longer_than_a_page, "--json").json["found"]
     assert not found["recall_finds"]
     assert "returns it, in message 1. The first page of a search for it misses it." in found["recall"]
 

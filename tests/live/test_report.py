@@ -262,6 +262,7 @@ def test_an_open_message_stays_open_and_on_screen_as_the_step_changes(page, open
     page.locator("#step").fill(str(compaction))
     message = rows(page, pane).filter(has=page.locator("summary i", has_text=re.compile(f"^{2 * compaction - 1}$")))
     message.locator("summary").click()
+    expect(message.locator("pre")).to_be_in_viewport()
     for step in (compaction + 1, 1, compaction + 2, *([31] if pane == "transcript" else [])):
         page.locator("#step").fill(str(step))
         if step > 1:
@@ -329,11 +330,12 @@ def test_a_real_models_summaries_are_shown_as_they_were_sent(page, path, saver, 
     # A short prompt, short prose and a short answer, since the model runs on one core.
     summarizer = ChatOpenAI(model="smol135M", base_url=llama_url, api_key="none", temperature=0)
     prompt = "{{ transcript }}\n\nSay in one sentence what happened above."
-    model = scripted(["The ladder by the north door is broken, and the paint has gone to the wrong shelf. " * 8])
+    report = "The ladder by the north door is broken, and the paint has gone to the wrong shelf. " * 8
+    model = scripted([report, report], window=2048)
     agent = with_middleware(
-        model, checkpointer=saver, summarizer=summarizer, summary_prompt=prompt, max_summary_tokens=64, min_messages=1
+        model, checkpointer=saver, summarizer=summarizer, summary_prompt=prompt, max_summary_tokens=64
     )
-    for text in (TASK, "Is that all?", "/compact", "Go on."):
+    for text in (TASK, "And the other hall?", "Is that all?", "Thank you.", "/compact", "Go on."):
         say(agent, text)
     summary = open_thread().ledger.summaries[0]
     assert summary.author == "model"

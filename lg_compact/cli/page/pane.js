@@ -18,6 +18,7 @@ class Pane {
   constructor(id) {
     this.#element = $(id);
     this.#element.onkeydown = (event) => this.#move(event);
+    this.#element.onclick = ({ target }) => this.#showOpened(target.closest("summary")?.parentNode);
     this.#element.addEventListener("focusin", ({ target }) => {
       this.#lostPlace = undefined;
       this.#stopAt(target.closest("details"));
@@ -71,6 +72,11 @@ class Pane {
 
   #offsetOf(row) {
     return row.getBoundingClientRect().top - this.#element.getBoundingClientRect().top;
+  }
+
+  // A row at the foot of the pane would open out of sight. It opens after its click, hence the wait.
+  #showOpened(row) {
+    if (row && !row.open) requestAnimationFrame(() => row.scrollIntoView({ block: "nearest" }));
   }
 
   #likeliestRow() {
