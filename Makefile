@@ -2,14 +2,21 @@
 PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/uv pip install --quiet --compile-bytecode --python $(BIN)/python --constraint constraints.txt --editable .
+OLDEST_TESTS := tests/graph tests/models tests/recall tests/production tests/cli \
+	--ignore tests/graph/test_marathon.py --ignore tests/production/test_deepagents.py
 
-.PHONY: demo test lint live bench constraints
+.PHONY: demo test oldest lint live bench constraints
 
 demo: .venv/base
 	$(BIN)/lg-compact demo
 
 test: .venv/dev
 	$(BIN)/pytest -q -n auto --maxprocesses 4
+
+# The same tests on the lowest versions that we claim. Left out: what needs another SDK, deepeval or deepagents, none
+# of which installs beside them, and the long runs, in which no library has a part that the others do not test.
+oldest: .venv/oldest/installed
+	.venv/oldest/bin/pytest -q -n auto --maxprocesses 4 $(OLDEST_TESTS)
 
 lint: .venv/dev
 	$(BIN)/ruff check .
@@ -28,6 +35,9 @@ bench: .venv/dev
 constraints: $(BIN)/uv
 	$(BIN)/uv pip compile --quiet pyproject.toml --all-extras --group dev --universal --python-version 3.11 \
 		--no-header --no-annotate --output-file constraints.txt
+	$(BIN)/uv pip compile --quiet pyproject.toml --extra openai --extra ollama --extra postgres --group oldest \
+		--resolution lowest-direct --universal --python-version 3.11 \
+		--no-header --no-annotate --output-file constraints-oldest.txt
 
 $(BIN)/uv:
 	$(PYTHON) -m venv .venv
@@ -39,4 +49,9 @@ $(BIN)/uv:
 
 .venv/dev: $(BIN)/uv pyproject.toml constraints.txt
 	$(INSTALL) --requirements pyproject.toml --all-extras --group dev
+	touch $@
+
+.venv/oldest/installed: $(BIN)/uv pyproject.toml constraints-oldest.txt
+	$(BIN)/uv venv --quiet --clear --python $(BIN)/python $(@D)
+	$(BIN)/uv pip install --quiet --compile-bytecode --python $(@D)/bin/python --requirements constraints-oldest.txt --editable .
 	touch $@

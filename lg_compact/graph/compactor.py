@@ -199,7 +199,7 @@ class Compactor(SharingOwner):
         if not self._engine.settings.enabled:
             return {_HOOK_KEY: []} if is_hook else {}  # or the view of an earlier run would stay in force
         request = yield from self._request_in(state, field_of(state, self._ledger_key), config)
-        shared = SharedLedger(self._engine, request, in_state=not is_hook)
+        shared = SharedLedger(self._engine, request, always=is_hook)
         call = yield from self._prepare(shared.request(), force=False)
         update: dict[str, Any] = {self._ledger_key: (yield from shared.keep(call.update))}
         if is_hook and request.messages:

@@ -24,6 +24,7 @@ except ImportError:
 # Keys of a running task's `configurable`.
 _READ = "__pregel_read"
 _CHECKPOINTER = "__pregel_checkpointer"
+_DURABILITY = "__pregel_durability"
 _RUNTIME = "__pregel_runtime"
 
 
@@ -44,8 +45,9 @@ def stores_deltas(channel: object) -> bool:
     return HAS_DELTAS and isinstance(channel, DeltaChannel)
 
 
-def has_checkpointer(config: RunnableConfig) -> bool:
-    return bool(config.get("configurable", {}).get(_CHECKPOINTER))
+def saves_every_step(config: RunnableConfig) -> bool:
+    configurable = config.get("configurable", {})
+    return bool(configurable.get(_CHECKPOINTER)) and configurable.get(_DURABILITY) != "exit"
 
 
 def task_of(config: RunnableConfig) -> str:

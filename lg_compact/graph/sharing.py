@@ -30,27 +30,26 @@ _IN_PROCESS = Cache(MemoryStore(), ttl_seconds=None)
 class SharedLedger:
     """One call's ledger. Send `request`, and store in the graph what `keep` gives back."""
 
-    def __init__(self, engine: Engine, request: Request, *, in_state: bool = True) -> None:
-        """`in_state` says whether the graph has a key for the ledger."""
-        self._engine, self._given, self._in_state = engine, request, in_state
+    def __init__(self, engine: Engine, request: Request, *, always: bool = False) -> None:
+        """A graph that is not a subgraph keeps its ledger to itself, unless `always` is set."""
+        self._engine, self._given = engine, request
         self._agent = "|".join(graphs_above(request.config))
-        self._conversation = _name_of(request) if self._agent or not in_state else None
+        self._conversation = _name_of(request) if self._agent or always else None
         self._warnings: list[WarningEvent] = []
         self._adopted: StoredLedger = {}
 
     def request(self) -> Request:
-        """The request, with the best ledger that was left for it if it has none. It may block."""
-        if self._conversation is None or self._given.ledger:
+        """The request, with the best ledger that there is for it. It may block."""
+        if self._conversation is None:
             return self._given
-        cache = self._cache()
-        own = _left_in(cache, self._key(self._agent))
-        self._adopted = own
-        if self._shares:
-            latest = _left_in(cache, self._key(None))
-            if latest and latest != own and self._is_better(latest, own):
-                # The last call was another agent's, with another prompt and other tools.
-                self._adopted = {**latest, "last_call": None}
-        return replace(self._given, ledger=self._adopted)
+        cache, own = self._cache(), dict(self._given.ledger or {})
+        if not own:
+            own = self._adopted = _left_in(cache, self._key(self._agent))
+        latest = _left_in(cache, self._key(None)) if self._shares else {}
+        if latest and latest != own and self._is_better(latest, own):
+            # Whole, so that it replaces every key in the state. Its last call had another prompt and other tools.
+            self._adopted = Ledger.load(latest).but(last_call=None).dump()
+        return replace(self._given, ledger=self._adopted) if self._adopted else self._given
 
     def keep(self, update: StoredLedger) -> Flow[StoredLedger]:
         """Leave the ledger for the next agent, and give the update for this one's state."""
@@ -83,9 +82,13 @@ class SharedLedger:
 
     def _is_better(self, theirs: StoredLedger, own: StoredLedger) -> bool:
         """Whether it summarizes more of these messages, and was not made for a smaller window than ours."""
-        ledger, request = Ledger.load(theirs), self._given
+        request = self._given
+        try:
+            ledger, our_ledger = Ledger.load(theirs), Ledger.load(own)
+        except UnreadableLedgerError:  # ours, which must be left as it is
+            return False
         transcript = self._engine.transcripts.read(request.messages, thread=request.thread_id)
-        if len(ledger.hidden(transcript)) <= len(Ledger.load(own).hidden(transcript)):
+        if len(ledger.hidden(transcript)) <= len(our_ledger.hidden(transcript)):
             return False
         window = self._engine.backends.of(request.model).window().tokens
         return ledger.last_call is not None and ledger.last_call.usage.window >= window

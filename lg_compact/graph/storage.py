@@ -8,7 +8,7 @@ from lg_compact.core.events import warning
 from lg_compact.core.flow import Flow
 from lg_compact.engine.engine import Engine
 from lg_compact.engine.request import Request
-from lg_compact.graph.langgraph_internals import HAS_DELTAS, channels_of, has_checkpointer, stores_deltas
+from lg_compact.graph.langgraph_internals import HAS_DELTAS, channels_of, saves_every_step, stores_deltas
 
 # Few conversations get this far, and one that does has quadrupled it by twice the length.
 _COSTLY_BYTES = 20_000_000
@@ -22,7 +22,7 @@ class StorageAdvice:
 
     def give(self, request: Request) -> Flow[None]:
         channel = channels_of(request.config).get(self._key)
-        if self._given or channel is None or stores_deltas(channel) or not has_checkpointer(request.config):
+        if self._given or channel is None or stores_deltas(channel) or not saves_every_step(request.config):
             return
         stored = _stored_bytes(request.stored or request.messages)
         if stored < _COSTLY_BYTES:

@@ -110,7 +110,7 @@ class _WrappedNode:
         stored = convert_to_messages((read_channel(config, messages_key) or [])[:1])
         own = [*map(fingerprint, stored)] == [*map(fingerprint, messages[:1])]
         request = yield from compactor._request_in(state, read_channel(config, key) if own else None, config)
-        shared = SharedLedger(engine, request)
+        shared = SharedLedger(engine, request, always=isinstance(self.node, Pregel))  # an agent among agents
         request = shared.request()
 
         answer = (yield from answer_command(engine, request)) if own else None

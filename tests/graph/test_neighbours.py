@@ -25,6 +25,7 @@ from tests.support.agents import (
     of_type,
     read,
     readings,
+    rounds,
     say,
     streamed,
     warnings_in,
@@ -97,8 +98,8 @@ def test_a_message_that_is_filtered_out_is_not_summarized():
         return request.override(messages=[m for m in request.messages if m.name != "private"])
 
     model = scripted()
-    messages = [HumanMessage(TASK), HumanMessage("The door code is 4711.", name="private"), *history(30)[1:]]
-    say(beside(model, Changing(without_it))[0], [*messages, AIMessage("Done."), HumanMessage("More.")])
+    messages = [*history(3), AIMessage("The door code is 4711.", name="private"), *rounds(27, first=3)]
+    say(beside(model, Changing(without_it))[0], messages)
     assert fact(0) in model.seen
     assert "4711" not in everything_sent(model)
 
@@ -155,12 +156,12 @@ class Report(BaseModel):
 @modes
 @pytest.mark.parametrize("response_format", [None, ToolStrategy(Report)], ids=["plain", "structured"])
 def test_a_warm_summary_request_is_dressed_as_the_agents_own(response_format, mode):
-    def cooler(request):
-        return request.override(model=request.model.model_copy(update={"temperature": 0.25}))
+    def adjusted(request):
+        return request.override(model=request.model.model_copy(update={"stop_sequences": ["HALT"]}))
 
     later = [
         dynamic_prompt(lambda request: "Be thorough."),
-        Changing(cooler),
+        Changing(adjusted),
         AnthropicPromptCachingMiddleware(ttl="1h"),
     ]
     with Anthropic(12_000, shelves=24) as claude:

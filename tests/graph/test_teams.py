@@ -66,7 +66,7 @@ def test_a_supervisor_and_its_workers(wrapped):
     assert_whole(say(team.compile(InMemorySaver()), TASK, LONG))
     assert not model.log.refused
     assert fact(0) in model.seen
-    assert len(model.summary_requests) <= (3 if wrapped else 1.5) * summaries_of_one_agent()
+    assert len(model.summary_requests) <= 1.5 * summaries_of_one_agent()
 
 
 def in_turn(*agents):
