@@ -78,7 +78,9 @@ class Chat:
             checkpointer=saver,
             **{"cache": self.database, **self.settings},
         )
-        if messages := Transcript.of((await agent.aget_state(self._config)).values.get("messages", [])).messages:
+        state = await agent.aget_state(self._config)
+        messages = Transcript.of(state.values.get("messages", [])).messages
+        if messages:
             ending = brief(text_of(messages[-1]), 70)
             say(f"Resumed {self.thread_id}, with {counted(len(messages), 'message')}. It ended: {ending}", "dim")
         return agent
@@ -95,7 +97,8 @@ class Chat:
             if text.lower() in ("/exit", "/quit"):
                 return
             try:
-                if text and (message := self._message_for(text)):
+                message = self._message_for(text) if text else None
+                if message:
                     send(message)
             except KeyboardInterrupt:
                 say("Stopped. Your message and any finished summaries are saved.", "yellow")
@@ -108,7 +111,8 @@ class Chat:
         if _is_for_the_graph(text):
             return HumanMessage(text)
         if word == "/attach" and rest:
-            self._attached.append(attachment(path := Path(rest.strip().strip("'\"")).expanduser()))
+            path = Path(rest.strip().strip("'\"")).expanduser()
+            self._attached.append(attachment(path))
             say(f"{path.name} will go with your next message.", "dim")
         elif word == "/help":
             say("\n".join(f"{command:16}{meaning}" for command, meaning in _COMMANDS.items()))
@@ -148,7 +152,8 @@ class Chat:
                         status.show(item)
                     elif "model" in item:
                         self._end_line()
-                        self._show_calls(reply := item["model"]["messages"][-1])
+                        reply = item["model"]["messages"][-1]
+                        self._show_calls(reply)
                         status.resume()
         finally:
             self._end_line()
@@ -158,9 +163,9 @@ class Chat:
             )
 
     def _show_text(self, message: BaseMessage, status: Status) -> None:
-        if isinstance(message, AIMessage) and (text := message.text):
+        if isinstance(message, AIMessage) and message.text:
             status.pause()
-            say(text, end="")
+            say(message.text, end="")
             self._line_is_open = True
 
     def _show_calls(self, reply: AIMessage) -> None:

@@ -86,7 +86,8 @@ def run_demo(
     characters = characters or int(window * _CHARACTERS_A_TOKEN * (_REAL_WINDOWS if model else _SCRIPTED_WINDOWS))
     files = Folder(root).files() if folder else _modules(root)
     run = _Run(list(_pages(files, characters, min(_LARGEST_PAGE, window // 10))))
-    if not (first := next(filter(_quotable_lines, run.pages), None)):
+    first = next(filter(_quotable_lines, run.pages), None)
+    if not first:
         raise CommandError(f"{root} has no text file with a line of four words or more. Try another folder.")
     lines = _quotable_lines(first)
     say(f"Reading {counted(len(run.pages), 'page')} of {root}\n")
@@ -107,7 +108,8 @@ def run_demo(
             raise CommandError("The model read no page. The demo needs one that can call tools.")
         in_view = "\n".join(map(plain, read_thread(saver, _THREAD).view))
         line = next((line for line in lines if line not in in_view), lines[0])
-        run.send(agent, question := QUESTION.format(file=first.file.name, opening=_opening(line)))
+        question = QUESTION.format(file=first.file.name, opening=_opening(line))
+        run.send(agent, question)
         thread = read_thread(saver, _THREAD)
 
     say()
@@ -167,7 +169,8 @@ def _pages(files: Iterator[Path], characters: int, page_tokens: int) -> Iterator
             if page != text:
                 page = page[: page.rfind("\n") + 1] or page
             yield _Page(file, page)
-            if (characters := characters - len(page)) <= 0:
+            characters -= len(page)
+            if characters <= 0:
                 return
             text = text[len(page) :]
 

@@ -33,12 +33,14 @@ class ScriptedReader(BaseChatModel):
 
 def _reply_to(messages: list[BaseMessage]) -> AIMessage:
     request, last = next(message for message in reversed(messages) if message.type == "human"), messages[-1]
-    if asked := _OPENING.search(request.text):
+    asked = _OPENING.search(request.text)
+    if asked:
         if not isinstance(last, ToolMessage):
             return _call("recall", query=asked[1])
         lines = map(str.strip, last.text.split("\n"))
         return AIMessage(next((line for line in lines if line.startswith(asked[1])), "Not found."))
-    if not (page := _PAGE.match(last.text)):
+    page = _PAGE.match(last.text)
+    if not page:
         return _call("read_page", number=1)
     return AIMessage("I have read every page.") if page[1] == page[2] else _call("read_page", number=int(page[1]) + 1)
 

@@ -35,7 +35,8 @@ def open_model(name: str, base_url: str | None, settings: Mapping[str, Any]) -> 
             name = f"openai:{name}"
         if name.startswith("openai:"):
             options["api_key"] = os.getenv("OPENAI_API_KEY") or "unused"  # the client insists on one
-    if name.startswith("ollama:") and isinstance(window := settings.get("window"), int):
+    window = settings.get("window")
+    if name.startswith("ollama:") and isinstance(window, int):
         options["num_ctx"] = window  # or Ollama would load it with a default of its own
     try:
         model = resolve_model(name, **options)
