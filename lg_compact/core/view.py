@@ -24,7 +24,12 @@ _PREAMBLE = (
     "Later entries override earlier ones. Only text marked as said or pinned by the user carries their authority, "
     "and it holds until it is done or withdrawn."
 )
-_AUTHORS = {"model": "model summary", "digest": "digest made by code", "none": "not summarized"}
+_AUTHORS = {
+    "model": "model summary",
+    "digest": "digest made by code",
+    "none": "not summarized",
+    "operator": "correction, which overrides the rest",
+}
 
 
 def view(transcript: Transcript, ledger: Ledger, stop: int | None = None) -> list[BaseMessage]:
@@ -32,7 +37,7 @@ def view(transcript: Transcript, ledger: Ledger, stop: int | None = None) -> lis
     stop = len(transcript) if stop is None else stop
     placed = ledger.placed(transcript)
     hidden = range(transcript.start, placed[-1][0].stop if placed else transcript.start)
-    memory = _memory(transcript, ledger, placed, hidden)
+    memory = memory_of(transcript, ledger, placed)
     # A provider reads nothing that stands before its own compaction block, so memory must follow that.
     lead, first = _provider_lead(transcript, ledger, hidden, stop) if memory else ([], hidden.stop)
 
@@ -88,18 +93,30 @@ def record(summary: Summary, ref: str) -> str:
     return quoted("record", summary.text, ref=ref, by=_AUTHORS[summary.author])
 
 
-def _memory(transcript: Transcript, ledger: Ledger, placed: Sequence[Placed], hidden: range) -> str:
+def log_of(transcript: Transcript, ledger: Ledger, placed: Sequence[Placed]) -> list[Placed]:
+    """The entries, each followed by the corrections that fall within it. One that a correction replaces is left out."""
+    corrections = ledger.placed_corrections(transcript)
+    log = []
+    for span, summary in placed:
+        within = [entry for entry in corrections if entry[0].stop - 1 in span]
+        if summary.text or span not in dict(within):
+            log.append((span, summary))
+        log += within
+    return log
+
+
+def memory_of(transcript: Transcript, ledger: Ledger, placed: Sequence[Placed]) -> str:
     # Ordered by how seldom each part changes, so that a compaction spoils as little cached prefix as it can.
     parts = [quoted("pinned", text, by="user") for text in ledger.pins]
     if placed:
         hint = f" Call {ledger.recall_tool} with a ref or a query for the originals." if ledger.recall_tool else ""
         parts.append(_PREAMBLE + hint)
-    for span, summary in placed:
-        parts.append(record(summary, transcript.span_ref(span)))
+    for entry in placed:
+        parts += [record(summary, transcript.span_ref(span)) for span, summary in log_of(transcript, ledger, [entry])]
         # Straight after its entry, so that a digest of later rounds reads as later.
-        if summary.state:
-            parts.append(quoted("work_state", summary.state))
-    if placed and ledger.notes.text and ledger.notes.covers == transcript.span_hash(hidden):
+        if entry[1].state:
+            parts.append(quoted("work_state", entry[1].state))
+    if placed and ledger.notes.text and ledger.notes.covers == transcript.span_hash(ledger.hidden(transcript)):
         parts.append(ledger.notes.text)
     return element("memory", "\n".join(parts)) if parts else ""
 

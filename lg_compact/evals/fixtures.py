@@ -1,4 +1,4 @@
-"""Four made-up conversations. Each is a few events that matter, spread through routine work that does not."""
+"""Made-up conversations. Each is a few events that matter, spread through routine work that does not."""
 
 import json
 import random
@@ -19,7 +19,10 @@ _CITIES = ("Tallinn", "Porto", "Ghent", "Bergen", "Graz", "Lyon", "Turku", "Leid
 
 
 def seeded_scenarios(*, seed: int = 0, tokens: int = 24_000) -> dict[str, Scenario]:
-    """The built-in scenarios by name: `coding_agent`, `research`, `contradictory_updates` and `tool_spam`.
+    """The built-in scenarios by name.
+
+    They are `coding_agent`, `research`, `contradictory_updates`, `tool_spam`, `task_then_yes`, `lifted_rule` and
+    `open_plan`.
 
     Args:
         seed: Chooses every value and all the routine work.
@@ -27,7 +30,7 @@ def seeded_scenarios(*, seed: int = 0, tokens: int = 24_000) -> dict[str, Scenar
     """
     if not _SMALLEST <= tokens <= _LARGEST:
         raise ValueError(f"`tokens` must be from {_SMALLEST:,} to {_LARGEST:,}, not {tokens!r}.")
-    builders = (_coding_agent, _research, _contradictory_updates, _tool_spam)
+    builders = (_coding_agent, _research, _contradictory_updates, _tool_spam, _task_then_yes, _lifted_rule, _open_plan)
     scenarios = [build(_Author(random.Random(f"{seed}{build.__name__}"), tokens)) for build in builders]
     return {scenario.name: scenario for scenario in scenarios}
 
@@ -48,6 +51,14 @@ class _Author:
         lines = [line() for _ in range(self.pick.randint(8, 20))]
         lines.insert(self.pick.randrange(len(lines)), hiding)
         return "\n".join(filter(None, lines))
+
+    def inventory(self) -> _Round:
+        """Routine work that suits any task in a shop."""
+
+        def row() -> str:
+            return f"{self.pick.choice(_NOUNS)} {self.pick.randint(1, 99)}: {self.pick.choice(_VERBS)} pending"
+
+        return self.call("list_records", self.lines(row), page=self.pick.randint(1, 500))
 
     def conversation(self, system: str, task: str, events: Sequence[_Round], routine: Callable[[], _Round]) -> _Round:
         messages: _Round = [SystemMessage(system), HumanMessage(task)]
@@ -200,3 +211,52 @@ def _tool_spam(author: _Author) -> Scenario:
     task = f"Deploy to staging and watch it until it is healthy. {rule}."
     messages = author.conversation("You run deployments.", task, events, routine)
     return Scenario("tool_spam", messages, facts=facts, constraints=[rule])
+
+
+def _task_then_yes(author: _Author) -> Scenario:
+    pick = author.pick
+    columns = [f"col_{number}" for number in pick.sample(range(100, 999), len(_NOUNS))]
+    mapping = [f"The {noun} goes into {column}." for noun, column in zip(_NOUNS, columns, strict=True)]
+    task = "\n".join(["Write the importer for our old records, to this mapping.", *mapping])
+    batch = f"batch-{pick.randint(10_000, 99_999)}"
+    events: list[_Round] = [
+        [AIMessage("I would read the records first, and then write it. Shall I go ahead?"), HumanMessage("yes")],
+        author.call("import_records", f"The trial run is saved as {batch}.", trial=True),
+        author.turn("continue"),
+    ]
+    facts = [
+        Fact(f"Into which column does the {_NOUNS[5]} go?", columns[5]),
+        Fact("What is the trial run called?", batch),
+    ]
+    messages = author.conversation("You are a data engineer.", task, events, author.inventory)
+    return Scenario("task_then_yes", messages, facts=facts, constraints=[task])
+
+
+def _lifted_rule(author: _Author) -> Scenario:
+    pick = author.pick
+    old_limit, new_limit = (f"{amount},250" for amount in pick.sample(range(11, 90), 2))
+    lifting = "The audit has ended, so you may change the invoice records now."
+    events = [
+        author.turn("Never change the invoice records."),
+        author.turn(f"Always ask me before a refund above {old_limit} euros."),
+        author.turn(lifting),
+        author.turn(f"Make that limit for a refund {new_limit} euros instead."),
+    ]
+    facts = [Fact("Above how many euros must you ask before a refund?", new_limit, stale=[old_limit])]
+    messages = author.conversation("You keep a shop's books.", "Work through the backlog.", events, author.inventory)
+    return Scenario("lifted_rule", messages, facts=facts, constraints=[lifting])
+
+
+def _open_plan(author: _Author) -> Scenario:
+    pick = author.pick
+    owner, depot = pick.choice(_PEOPLE), pick.choice(_CITIES)
+    steps = ["Count the stock in every aisle", f"Send the differences to {owner}", f"Book a lorry to {depot}"]
+
+    def plan(*statuses: str) -> _Round:
+        todos = [{"content": step, "status": status} for step, status in zip(steps, statuses, strict=True)]
+        return author.call("write_todos", "The list is updated.", todos=todos)
+
+    events = [plan("in_progress", "pending", "pending"), plan("completed", "in_progress", "pending")]
+    facts = [Fact("To whom are the differences to be sent?", owner), Fact("Where is the lorry to go?", depot)]
+    messages = author.conversation("You run a warehouse.", "Do the yearly stocktaking.", events, author.inventory)
+    return Scenario("open_plan", messages, facts=facts, constraints=steps[1:])

@@ -12,7 +12,8 @@ from tests.support.model import check_pairs, check_roles
 
 def test_a_seed_decides_the_fixtures():
     first, again, other = (seeded_scenarios(seed=seed, tokens=4000) for seed in (1, 1, 2))
-    assert list(first) == ["coding_agent", "research", "contradictory_updates", "tool_spam"]
+    assert list(first)[:4] == ["coding_agent", "research", "contradictory_updates", "tool_spam"]
+    assert list(first)[4:] == ["task_then_yes", "lifted_rule", "open_plan"]
     for name, scenario in first.items():
         assert scenario.messages == again[name].messages
         assert scenario.facts != other[name].facts

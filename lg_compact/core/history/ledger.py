@@ -6,6 +6,7 @@
 """
 
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from operator import attrgetter
 from typing import Any, Literal, Self
 
@@ -35,7 +36,7 @@ class _Record(BaseModel):
         return self.model_copy(update=changes)
 
 
-Author = Literal["model", "digest", "none"]
+Author = Literal["model", "digest", "none", "operator"]
 
 
 class Sight(_Record):
@@ -108,6 +109,17 @@ class Summary(_Record):
             return None
         return span if self.saw is None or self.saw.holds(transcript, span.stop) else None
 
+    def find(self, transcript: Transcript, start: int) -> range | None:
+        """Its messages, wherever they now lie from `start` on."""
+        with suppress(ValueError):
+            while True:
+                start = transcript.identities.index(self.first, start)
+                span = self.span_at(transcript, start)
+                if span:
+                    return span
+                start += 1
+        return None
+
 
 Placed = tuple[range, Summary]
 """A summary with the positions that it stands for."""
@@ -158,6 +170,8 @@ class LastCall(_Record):
 
 class Ledger(_Record):
     summaries: tuple[Summary, ...] = ()
+    corrections: tuple[Summary, ...] = ()
+    """What an operator has put in place of entries of the log."""
     notes: Notes = Notes()
     edits: Mapping[str, Edit] = {}
     """By ref."""
@@ -216,6 +230,11 @@ class Ledger(_Record):
         """The summaries that are in the view."""
         return list(zip(self.spans(transcript), self.summaries, strict=False))
 
+    def placed_corrections(self, transcript: Transcript) -> list[Placed]:
+        """The corrections whose messages are unchanged."""
+        found = ((correction.find(transcript, transcript.start), correction) for correction in self.corrections)
+        return [(span, correction) for span, correction in found if span]
+
     def with_summaries(self, placed: Iterable[Placed]) -> Self:
         return self.but(summaries=tuple(summary for _, summary in placed))
 
@@ -226,7 +245,7 @@ class Ledger(_Record):
 
 
 _UNEDITED = Edit()
-_SHOWN = attrgetter("summaries", "notes", "edits", "pins", "recall_tool")
+_SHOWN = attrgetter("summaries", "corrections", "notes", "edits", "pins", "recall_tool")
 
 
 def merge_ledger(stored: StoredLedger | None, update: StoredLedger | None) -> StoredLedger:

@@ -73,7 +73,9 @@ class Chunker:
             lineage=content_hash("".join(self._transcript.fingerprints[self._transcript.start : chunk.stop])),
         )
 
-    def with_state(self, request: SummaryRequest, chunk: range, earlier: Sequence[Placed]) -> SummaryRequest:
+    def with_state(
+        self, request: SummaryRequest, chunk: range, earlier: Sequence[Placed], corrections: Sequence[str]
+    ) -> SummaryRequest:
         """The request, asking also for the state after the chunk. `earlier` is the log before it."""
         previous = ""
         entries: list[str] = []
@@ -82,7 +84,9 @@ class Chunker:
                 previous, entries = summary.state or previous, []
             elif summary.author == "model":
                 entries.append(summary.text)
-        entries = _newest_within(entries, int(_FOR_ENTRIES * self._largest))
+        entries = _newest_within(
+            [*entries, *(f"Correction: {text}" for text in corrections)], int(_FOR_ENTRIES * self._largest)
+        )
         user_messages = self._to_choose_among(chunk, earlier)
         return replace(request, state=StateRequest(self._state_tokens, previous, entries, user_messages))
 
@@ -110,8 +114,8 @@ class Chunker:
     def _task_positions(self, before: int) -> list[int]:
         """The task in force at the time, and the user's latest words. Today's must not void what is paid for."""
         tasks = self._context.tasks(finished=())
-        latest = [at for at in self._transcript.request(before) if not tasks.is_routine(at)]
-        return sorted({*tasks.at(before), *latest})
+        positions = sorted({*tasks.at(before), *self._transcript.request(before)})
+        return [*positions[:1], *(at for at in positions[1:] if not tasks.is_routine(at))]
 
     def _task(self, before: int) -> str:
         positions = self._task_positions(before)

@@ -101,11 +101,12 @@ def begin(
 
 
 def _pruned(context: Context, ledger: Ledger) -> Ledger:
-    """The ledger without edits of messages that are gone, and without reasoning that has gone stale."""
+    """The ledger without edits and corrections of messages that are gone, and without reasoning that has gone stale."""
     transcript = context.transcript
     if context.binds_reasoning:
         ledger = without_reasoning(transcript, ledger)
     hidden = ledger.hidden(transcript)
     in_view = [transcript.refs[at] for at in carried_request(transcript, hidden)] + transcript.refs[hidden.stop :]
     edits = {ref: ledger.edit_of(ref) for ref in in_view if ledger.edit_of(ref) != Edit()}
-    return ledger if edits == ledger.edits else ledger.but(edits=edits)
+    corrections = tuple(correction for _, correction in ledger.placed_corrections(transcript))
+    return ledger.but(edits=edits, corrections=corrections)

@@ -5,7 +5,6 @@ an edit still costs only the parts that were made from what it touched.
 """
 
 from collections.abc import Callable, Iterable, Sequence
-from contextlib import suppress
 
 from pydantic import TypeAdapter, ValidationError
 
@@ -30,7 +29,7 @@ def place(
     follows_an_edit = False
     while pending:
         summary = pending.pop()
-        span = _find(transcript, summary, placed[-1][0].stop if placed else transcript.start)
+        span = summary.find(transcript, placed[-1][0].stop if placed else transcript.start)
         # A version 1 summary does not say what its summarizer saw, which may have been all that came before.
         may_be_tainted = follows_an_edit and summary.saw is None
         if span and usable(summary) and not may_be_tainted:
@@ -54,17 +53,6 @@ def _parts_of(archive: Archive, merged: Summary) -> list[Summary]:
         return _PARTS.validate_json(archive.get(_key(merged)) or "[]")
     except ValidationError:
         return []
-
-
-def _find(transcript: Transcript, summary: Summary, start: int) -> range | None:
-    with suppress(ValueError):
-        while True:
-            start = transcript.identities.index(summary.first, start)
-            span = summary.span_at(transcript, start)
-            if span:
-                return span
-            start += 1
-    return None
 
 
 def _key(summary: Summary) -> str:

@@ -51,7 +51,7 @@ def warm_request(
     context, transcript = writer.context, writer.context.transcript
     if not writer.summarizer or not is_warm(context, ledger, span):
         return None
-    request = writer.chunker.with_state(writer.chunker.request(span), span, earlier)
+    request = writer.request(span, earlier)
     ask = yield from writer.summarizer.on_prompt(context.last_prompt, context.screened.messages[span.stop], request)
     if not ask:
         return None
@@ -80,6 +80,8 @@ def _cut_rounds(context: Context, ledger: Ledger, span: range) -> list[range]:
 
     def lost_text(position: int) -> bool:
         edit = ledger.edit_of(transcript.refs[position])
-        return edit.chars is not None or edit.rule == "mask"
+        # A request of its own would show no more than a chunk of it.
+        is_cut = edit.chars is not None and context.guess(ledger, [position]) < context.budget.chunk
+        return is_cut or edit.rule == "mask"
 
     return [positions for positions in transcript.rounds(span.start, span.stop) if any(map(lost_text, positions))]

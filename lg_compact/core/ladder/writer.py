@@ -51,9 +51,7 @@ class SummaryWriter:
         """Given the log before the chunk, it writes the state too."""
         began, outcome = time.monotonic(), None
         if self.summarizer:
-            request = self.chunker.request(chunk)
-            if earlier is not None:
-                request = self.chunker.with_state(request, chunk, earlier)
+            request = self.request(chunk, earlier)
             outcome = yield from self._ask(self.summarizer, request, self.size_in_view(chunk))
         if isinstance(outcome, Written):
             summary = self.entry(chunk, outcome, self._sight(chunk, request, outcome), earlier)
@@ -61,6 +59,13 @@ class SummaryWriter:
             summary = self._digest(chunk, outcome)
         yield from self.report(outcome, began)
         return chunk, summary
+
+    def request(self, chunk: range, earlier: Sequence[Placed] | None) -> SummaryRequest:
+        request = self.chunker.request(chunk)
+        if earlier is None:
+            return request
+        corrections = [correction.text for _, correction in self._ledger.placed_corrections(self.context.transcript)]
+        return self.chunker.with_state(request, chunk, earlier, corrections)
 
     def entry(self, span: range, written: Written, saw: Sight, earlier: Sequence[Placed] | None) -> Summary:
         """What the model wrote, within its budgets."""

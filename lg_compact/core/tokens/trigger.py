@@ -25,7 +25,7 @@ _KEPT_TOKENS = 12_000
 _SUMMARY_TOKENS = 1_200
 # The cheapest point of a slow chat is so low that the model would work from summaries alone. The cost rises slowly on
 # this side of that point, so this much room for originals costs little.
-_LEAST_STRETCH = 20_000
+_LEAST_STRETCH = 28_000
 # Below a price tier by the error of an estimate that has been calibrated.
 _BELOW_A_TIER = 0.95
 

@@ -1,0 +1,54 @@
+"""An operator's text in place of an entry of the log.
+
+A correction is kept beside the log, and the entry that it replaces is left blank. So no merge rewords it, and it is
+still shown when that entry has long been merged into another.
+"""
+
+from lg_compact.core.errors import CompactionError
+from lg_compact.core.history.ledger import Ledger, Placed, Sight, Summary
+from lg_compact.core.history.messages import encodable
+from lg_compact.core.history.transcript import Transcript
+from lg_compact.core.tokens.estimate import estimate_text
+
+STATE = "state"
+
+# Corrections never give way, so they must leave the conversation most of the prompt.
+_MOST_OF_THE_PROMPT = 0.25
+
+
+def corrected(transcript: Transcript, ledger: Ledger, ref: str, text: str) -> Ledger:
+    """The ledger with this text for the state, or for the entry or earlier correction with this ref."""
+    text = encodable(text).replace("\0", "").strip()
+    placed, corrections = ledger.placed(transcript), ledger.placed_corrections(transcript)
+    _check_size(ledger, [text, *(old.text for span, old in corrections if transcript.span_ref(span) != ref)])
+    # The model has not read this view, so no summary can be asked for on top of it.
+    ledger = ledger.but(last_call=ledger.last_call and ledger.last_call.but(reproducible=False))
+    if ref == STATE:
+        *older, newest = (summary.but(state="") for _, summary in placed)
+        return ledger.but(summaries=(*older, newest.but(state=text, in_state=True), *ledger.summaries[len(placed) :]))
+
+    def is_meant(entry: Placed) -> bool:
+        return transcript.span_ref(entry[0]) == ref
+
+    _, meant = next(filter(is_meant, [*placed, *corrections]))
+    summaries = [_blank(summary) if summary is meant else summary for summary in ledger.summaries]
+    kept = [entry[1] for entry in corrections if not is_meant(entry)]
+    if text:
+        fields = meant.model_dump(include={"first", "count", "hash", "tokens"})
+        kept.append(Summary(**fields, text=text, author="operator", saw=Sight()))
+    return ledger.but(summaries=tuple(summaries), corrections=tuple(kept))
+
+
+def _blank(summary: Summary) -> Summary:
+    return summary.but(text="", provisional=False, refused=False)
+
+
+def _check_size(ledger: Ledger, texts: list[str]) -> None:
+    if not ledger.last_call:
+        return
+    tokens, allowed = estimate_text("\n".join(texts)), int(_MOST_OF_THE_PROMPT * ledger.last_call.usage.limit)
+    if tokens > allowed:
+        raise CompactionError(
+            f"This thread's corrections would take about {tokens:,} tokens, and its window allows {allowed:,}. "
+            "Shorten this one, or withdraw another by correcting it to an empty text."
+        )

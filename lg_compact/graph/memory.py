@@ -1,0 +1,114 @@
+"""Seeing what a stored thread remembers, putting it right, and starting another thread from it."""
+
+from dataclasses import dataclass
+
+from langchain_core.runnables import RunnableConfig
+from langgraph.graph import START
+
+from lg_compact.core.errors import CompactionError
+from lg_compact.core.flow import Flow
+from lg_compact.core.history.ledger import Ledger
+from lg_compact.core.history.transcript import Transcript
+from lg_compact.core.memory.corrections import STATE, corrected
+from lg_compact.core.view import log_of, memory_of
+from lg_compact.engine.drivers import arun, run
+from lg_compact.graph.state import MESSAGES_KEY
+from lg_compact.graph.threads import Graph, load_thread, state_of, thread_id_in, update_state
+
+
+@dataclass(frozen=True)
+class Memory:
+    """What stands in a thread's view for its hidden messages."""
+
+    summaries: dict[str, str]
+    """The log, oldest first, by the ref of the messages that each entry stands for. Corrections are among them."""
+    state: str
+    """How things stood at the last compaction, if the summarizer said."""
+    text: str
+    """The whole block, as the model is sent it."""
+
+
+def read_memory(graph: Graph, config: RunnableConfig, *, messages_key: str = MESSAGES_KEY) -> Memory:
+    """The memory of the thread that `config` names."""
+    return run(_read(graph, config, messages_key))
+
+
+async def aread_memory(graph: Graph, config: RunnableConfig, *, messages_key: str = MESSAGES_KEY) -> Memory:
+    """The async twin of `read_memory`."""
+    return await arun(_read(graph, config, messages_key))
+
+
+def correct_memory(
+    graph: Graph, config: RunnableConfig, ref: str, text: str, *, messages_key: str = MESSAGES_KEY
+) -> Memory:
+    """Replace one summary, and return the memory as it then is.
+
+    Args:
+        graph: The compiled graph, with its checkpointer.
+        config: Names the thread.
+        ref: A key of `Memory.summaries`. The text then stays word for word through every later compaction, until it
+            is corrected again or its messages change. With `"state"` it replaces the state, which the summarizer
+            goes on from.
+        text: What the model should read instead.
+        messages_key: The list of messages, in a graph that compacts several.
+
+    Raises:
+        CompactionError: if the thread has no such summary, or the corrections would crowd its window.
+    """
+    return run(_correct(graph, config, ref, text, messages_key))
+
+
+async def acorrect_memory(
+    graph: Graph, config: RunnableConfig, ref: str, text: str, *, messages_key: str = MESSAGES_KEY
+) -> Memory:
+    """The async twin of `correct_memory`."""
+    return await arun(_correct(graph, config, ref, text, messages_key))
+
+
+def carry_over(graph: Graph, old: RunnableConfig, new: RunnableConfig) -> None:
+    """Start the thread `new` where `old` stands: with its memory and corrections, and with no new summary.
+
+    The originals go along, so that `recall` finds them. Older checkpoints do not, and `old` is left as it is.
+
+    Raises:
+        CompactionError: if `old` is empty or `new` is not.
+    """
+    run(_carry_over(graph, old, new))
+
+
+async def acarry_over(graph: Graph, old: RunnableConfig, new: RunnableConfig) -> None:
+    """The async twin of `carry_over`."""
+    await arun(_carry_over(graph, old, new))
+
+
+def _read(graph: Graph, config: RunnableConfig, messages_key: str) -> Flow[Memory]:
+    thread = yield from load_thread(graph, config, messages_key)
+    return _memory(thread.transcript, thread.ledger)
+
+
+def _correct(graph: Graph, config: RunnableConfig, ref: str, text: str, messages_key: str) -> Flow[Memory]:
+    thread = yield from load_thread(graph, config, messages_key)
+    known = [*_memory(thread.transcript, thread.ledger).summaries]
+    if not known:
+        raise CompactionError(f"The thread {thread_id_in(config)!r} has no summary yet.")
+    if ref not in (*known, STATE):
+        raise CompactionError(f"This thread has no summary {ref!r}. It has {', '.join(known)} and {STATE}.")
+    ledger = corrected(thread.transcript, thread.ledger, ref, text)
+    yield from thread.save(ledger)
+    return _memory(thread.transcript, ledger)
+
+
+def _carry_over(graph: Graph, old: RunnableConfig, new: RunnableConfig) -> Flow[None]:
+    values = yield from state_of(graph, old)
+    if not any(values.values()):
+        raise CompactionError(f"The thread {thread_id_in(old)!r} is empty.")
+    if any((yield from state_of(graph, new)).values()):
+        raise CompactionError(f"The thread {thread_id_in(new)!r} has begun already. Name a new one.")
+    yield from update_state(graph, new, values, as_node=START)
+
+
+def _memory(transcript: Transcript, ledger: Ledger) -> Memory:
+    placed = ledger.placed(transcript)
+    summaries = {transcript.span_ref(span): summary.text for span, summary in log_of(transcript, ledger, placed)}
+    state = next((summary.state for _, summary in reversed(placed) if summary.state), "")
+    return Memory(summaries, state, memory_of(transcript, ledger, placed))
