@@ -5,6 +5,7 @@ afterwards builds its request from the units themselves. So nothing that a readi
 """
 
 import json
+from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import takewhile
@@ -12,7 +13,15 @@ from typing import Any, Generic, Self, TypeVar
 
 from langchain_core.messages import AIMessage, BaseMessage, HumanMessage
 
-from lg_compact.core.history.messages import Block, block_text, blocks_of, calls_of, is_reasoning
+from lg_compact.core.history.messages import (
+    Block,
+    block_text,
+    blocks_of,
+    calls_of,
+    is_provider_block,
+    is_reasoning,
+    is_text,
+)
 
 Unit = TypeVar("Unit")
 Piece = TypeVar("Piece")
@@ -44,7 +53,8 @@ class Conversation(Generic[Unit]):
             if not (message.id or "").isdecimal():
                 yield Shown(message, None, edited=True)
                 continue
-            original = self.messages[index := int(str(message.id))]
+            index = int(str(message.id))
+            original = self.messages[index]
             yield Shown(message, index, (message.content, calls_of(message)) != (original.content, calls_of(original)))
 
     def content(
@@ -70,20 +80,26 @@ class Conversation(Generic[Unit]):
 
     def changes(self, shown: Shown) -> list[str | None]:
         """For each block of an edited reply: None if it is unchanged, its new text, or "" if it is gone."""
-        blocks = blocks_of(shown.message)
-        others = (block for block in blocks if not is_reasoning(block))
+        left = deque(blocks_of(shown.message))
         changes: list[str | None] = []
+        has_notice = False
         for original in blocks_of(self.messages[shown.index or 0]):
-            if is_reasoning(original):
-                changes.append(None if original in blocks else "")
+            # One notice stands for all of the provider's own blocks that have left.
+            leaves_no_trace = is_reasoning(original) or (has_notice and is_provider_block(original))
+            if left and left[0] == original:
+                left.popleft()
+                changes.append(None)
+            elif leaves_no_trace or not left or not is_text(left[0]):
+                changes.append("")
             else:
-                changes.append(None if (block := next(others)) == original else block_text(block))
+                has_notice = has_notice or is_provider_block(original)
+                changes.append(block_text(left.popleft()))
         return changes
 
-    def cut_arguments(self, shown: Shown) -> dict[str, Any]:
-        """The new arguments of an edited reply's calls, by call id."""
+    def arguments(self, shown: Shown) -> dict[str, Any]:
+        """By id, for each call that an edited reply still has: its new arguments, or None if they are unchanged."""
         originals = calls_of(self.messages[shown.index or 0])
-        return {call["id"]: call["args"] for call in calls_of(shown.message) if call not in originals}
+        return {call["id"]: None if call in originals else call["args"] for call in calls_of(shown.message)}
 
 
 def assistant(blocks: Sequence[Block], calls: Sequence[tuple[str, str, object]], **fields: Any) -> AIMessage:

@@ -45,12 +45,13 @@ class HuggingFaceTokenizer(Tokenizer):
 def _turn(message: BaseMessage) -> dict[str, Any]:
     """The message as chat templates take it: like OpenAI's, but with text for content and objects for arguments."""
     turn: dict[str, Any] = {"role": role_of(message), "content": text_of(message)}
-    if calls := calls_of(message):
+    calls, reasoning = calls_of(message), reasoning_of(message)
+    if calls:
         turn["tool_calls"] = [
             {"type": "function", "id": call["id"], "function": {"name": call["name"], "arguments": call["args"]}}
             for call in calls
         ]
-    if reasoning := reasoning_of(message):
+    if reasoning:
         turn["reasoning_content"] = reasoning
     if isinstance(message, ToolMessage):
         turn |= {"tool_call_id": message.tool_call_id, "name": message.name or ""}

@@ -26,6 +26,8 @@ from lg_compact.models.plateau import Plateau
 # One refusal is thin evidence. If the guess was right, trying again costs one refusal for this many calls.
 _GUESS_CALLS = 30
 _GUESS_SECONDS = 600
+# A first refusal below this share of the window is likelier a passing fault than a limit, and costly to believe.
+_IMPLAUSIBLE_SHARE = 0.125
 # For a limit that came with a figure. Finding it again costs more, and it seldom changes.
 _FIGURE_SECONDS = 3600
 _MEDIA_LIMITS = {"image": "images", "document": "documents", "page": "pages"}
@@ -69,6 +71,7 @@ class Lessons:
         self._silent_limit: Expiring[Window] = Expiring()
         self._media_limits: Expiring[MediaLimits] = Expiring()
         self._largest_accepted = 0
+        self._lately_refused = Pause()
         self._lock = threading.Lock()
 
     @property
@@ -110,9 +113,11 @@ class Lessons:
     def learn_ceiling(self, tokens: int, refused: int, stand_in: str) -> None:
         """Guess that prompts must stay within `tokens`, since one of `refused` tokens did not fit."""
         accepted, self._largest_accepted = self._largest_accepted, 0
+        is_plausible = self._lately_refused.active or refused > _IMPLAUSIBLE_SHARE * self.window().tokens
+        self._lately_refused.start(_GUESS_SECONDS)
         if stand_in:
             self._guess.set(_Guess(tokens, stand_in), _GUESS_SECONDS)
-        elif accepted < refused and not self.backend.window_is_given:
+        elif is_plausible and accepted < refused and not self.backend.window_is_given:
             self._guess.set(_Guess(max(tokens, accepted), ""), _GUESS_SECONDS)
 
     def learn_accepted(self, tokens: int, stand_in: str) -> None:

@@ -9,7 +9,7 @@ from itertools import pairwise
 
 import pytest
 
-from lg_compact import ContextFitError, Plan, SettingsError, UnknownWindowError
+from lg_compact import ContextFitError, Plan, Settings, SettingsError, UnknownWindowError
 from tests.adapters.sdks import OpenAIAgents, PydanticAI, Script, read, readings
 from tests.support.agents import TASK, fact, of_type, page, warnings_in
 from tests.support.model import scripted
@@ -208,3 +208,10 @@ def test_a_missing_sdk_is_named_with_its_fix(monkeypatch, adapter, module, packa
     monkeypatch.delitem(sys.modules, f"lg_compact.adapters.{adapter}", raising=False)
     with pytest.raises(ImportError, match=rf"^This adapter needs .* pip install {package}$"):
         importlib.import_module(f"lg_compact.adapters.{adapter}")
+
+
+async def test_a_settings_object_is_taken_and_keywords_override_it(sdk):
+    compaction = sdk.Compaction(settings=Settings(window=100_000, pins=["Answer in French."]), window=8192)
+    await sdk.run(compaction, script := Script(readings(24)), TASK)
+    assert not script.refused
+    assert all("Answer in French." in text for text in script.texts)

@@ -100,11 +100,41 @@ async def test_each_kind_of_call_and_result_is_cut_in_its_own_shape(call, result
     assert (PICTURE in result if isinstance(result, list) else False) == ("input_image" in str(sent))
 
 
-async def test_a_huge_result_of_a_hosted_tool_becomes_text_and_its_reply_loses_its_ids():
-    hosted = {"type": "mcp_call", "id": "mcp_1", "name": "f", "server_label": "s", "arguments": "{}", "output": HUGE}
-    _, text, call, _ = await filtered([user(TASK), reasoning(9), hosted, *rounds(1)])
-    assert fact(1) in text["content"]
+def hosted(output):
+    return {"type": "mcp_call", "id": "mcp_1", "name": "f", "server_label": "s", "arguments": "{}", "output": output}
+
+
+async def test_a_large_result_of_a_hosted_tool_stays_whole_while_it_fits():
+    items = [user(TASK), reasoning(9), hosted(page(1, 2500)), *rounds(1)]
+    assert await filtered(items) == items
+
+
+async def test_a_hosted_tools_result_that_cannot_fit_leaves_a_ref_and_its_reply_loses_its_ids():
+    _, notice, call, _ = await filtered([user(TASK), reasoning(9), hosted(HUGE), *rounds(1)])
+    assert "mcp_call not shown" in notice["content"]
     assert (call["call_id"], "id" in call) == ("c0", False)
+
+
+async def test_an_unknown_item_stays_whole_beside_a_text_that_is_cut():
+    unknown = {"type": "hologram", "id": "h_1", "frames": ["left", "right"]}
+    items = [user(TASK), unknown, {"role": "assistant", "content": HUGE}, user("Go on.")]
+    config = Compaction(window=8192, summarizer="digest").apply()
+    sent = (await config.call_model_input_filter(CallModelData(ModelInputData(items, SYSTEM), Agent("a"), None))).input
+    assert sent[1] is unknown
+    assert "characters cut" in sent[2]["content"]
+
+
+@pytest.mark.parametrize("later_rounds", [1, 30])
+async def test_the_providers_compaction_item_stays_whole_and_memory_follows_it(later_rounds):
+    compaction = {"type": "compaction", "id": "cmp_1", "encrypted_content": "gAAAA" + "x" * 900}
+    sent = await filtered([user(TASK), compaction, *rounds(later_rounds)], pins=["Answer in French."])
+    [memory] = [item for item in sent if "<memory>" in str(item)]
+    assert sent.count(compaction) == 1
+    assert sent.index(compaction) < sent.index(memory)
+    assert TASK in str(memory)
+    assert "xxxx" not in str(memory)
+    calls, results = ([i["call_id"] for i in sent if i.get("type") == f"function_call{s}"] for s in ("", "_output"))
+    assert calls == results
 
 
 async def test_a_masked_screenshot_is_still_a_picture():

@@ -71,13 +71,43 @@ async def test_a_cut_reply_keeps_its_signed_thinking():
     assert (text.id, "characters cut" in text.content) == ("t1", True)
 
 
-async def test_a_huge_result_of_a_native_tool_becomes_text_with_its_call():
+def search(tokens):
     call = parts.NativeToolCallPart("web_search", {"query": "lots"}, "s1", provider_name="function")
-    result = parts.NativeToolReturnPart("web_search", page(1, 20_000), "s1", provider_name="function")
+    return call, parts.NativeToolReturnPart("web_search", page(1, tokens), "s1", provider_name="function")
+
+
+async def test_a_large_result_of_a_native_tool_stays_whole_while_it_fits():
+    script, history = Script(), past(*search(2500))
+    await agent_for(script).run("Go on.", message_history=history)
+    assert script.requests[0][1].parts == history[1].parts
+
+
+async def test_a_native_tools_result_that_cannot_fit_leaves_with_its_call():
+    call = parts.ToolCallPart("read", {"number": 2}, "c1")
+    history = [*past(*search(20_000), call), parts.ModelRequest([parts.ToolReturnPart("read", page(2), "c1")])]
     script = Script()
-    await agent_for(script).run("Go on.", message_history=past(call, result))
-    assert [part.part_kind for part in script.requests[0][1].parts] == ["text", "text"]
-    assert fact(1) in script.texts[0]
+    await agent_for(script).run(message_history=history)
+    notice, kept = script.requests[0][1].parts
+    assert "not shown" in notice.content
+    assert kept is call
+
+
+@pytest.mark.parametrize("rounds", [1, 24])
+@pytest.mark.parametrize("held", [{"content": "So far, so good."}, {"encrypted_content": "gAAAA" + "x" * 900}])
+async def test_the_providers_compaction_part_stays_whole_and_memory_follows_it(rounds, held):
+    compaction, script = parts.CompactionPart(**held, provider_name="function"), Script(readings(rounds))
+    agent = Agent(
+        SDK.model(script), instructions=SYSTEM, tools=[read], capabilities=[Compaction(window=8192, pins=["Be brief."])]
+    )
+    await agent.run("Go on.", message_history=past(compaction, parts.TextPart("Ready.")))
+    for request in script.requests:
+        sent = parts_in(request, object)
+        [memory] = [part for part in sent if "<memory>" in str(getattr(part, "content", ""))]
+        assert sent.count(compaction) == 1
+        assert sent.index(compaction) < sent.index(memory)
+        assert "Go on." in memory.content
+    assert fact(0) in script.texts[-1]
+    assert "xxxx" not in "".join(script.summary_requests)
 
 
 async def test_retry_feedback_does_not_displace_the_request():

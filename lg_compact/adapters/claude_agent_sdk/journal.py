@@ -27,7 +27,8 @@ class Journal:
     def messages(self, archive: Archive) -> list[BaseMessage]:
         """Only entries that this object has not seen are read from the cache."""
         with self.lock:
-            if (length := int(self.get(archive, "length") or 0)) < self._entries:  # cleared since
+            length = int(self.get(archive, "length") or 0)
+            if length < self._entries:  # cleared since
                 self._messages, self._entries = [], 0
             for number in range(self._entries, length):
                 self._messages += _read(json.loads(self.get(archive, str(number)) or "{}"))
@@ -57,7 +58,8 @@ def _read(entry: Mapping[str, Any]) -> Iterator[BaseMessage]:
         yield HumanMessage(entry["prompt"])
     elif "reply" in entry:
         yield AIMessage(entry["reply"])
-    elif call := entry.get("call"):
+    elif "call" in entry:
+        call = entry["call"]
         yield AIMessage("", tool_calls=[call])
         status = "error" if entry.get("failed") else "success"
         yield ToolMessage(entry["result"], tool_call_id=call["id"], name=call["name"], status=status)

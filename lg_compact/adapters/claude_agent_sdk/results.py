@@ -28,7 +28,8 @@ def cut(value: Any, chars: int, pointer: Pointer) -> Any:
     def shortened(text: str, is_list: bool) -> str:
         if is_list:
             return cut_text(text, each, pointer)
-        return shorten(short := distilled(text, pointer), each, pointer, offsets=short == texts[0])
+        short = distilled(text, pointer)
+        return shorten(short, each, pointer, offsets=short == texts[0])
 
     return _mapped(value, shortened)
 
@@ -38,7 +39,9 @@ def _mapped(value: Any, change: Callable[[str, bool], str]) -> Any:
         return change(value, False) if value else value
     if isinstance(value, list) and value and all(isinstance(item, str) for item in value):
         # File names, for instance. They are cut as one text of lines.
-        return value if (lines := change(text := "\n".join(value), True)) == text else lines.split("\n")
+        text = "\n".join(value)
+        lines = change(text, True)
+        return value if lines == text else lines.split("\n")
     if isinstance(value, list):
         return [_mapped(item, change) for item in value]
     if isinstance(value, dict) and not _is_media(value):

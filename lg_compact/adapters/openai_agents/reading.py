@@ -11,7 +11,6 @@ from lg_compact.core.history.messages import Block, to_json
 Item = dict[str, Any]
 Unit = tuple[Item, ...]
 
-_UNREAD = frozenset({"id", "call_id", "status", "encrypted_content", "provider_data"})
 _ARGUMENTS = ("arguments", "input", "action", "actions", "operation", "code")
 
 
@@ -26,7 +25,8 @@ def units_of(items: Sequence[Item]) -> list[Unit]:
 
 
 def role_of(item: Item) -> str:
-    if role := item.get("role"):
+    role = item.get("role")
+    if role:
         return "system" if role == "developer" else str(role)
     return "tool" if item.get("call_id") and str(item.get("type")).endswith("_output") else "assistant"
 
@@ -37,7 +37,8 @@ def is_call(item: Item) -> bool:
 
 def read(unit: Unit) -> BaseMessage:
     item = unit[0]
-    if (role := role_of(item)) == "assistant":
+    role = role_of(item)
+    if role == "assistant":
         return _reply(unit)
     given = item.get("output" if role == "tool" else "content")
     content: Any = given if isinstance(given, str) else list(map(_block, pieces_of(unit)))
@@ -70,9 +71,10 @@ def reply_block(item: Item) -> Block:
         return {"type": "reasoning", "reasoning": "\n".join(part["text"] for part in parts), "id": item.get("id")}
     if item.get("type") == "image_generation_call" and item.get("result"):
         return {"type": "image", "base64": item["result"]}
-    if "role" not in item:  # the work of a hosted tool
-        return text_block(to_json({key: value for key, value in item.items() if key not in _UNREAD}))
-    if isinstance(content := item.get("content") or "", str):
+    if "role" not in item:  # the provider's own: a hosted tool's work, its compaction, or a kind yet to come
+        return {"type": "item_reference", **{key: value for key, value in item.items() if key != "provider_data"}}
+    content = item.get("content") or ""
+    if isinstance(content, str):
         return text_block(content)
     return text_block("".join(part.get("text") or part.get("refusal") or "" for part in content))
 

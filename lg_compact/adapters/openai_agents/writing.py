@@ -23,9 +23,11 @@ def write(conversation: Conversation[Unit], view: Sequence[BaseMessage]) -> list
     for shown in conversation.match(view):
         if shown.index is None:
             items += _written_by_the_engine(conversation, shown.message, items)
-        elif not shown.edited:
-            items += conversation.units[shown.index]
-        elif role_of((unit := conversation.units[shown.index])[0]) == "assistant":
+            continue
+        unit = conversation.units[shown.index]
+        if not shown.edited:
+            items += unit
+        elif role_of(unit[0]) == "assistant":
             items += _reply(conversation, shown, unit)
         else:
             items.append(unit[0] | _content(conversation, shown, unit[0]))
@@ -60,24 +62,31 @@ def _content(conversation: Conversation[Unit], shown: Shown, item: Item) -> Item
 def _reply(conversation: Conversation[Unit], shown: Shown, unit: Unit) -> list[Item]:
     said = [item for item in unit if not is_call(item)]
     changes = dict(zip(map(id, said), conversation.changes(shown), strict=True))
-    items = list(_edited(unit, changes, conversation.cut_arguments(shown)))
+    items = list(_edited(unit, changes, conversation.arguments(shown)))
     if any(changes[id(item)] and "role" not in item for item in said):
-        # A hosted tool's item has become text. The API refuses reasoning without the items that followed it, and
-        # those items without their reasoning, unless they have no id.
+        # A hosted tool's items have left. The API refuses reasoning without the items that followed it, and those
+        # items without their reasoning, unless they have no id.
         items = [_anonymous(item) for item in items if item.get("type") != "reasoning"]
     return items or [_assistant_text(text_of(shown.message))]
 
 
 def _edited(unit: Unit, changes: dict[int, str | None], arguments: dict[str, Any]) -> Iterator[Item]:
     for item in unit:
-        if is_call(item):
-            yield item | _arguments(item, arguments[item["call_id"]]) if item["call_id"] in arguments else item
-        elif (text := changes[id(item)]) is None:
-            yield item
-        elif text and "role" in item and not isinstance(item["content"], str):
-            yield item | {"content": [{"type": "output_text", "text": text, "annotations": []}]}
-        elif text:
-            yield item | {"content": text} if "role" in item else _assistant_text(text)
+        if not is_call(item):
+            text = changes[id(item)]
+            if text != "":
+                yield item if text is None else _with_text(item, text)
+        elif item["call_id"] in arguments:
+            cut = arguments[item["call_id"]]
+            yield item if cut is None else item | _arguments(item, cut)
+
+
+def _with_text(item: Item, text: str) -> Item:
+    if "role" not in item:
+        return _assistant_text(text)
+    if isinstance(item["content"], str):
+        return item | {"content": text}
+    return item | {"content": [{"type": "output_text", "text": text, "annotations": []}]}
 
 
 def _arguments(call: Item, arguments: Any) -> Item:
@@ -87,7 +96,9 @@ def _arguments(call: Item, arguments: Any) -> Item:
 
 
 def _anonymous(item: Item) -> Item:
-    return _without_id(item) if is_call(item) else _assistant_text(block_text(reply_block(item)) or "[image]")
+    if is_call(item):
+        return _without_id(item)
+    return _assistant_text(block_text(reply_block(item))) if "role" in item else item
 
 
 def _assistant_text(text: str) -> Item:

@@ -7,6 +7,7 @@ from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, System
 from pydantic_ai.messages import (
     BinaryContent,
     CachePoint,
+    CompactionPart,
     FilePart,
     FileUrl,
     ModelMessage,
@@ -25,7 +26,7 @@ from pydantic_ai.messages import (
     UserPromptPart,
 )
 
-from lg_compact.adapters.conversation import assistant, text_block
+from lg_compact.adapters.conversation import assistant, parsed, text_block
 from lg_compact.adapters.pydantic_ai.standing import RECORDS
 from lg_compact.core.history.messages import Block, block_text
 
@@ -80,10 +81,17 @@ def response_block(part: ModelResponsePart) -> Block:
     if isinstance(part, FilePart):
         return _block(part.content)
     if isinstance(part, NativeToolCallPart):
-        return text_block(f"{part.tool_name}({part.args_as_json_str()})")
+        return {"type": "server_tool_call", "id": part.tool_call_id, "name": part.tool_name, "args": part.args}
     if isinstance(part, NativeToolReturnPart):
-        return text_block(part.model_response_str())
-    return text_block(getattr(part, "content", None) or "")
+        output = parsed(part.model_response_str())
+        return {"type": "server_tool_result", "tool_call_id": part.tool_call_id, "output": output}
+    if isinstance(part, CompactionPart):
+        held = {"content": part.content} if part.content else {"encrypted_content": part.encrypted_content}
+        return {"type": "compaction", **held}
+    content = getattr(part, "content", None)
+    if part.part_kind in ("text", "speech"):
+        return text_block(content or "")
+    return {"type": part.part_kind, "content": content}  # a kind yet to come, which is kept whole
 
 
 def read_reply(response: ModelResponse) -> AIMessage:

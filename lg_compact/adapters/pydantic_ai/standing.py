@@ -52,7 +52,8 @@ def standing_parts(history: Sequence[ModelMessage]) -> list[ModelRequestPart]:
         elif isinstance(part, LoadCapabilityCallPart):
             loads[part.tool_call_id] = part.capability_id
         elif isinstance(part, LoadCapabilityReturnPart):
-            if part.outcome == "success" and (loaded := loads.get(part.tool_call_id)):
+            loaded = loads.get(part.tool_call_id)
+            if part.outcome == "success" and loaded:
                 record(id(part), CapabilityLoadDeltaPart(loaded=[loaded]))
         elif isinstance(part, ToolSearchReturnPart | NativeToolSearchReturnPart) and part.discovered_tools:
             names = [tool["name"] for tool in part.discovered_tools]

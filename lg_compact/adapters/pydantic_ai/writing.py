@@ -1,6 +1,6 @@
 """The view as Pydantic AI's messages. Whatever the view leaves as it is goes back as the same object."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -11,7 +11,6 @@ from pydantic_ai.messages import (
     ModelResponse,
     ModelResponsePart,
     NativeToolCallPart,
-    NativeToolReturnPart,
     TextPart,
     ToolCallPart,
     ToolReturnPart,
@@ -20,48 +19,69 @@ from pydantic_ai.messages import (
 )
 
 from lg_compact.adapters.conversation import Conversation, Shown
-from lg_compact.adapters.pydantic_ai.reading import Unit, pieces_of, response_block
+from lg_compact.adapters.pydantic_ai.reading import Unit, pieces_of
 from lg_compact.adapters.pydantic_ai.standing import RECORDS, standing_parts
-from lg_compact.core.history.messages import block_text, text_of
+from lg_compact.core.history.messages import blocks_of, is_provider_compaction, text_of
+
+_Kept = dict[int, dict[int, Any]]
+"""What is sent: by its message's position, then by the identity of the part or response that it stands for."""
 
 
 def write(
     history: Sequence[ModelMessage], conversation: Conversation[Unit], view: Sequence[BaseMessage]
 ) -> list[ModelMessage]:
-    # By position, then by the identity of the part or response that it stands for.
-    kept: dict[int, dict[int, Any]] = {}
-    memory: list[ModelMessage] = []
-    for shown in conversation.match(view):
+    shown = list(conversation.match(view))
+    indexes = [each.index for each in shown if each.index is not None]
+    # Of what the engine writes itself only memory is sent. Pydantic AI mends unpaired calls and results.
+    memory = [text_of(message) for message in view if message.id == "lg_compact"]
+    if not memory and sorted(indexes) == list(range(len(conversation.units))):
+        kept = _kept(conversation, shown)
+        return [_written(history, kept, at, records=True) for at in range(len(history))]
+
+    split = _end_of_provider_compaction(view)
+    lead, kept = _kept(conversation, shown[:split]), _kept(conversation, shown[split:])
+    first_reply = next((at for at in kept if isinstance(history[at], ModelResponse)), len(history))
+    messages = [_written(history, lead, at, records=False) for at in lead]
+    messages += [_written(history, kept, at, records=False) for at in kept if at < first_reply]
+    messages += [ModelRequest([UserPromptPart(text)]) for text in memory]
+    in_view = {key for parts in (*lead.values(), *kept.values()) for key in parts}
+    standing = [part for part in standing_parts(history[:first_reply]) if id(part) not in in_view]
+    if standing:
+        messages.append(ModelRequest(standing))
+    return messages + [_written(history, kept, at, records=True) for at in range(first_reply, len(history))]
+
+
+def _end_of_provider_compaction(view: Sequence[BaseMessage]) -> int:
+    """The view has memory after the round of the provider's last compaction, whatever their order in the history."""
+    holders = [at for at, message in enumerate(view) if any(map(is_provider_compaction, blocks_of(message)))]
+    if not holders:
+        return 0
+    later = range(holders[-1] + 1, len(view))
+    return next((at for at in later if isinstance(view[at], HumanMessage)), len(view))
+
+
+def _kept(conversation: Conversation[Unit], view: Sequence[Shown]) -> _Kept:
+    kept: _Kept = {}
+    for shown in view:
         if shown.index is not None:
             position, source = conversation.units[shown.index]
             kept.setdefault(position, {})[id(source)] = _edited(conversation, shown, source) if shown.edited else source
-        elif isinstance(shown.message, HumanMessage):  # Pydantic AI mends unpaired calls and results itself
-            memory.append(ModelRequest([UserPromptPart(text_of(shown.message))]))
+    return kept
 
-    def written(position: int, *, records: bool) -> ModelMessage:
-        message, own = history[position], kept.get(position, {})
-        if isinstance(message, ModelResponse):
-            response: ModelResponse = own[id(message)]
-            return response
-        parts = [
-            own.get(id(part), part)
-            for part in message.parts
-            if (records if part.part_kind in RECORDS else id(part) in own)
-        ]
-        return message if parts == list(message.parts) else replace(message, parts=parts)
 
-    first_reply = next((at for at in kept if isinstance(history[at], ModelResponse)), len(history))
-    whole = sum(map(len, kept.values())) == len(conversation.units)
-    opening = [written(at, records=whole) for at in (range(first_reply) if whole else kept) if at < first_reply]
-    in_view = {key for parts in kept.values() for key in parts}
-    if not whole and (standing := [part for part in standing_parts(history[:first_reply]) if id(part) not in in_view]):
-        memory.append(ModelRequest(standing))
-    return [*opening, *memory, *(written(at, records=True) for at in range(first_reply, len(history)))]
+def _written(history: Sequence[ModelMessage], kept: _Kept, position: int, *, records: bool) -> ModelMessage:
+    message, own = history[position], kept.get(position, {})
+    if isinstance(message, ModelResponse):
+        response: ModelResponse = own[id(message)]
+        return response
+    sent = (part for part in message.parts if id(part) in own or (records and part.part_kind in RECORDS))
+    parts = [own.get(id(part), part) for part in sent]
+    return message if parts == list(message.parts) else replace(message, parts=parts)
 
 
 def _edited(conversation: Conversation[Unit], shown: Shown, source: Any) -> object:
     if isinstance(source, ModelResponse):
-        return replace(source, parts=list(_response_parts(conversation, shown, source)))
+        return replace(source, parts=_response_parts(conversation, shown, source))
     pieces: list[UserContent] = conversation.content(shown, pieces_of, str)
     content = pieces[0] if len(pieces) == 1 and isinstance(pieces[0], str) else pieces
     if isinstance(source, ToolReturnPart) and source.tool_kind:
@@ -70,26 +90,23 @@ def _edited(conversation: Conversation[Unit], shown: Shown, source: Any) -> obje
     return UserPromptPart(content) if source.part_kind == "speech" else replace(source, content=content)
 
 
-def _response_parts(
-    conversation: Conversation[Unit], shown: Shown, response: ModelResponse
-) -> Iterator[ModelResponsePart]:
+def _response_parts(conversation: Conversation[Unit], shown: Shown, response: ModelResponse) -> list[ModelResponsePart]:
     said = [part for part in response.parts if not isinstance(part, ToolCallPart)]
     changes = dict(zip(map(id, said), conversation.changes(shown), strict=True))
-    arguments = conversation.cut_arguments(shown)
-    # A provider takes its own tools' calls and results back only whole and in pairs.
-    native = [id(part) for part in said if isinstance(part, NativeToolCallPart | NativeToolReturnPart)]
-    as_text = native if any(changes[key] is not None for key in native) else []
-    written = 0
+    arguments = conversation.arguments(shown)
+    parts: list[ModelResponsePart] = []
     for part in response.parts:
-        text = changes.get(id(part))
-        if text == "":
-            continue
-        written += 1
         if isinstance(part, ToolCallPart):
-            yield replace(part, args=arguments[part.tool_call_id]) if part.tool_call_id in arguments else part
-        elif text is None:
-            yield TextPart(block_text(response_block(part))) if id(part) in as_text else part
-        else:
-            yield replace(part, content=text, citations=None) if isinstance(part, TextPart) else TextPart(text)
-    if not written:
-        yield TextPart(text_of(shown.message))
+            if part.tool_call_id in arguments:
+                cut = arguments[part.tool_call_id]
+                parts.append(part if cut is None else replace(part, args=cut))
+            continue
+        text = changes[id(part)]
+        if text is None:
+            parts.append(part)
+        elif text:
+            parts.append(replace(part, content=text, citations=None) if isinstance(part, TextPart) else TextPart(text))
+    if any(changes[id(part)] and isinstance(part, NativeToolCallPart) for part in said):
+        # A provider checks each citation, and each id, against the results that have now left.
+        parts = [TextPart(part.content) if isinstance(part, TextPart) else part for part in parts]
+    return parts or [TextPart(text_of(shown.message))]
