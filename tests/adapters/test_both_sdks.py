@@ -123,7 +123,8 @@ async def test_background_summaries_use_the_sdks_model(sdk):
     script, events = Script(readings(30)), []
     await sdk.run(sdk.Compaction(window=8192, background=True, hooks=[events.append]), script, TASK)
     assert (script.refused, warnings_in(events)) == ([], [])
-    assert sum(event["cache_hits"] for event in of_type(events, "finished")) > 0
+    assert "model summary" in script.texts[-1]
+    assert not any(event["digests"] for event in of_type(events, "finished"))
 
 
 async def test_a_strategy_sees_the_sdks_own_messages(sdk):

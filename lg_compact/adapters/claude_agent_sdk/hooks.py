@@ -39,7 +39,14 @@ from lg_compact.engine.engine import Engine, EngineOwner
 
 _SERVER = "lg_compact"
 # The CLI moves added context of more than 10,000 characters to a file, so the notes must stay below that.
-_DEFAULTS = {"window": 200_000, "summary_budget_tokens": 600, "index_tokens": 500, "user_words_tokens": 400}
+# Here the cap on results is the only thing that puts a compaction off, so it does not grow with the window.
+_DEFAULTS = {
+    "window": 200_000,
+    "summary_budget_tokens": 600,
+    "index_tokens": 500,
+    "user_words_tokens": 400,
+    "max_tool_result_tokens": 4000,
+}
 _OBSERVED: tuple[HookEvent, ...] = ("UserPromptSubmit", "PostToolUse", "PostToolUseFailure", "Stop", "PreCompact")
 _HOOK_SECONDS = 600  # a summarizer may need longer than the CLI's usual 60
 _SESSIONS_IN_MEMORY = 64

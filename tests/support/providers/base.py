@@ -15,7 +15,7 @@ from tests.support.agents import page
 from tests.support.model import FACT
 
 THOUGHT = "I should look at the next shelf, and keep in mind what the last one held."
-_ASKS_FOR_A_SUMMARY = re.compile(r"Summarize (it|just|the transcript)|Merge them")
+_ASKS_FOR_A_SUMMARY = re.compile(r"Summarize (it|the transcript)|Pause the task|The (transcript|records) above")
 
 
 def _train():
