@@ -111,12 +111,14 @@ def test_the_meter_says_how_it_counted_and_agrees_with_the_provider(start, kind,
 
 
 @pytest.mark.parametrize("kind", HOSTED)
-def test_a_window_smaller_than_the_profile_says_is_learned_from_one_refusal(start, kind):
-    provider = start(kind, shelves=16)
+def test_a_window_smaller_than_the_profile_says_is_learned(start, kind):
+    """From one refusal that states it. So far below the profile, it takes two that do not."""
+    provider = start(kind, shelves=20)
     run = Run(provider.model())
+    refusals = 2 if kind in (Responses, Bedrock) else 1
     assert run.say()[-1].text == "Done."
-    assert run.warnings == ["overflow"]
-    assert len([request for request in provider.refused if not request.is_summary]) == 1
+    assert run.warnings == ["overflow"] * refusals
+    assert len([request for request in provider.refused if not request.is_summary]) == refusals
     assert run.meters[0]["window"] > 100_000
     assert run.meters[-1]["limit"] <= 4096
     assert all(fact(number) in provider.requests[-1].prompt for number in range(16))
