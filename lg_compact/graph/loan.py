@@ -41,6 +41,7 @@ class Loan:
         self._originals, self._task = originals, task
         self._messages: list[BaseMessage] = []
         self._stand_ins: list[tuple[BaseMessage, range]] = []
+        view = _with_calls_left_open(view, originals)
         for message, run in zip(view, _runs(originals, view), strict=True):
             if len(run) != 1 or originals[run.start] is not message:
                 mark = {_MARK: {"task": task, "run": [run.start, run.stop]}}
@@ -144,6 +145,15 @@ def _as_message(item: object) -> BaseMessage | None:
         with suppress(KeyError, NotImplementedError, TypeError, ValueError):
             return convert_to_messages([item])[0]  # type: ignore[list-item]
     return None
+
+
+def _with_calls_left_open(view: Sequence[BaseMessage], originals: Sequence[BaseMessage]) -> Sequence[BaseMessage]:
+    """The view answers every call, for a provider's sake. A node that comes just after one is to answer it."""
+    end = len(view)
+    if originals and originals[-1].type == "ai":
+        while end and view[end - 1].type == "tool":
+            end -= 1
+    return view[:end]
 
 
 def _runs(originals: Sequence[BaseMessage], view: Sequence[BaseMessage]) -> list[range]:

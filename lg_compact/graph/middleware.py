@@ -1,6 +1,6 @@
 """Compaction for `create_agent` and deepagents. It wraps the model call, and so adds no step to the graph."""
 
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any, Unpack, cast
@@ -13,6 +13,7 @@ from langchain_core.runnables import ensure_config
 from langgraph.types import Command
 
 from lg_compact.core.flow import Flow
+from lg_compact.core.history.ledger import Ledger, UnreadableLedgerError
 from lg_compact.core.keywords import SettingsKeywords
 from lg_compact.core.settings import Settings
 from lg_compact.core.tokens.counting import ToolSchema
@@ -89,7 +90,8 @@ class CompactionMiddleware(AgentMiddleware[MiddlewareState, Any, Any], SharingOw
 
         schemas = _response_schemas(request.response_format)
         name = engine.backends.of(given.model).name
-        rehearsal = Rehearsal(handler, request_for, name, partial(engine.reporter.emit, given.stream))
+        emit = partial(engine.reporter.emit, given.stream)
+        rehearsal = Rehearsal(handler, request_for, partial(_summarized, given.ledger), name, emit)
         if not calls_the_model(handler):
             given = replace(given, rehearse=rehearsal.rehearse, screen=rehearsal.screen)
         elif schemas or request.tool_choice:  # the agent binds these in ways of its own
@@ -117,6 +119,13 @@ class CompactionMiddleware(AgentMiddleware[MiddlewareState, Any, Any], SharingOw
             stream=current_stream(settings),
             config=config,
         )
+
+
+def _summarized(ledger: Mapping[str, Any] | None) -> int:
+    try:
+        return sum(summary.count for summary in Ledger.load(ledger).summaries)
+    except UnreadableLedgerError:
+        return 0
 
 
 def _response_schemas(response_format: Any) -> list[ToolSchema]:

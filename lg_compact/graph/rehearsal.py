@@ -30,6 +30,8 @@ from lg_compact.graph.langgraph_internals import with_runtime
 from lg_compact.summaries.warm import Outgoing
 
 _WITHHELD = "[withheld]"
+# A redactor leaves most of a result. With less than this left, a placeholder has taken its place.
+_SHARE_LEFT_BY_CLEARING = 0.25
 
 
 class _Stopped(Escape):
@@ -67,6 +69,8 @@ class Rehearsal:
     handler: Callable[[ModelRequest[Any]], Any]
     request_for: Callable[[Sequence[BaseMessage]], ModelRequest[Any]]
     """What the handler is given for a view."""
+    summarized: Callable[[], int]
+    """How many messages have their summaries already."""
     model_name: str
     emit: Callable[[WarningEvent], Flow[None]]
     warned: bool = False
@@ -80,19 +84,16 @@ class Rehearsal:
 
     def screen(self, messages: Sequence[BaseMessage]) -> Flow[Sequence[BaseMessage]]:
         probes = [message.model_copy(update={"id": str(uuid4())}) for message in messages]
-        shown: dict[str | None, BaseMessage] = {}
-        missing = probes
-        ending: _Ending = None
-        # Middleware that keeps only the newest messages has shown the others in their day, so they are tried again.
-        while missing:
-            found, ending = yield from self._shown(missing)
-            if not found:
-                break
-            shown |= found
-            missing = [probe for probe in missing if probe.id not in shown]
+        shown, ending = yield from self._shown(probes)
         if probes and not shown:
             yield from self._warn(_unchecked(ending))
             return messages
+        # Middleware that drops or clears old messages showed them when they were new, so those are tried as new ones.
+        for round_ in _rounds(probes[self.summarized() :]):
+            gone = [probe.id for probe in round_ if _is_gone(probe, shown.get(probe.id))]
+            if gone:
+                again, _ = yield from self._shown(round_)
+                shown |= {name: again[name] for name in gone if name in again}
         screened = [shown.get(probe.id) or _withheld(probe) for probe in probes]
         return [new.model_copy(update={"id": old.id}) for new, old in zip(screened, messages, strict=True)]
 
@@ -196,6 +197,21 @@ def _matched(given: Sequence[BaseMessage], sent: Sequence[BaseMessage]) -> dict[
         if len(old_ones) == len(new_ones):
             found |= {old.id: twin for old, twin in zip(old_ones, new_ones, strict=True)}
     return found
+
+
+def _rounds(messages: Sequence[BaseMessage]) -> list[list[BaseMessage]]:
+    rounds: list[list[BaseMessage]] = []
+    for message in messages:
+        if not rounds or message.type != "tool":
+            rounds.append([])
+        rounds[-1].append(message)
+    return rounds
+
+
+def _is_gone(message: BaseMessage, shown: BaseMessage | None) -> bool:
+    if shown is None:
+        return True
+    return message.type == "tool" and len(shown.text) < _SHARE_LEFT_BY_CLEARING * len(message.text)
 
 
 def _withheld(message: BaseMessage) -> BaseMessage:

@@ -2,6 +2,7 @@
 
 import asyncio
 import inspect
+from importlib.metadata import version
 
 import pytest
 from langchain.agents import create_agent
@@ -131,6 +132,7 @@ def test_no_stream_mode_shows_the_view(stream_mode, mode):
 
 
 @ways
+@pytest.mark.skipif(version("langgraph-checkpoint") == "4.0.0", reason="the strict mode came in 4.0.1")
 def test_strict_msgpack_round_trips_the_ledger(way, mode, caplog):
     model, saver = (
         scripted(readings(15, tokens=1500)),

@@ -2,7 +2,13 @@
 
 import pytest
 from langchain.agents import create_agent
-from langchain.agents.middleware import AgentMiddleware, LLMToolSelectorMiddleware, dynamic_prompt
+from langchain.agents.middleware import (
+    AgentMiddleware,
+    ClearToolUsesEdit,
+    ContextEditingMiddleware,
+    LLMToolSelectorMiddleware,
+    dynamic_prompt,
+)
 from langchain.agents.structured_output import ToolStrategy
 from langchain_anthropic.middleware import AnthropicPromptCachingMiddleware
 from langchain_core.callbacks import BaseCallbackHandler
@@ -104,6 +110,12 @@ def test_a_message_that_is_filtered_out_is_not_summarized():
     assert "4711" not in everything_sent(model)
 
 
+def test_results_that_later_middleware_clears_as_they_age_are_summarized_as_they_were_seen():
+    model = scripted()
+    say(beside(model, ContextEditingMiddleware(edits=[ClearToolUsesEdit(trigger=3500)]))[0], history(30))
+    assert all(fact(number) in model.seen for number in range(30))
+
+
 def test_a_warning_comes_first_where_later_middleware_cannot_be_tried():
     def consulting(request):
         guard.invoke("Is this allowed?")
@@ -164,7 +176,7 @@ def test_a_warm_summary_request_is_dressed_as_the_agents_own(response_format, mo
         Changing(adjusted),
         AnthropicPromptCachingMiddleware(ttl="1h"),
     ]
-    with Anthropic(12_000, shelves=24) as claude:
+    with Anthropic(12_000, shelves=60) as claude:
         middleware = [CompactionMiddleware(window=12_000), *later]
         agent = create_agent(claude.model(), [read], middleware=middleware, response_format=response_format)
         claude.before_each = lambda: claude.shelves.clear() if claude.summary_requests else None

@@ -124,6 +124,14 @@ def test_a_node_that_removes_what_it_was_given_removes_no_more():
     assert contents(left) == contents(rounds(30))[: 61 - len(given)]
 
 
+def test_a_node_that_answers_a_call_finds_the_call_last():
+    def check(state):
+        return {"messages": [ToolMessage("Approved.", tool_call_id=state["messages"][-1].tool_calls[0]["id"])]}
+
+    transcript = say(wrapped(check, scripted()).compile(), history(31)[:-1])
+    assert (len(transcript), transcript[-1].tool_call_id) == (63, "call30")
+
+
 def asking():
     inner = StateGraph(MessagesState).add_node("ask", lambda state: {"messages": [AIMessage(interrupt("Go on?"))]})
     return inner.add_edge(START, "ask").compile()
