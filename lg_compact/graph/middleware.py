@@ -89,9 +89,9 @@ class CompactionMiddleware(AgentMiddleware[MiddlewareState, Any, Any], SharingOw
             return handler(request_for(view))
 
         schemas = _response_schemas(request.response_format)
-        name = engine.backends.of(given.model).name
+        backend = engine.backends.of(given.model)
         emit = partial(engine.reporter.emit, given.stream)
-        rehearsal = Rehearsal(handler, request_for, partial(_summarized, given.ledger), name, emit)
+        rehearsal = Rehearsal(handler, request_for, partial(_summarized, given.ledger), backend, emit)
         if not calls_the_model(handler):
             given = replace(given, rehearse=rehearsal.rehearse, screen=rehearsal.screen)
         elif schemas or request.tool_choice:  # the agent binds these in ways of its own

@@ -27,6 +27,7 @@ from langsmith import tracing_context
 from lg_compact.core.events import WarningEvent, warning
 from lg_compact.core.flow import Escape, Flow, wait_on
 from lg_compact.graph.langgraph_internals import with_runtime
+from lg_compact.models.backend import Backend
 from lg_compact.summaries.warm import Outgoing
 
 _WITHHELD = "[withheld]"
@@ -37,12 +38,12 @@ _SHARE_LEFT_BY_CLEARING = 0.25
 class _Stopped(Escape):
     """A dry run has come to a model call."""
 
-    def __init__(self, messages: Sequence[BaseMessage], model: Runnable[Any, Any] | None, name: object = None) -> None:
+    def __init__(self, messages: Sequence[BaseMessage], model: Runnable[Any, Any] | None, other: str = "") -> None:
         self.messages = list(messages)
         self.model = model
         """With all that was bound to it. None unless it is the agent's own."""
-        self.name = name
-        """Of a model that is not the agent's own."""
+        self.other = other
+        """The name of a model that was called in place of the agent's."""
 
 
 _Ending = _Stopped | Exception | None
@@ -53,8 +54,13 @@ class _StopAnyModel(BaseCallbackHandler):
     raise_error = True
     run_inline = True
 
+    def __init__(self, backend: Backend) -> None:
+        self._backend = backend
+
     def on_chat_model_start(self, serialized: dict[str, Any], messages: list[list[BaseMessage]], **kwargs: Any) -> None:
-        raise _Stopped(messages[0], None, (kwargs.get("metadata") or {}).get("ls_model_name"))
+        name = (kwargs.get("metadata") or {}).get("ls_model_name")
+        is_ours = self._backend.is_model_of(serialized or {}, name)
+        raise _Stopped(messages[0], None, "" if is_ours else name or "another model")
 
 
 # A hook reaches even a call that is given callbacks of its own.
@@ -71,7 +77,8 @@ class Rehearsal:
     """What the handler is given for a view."""
     summarized: Callable[[], int]
     """How many messages have their summaries already."""
-    model_name: str
+    backend: Backend
+    """Of the agent's model."""
     emit: Callable[[WarningEvent], Flow[None]]
     warned: bool = False
 
@@ -108,10 +115,10 @@ class Rehearsal:
             return {}, ending
         found = _matched([*probes, closing], ending.messages)
         found.pop(closing.id, None)
-        if found and ending.name not in (None, self.model_name):
+        if found and ending.other:
             message = (
-                f"Later middleware sends this run to {ending.name}, but the window and the summaries are those of "
-                f"{self.model_name}. List CompactionMiddleware after the middleware that chooses the model."
+                f"Later middleware sends this run to {ending.other}, but the window and the summaries are those of "
+                f"{self.backend.name}. List CompactionMiddleware after the middleware that chooses the model."
             )
             yield from self._warn(warning("model_swapped", message))
         return found, ending
@@ -127,11 +134,11 @@ class Rehearsal:
         config = with_runtime({**ensure_config(), "callbacks": None}, runtime)
 
         def run() -> None:
-            with _unseen(config):
+            with _unseen(config, self.backend):
                 self.handler(request)
 
         async def arun() -> None:
-            with _unseen(config):
+            with _unseen(config, self.backend):
                 await self.handler(request)
 
         try:
@@ -142,9 +149,9 @@ class Rehearsal:
 
 
 @contextmanager
-def _unseen(config: RunnableConfig) -> Iterator[None]:
+def _unseen(config: RunnableConfig, backend: Backend) -> Iterator[None]:
     config_token = var_child_runnable_config.set(config)
-    stop_token = _stop.set(_StopAnyModel())
+    stop_token = _stop.set(_StopAnyModel(backend))
     try:
         with tracing_context(enabled=False, parent=False):
             yield

@@ -19,7 +19,6 @@ from langgraph.pregel import Pregel
 from langgraph.types import Command
 
 from lg_compact.core.errors import SettingsError
-from lg_compact.core.events import warning
 from lg_compact.core.flow import Flow
 from lg_compact.core.history.ledger import StoredLedger, merge_ledger
 from lg_compact.core.history.transcript import fingerprint
@@ -31,16 +30,14 @@ from lg_compact.engine.drivers import FlowRunnable
 from lg_compact.engine.opening import open_call
 from lg_compact.engine.request import Request
 from lg_compact.engine.sending import send
-from lg_compact.graph.cache_marker import with_cache_marker
+from lg_compact.graph.cache_marker import CacheMarker
 from lg_compact.graph.choice import Model, ModelFunction
 from lg_compact.graph.compactor import Compactor
 from lg_compact.graph.langgraph_internals import add_channels, read_channel, task_of, writes_of
 from lg_compact.graph.loan import Loan, are_the_same, with_fields
 from lg_compact.graph.sharing import SharedLedger
 from lg_compact.graph.state import MESSAGES_KEY, ledger_key, ledger_schema
-from lg_compact.models.description import describe
-from lg_compact.models.errors import refuses_caching
-from lg_compact.summaries.warm import Outgoing, Rehearse
+from lg_compact.summaries.warm import Outgoing
 
 
 def add_compaction(
@@ -127,18 +124,23 @@ class _WrappedNode:
 
     def _send(self, request: Request, state: object) -> Flow[tuple[Any, Call]]:
         """The node's result with the originals in it. A subgraph's handoff, which is raised, is a result too."""
-        marker = yield from self._cache_marker(request)
-        engine = self.compactor._engine
-        asked_for = "prompt_caching" in engine.settings.model_fields_set
-        dress = partial(with_cache_marker, marker=marker, newest=asked_for) if marker else list
-        rehearse = request.rehearse
-        if rehearse and marker:
-            rehearse = partial(_rehearse_marked, rehearse, marker)
-        call = open_call(engine, dataclasses.replace(request, rehearse=rehearse))
+        engine, marker = self.compactor._engine, CacheMarker()
+        mark_newest = "prompt_caching" in engine.settings.model_fields_set
+
+        def rehearse(view: Sequence[BaseMessage]) -> Flow[Outgoing | None]:
+            # A node cannot be run for a trial. Its request is known only if it adds no more than we were told.
+            if request.rehearse is None or call.adjustments.overhead:
+                return None
+            return (yield from request.rehearse(marker.placed(view, newest=False)))
+
+        call = open_call(engine, dataclasses.replace(request, rehearse=rehearse if request.rehearse else None))
+        # A subgraph would keep the marker where we put it for all of its rounds, and might place none of its own.
+        if not isinstance(self.node, Pregel):
+            self._say_how_to_cache(call, marker.choose(call))
 
         def loan_of(view: Sequence[BaseMessage]) -> Loan:
             ledger = merge_ledger(dict(request.ledger or {}), call.update)
-            return Loan(request.messages, dress(view), ledger, task_of(request.config))
+            return Loan(request.messages, marker.placed(view, newest=mark_newest), ledger, task_of(request.config))
 
         def invoke(view: list[BaseMessage]) -> Any:
             loan = loan_of(view)
@@ -156,36 +158,20 @@ class _WrappedNode:
                 except ParentCommand as handoff:
                     return ParentCommand(loan.restored(handoff.args[0]))
 
-        try:
-            return (yield from send(call, invoke, ainvoke, repeatable=False)), call
-        except Exception as error:
-            if not (marker and refuses_caching(error)):
-                raise
-        call.backend.learn_caching_refused()
-        return (yield from self._send(request, state))
+        result = yield from send(call, invoke, ainvoke, repeatable=False, withdraw=marker.withdraw)
+        return result, call
 
     def _given(self, state: object, view: list[BaseMessage]) -> object:
         return with_fields(state, {self.compactor._messages_key: view})
 
-    def _cache_marker(self, request: Request) -> Flow[Mapping[str, Any]]:
-        """What to put on a block of the view. Where the provider takes it only as an argument, say so."""
-        engine = self.compactor._engine
-        # A subgraph would keep the marker where we put it for all of its rounds, and might place none of its own.
-        if not engine.settings.prompt_caching or isinstance(self.node, Pregel):
-            return {}
-        backend = engine.backends.of(request.model)
-        bound = getattr(request.model, "kwargs", {})
-        marker = backend.cache_settings([*request.system, *request.messages], request.tools, bound)
-        if not marker or describe(request.model).family == "anthropic":
-            return marker
-        if not self.told_how_to_cache:
+    def _say_how_to_cache(self, call: Call, arguments: Mapping[str, Any]) -> None:
+        if arguments and not self.told_how_to_cache:
             self.told_how_to_cache = True
-            message = (
-                f"{backend.name} caches a prompt only when asked, and your node makes the call. "
-                f"Call it as model.bind(**{marker}), and pass prompt_caching=False here."
+            call.warn(
+                "cache_marker_missing",
+                f"{call.backend.name} caches a prompt only when asked, and your node makes the call. "
+                f"Call it as model.bind(**{arguments}), and pass prompt_caching=False here.",
             )
-            yield from engine.reporter.emit(request.stream, warning("cache_marker_missing", message))
-        return {}
 
     def _amended(self, result: Any, ledger: StoredLedger, messages: Sequence[BaseMessage]) -> Any:
         """A node's result, in whichever form it came, with the ledger's update in place of any that it held."""
@@ -216,12 +202,6 @@ class _Around(FlowRunnable[Any], RunnableLambda[Any, Any]):
     # Those of a `RunnableLambda` would add a run to the trace.
     stream, astream = Runnable.stream, Runnable.astream
     transform, atransform = Runnable.transform, Runnable.atransform
-
-
-def _rehearse_marked(
-    rehearse: Rehearse, marker: Mapping[str, Any], view: Sequence[BaseMessage]
-) -> Flow[Outgoing | None]:
-    return rehearse(with_cache_marker(view, marker, newest=False))
 
 
 def _only_new(written: Any, messages: Sequence[BaseMessage]) -> Any:

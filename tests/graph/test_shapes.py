@@ -7,7 +7,7 @@ from typing import Annotated, TypedDict
 import pytest
 from langchain.agents import create_agent
 from langchain.chat_models import init_chat_model
-from langchain_core.messages import AIMessage, HumanMessage, ToolMessage
+from langchain_core.messages import AIMessage, HumanMessage, SystemMessage, ToolMessage
 from langchain_core.runnables import ConfigurableField
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.func import entrypoint, task
@@ -22,9 +22,22 @@ from lg_compact import (
     context_tools,
     create_compacting_agent,
 )
-from tests.support.agents import TASK, THREAD, call, fact, history, read, readings, rounds, say, streamed
+from tests.support.agents import (
+    TASK,
+    THREAD,
+    call,
+    fact,
+    history,
+    read,
+    readings,
+    rounds,
+    say,
+    streamed,
+    tool_loop,
+    warnings_in,
+)
 from tests.support.model import count, scripted, text
-from tests.support.providers import Anthropic, OpenAI
+from tests.support.providers import Answer, Anthropic, Bedrock, OpenAI
 
 pytestmark = pytest.mark.filterwarnings("ignore:create_react_agent has been moved")
 
@@ -211,3 +224,33 @@ def test_a_wrapped_node_gives_claude_the_cache_marker():
     assert cache_markers(chat, prompt_caching=True) == ([4], list)
     assert cache_markers(chat, prompt_caching=False) == ([], str)
     assert cache_markers(history(3), prompt_caching=True)[0] == [6]
+
+
+def test_a_marker_that_is_refused_is_withdrawn():
+    with Anthropic(100_000) as gateway:
+        refusal = {"type": "invalid_request_error", "message": "cache_control: Extra inputs are not permitted"}
+        gateway.faults = [Answer(400, {"type": "error", "error": refusal})]
+        assert say(in_a_node(gateway.model()), history(3))[-1].text == "Done."
+    assert "cache_control" not in str(gateway.requests[0].body)
+
+
+def test_a_provider_that_takes_the_marker_only_as_an_argument_is_explained_once(monkeypatch):
+    monkeypatch.setenv("AWS_EC2_METADATA_DISABLED", "true")
+    with Bedrock(100_000) as bedrock:
+        agent = in_a_node(bedrock.model())
+        told = [warnings_in(streamed(agent, TASK, "custom")) for _ in range(2)]
+    assert told == [["cache_marker_missing"], []]
+
+
+@pytest.mark.parametrize("declared", [True, False])
+def test_a_summary_is_asked_on_top_of_a_nodes_prompt_only_if_that_is_known(declared):
+    def think(state):
+        return {"messages": [model.invoke([SystemMessage(prompt), *state["messages"]])]}
+
+    model, prompt = scripted(readings(30), window=8000), "You check the warehouse records with care."
+    graph = tool_loop(MessagesState, think, [read]).add_edge(START, "think").add_edge("tools", "think")
+    add_compaction(graph, model, before="think", system_prompt=prompt if declared else None, counter=count)
+    say(graph.compile(), TASK)
+    first = model.summary_requests[0]
+    assert any(message.type == "tool" for message in first) == declared
+    assert (first[0].text == prompt) == declared
