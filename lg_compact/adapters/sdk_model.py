@@ -22,10 +22,12 @@ class SdkModel(Runnable[Sequence[BaseMessage], AIMessage]):
         name: str,
         ask: Callable[[str], Coroutine[Any, Any, AIMessage]],
         *,
+        base_url: str | None = None,
         max_tokens: int | None = None,
         max_input_tokens: int | None = None,
     ) -> None:
         self.model_name, self.max_tokens, self.profile = name, max_tokens, {"max_input_tokens": max_input_tokens}
+        self.base_url = base_url
         self.loop: asyncio.AbstractEventLoop
         """Where the agent runs, and where its HTTP client must be used."""
         self._ask = ask

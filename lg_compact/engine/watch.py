@@ -44,6 +44,7 @@ class Watch(BaseCallbackHandler):
     def __init__(self, call: Call) -> None:
         self._call, self._view, self._counted = call, call.view, call.tokens
         self._run: object = None
+        """The latest that may be the agent's call."""
         self._models: list[str] = []
         """For each run that was given the view: "" if it was our model's, else the other's name."""
         self.overhead = call.adjustments.overhead
@@ -54,7 +55,7 @@ class Watch(BaseCallbackHandler):
         self.altered = False
         """Whether a model was called, but not with all of the view."""
         self.model_failed = False
-        """Whether any chat model raised an error. If none did, an error is some other service's."""
+        """Whether the agent's call raised an error. If it did not, an error is some other model's or service's."""
         self.tools_ran = False
         """Once a tool has run, the attempt must not be repeated."""
 
@@ -88,7 +89,8 @@ class Watch(BaseCallbackHandler):
         if self.tools_ran or "lg_compact" in (kwargs.get("tags") or ()) or self._is_side_call(bound, kwargs):
             return
         if not self._carries_the_view(messages[0]):
-            self.altered = not self._models
+            if not self._models:
+                self._run, self.altered = kwargs["run_id"], True
             return
         self._run, self.altered = kwargs["run_id"], False
         name = (kwargs.get("metadata") or {}).get("ls_model_name")
@@ -107,8 +109,10 @@ class Watch(BaseCallbackHandler):
             self.reply = getattr(response.generations[0][0], "message", None)
 
     def on_llm_error(self, error: BaseException, **kwargs: Any) -> None:
+        if kwargs["run_id"] != self._run:
+            return
         self.model_failed = True
-        if kwargs["run_id"] == self._run and self._call.backend.overflow_in(error):
+        if self._models and self._call.backend.overflow_in(error):
             raise Refused(error)
 
     def _is_side_call(self, bound: Sequence[ToolSchema] | None, run: dict[str, Any]) -> bool:

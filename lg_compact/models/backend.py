@@ -97,10 +97,10 @@ class Backend:
         """Whether a recognised local server answers at the model's address."""
         return self._discovery.current().server is not None
 
-    @cached_property
+    @property
     def prices(self) -> Prices:
         """The first use loads the price table. A local model may go by a hosted one's name, but has no list price."""
-        return Prices() if self.self_hosted else prices_of(self._description)
+        return Prices() if self.self_hosted else self._list_prices
 
     @property
     def supports_tools(self) -> bool:
@@ -226,6 +226,10 @@ class Backend:
     def learn_caching_refused(self) -> None:
         """The gateway at this address has said that it does not know the cache marker."""
         self._no_cache_marker.start(_STATED_SECONDS)
+
+    @cached_property
+    def _list_prices(self) -> Prices:
+        return prices_of(self._description)
 
     @cached_property
     def _run_names(self) -> list[str]:

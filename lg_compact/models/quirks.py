@@ -50,7 +50,8 @@ def for_summary(runnable: Any, max_tokens: int, server_fields: Fields | None) ->
     main, _ = unwrap(runnable)
 
     def changes(model: Any) -> Fields:
-        if (family := family_of(model)) == "other":
+        family = family_of(model)
+        if family == "other":
             return {}
         own = _SUMMARY_FIELDS[family](model, max_tokens, server_fields if model is main else None)
         free_form = {"model_kwargs": _plain(model.model_kwargs)} if vars(model).get("model_kwargs") else {}

@@ -161,6 +161,21 @@ def test_an_embedders_overflow_teaches_nothing(model_was_seen):
     assert meter(agent)["limit"] == meter(agent, config=thread("other"))["limit"] == 100_000
 
 
+def test_a_graders_overflow_after_the_agents_reply_teaches_nothing():
+    model, grader = scripted([page(1, 2000)], window=100_000), scripted(window=1000)
+
+    def node(state):
+        reply = model.invoke(state["messages"])
+        grader.invoke(reply.text)
+        return {"messages": [reply]}
+
+    builder = StateGraph(MessagesState).add_node(node).add_edge(START, "node")
+    add_compaction(builder, model, before="node", counter=count)
+    with pytest.raises(ContextOverflowError):
+        say(builder.compile(), TASK)
+    assert meter(builder.compile())["limit"] == 100_000
+
+
 def test_a_fallback_of_the_same_name_at_another_address_teaches_nothing(start):
     down, small = start(OpenAI, window=100_000), start(OpenAI, window=2000)
     down.faults = [Answer(400, {"error": {"message": "Not now."}})] * 9

@@ -136,7 +136,8 @@ class Compaction(AbstractCapability[Any], Adapter):
         limit = model.context_window
         if limit and settings.reply_tokens is None:
             limit -= reply_reserve(settings, limit, max_tokens)
-        return SdkModel(model.model_name, partial(_ask, model), max_tokens=max_tokens, max_input_tokens=limit)
+        ask = partial(_ask, model)
+        return SdkModel(model.model_name, ask, base_url=model.base_url, max_tokens=max_tokens, max_input_tokens=limit)
 
     def _tool(self, own: OwnTool) -> Tool[Any]:
         def call(ctx: RunContext[Any], /, **arguments: object) -> str:

@@ -55,7 +55,8 @@ class Vllm(_TokenizingServer):
 
     def facts(self) -> Facts:
         cards = {card["id"]: card for card in self.endpoint.ask("/v1/models")["data"]}
-        if (card := cards.get(self.description.name)) is None:
+        card = cards.get(self.description.name)
+        if card is None:
             raise ServerError(f"vLLM at {self.endpoint.root} serves only {', '.join(cards)}", refused=True)
         base = cards.get(card.get("parent"), {})  # a LoRA adapter has its base model's window
         return Facts(window=card.get("max_model_len") or base.get("max_model_len"))
@@ -81,7 +82,8 @@ class LmStudio(Server):
     answers_overflow_with_nothing = True
 
     def facts(self) -> Facts:
-        if (facts := self._loaded()).window:
+        facts = self._loaded()
+        if facts.window:
             return facts
         # The window is chosen when the model loads, and the first request loads it.
         hello = {"model": self.description.name, "messages": [{"role": "user", "content": "Hi"}], "max_tokens": 1}

@@ -52,7 +52,8 @@ class Discovery:
 
     def current(self) -> Finding:
         with self._lock:
-            if (started := time.monotonic()) >= self._fresh_until:
+            started = time.monotonic()
+            if started >= self._fresh_until:
                 self._fresh_until = self._ask(started)
             return self._finding
 

@@ -45,7 +45,7 @@ class Vocabulary:
             raise ValueError(f"the server gave no vocabulary of a known kind (it is {kind!r})")
         ids = {token: index for index, token in enumerate(tokens)}
         if fields.get("merges"):
-            merges = [(merge[: (gap := merge.index(" ", 1))], merge[gap + 1 :]) for merge in fields["merges"]]
+            merges = list(map(_halves, fields["merges"]))
         else:
             merges = _merges_by_score(ids, fields["scores"])
         self._byte_level = kind == "gpt2"
@@ -88,6 +88,11 @@ class Vocabulary:
 def _byte_splitter(patterns: Sequence[str]) -> Any:
     splits = [pre_tokenizers.Split(Regex(pattern), "isolated") for pattern in patterns]
     return pre_tokenizers.Sequence([*splits, pre_tokenizers.ByteLevel(add_prefix_space=False, use_regex=False)])
+
+
+def _halves(merge: str) -> tuple[str, str]:
+    gap = merge.index(" ", 1)  # the first half may itself be a space
+    return merge[:gap], merge[gap + 1 :]
 
 
 def _merges_by_score(ids: Mapping[str, int], scores: Sequence[float]) -> list[tuple[str, str]]:

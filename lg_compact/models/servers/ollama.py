@@ -46,7 +46,8 @@ class Ollama(Server, Tokenizer):
         if not self._remote:  # a cloud model always has its whole window
             asked = self._options.get("num_ctx")
             window = min(asked, window or asked) if asked else self._loaded_window(shown)
-        if (abilities := shown.get("capabilities")) is None:
+        abilities = shown.get("capabilities")
+        if abilities is None:
             return Facts(window)
         return Facts(window, "tools" in abilities, "vision" in abilities, "thinking" in abilities)
 
