@@ -13,18 +13,24 @@ from langchain_core.messages import BaseMessage
 
 from lg_compact.core.errors import ContextFitError
 from lg_compact.core.history.ledger import Ledger
+from lg_compact.core.history.messages import text_of
 from lg_compact.core.history.transcript import Transcript
 from lg_compact.core.settings import Settings
 from lg_compact.core.tokens.budget import reply_reserve
 from lg_compact.core.tokens.counting import ToolSchema
-from lg_compact.core.tokens.scale import Scale
+from lg_compact.core.tokens.estimate import estimate_text, media_tokens
+from lg_compact.core.tokens.scale import Scale, estimated
 from lg_compact.engine.request import Request
 from lg_compact.models.filtering import Filtering
 from lg_compact.models.lessons import Lessons
 
 _SAFE_SHARE_OF_AN_ESTIMATE = 0.96
-# The estimate runs up to 1.7 times too high on text, and higher on schemas, which providers render more tightly.
-_WORST_ESTIMATE = 2
+# How many times too high a first estimate can be. On recorded agent runs it was up to 1.57. On digits and other
+# scripts, which large vocabularies pack far better than small ones, it is up to 3.4. Providers render schemas more
+# tightly than JSON, and Gemini charges a ninth of Claude's tokens for a page.
+_WORST_ON_WORDS, _WORST_ON_OTHER_TEXT, _WORST_ON_SCHEMAS, _WORST_ON_MEDIA = 1.6, 3.5, 2, 10
+# How many times the fixed estimate a calibrated counter may give.
+_MOST_CORRECTION = 2
 _LEAST_ROOM = 64
 # What the last rung needs beside a request that it is to leave whole: bare memory, and a share for newer messages.
 _ROOM_FOR_MEMORY = 256
@@ -83,7 +89,7 @@ def limits_of(
     fixed = scale.fixed(leading)
     asked = transcript.request()
     is_settled = adjustments.refused or not adjustments.shortened.isdisjoint(transcript.refs[asked.start : asked.stop])
-    if not is_settled and may_not_fit(transcript, scale, fixed, limit):
+    if not is_settled and may_not_fit(transcript, fixed, limit):
         # Many providers let a reply stop early, so only a reserve that the user set rules a request out.
         most = window.tokens if settings.reply_tokens is None else window.tokens - reserve
         trial = _trial_limit(transcript, scale, lessons, limit, known, most)
@@ -104,10 +110,9 @@ def tools_read(request: Request, lessons: Lessons, filtering: Filtering) -> list
     return lessons.backend.counted_tools(filtering.apply(request.tools), request.messages)
 
 
-def may_not_fit(transcript: Transcript, scale: Scale, fixed: int, limit: int) -> bool:
+def may_not_fit(transcript: Transcript, fixed: int, limit: int) -> bool:
     """Whether the current request is large enough to be worth counting by itself."""
-    estimated = sum(map(scale.guess, _current_request(transcript)))
-    return fixed + _WORST_ESTIMATE * estimated + _ROOM_FOR_MEMORY > limit
+    return fixed + _MOST_CORRECTION * estimated(_current_request(transcript)) + _ROOM_FOR_MEMORY > limit
 
 
 def _trial_limit(transcript: Transcript, scale: Scale, lessons: Lessons, limit: int, known: int, most: int) -> int:
@@ -119,8 +124,20 @@ def _trial_limit(transcript: Transcript, scale: Scale, lessons: Lessons, limit: 
     if _with_room_beside(transcript, tokens) <= limit:
         return limit
     counted = lessons.count_at_provider([*scale.system, *alone], scale.tools) if alone else None
-    might_fit = counted + scale.overhead < most if counted else tokens < _WORST_ESTIMATE * most
-    return _with_room_beside(transcript, scale.request(alone)) if might_fit else 0
+    least = counted + scale.overhead if counted else _least_possible(transcript, scale, tokens)
+    return _with_room_beside(transcript, scale.request(alone)) if least < most else 0
+
+
+def _least_possible(transcript: Transcript, scale: Scale, tokens: int) -> float:
+    """The size of the current request, estimated at `tokens`, if every part of that estimate is at its worst."""
+    messages = _current_request(transcript)
+    whole, media = max(1, estimated(messages)), sum(map(media_tokens, messages))
+    text = "\n".join(map(text_of, messages))
+    words = estimate_text(text.encode("ascii", "ignore").translate(None, b"0123456789").decode())
+    other = max(0, whole - media - words)
+    share = (words / _WORST_ON_WORDS + other / _WORST_ON_OTHER_TEXT + media / _WORST_ON_MEDIA) / whole
+    fixed = scale.fixed(transcript.messages[: transcript.start])
+    return fixed / _WORST_ON_SCHEMAS + share * (tokens - fixed)
 
 
 def _with_room_beside(transcript: Transcript, tokens: int) -> int:

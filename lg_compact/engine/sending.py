@@ -42,8 +42,8 @@ class Attempts:
         self._misfits = 0
         self._reason: Reason | None = None
         call.adjustments.can_retry = can_retry
-        context = call.context
-        if can_retry and may_not_fit(call.transcript, context.scale, context.budget.fixed, context.budget.limit):
+        budget = call.context.budget
+        if can_retry and may_not_fit(call.transcript, budget.fixed, budget.limit):
             self._equip()
 
     @property

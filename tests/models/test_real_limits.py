@@ -194,17 +194,24 @@ def wordy_tools(how_many, **fields):
 
 def test_a_request_that_only_the_estimate_rules_out_is_sent_whole():
     model = frugal(readings(2, tokens=50))
-    events = streamed(with_middleware(model, counter=None), page(1, 3800), "custom")
+    events = streamed(with_middleware(model, counter=None), page(1, 3500), "custom")
     assert of_type(events, "usage")[0]["tokens"] > 4000
-    assert [page(1, 3800) in text(request) for request in model.requests] == [True] * 3
+    assert [page(1, 3500) in text(request) for request in model.requests] == [True] * 3
     assert not model.log.refused
 
 
 def test_a_request_that_is_then_refused_is_cut_with_a_warning_and_not_tried_again():
-    model = scripted(readings(3, tokens=50), window=4000)
-    events = streamed(with_middleware(model, counter=None), page(1, 4400), "custom")
+    model = scripted(readings(3, tokens=50), window=4000, counter=lambda *request: int(1.4 * count(*request)))
+    events = streamed(with_middleware(model, counter=None), page(1, 3200), "custom")
     assert (len(model.log.refused), len(model.requests)) == (1, 4)
     assert "request_cut" in warnings_in(events)
+
+
+def test_a_script_that_the_estimate_overrates_most_is_given_more_benefit():
+    request = "Окно контекста заполнено, и старые сообщения нужно сжать. " * 200
+    model = scripted(window=4000, counter=lambda messages, tools: len(text(messages)) // 3)
+    assert meter(with_middleware(model, counter=None), request)["tokens"] > 2 * 4000
+    assert request in model.seen
 
 
 def test_a_request_that_cannot_possibly_fit_is_not_tried():
