@@ -34,7 +34,7 @@ from lg_compact.models.estimator import BY_FEATURES, Estimator, by_characters
 from lg_compact.models.huggingface import HuggingFaceTokenizer
 from lg_compact.models.limits import media_limits
 from lg_compact.models.notices import Notices
-from lg_compact.models.pause import Expiring, Pause
+from lg_compact.models.pause import Expiring
 from lg_compact.models.prices import prices_of
 from lg_compact.models.replies import prompt_tokens, stop_reason
 from lg_compact.models.servers.discovery import Discovery
@@ -89,7 +89,6 @@ class Backend:
         self._discovery = Discovery(description)
         self._stated: Expiring[_Stated] = Expiring()
         self._tokenizer: Tokenizer | None = None
-        self._no_cache_marker = Pause()
         self._lock = threading.Lock()
 
     @property
@@ -219,13 +218,7 @@ class Backend:
         self, messages: Sequence[BaseMessage], tools: Sequence[Any], settings: Mapping[str, Any]
     ) -> dict[str, Any]:
         """Arguments that have the provider cache the whole request, unless the user has placed markers of their own."""
-        if self._no_cache_marker.active:
-            return {}
         return quirks.cache_settings(self._description, messages, tools, settings)
-
-    def learn_caching_refused(self) -> None:
-        """The gateway at this address has said that it does not know the cache marker."""
-        self._no_cache_marker.start(_STATED_SECONDS)
 
     @cached_property
     def _list_prices(self) -> Prices:

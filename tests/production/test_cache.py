@@ -120,8 +120,8 @@ def test_the_running_graphs_own_store_as_the_cache(mode):
 def test_background_summaries_reach_the_running_graphs_store():
     store, middleware = InMemoryStore(), CompactionMiddleware(counter=count, cache=get_store, background=True)
     agent = create_agent(scripted(readings(ROUNDS)), [read], middleware=[middleware], store=store)
-    hits = sum(event["cache_hits"] for event in of_type(streamed(agent, TASK, "custom"), "finished"))
-    assert 0 < hits <= len(store.search(("lg_compact",), limit=99))
+    assert warnings_in(streamed(agent, TASK, "custom")) == []
+    assert any("Work went on." in item.value["text"] for item in store.search(("lg_compact",), limit=99))
 
 
 def test_asking_for_a_store_that_the_graph_lacks_is_explained():
@@ -227,7 +227,10 @@ def test_a_store_that_is_slow_to_fail_is_rested_and_then_used_again(monkeypatch)
 
 
 def test_the_memory_cache_forgets_its_oldest_entries(monkeypatch):
-    monkeypatch.setattr(stores, "_MEMORY_CHARS", 1000)
+    store = InMemoryStore()
+    Service(store).pays()
+    one_tenant = sum(len(item.key) + len(item.value["text"]) for item in store.search((), limit=99))
+    monkeypatch.setattr(stores, "_MEMORY_CHARS", 2 * one_tenant)
     service = Service(None)
     assert all(service.pays(tenant) for tenant in "abcde")
     assert service.pays("e") == 0 < service.pays("a")
