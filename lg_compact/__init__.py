@@ -22,15 +22,15 @@ from lg_compact.core.usage import Usage
 from lg_compact.engine.config import load_settings
 from lg_compact.engine.hooks import CallbackHook, LoggingHook
 from lg_compact.engine.reporting import Stats
+from lg_compact.graph import langgraph_internals as _langgraph
 from lg_compact.graph.agent import create_compacting_agent
 from lg_compact.graph.compactor import CompactionResult, Compactor
 from lg_compact.graph.deep_agents import for_deepagents
-from lg_compact.graph.langgraph_internals import HAS_DELTAS as _HAS_DELTAS
 from lg_compact.graph.middleware import CompactionMiddleware
 from lg_compact.graph.tools import context_tools
 from lg_compact.graph.wrapping import add_compaction
 
-if TYPE_CHECKING or _HAS_DELTAS:
+if TYPE_CHECKING or _langgraph.WRITES_DELTAS:
     from lg_compact.graph.state import CompactionState
 else:
 
@@ -41,8 +41,9 @@ else:
         from lg_compact.graph.state import CompactionState
 
         _logging.getLogger(__name__).warning(
-            "CompactionState is a plain state here: storing messages as deltas needs LangGraph 1.2 or later. "
-            "Compaction works all the same, but checkpoints grow with the square of a thread's length."
+            "CompactionState is a plain state here: storing messages as deltas needs LangGraph %s or later. "
+            "Compaction works all the same, but checkpoints grow with the square of a thread's length.",
+            _langgraph.DELTAS_SINCE,
         )
         globals()[name] = CompactionState
         return CompactionState

@@ -3,29 +3,45 @@
 Nothing here may fail at import. What a release lacks either has a stated substitute, or fails when it is used.
 """
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from importlib.metadata import version
 from typing import Any, cast
 
+from langchain_core.messages import AnyMessage, RemoveMessage
 from langchain_core.runnables import RunnableConfig
 from langgraph.channels import BaseChannel
 from langgraph.graph import StateGraph
+from langgraph.graph.message import REMOVE_ALL_MESSAGES
 from langgraph.types import Command
+from packaging.version import Version
 
 try:  # from LangGraph 1.2 on, and in beta
     from langgraph.channels.delta import DeltaChannel as DeltaChannel
     from langgraph.graph.message import _messages_delta_reducer
 
-    messages_delta_reducer: Any = _messages_delta_reducer
-    HAS_DELTAS = True
+    READS_DELTAS = True
 except ImportError:
-    HAS_DELTAS = False
+    READS_DELTAS = False
+
+# Before this release, a sync run that writes deltas deadlocks once its checkpointer has fallen a few steps behind.
+DELTAS_SINCE = "1.2.15"
+WRITES_DELTAS = READS_DELTAS and Version(version("langgraph")) >= Version(DELTAS_SINCE)
 
 # Keys of a running task's `configurable`.
 _READ = "__pregel_read"
 _CHECKPOINTER = "__pregel_checkpointer"
 _DURABILITY = "__pregel_durability"
 _RUNTIME = "__pregel_runtime"
+
+
+def add_message_deltas(stored: list[AnyMessage], writes: Sequence[Any]) -> list[AnyMessage]:
+    """LangGraph's reducer for deltas. It ignores a removal of all messages in the earlier releases of 1.2."""
+    added = [item for write in writes for item in (write if isinstance(write, list) else [write])]
+    for index in reversed(range(len(added))):
+        if isinstance(added[index], RemoveMessage) and added[index].id == REMOVE_ALL_MESSAGES:
+            return _messages_delta_reducer([], [added[index + 1 :]])
+    return _messages_delta_reducer(stored, list(writes))
 
 
 def read_channel(config: RunnableConfig, key: str) -> Any:
@@ -42,7 +58,7 @@ def channels_of(config: RunnableConfig) -> Mapping[str, BaseChannel[Any, Any, An
 
 
 def stores_deltas(channel: object) -> bool:
-    return HAS_DELTAS and isinstance(channel, DeltaChannel)
+    return READS_DELTAS and isinstance(channel, DeltaChannel)
 
 
 def saves_every_step(config: RunnableConfig) -> bool:

@@ -23,13 +23,15 @@ LEDGER_KEY = "compaction"
 _MESSAGE_UPDATES_PER_SNAPSHOT = 1000
 _LEDGER_UPDATES_PER_SNAPSHOT = 100
 
-_MESSAGES: object = add_messages
-_LEDGER: object = merge_ledger
-if internals.HAS_DELTAS:
-    _MESSAGES = internals.DeltaChannel(
-        internals.messages_delta_reducer, snapshot_frequency=_MESSAGE_UPDATES_PER_SNAPSHOT
+_DELTA_MESSAGES: object = add_messages
+_DELTA_LEDGER: object = merge_ledger
+if internals.READS_DELTAS:
+    _DELTA_MESSAGES = internals.DeltaChannel(
+        internals.add_message_deltas, snapshot_frequency=_MESSAGE_UPDATES_PER_SNAPSHOT
     )
-    _LEDGER = internals.DeltaChannel(merge_ledger_updates, snapshot_frequency=_LEDGER_UPDATES_PER_SNAPSHOT)
+    _DELTA_LEDGER = internals.DeltaChannel(merge_ledger_updates, snapshot_frequency=_LEDGER_UPDATES_PER_SNAPSHOT)
+_MESSAGES = _DELTA_MESSAGES if internals.WRITES_DELTAS else add_messages
+_LEDGER = _DELTA_LEDGER if internals.WRITES_DELTAS else merge_ledger
 
 # Private, so that it stays out of subagents. The reducer must come last.
 _PlainLedger = Annotated[StoredLedger, PRIVATE, merge_ledger]
@@ -42,11 +44,18 @@ class MiddlewareState(AgentState[Any]):
 class CompactionState(AgentState[Any]):
     """A state whose messages and ledger are stored as deltas, so that checkpoints grow linearly.
 
-    Optional. It uses LangGraph's `DeltaChannel`, which is in beta. Before LangGraph 1.2 it is a plain state.
+    Optional. It uses LangGraph's `DeltaChannel`, which is in beta. Before LangGraph 1.2.15 it is a plain state.
     """
 
     messages: Required[Annotated[list[AnyMessage], _MESSAGES]]
     compaction: NotRequired[Annotated[StoredLedger, PRIVATE, _LEDGER]]
+
+
+class ReadingState(AgentState[Any]):
+    """For reading anyone's thread. A delta channel also loads a plain value."""
+
+    messages: Required[Annotated[list[AnyMessage], _DELTA_MESSAGES]]
+    compaction: NotRequired[Annotated[StoredLedger, PRIVATE, _DELTA_LEDGER]]
 
 
 def ledger_key(messages_key: str) -> str:

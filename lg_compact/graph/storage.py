@@ -8,7 +8,13 @@ from lg_compact.core.events import warning
 from lg_compact.core.flow import Flow
 from lg_compact.engine.engine import Engine
 from lg_compact.engine.request import Request
-from lg_compact.graph.langgraph_internals import HAS_DELTAS, channels_of, saves_every_step, stores_deltas
+from lg_compact.graph.langgraph_internals import (
+    DELTAS_SINCE,
+    WRITES_DELTAS,
+    channels_of,
+    saves_every_step,
+    stores_deltas,
+)
 
 # Few conversations get this far, and one that does has quadrupled it by twice the length.
 _COSTLY_BYTES = 20_000_000
@@ -28,7 +34,7 @@ class StorageAdvice:
         if stored < _COSTLY_BYTES:
             return
         self._given = True
-        upgrade = "" if HAS_DELTAS else "upgrade LangGraph to 1.2 or later and "
+        upgrade = "" if WRITES_DELTAS else f"upgrade LangGraph to {DELTAS_SINCE} or later and "
         message = (
             f"LangGraph stores all of `{self._key}` again at every step, which comes to about {stored / 1e6:,.0f} MB "
             f"for a thread of this length. To store each message once, {upgrade}pass state_schema=CompactionState "

@@ -21,7 +21,7 @@ from pydantic import BaseModel
 
 from lg_compact import CompactionMiddleware, CompactionState, context_tools
 from lg_compact.graph import storage
-from lg_compact.graph.langgraph_internals import HAS_DELTAS
+from lg_compact.graph.langgraph_internals import WRITES_DELTAS
 from lg_compact.graph.tools import schema_of
 from tests.support.agents import (
     TASK,
@@ -237,7 +237,7 @@ def test_a_plain_thread_that_grows_costly_is_told_once(monkeypatch):
     monkeypatch.setattr(storage, "_COSTLY_BYTES", 100_000)
     assert storage_warnings(None, InMemorySaver()) == ["costly_checkpoints"]
     assert storage_warnings(None, None) == []
-    assert storage_warnings(CompactionState, InMemorySaver()) == ([] if HAS_DELTAS else ["costly_checkpoints"])
+    assert storage_warnings(CompactionState, InMemorySaver()) == ([] if WRITES_DELTAS else ["costly_checkpoints"])
     agent = with_add_compaction(scripted(window=100_000), checkpointer=InMemorySaver())
     assert warnings_in(streamed(agent, history(20), "custom")) == ["costly_checkpoints"]
 
