@@ -15,6 +15,7 @@ from lg_compact.cli.timeline import Step, Timeline
 from lg_compact.cli.views import numbered
 from lg_compact.core.history.ledger import VERSION, LastCall, Ledger
 from lg_compact.core.history.transcript import Transcript
+from lg_compact.core.tokens.bill import Bill
 from lg_compact.core.view import view
 
 
@@ -26,12 +27,17 @@ class Recorded(Timeline):
         "other middleware's changes to a request, or calls that failed."
     )
 
+    @property
+    def bill(self) -> Bill:
+        """As the provider reported it. A thread stored by release 0.1 has no record of that, and gets an estimate."""
+        return self.ledger.bill if self.ledger.bill.agent.prompt_tokens else super().bill
+
     def as_json(self) -> dict[str, Any]:
         steps = [
             {**size, "compacted": step.compacted, "doubtful": step.doubtful}
             for size, step in zip(self.sizes(), self.steps, strict=True)
         ]
-        return {"steps": steps, "warnings": self.warnings}
+        return {"steps": steps, "bill": self.bill.as_json(), "warnings": self.warnings}
 
 
 @dataclass(frozen=True)

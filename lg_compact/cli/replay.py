@@ -22,6 +22,7 @@ from lg_compact.core.settings import Settings
 from lg_compact.core.tokens.estimate import estimate_message
 from lg_compact.graph.compactor import CompactionResult, Compactor
 from lg_compact.graph.tools import context_tools
+from lg_compact.models.backend import Backends
 
 VERSION = 1
 
@@ -33,7 +34,10 @@ _size = per_message(estimate_message)
 @dataclass
 class Replay(Timeline):
     label = "Replay"
-    caveat = "What compaction would do with these settings, not what a model was sent. The replies stay as they were."
+    caveat = (
+        "What compaction would do with these settings, not what a model was sent. The replies stay as they were, "
+        "and the cost assumes a prefix cache."
+    )
 
     compactions: list[tuple[int, FinishedEvent]] = field(default_factory=list)
     """Each with the number of its step."""
@@ -54,6 +58,7 @@ class Replay(Timeline):
             "first_overflow_step": self.first_overflow,
             "steps": self.sizes(),
             "compactions": [{"step": step, **event} for step, event in self.compactions],
+            "bill": self.bill.as_json(),
             "warnings": self.warnings,
         }
 
@@ -82,6 +87,7 @@ def play(conversation: Conversation, model: BaseChatModel | None, settings: Mapp
             whole = usage.tokens if result.view == messages[:length] else max(whole, usage.tokens)
             _add_step(replay, request, result, whole, events)
             events.clear()
+    replay.prices, replay.summarizer = Backends().of(model).prices, compactor.stats.bill.summarizer
     return replay
 
 

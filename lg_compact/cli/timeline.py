@@ -7,6 +7,9 @@ from lg_compact.cli.terminal import counted, how_counted
 from lg_compact.cli.views import Frame, Views
 from lg_compact.core.history.ledger import Ledger
 from lg_compact.core.history.transcript import Transcript
+from lg_compact.core.tokens.bill import Bill, Charges
+from lg_compact.core.tokens.estimate import estimate_message
+from lg_compact.core.tokens.prices import Prices
 from lg_compact.core.usage import Usage
 
 
@@ -38,6 +41,8 @@ class Timeline:
     views: Views = field(default_factory=Views)
     steps: list[Step] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
+    prices: Prices = field(default_factory=Prices)
+    summarizer: Charges = field(default_factory=Charges)
 
     @property
     def first_overflow(self) -> int | None:
@@ -58,7 +63,21 @@ class Timeline:
             ("All prompts", f"{sum(sizes):,} tokens; uncompacted, {sum(whole):,}"),
             ("Summarizer", last.summarizer),
             ("Counts", how_counted(last.exact, last.counter)),
+            *self.bill.facts(),
         ]
+
+    @property
+    def bill(self) -> Bill:
+        """As a provider with a prefix cache would charge these steps, by our own counts."""
+        bill, prompt, whole = Bill(summarizer=self.summarizer), 0, 0
+        for step in self.steps:
+            reply = self.transcript.messages[step.frame.transcript.length : step.frame.transcript.length + 1]
+            output = sum(map(estimate_message, reply))
+            cached, whole_cached = 0 if step.compacted else min(prompt, step.usage.tokens), min(whole, step.uncompacted)
+            prompt, whole = step.usage.tokens, step.uncompacted
+            agent = Charges.of(prompt - cached, cached, output, self.prices)
+            bill += Bill(agent, uncompacted=Charges.of(whole - whole_cached, whole_cached, output, self.prices))
+        return bill
 
     def sizes(self) -> list[dict[str, Any]]:
         """Each step, as `--json` gives it."""

@@ -13,12 +13,10 @@ from lg_compact.core.history.messages import Attachment
 from lg_compact.core.history.transcript import Transcript
 from lg_compact.core.memory.task import Tasks
 from lg_compact.core.settings import Settings
-from lg_compact.core.summarizing import Spending, Summarizer, SummaryError
+from lg_compact.core.summarizing import Summarizer
 from lg_compact.core.tokens.budget import Budget
 from lg_compact.core.tokens.scale import Scale
 from lg_compact.core.view import shown, view
-
-__all__ = ["Archive", "Context", "Describer", "Screen", "Spending", "SummaryError"]
 
 Screen = Callable[[Sequence[BaseMessage]], Flow[Sequence[BaseMessage]]]
 """Gives each of these messages as later middleware would show it to the model, such as with names redacted."""
@@ -51,6 +49,8 @@ class Context:
     """Another framework's own object for each message that the transcript was read from."""
     settings: Settings
     budget: Budget
+    budget_beside: Callable[[int], Budget]
+    """The budget, given the size of the user's task."""
     scale: Scale
     summarizer: Summarizer | None
     archive: Archive

@@ -1,7 +1,7 @@
 """What the core asks of a summarizer."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Protocol
 
 from langchain_core.messages import BaseMessage
@@ -9,6 +9,7 @@ from langchain_core.messages import BaseMessage
 from lg_compact.core.errors import CompactionError
 from lg_compact.core.events import WarningEvent
 from lg_compact.core.flow import Flow
+from lg_compact.core.tokens.bill import Charges
 
 NO_SHORTER = "the summary was no shorter than what it summarized"
 
@@ -34,6 +35,8 @@ class SummaryRequest:
     task: str
     """What the user had asked for at the time."""
     tokens: int
+    tokens_per_word: float = 2
+    """Models count words, and summaries are dense with paths and numbers."""
     overlap: str = ""
     focus: str = ""
     """What the user or the model asked to have kept."""
@@ -41,6 +44,10 @@ class SummaryRequest:
     state: StateRequest | None = None
     lineage: str = ""
     """A hash of the whole conversation up to the chunk's end."""
+
+    @property
+    def words(self) -> int:
+        return int(self.tokens / self.tokens_per_word)
 
 
 @dataclass(frozen=True)
@@ -70,6 +77,7 @@ class Spending:
     calls: int = 0
     input_tokens: int = 0
     output_tokens: int = 0
+    charges: Charges = field(default_factory=Charges)
 
     def add(self, other: "Spending") -> None:
         for name, amount in vars(other).items():

@@ -43,7 +43,7 @@ def write_ahead(call: Call) -> Flow[bool]:
     if not context.summarizer or call.tokens + min(lead, _MOST_LEAD * due_at) <= due_at:
         return False
     key = _key(call)
-    if next(call.engine.background.wait(key), None):
+    if call.engine.background.is_running(key):
         return True
     if context.archive.get(key) is not None:
         return False

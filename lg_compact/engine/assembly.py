@@ -10,7 +10,7 @@ from lg_compact.core.context import Context
 from lg_compact.core.errors import UnknownWindowError
 from lg_compact.core.events import WarningEvent
 from lg_compact.core.tokens.budget import Budget
-from lg_compact.core.tokens.trigger import choose_trigger
+from lg_compact.core.tokens.trigger import Frame, choose_trigger
 from lg_compact.engine.call import Call
 from lg_compact.engine.engine import Engine
 from lg_compact.engine.limits import Limits, limits_of
@@ -48,7 +48,8 @@ def equip(call: Call) -> None:
         transcript=call.transcript,
         originals=request.originals,
         settings=settings,
-        budget=_budget(call, limits),
+        budget=_budget(call, limits, call.ledger.task_tokens),
+        budget_beside=partial(_budget, call, limits),
         scale=limits.scale,
         summarizer=candidates[0] if candidates else None,
         archive=cache,
@@ -58,6 +59,7 @@ def equip(call: Call) -> None:
         screen=request.screen,
         binds_reasoning=call.backend.binds_reasoning,
         keeps_ledger=bool(request.thread_id),
+        last_prompt=call.last_prompt,
     )
 
 
@@ -69,11 +71,12 @@ def cache_for(engine: Engine, config: RunnableConfig, warn: Callable[[WarningEve
     return ScopedCache(engine.cache, str(name), str(thread), warn)
 
 
-def _budget(call: Call, limits: Limits) -> Budget:
-    settings, sizes = call.engine.settings, (limits.window, limits.prompt, limits.fixed)
+def _budget(call: Call, limits: Limits, task: int) -> Budget:
+    settings = call.engine.settings
+    frame = Frame(limits.window, limits.prompt, limits.fixed, task)
     growth = call.growth if settings.trigger == "cost" else 0
-    trigger = choose_trigger(settings, *sizes, call.backend.prices, growth)
-    return Budget.of(settings, *sizes, trigger, has_recall=bool(call.request.recall_tool))
+    trigger = choose_trigger(settings, frame, call.backend.prices, growth)
+    return Budget.of(settings, frame, trigger, has_recall=bool(call.request.recall_tool))
 
 
 def _summarizer_backend(engine: Engine, summarizer: Runnable[Any, Any], agent: Backend) -> Backend:
@@ -84,5 +87,5 @@ def _summarizer_backend(engine: Engine, summarizer: Runnable[Any, Any], agent: B
         backend.window()
     except UnknownWindowError:
         # Nothing tells. Take it for as large as the agent's: a refusal only splits the chunk.
-        return engine.backends.of(summarizer)
+        return engine.backends_with_window(agent.window().tokens).of(summarizer)
     return backend

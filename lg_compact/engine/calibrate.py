@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from langchain_core.messages import AIMessage, BaseMessage
 
-from lg_compact.core.tokens.scale import estimated
+from lg_compact.core.tokens.scale import as_read, estimated
 from lg_compact.engine.assembly import equip
 from lg_compact.engine.call import Call
 from lg_compact.models.plateau import Flat
@@ -16,11 +16,10 @@ def calibrate(call: Call, last_view: Sequence[BaseMessage], reply: AIMessage) ->
     reported = prompt_tokens(reply)
     if not reported:
         return
-    scale = call.context.scale
-    scale.counter.observe([*scale.system, *last_view], scale.tools, reported - call.adjustments.overhead)
+    call.context.scale.observe(last_view, reported)
     # A server that we know tells its window, and so gives a cut away at once.
     if not call.backend.self_hosted:
-        flat = call.lessons.plateau.add(estimated(last_view), reported)
+        flat = call.lessons.plateau.add(estimated(as_read(last_view)), reported)
         if flat:
             _learn_plateau(call, flat)
     # Where schemas fill most of the window, a small correction of their size is a large one of the room beside them.

@@ -1,5 +1,6 @@
 """One model call while it is being made. `prepare` opens it and makes its view fit; `sending` sends it."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from langchain_core.messages import BaseMessage
@@ -35,6 +36,8 @@ class Call:
     adjustments: Adjustments
     warnings: list[WarningEvent] = field(default_factory=list)
     """Those that wait to be emitted."""
+    last_prompt: Sequence[BaseMessage] = ()
+    """The view that this model has just read, until a compaction makes that of no use."""
     context: Context = field(init=False)
     """Made by `assembly.equip`, and made again whenever the limits change."""
 

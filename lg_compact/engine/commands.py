@@ -48,7 +48,7 @@ def answer_command(engine: Engine, request: Request) -> Flow[tuple[AIMessage, St
     try:
         call = open_call(engine, before)
         if command["usage"]:
-            text = str(call.usage)
+            text = f"{call.usage}\n{call.ledger.bill}"
         else:
             text = yield from _compact(call, command["words"] or "", sent["words"] or "")
             update = call.update

@@ -1,8 +1,10 @@
 """The owner of all that outlives a call: settings, caches, and what has been learned of each model."""
 
+import threading
 from collections.abc import Mapping
-from functools import cached_property
+from functools import cached_property, lru_cache, partial
 from typing import Any
+from weakref import WeakSet
 
 from langchain_core.runnables import Runnable
 
@@ -17,6 +19,9 @@ from lg_compact.summaries.cache import Cache
 from lg_compact.summaries.prompts import BUILT_IN, Prompt
 from lg_compact.summaries.stores import open_store
 
+_engines: "WeakSet[Engine]" = WeakSet()
+_lock = threading.Lock()
+
 
 class Engine:
     def __init__(self, settings: Settings) -> None:
@@ -26,7 +31,7 @@ class Engine:
         self.transcripts = TranscriptCache()
         self.cache = Cache(open_store(settings.cache), settings.cache_ttl_seconds)
         self.background = Background(settings.concurrency)
-        self.searcher = Searcher(settings.embeddings)
+        self.searcher = Searcher(settings.embeddings, self.transcripts)
         self.reporter = Reporter(settings.hooks)
         self.summarizer: Runnable[Any, Any] | None = None
         """A summarizer apart from the agent's model."""
@@ -34,6 +39,16 @@ class Engine:
         if given != "digest":
             self.summarizer = resolve_model(given) if isinstance(given, str) else given
         self.lesson_store = LessonStore()
+        self.backends_with_window = lru_cache(8)(partial(Backends, chars_per_token=settings.chars_per_token))
+        """For a summarizer whose window nothing tells."""
+        with _lock:
+            _engines.add(self)
+
+    @staticmethod
+    def all() -> list["Engine"]:
+        """Those alive in this process. A compiled graph does not tell which it holds, and `erase` must miss none."""
+        with _lock:
+            return list(_engines)
 
     def lessons(self, backend: Backend, thread: str) -> Lessons:
         return self.lesson_store.of(backend, thread)

@@ -2,7 +2,7 @@
 
 from functools import partial
 
-from langchain_core.messages import AIMessage, BaseMessage
+from langchain_core.messages import AIMessage
 
 from lg_compact.core.events import warning
 from lg_compact.core.history.ledger import Ledger, UnreadableLedgerError
@@ -10,6 +10,7 @@ from lg_compact.core.history.rewritten import read_rewritten
 from lg_compact.core.history.transcript import Transcript
 from lg_compact.core.ladder.caps import cap_oversized
 from lg_compact.core.view import view
+from lg_compact.engine.accounting import enter_reply
 from lg_compact.engine.assembly import equip
 from lg_compact.engine.calibrate import calibrate
 from lg_compact.engine.call import Call
@@ -38,12 +39,10 @@ def open_call(engine: Engine, request: Request) -> Call:
     call = Call(engine, request, lessons, transcript, stored, ledger, Adjustments.after(known, lessons), warnings)
     equip(call)
 
-    exchange = _last_exchange(call, known)
-    if exchange:
-        calibrate(call, *exchange)
-        summarizer = call.context.summarizer
-        if isinstance(summarizer, ModelSummarizer) and summarizer.can_continue_prompts:
-            call.context.last_prompt = exchange[0]
+    reply = _last_reply(call, known)
+    if reply:
+        enter_reply(call, reply)
+        _learn_from(call, known, reply)
     if engine.settings.enabled:
         seen = transcript.positions.get(known.last_call.after, -1) + 1 if known.last_call else 0
         call.ledger = cap_oversized(call.context, call.ledger, max(seen, ledger.hidden(transcript).stop))
@@ -63,14 +62,25 @@ def _read(engine: Engine, request: Request, ledger: Ledger, window: int) -> Tran
     return as_rewritten if len(ledger.spans(as_rewritten)) == len(ledger.summaries) else transcript
 
 
-def _last_exchange(call: Call, stored: Ledger) -> tuple[list[BaseMessage], AIMessage] | None:
-    """The view that this model was last sent and its reply, if the stored ledger can still tell."""
+def _last_reply(call: Call, stored: Ledger) -> AIMessage | None:
+    """The answer to the ledger's last call, if that went to this model."""
     last, transcript = stored.last_call, call.transcript
     position = transcript.last("assistant")
-    if not (last and last.reproducible and position and last.usage.model == call.backend.name):
+    if not last or not position or last.usage.model != call.backend.name:
         return None
     reply = transcript.messages[position]
-    if transcript.refs[position - 1] != last.after or not isinstance(reply, AIMessage):
-        return None
-    messages = view(transcript, stored, stop=position)
-    return (messages, reply) if len(messages) == last.usage.view_messages else None
+    return reply if isinstance(reply, AIMessage) and transcript.refs[position - 1] == last.after else None
+
+
+def _learn_from(call: Call, stored: Ledger, reply: AIMessage) -> None:
+    """Calibrate on the view that this reply answers and keep it for a summary, if the ledger can still tell it."""
+    last = stored.last_call
+    if not last or not last.reproducible:
+        return
+    last_view = view(call.transcript, stored, stop=call.transcript.last("assistant"))
+    if len(last_view) != last.usage.view_messages:
+        return
+    calibrate(call, last_view, reply)
+    summarizer = call.context.summarizer
+    if isinstance(summarizer, ModelSummarizer) and summarizer.can_continue_prompts:
+        call.last_prompt = call.context.last_prompt = last_view

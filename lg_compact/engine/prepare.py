@@ -14,7 +14,9 @@ from lg_compact.core.memory.notes import are_stale, check_pins, with_notes
 from lg_compact.core.strategies import Strategy
 from lg_compact.core.usage import Usage
 from lg_compact.engine import ahead
+from lg_compact.engine.accounting import enter_summaries
 from lg_compact.engine.call import Call
+from lg_compact.engine.media import keep_media_within_limits
 from lg_compact.recall.auto import matching_passages
 
 # Of the cap on results, so that a page which was only estimated is not cut again.
@@ -28,6 +30,7 @@ _BOTH_ARE_ON = (
 
 def prepare(call: Call, reason: Reason | None = None) -> Flow[Usage]:
     """Make the view fit. A reason forces a compaction."""
+    keep_media_within_limits(call)
     settings, focus = call.engine.settings, _wish_to_compact(call)
     if not reason and focus is not None:
         reason = "forced"
@@ -60,8 +63,9 @@ def compact(call: Call, reason: Reason, strategy: Strategy[Any], focus: str = ""
         if call.engine.settings.background and reason == "trigger":
             prepared = yield from ahead.collect(call)
         ledger, finished = yield from climbing.compact(call.context, call.ledger, reason, strategy, focus, prepared)
-        last = ledger.last_call
+        call.last_prompt, last = (), ledger.last_call
         call.ledger = ledger.but(last_call=last and last.but(reproducible=False))
+        enter_summaries(call)
         yield from call.flush_warnings()
         return finished
 
@@ -119,10 +123,17 @@ def _attach_recalled(call: Call) -> None:
 
 def _note_call(call: Call) -> Usage:
     """Tell the next call, and the model's own tools, what this one sends."""
-    usage, context = call.usage, call.context
-    if call.transcript.refs:
-        page = int(_PAGE_SHARE * context.budget.page / max(1, context.scale.ratio))
-        overhead = call.adjustments.overhead
-        noted = LastCall(after=call.transcript.refs[-1], usage=usage, page_tokens=page, overhead=overhead)
-        call.ledger = call.ledger.but(last_call=noted)
+    usage, context, ledger = call.usage, call.context, call.ledger
+    if not call.transcript.refs:
+        return usage
+    is_whole = not ledger.summaries and not ledger.edits
+    noted = LastCall(
+        after=call.transcript.refs[-1],
+        usage=usage,
+        page_tokens=int(_PAGE_SHARE * context.budget.page / max(1, context.scale.ratio)),
+        overhead=call.adjustments.overhead,
+        tokens_left_out=0 if is_whole else max(0, context.budget.fixed + usage.transcript_tokens - usage.tokens),
+        follows_compaction=call.stored is None or call.stored.summaries != ledger.summaries,
+    )
+    call.ledger = ledger.but(last_call=noted)
     return usage

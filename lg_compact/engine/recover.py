@@ -28,8 +28,7 @@ def shrink_limit(call: Call, overflow: Overflow, *, own_model: bool, stand_in: s
     if own_model and is_about_tokens:
         call.backend.learn(overflow)
         if overflow.prompt_tokens:
-            reported = overflow.prompt_tokens - call.adjustments.overhead
-            scale.counter.observe([*scale.system, *call.view], scale.tools, reported, certain=True)
+            scale.observe(call.view, overflow.prompt_tokens, certain=True)
     equip(call)
     if call.tokens > call.context.budget.limit:
         return

@@ -4,7 +4,7 @@ import asyncio
 import logging
 import threading
 from collections.abc import Awaitable, Callable, Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, field, replace
 from functools import partial
 from inspect import isawaitable
 
@@ -12,6 +12,7 @@ from langchain_core.runnables.config import ContextThreadPoolExecutor
 
 from lg_compact.core.events import Event, Hook, warning
 from lg_compact.core.flow import Flow, wait_on
+from lg_compact.core.tokens.bill import Bill
 
 logger = logging.getLogger("lg_compact")
 
@@ -24,6 +25,7 @@ class Stats:
 
     compactions: int = 0
     tokens_saved: int = 0
+    """By how much compactions shrank the view. Each saves that much at every later call: see `bill`."""
     chunks: int = 0
     cache_hits: int = 0
     digests: int = 0
@@ -32,6 +34,8 @@ class Stats:
     summarizer_output_tokens: int = 0
     seconds: float = 0
     warnings: int = 0
+    bill: Bill = field(default_factory=Bill)
+    """The agent's calls and the summarizer's, in tokens and money, with and without compaction."""
 
 
 class Reporter:
@@ -44,11 +48,15 @@ class Reporter:
         with self._lock:
             self.stats = Stats()
 
+    def add_bill(self, bill: Bill) -> None:
+        self._add({"bill": bill})
+
     def emit(self, stream: Stream | None, event: Event) -> Flow[None]:
         self._record(stream, event)
         for hook in self._hooks:
             try:
-                if isawaitable(pending := hook(event.copy())):
+                pending = hook(event.copy())
+                if isawaitable(pending):
                     yield from wait_on(partial(_wait_for, pending), partial(_awaited, pending))
             except Exception as error:
                 self._record(stream, warning("hook_failed", f"A hook raised {error!r} at {event['type']}."))
@@ -64,7 +72,8 @@ class Reporter:
 
     def _add(self, amounts: dict[str, object]) -> None:
         with self._lock:
-            self.stats = Stats(*(getattr(self.stats, f.name) + amounts.get(f.name, 0) for f in fields(Stats)))
+            sums = {name: total + amounts[name] for name, total in vars(self.stats).items() if name in amounts}
+            self.stats = replace(self.stats, **sums)
 
 
 async def _awaited(pending: Awaitable[None]) -> None:

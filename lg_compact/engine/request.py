@@ -9,6 +9,8 @@ from langchain_core.runnables import Runnable, RunnableConfig
 
 from lg_compact.core.context import Screen
 from lg_compact.core.history.cache import opening_of
+from lg_compact.core.history.memo import content_key
+from lg_compact.core.history.messages import role_of
 from lg_compact.core.tokens.counting import ToolSchema
 from lg_compact.engine.reporting import Stream
 from lg_compact.summaries.warm import Rehearse
@@ -47,4 +49,9 @@ class Request:
     @property
     def thread_key(self) -> str:
         """Tells this thread from others in this process, whether or not it has an id."""
-        return self.thread_id or str(opening_of(self.stored or self.messages))
+        messages = self.stored or self.messages
+        # A graph gives each message a lasting id. Other callers may build theirs anew, with new ids, for each call.
+        first = next((message for message in messages if role_of(message) != "system"), None)
+        if not self.thread_id and first and first.id and "checkpoint_ns" in self.config.get("configurable", {}):
+            return str(hash((first.id, content_key(first))))
+        return self.thread_id or str(opening_of(messages))

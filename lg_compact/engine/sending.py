@@ -12,10 +12,10 @@ from langchain_core.messages import AIMessage, BaseMessage
 from lg_compact.core.errors import ContextFitError
 from lg_compact.core.events import Reason
 from lg_compact.core.flow import Flow, wait_on
+from lg_compact.engine.accounting import enter_reply
 from lg_compact.engine.assembly import equip
 from lg_compact.engine.call import Call
 from lg_compact.engine.limits import may_not_fit
-from lg_compact.engine.media import keep_media_within_limits
 from lg_compact.engine.prepare import announce, prepare
 from lg_compact.engine.recover import hide_reasoning, meet_media_limit, shrink_limit
 from lg_compact.engine.watch import Outgrown, Refused, Watch
@@ -44,7 +44,7 @@ class Attempts:
         call.adjustments.can_retry = can_retry
         budget = call.context.budget
         if can_retry and may_not_fit(call.transcript, budget.fixed, budget.limit):
-            self._equip()
+            equip(self.call)
 
     @property
     def exhausted(self) -> bool:
@@ -53,7 +53,6 @@ class Attempts:
     def prepare(self) -> Flow[None]:
         """Make the view for the next attempt."""
         reason, self._reason = self._reason, None
-        keep_media_within_limits(self.call)
         usage = yield from prepare(self.call, reason)
         yield from announce(self.call, usage)
 
@@ -61,7 +60,7 @@ class Attempts:
         """The request is this much larger than it looks from here."""
         self._misfits += 1
         self.call.adjustments.overhead = overhead
-        self._equip()
+        equip(self.call)
 
     def shrink(self, overflow: Overflow, *, own_model: bool, stand_in: str = "", what: str = "refused") -> bool:
         """Make the next attempt smaller. Returns False if nothing that we could take out would help."""
@@ -89,11 +88,6 @@ class Attempts:
         self.call.lessons.learn_accepted(tokens, stand_in="")
         # Both must be above a stated window to lift it, since either may be wrong.
         self.call.backend.learn_accepted(min(tokens, reported or 0))
-
-    def _equip(self) -> None:
-        last_prompt = self.call.context.last_prompt
-        equip(self.call)
-        self.call.context.last_prompt = last_prompt
 
 
 def send(
@@ -195,3 +189,5 @@ def _note_success(attempts: Attempts, watch: Watch) -> None:
         # The next call must not take another model's report, or one on another prompt, for a count of this view.
         comparable = not (watch.other_model or watch.altered)
         call.ledger = call.ledger.but(last_call=last.but(overhead=watch.overhead, reproducible=comparable))
+    if watch.reply:
+        enter_reply(call, watch.reply)

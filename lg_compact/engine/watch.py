@@ -141,10 +141,10 @@ class Watch(BaseCallbackHandler):
         if tools == scale.tools:
             self.tokens = self._counted - scale.overhead
         else:
-            self.tokens = scale.counter.count(ours, tools)
+            self.tokens = scale.count(ours, tools)
         self.overhead = 0
         if added or [message.content for message in messages] != [message.content for message in ours]:
-            difference = scale.counter.count(messages, [*tools, *added]) - self.tokens
+            difference = scale.count(messages, [*tools, *added]) - self.tokens
             self.altered = difference < -_NOTABLE_LOSS * self.tokens
             self.overhead = max(0, difference)
             self.tokens += self.overhead

@@ -5,16 +5,17 @@ from dataclasses import dataclass, field
 
 from langchain_core.messages import HumanMessage
 
-from lg_compact.core.context import SummaryError
 from lg_compact.core.events import WarningEvent, warning
 from lg_compact.core.flow import Flow
 from lg_compact.core.history.messages import Attachment, encodable
 from lg_compact.core.history.transcript import content_hash
 from lg_compact.core.memory.digest import condense
+from lg_compact.core.summarizing import SummaryError
 from lg_compact.models.replies import was_refused
 from lg_compact.recall.documents import UnreadableAttachmentError, extract_text, fact_sheet
+from lg_compact.summaries.answers import usable_text
 from lg_compact.summaries.cache import ScopedCache
-from lg_compact.summaries.prompts import DESCRIBE_IMAGE, summary_in
+from lg_compact.summaries.prompts import DESCRIBE_IMAGE
 from lg_compact.summaries.summarizer import ModelSummarizer
 
 NOT_RETAINED = "content not retained"
@@ -68,7 +69,7 @@ class AttachmentMemory:
             reply = yield from viewer.client.ask(model, [question], vital=False)
             if was_refused(reply):
                 raise SummaryError("the model refused to describe it", outage=False)
-            text = summary_in(reply)
+            text = usable_text(reply)
             if not text:
                 raise SummaryError("the model's description was empty", outage=False)
         except SummaryError as error:

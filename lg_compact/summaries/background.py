@@ -39,6 +39,9 @@ class Background:
         threading.Thread(target=Context().run, args=(self._run, key, work), name="lg_compact", daemon=True).start()
         return True
 
+    def is_running(self, key: str) -> bool:
+        return key in self._running
+
     def wait(self, key: str) -> Flow[None]:
         """Work ends by itself, since each of its requests has a time limit."""
         future = self._running.get(key)

@@ -9,12 +9,15 @@ from langchain_core.messages import AIMessage, BaseMessage
 from langchain_core.runnables import Runnable, RunnableConfig
 from langgraph.constants import TAG_NOSTREAM
 
-from lg_compact.core.context import Spending, SummaryError
 from lg_compact.core.flow import Flow, OutOfTimeError, wait_on
 from lg_compact.core.settings import Settings
+from lg_compact.core.summarizing import Spending, SummaryError
+from lg_compact.core.tokens.bill import Charges
+from lg_compact.core.tokens.scale import estimated
 from lg_compact.models.errors import is_refused_content, is_transient, overflow_in, status_of
 from lg_compact.models.lessons import Lessons
 from lg_compact.models.pause import rest_after
+from lg_compact.models.replies import Billed, billed
 
 # A wrong key, an empty account, a missing right or an unknown model: any other request would fail as well.
 _ABOUT_EVERY_REQUEST = frozenset({401, 402, 403, 404})
@@ -26,7 +29,7 @@ class Client:
 
     def __init__(self, lessons: Lessons, spending: Spending, settings: Settings) -> None:
         self._pause, self._spending, self._seconds = lessons.summarizer, spending, settings.summary_timeout_seconds
-        self._down = self._pause.active
+        self._backend, self._down = lessons.backend, self._pause.active
 
     def ask(self, model: Runnable[Any, Any], messages: Sequence[BaseMessage], *, vital: bool = True) -> Flow[AIMessage]:
         """Raises `SummaryError`, caused by the provider's error.
@@ -71,7 +74,12 @@ class Client:
         if reply.usage_metadata:
             self._spending.input_tokens += reply.usage_metadata["input_tokens"]
             self._spending.output_tokens += reply.usage_metadata["output_tokens"]
+        self._spending.charges += Charges.of(*billed(reply) or _estimated(messages, reply), self._backend.prices)
         return reply
+
+
+def _estimated(messages: Sequence[BaseMessage], reply: AIMessage) -> Billed:
+    return Billed(fresh=estimated(messages), cached=0, output=estimated([reply]))
 
 
 def _is_about_this_request(error: BaseException) -> bool:

@@ -13,7 +13,6 @@ from lg_compact.core.errors import SettingsError
 from lg_compact.core.history.messages import plain, role_of
 from lg_compact.core.quoting import element, quoted
 from lg_compact.core.summarizing import StateRequest, SummaryRequest
-from lg_compact.summaries.answers import summary_in as summary_in
 
 _CONTEXT = """\
 {% if request %}The user had asked:
@@ -29,11 +28,11 @@ _CONTEXT = """\
 _LOG = """\
 ## Log
 What will still be true later, as terse "- " lines in the order that it happened, in at most {{ words }} words. \
-Pack in as many specific facts as fit, and spend no words on grammar or on routine steps. Keep:
+Pack in as many specific facts as fit, and spend no words on grammar, on what was merely looked at, or on routine. Keep:
 - what was found or told: facts about people, things and code, with their numbers, names and sources
 - what was decided, promised or approved, and why
 - what was changed, and where; what was run or checked, and its exact outcome
-- what was tried and failed, with the error and its cause
+- each attempt that failed and each mistake, with the error and its cause
 Where the conversation gives dates, begin with the date, and turn "yesterday" or "next month" into dates too. Do not \
 restate the user's request or say what comes next.
 """
@@ -69,11 +68,12 @@ _COMPACT = (
 )
 _MERGE = (
     "{{ transcript }}\n\n"
-    "The records above are the log of a long conversation, oldest first, and it has outgrown its room. Rewrite them as "
-    'one log of terse "- " lines, in the same order, in at most {{ words }} words. Use that room fully. Shorten the '
-    "wording before you drop a fact. Keep every date, every decision with its reason, every dead end, and the specific "
-    "facts about people, things and code. Drop first what is routine or said twice. Where a value changed, give the "
-    "later one and say that it changed. Write no headings, goals or next steps.\n"
+    "The records above are part of the log of a long conversation, oldest first, which has outgrown its room. Rewrite "
+    'them as one log of terse "- " lines, in the same order, in at most {{ words }} words. Use that room fully. '
+    "Shorten the wording before you drop a fact. Keep every date, every decision with its reason, every dead end with "
+    "its cause, and the specific facts about people, things and code. Drop first line numbers, quoted code, and what "
+    "is routine or said twice. Where a value changed, give the later one and say that it changed. Write no headings, "
+    "goals or next steps.\n"
 )
 _ON_PROMPT = (
     "Pause the task, and call no tool. The conversation above is about to leave your view, from the end of any "
@@ -87,7 +87,7 @@ DESCRIBE_IMAGE = (
 PAUSED = "(paused)"
 
 _VARIABLES = frozenset({"transcript", "request", "earlier", "words"})
-_TOKENS_PER_WORD = 2  # summaries are dense with paths and numbers
+_TOKENS_PER_WORD_OF_STATE = 2.5
 _LANDMARK_CHARS = 200
 _environment = SandboxedEnvironment(undefined=StrictUndefined, keep_trailing_newline=False)
 
@@ -114,7 +114,7 @@ class Prompt:
             transcript=element("transcript", "\n".join(quoted(tag, text, by=by) for by, text in request.sources)),
             request=request.task and quoted("request", request.task),
             earlier=request.overlap and quoted("said", request.overlap),
-            words=request.tokens // _TOKENS_PER_WORD,
+            words=request.words,
         )
         if request.state and self.asks_for_state:
             text = f"{_so_far(request.state)}{text}\n{_state_form(request.state)}"
@@ -130,7 +130,7 @@ _compact_on_prompt = _environment.from_string(_ON_PROMPT + "Copy names and numbe
 def on_prompt_instruction(prompt: Prompt, until: BaseMessage, request: SummaryRequest) -> str:
     """The user turn that asks the agent's model to summarize what it has just read, in a built-in prompt's form."""
     landmark = quoted("said", plain(until)[:_LANDMARK_CHARS])
-    values = {"role": role_of(until), "landmark": landmark, "words": request.tokens // _TOKENS_PER_WORD}
+    values = {"role": role_of(until), "landmark": landmark, "words": request.words}
     if not (prompt.asks_for_state and request.state):
         return _compact_on_prompt.render(values) + _focus(request)
     return f"{_full_on_prompt.render(values)}\n{_state_form(request.state)}{_RULES}{_focus(request)}"
@@ -145,7 +145,7 @@ def _so_far(state: StateRequest) -> str:
 
 
 def _state_form(state: StateRequest) -> str:
-    form = _STATE.format(words=state.tokens // _TOKENS_PER_WORD)
+    form = _STATE.format(words=int(state.tokens / _TOKENS_PER_WORD_OF_STATE))
     if state.user_messages:
         messages = "\n".join(quoted("said", excerpt, ref=ref) for ref, excerpt in state.user_messages)
         form += _VERDICT.format(messages=messages)

@@ -193,7 +193,7 @@ class ModelSummarizer:
             if is_refused_content(error):
                 raise SummaryError(str(error), outage=False, refused=True) from error
             raise
-        overflow = self.backend.silent_cut(counted, reply)
+        overflow = self.backend.silent_cut(counted, reply, exact=self.lessons.counter.exact)
         if overflow:
             self.backend.learn(overflow)
             return None

@@ -128,3 +128,11 @@ def test_a_providers_own_block_stays_whole_and_memory_follows_it(block):
     assert result.view[0].content == [block]
     assert warnings_in(events) == ["provider_compaction"]
     assert not any("Y2lwaGVy" in request[-1].content for request in model.summary_requests)
+
+
+@pytest.mark.parametrize("block", BLOCKS.values(), ids=BLOCKS)
+def test_counting_starts_from_a_providers_block_and_the_request_is_left_alone(block):
+    messages = [*history(30), AIMessage([block, {"type": "text", "text": "Read."}]), HumanMessage("More.")]
+    result = compactor_for(model := scripted())[0].maybe_compact(messages)
+    assert result.usage.tokens == count(messages[-2:])
+    assert (result.view, model.summary_requests) == (messages, [])

@@ -315,3 +315,10 @@ class TestWarmPrefix:
             model.log.script += readings(12)
             say(agent, f"FACT owner = {owner}")
         assert "owner = ann" not in model.seen
+
+
+def test_a_summarizer_whose_window_nothing_tells_is_taken_to_be_as_large_as_the_agents():
+    unknown = scripted(model_name="unknown", profile={})
+    seen, events = compacted(scripted(), history(20), summarizer=unknown)
+    assert all(fact(number) in seen for number in range(20))
+    assert (bool(unknown.summary_requests), warnings_in(events)) == (True, [])

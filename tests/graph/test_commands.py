@@ -61,7 +61,8 @@ def test_usage_shows_the_meter(way, command):
     assert re.fullmatch(
         r"Context: █+░+ \d\d%\nPrompt: [\d,]+ of 4,096 tokens \(exact; .*\)\n"
         r"Headroom: [\d,]+ tokens until compaction at 3,072\nTranscript: 62 messages, about [\d,]+ tokens\n"
-        r"Chunks out of view: [1-9]\nSummarizer: scripted\nTrigger: the default 75% of the window",
+        r"Chunks out of view: [1-9]\nSummarizer: scripted\nTrigger: the default 75% of the window\n"
+        r"Tokens billed: .*\nCost: .*\nSummarizer's share: .*",
         report,
     )
     assert len(model.requests) == 1

@@ -14,9 +14,7 @@ from lg_compact.core.cutting.cuts import Pointer, cut_text, dumps, wrapped
 from lg_compact.core.cutting.json_values import cut_json
 from lg_compact.core.history.messages import Block, is_call, provider_call_ids
 
-_SUFFIX = "_excerpt"
-# The Agents SDK adapter presents the fields of OpenAI's own call items as arguments. The API fixes their names.
-_ITEM_FIELDS = frozenset({"arguments", "input", "action", "actions", "operation", "code"})
+EXCERPT_SUFFIX = "_excerpt"
 
 
 def with_cut_arguments(message: AIMessage, chars: int, pointer: Pointer) -> AIMessage:
@@ -45,17 +43,15 @@ def _cut(arguments: Any, chars: int, pointer: Pointer) -> Any:
         shorter = _renamed(cut_json(arguments, chars, pointer), arguments)
         excess = len(dumps(shorter)) - chars
         if excess > 0:
-            shorter = _renamed(cut_json(arguments, max(0, chars - excess - len(_SUFFIX)), pointer), arguments)
+            shorter = _renamed(cut_json(arguments, max(0, chars - excess - len(EXCERPT_SUFFIX)), pointer), arguments)
     except RecursionError:
         return wrapped(text, chars, pointer)
     return shorter if len(dumps(shorter)) < len(text) else arguments
 
 
 def _renamed(shorter: dict[str, Any], whole: Mapping[str, Any]) -> dict[str, Any]:
-    if whole.keys() <= _ITEM_FIELDS:
-        return shorter
     changed = {name for name, value in shorter.items() if whole.get(name, value) != value}
-    return {f"{name}{_SUFFIX}" if name in changed else name: value for name, value in shorter.items()}
+    return {f"{name}{EXCERPT_SUFFIX}" if name in changed else name: value for name, value in shorter.items()}
 
 
 def _in_step(block: Block, arguments: Mapping[Any, Any]) -> Block:

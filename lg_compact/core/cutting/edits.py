@@ -144,7 +144,7 @@ def _joined(blocks: list[Block]) -> list[Block]:
 def _without_media(message: BaseMessage, pointer: Pointer) -> BaseMessage:
     def marked(block: Block) -> Block:
         if isinstance(block, dict) and is_media(block):
-            return {"type": "text", "text": pointer.notice(f"{attachment_in(block).label} too large to show")}
+            return {"type": "text", "text": pointer.notice(f"{attachment_in(block).label} not shown")}
         return block
 
     if isinstance(message.content, str):

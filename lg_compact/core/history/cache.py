@@ -1,6 +1,6 @@
 """What is remembered of transcripts between calls. It only saves time, so it may forget anything at any moment.
 
-An entry holds a thread's last reading, and a private copy of the fields that the reading followed from. The next
+An entry holds a thread's last reading, and a private copy of the messages' fields. The next
 call compares its messages with that copy, and reads only from the first difference on. Comparing is far cheaper than
 hashing, and it goes by value: it notices an edit in place, and it recognises a thread that a checkpointer has loaded
 anew. It also makes a wrong key harmless.
@@ -10,7 +10,7 @@ import operator
 import threading
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, replace
-from itertools import accumulate, compress, count, repeat
+from itertools import accumulate, compress, count
 from typing import Any
 
 from cachetools import TTLCache
@@ -20,10 +20,6 @@ from lg_compact.core.history.memo import content_key
 from lg_compact.core.history.messages import role_of
 from lg_compact.core.history.transcript import Transcript
 
-_FIELDS = (
-    *("content", "type", "id", "name", "tool_calls", "invalid_tool_calls", "tool_call_id", "status"),
-    *("additional_kwargs", "response_metadata"),
-)
 # Some twenty threads of a million tokens. Past it the least recently used go first.
 _MOST_CHARS = 100_000_000
 # Each entry and each message counts for at least this much, which bounds their numbers too.
@@ -33,13 +29,21 @@ _QUIET_SECONDS = 900
 _DEEPEST = 50
 
 
+class _Anything:
+    def __eq__(self, other: object) -> bool:
+        return True
+
+
+_ANYTHING = _Anything()
+
+
 @dataclass(frozen=True)
 class _Entry:
     thread: str
     reading: Transcript
     """Without its messages, which are the caller's."""
-    columns: list[list[Any]]
-    """For each of `_FIELDS`, a copy of its value in every message."""
+    copies: list[dict[str, Any]]
+    """Of each message's fields."""
     chars: list[int]
     """The size of the first so many messages."""
 
@@ -53,16 +57,13 @@ class TranscriptCache:
         """`rewritten` keeps a thread's messages as other middleware left them apart from those that are stored."""
         key = (thread, opening_of(messages), rewritten)
         with self._lock:
-            known = self._entries.get(key) or _Entry(thread, Transcript(), [[] for _ in _FIELDS], [0])
+            known = self._entries.get(key) or _Entry(thread, Transcript(), [], [0])
         fields = list(map(vars, messages))
-        columns = [list(map(dict.get, fields, repeat(name))) for name in _FIELDS]
-        unchanged = min(map(_equal_length, columns, known.columns))
+        unchanged = _equal_length(known.copies, fields)
         transcript = known.reading.continued(messages, unchanged)
 
-        copies = [
-            [*old[:unchanged], *map(_copy, new[unchanged:])] for old, new in zip(known.columns, columns, strict=True)
-        ]
-        sizes = (_CHARS_PER_MESSAGE + _size(added) for added in fields[unchanged:])
+        copies = [*known.copies[:unchanged], *map(_copy_of, fields[unchanged:])]
+        sizes = (_CHARS_PER_MESSAGE + _size(added) for added in copies[unchanged:])
         chars = [*known.chars[:unchanged], *accumulate(sizes, initial=known.chars[unchanged])]
         with self._lock:
             self._entries[key] = _Entry(thread, replace(transcript, messages=[]), copies, chars)
@@ -77,23 +78,25 @@ class TranscriptCache:
 
 
 def opening_of(messages: Sequence[BaseMessage]) -> int:
-    """What tells one conversation from another, within one process: its first message, or its first few without ids."""
+    """What tells one conversation from another, within one process: its first few messages."""
     start = next((at for at, message in enumerate(messages) if role_of(message) != "system"), len(messages))
-    opening = messages[start : start + 3]
-    if opening and opening[0].id:
-        return hash((opening[0].id, content_key(opening[0])))
-    return hash(tuple(map(content_key, opening)))
+    return hash(tuple(map(content_key, messages[start : start + 3])))
 
 
-def _equal_length(new: list[Any], old: list[Any]) -> int:
+def _equal_length(old: list[dict[str, Any]], new: list[dict[str, Any]]) -> int:
     """How many of the first values are equal."""
     length = min(len(new), len(old))
     try:
-        if new[:length] == old[:length]:
+        if old[:length] == new[:length]:
             return length
-        return next(compress(count(), map(operator.ne, new, old)), length)
+        return next(compress(count(), map(operator.ne, old, new)), length)
     except (ValueError, RecursionError):  # an array in a message has no plain `==`
         return 0
+
+
+def _copy_of(fields: dict[str, Any]) -> dict[str, Any]:
+    """An id is new whenever a caller builds its messages anew. An artifact is never sent, and may be huge."""
+    return {name: _ANYTHING if name in ("id", "artifact") else _copy(value) for name, value in fields.items()}
 
 
 def _copy(value: Any, depth: int = _DEEPEST) -> Any:

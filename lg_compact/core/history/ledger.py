@@ -14,6 +14,7 @@ from pydantic import BaseModel, ConfigDict, ValidationError
 
 from lg_compact.core.errors import CompactionError
 from lg_compact.core.history.transcript import Transcript
+from lg_compact.core.tokens.bill import Bill
 from lg_compact.core.usage import Usage
 
 VERSION = 2
@@ -166,6 +167,11 @@ class LastCall(_Record):
     """Tokens that were added to the request after it left us."""
     reproducible: bool = True
     """Whether the ledger still yields the view of that call."""
+    tokens_left_out: int = 0
+    """An estimate of how much larger the request would have been with the whole transcript in it."""
+    follows_compaction: bool = False
+    is_entered: bool = False
+    """Whether its reply is in the bill."""
 
 
 class Ledger(_Record):
@@ -180,8 +186,13 @@ class Ledger(_Record):
     """The name that refs tell the model to call, if it has the tool."""
     floor: int = 0
     """What the last compaction left, if that was above the target."""
+    task_tokens: int = 0
+    """The size of the user's task at the last compaction."""
     warned: tuple[str, ...] = ()
     last_call: LastCall | None = None
+    bill: Bill = Bill()
+    uncompacted_tokens: int = 0
+    """The prompt of the last call in the bill, had it held the whole transcript."""
 
     @classmethod
     def load(cls, stored: Mapping[str, Any] | None) -> Self:

@@ -147,7 +147,7 @@ def provider_call_ids(message: BaseMessage) -> list[str]:
         return []
     # langchain-openai's first output version keeps them beside the content.
     blocks = [*blocks_of(message), *message.additional_kwargs.get("tool_outputs", ())]
-    ids = (unwrapped(block).get("call_id") for block in blocks if is_provider_block(block))
+    ids = [unwrapped(block).get("call_id") for block in blocks if isinstance(block, dict) and is_provider_block(block)]
     return [call_id for call_id in ids if isinstance(call_id, str)]
 
 

@@ -28,6 +28,8 @@ _KEPT_OF_SPEECH, _KEPT_OF_TOOL_USE = 0.2, 0.05
 _SHORTEST_ENTRY = 64
 # What stands beside a chunk in its request, as shares of the largest chunk. `Summarizer.capacity` leaves room for it.
 _FOR_THE_TASK, _FOR_USER_MESSAGES, _FOR_ENTRIES = 0.1, 0.06, 0.25
+# The upper bound is for scripts that put no space between words.
+_LEAST_TOKENS_PER_WORD, _MOST_TOKENS_PER_WORD = 1.5, 3
 _LONGEST_TASK = 2000
 _EXCERPT_CHARS = 240
 _MOST_USER_MESSAGES = 60
@@ -92,7 +94,10 @@ class Chunker:
 
     def merge_request(self, summaries: Sequence[Summary], tokens: int) -> SummaryRequest:
         sources = tuple((summary.author, summary.text) for summary in summaries if summary.text)
-        return SummaryRequest(sources, task="", tokens=_rounded_down(tokens), focus=self._focus, is_merge=True)
+        text = " ".join(text for _, text in sources)
+        density = round(estimate_text(text) / max(1, len(text.split())), 1)
+        density = min(max(density, _LEAST_TOKENS_PER_WORD), _MOST_TOKENS_PER_WORD)
+        return SummaryRequest(sources, "", _rounded_down(tokens), density, focus=self._focus, is_merge=True)
 
     def entry_tokens(self, span: range, most: int) -> int:
         worth = 0.0

@@ -15,7 +15,7 @@ from lg_compact.core.ladder.provenance import place
 from lg_compact.core.ladder.rules import without_reasoning
 from lg_compact.core.ladder.rungs import LADDER
 from lg_compact.core.ladder.writer import Progress, SummaryWriter
-from lg_compact.core.memory.notes import check_pins
+from lg_compact.core.memory.notes import check_pins, verdict_of
 from lg_compact.core.strategies import Strategy, name_of
 from lg_compact.core.summarizing import Spending
 from lg_compact.core.view import carried_request
@@ -30,7 +30,7 @@ def compact(
     prepared: Sequence[Placed] = (),
 ) -> Flow[tuple[Ledger, FinishedEvent]]:
     """`focus` says what the summarizer must keep, and `prepared` is a log that was written in the background."""
-    began, budget = time.monotonic(), context.budget
+    began = time.monotonic()
     check_pins(context)
     before, messages_before = context.tokens(ledger), len(context.view(ledger))
     yield from context.emit(
@@ -39,12 +39,12 @@ def compact(
             "reason": reason,
             "strategy": name_of(strategy),
             "tokens": before,
-            "target": budget.target,
+            "target": context.budget.target,
         }
     )
 
     compaction = yield from begin(context, ledger, reason, strategy, focus)
-    compaction.prepared = list(prepared)
+    compaction.prepared, budget = list(prepared), context.budget
     for rung in LADDER:
         if not compaction.is_enough and rung.is_needed(compaction):
             yield from rung.apply(compaction)
@@ -92,6 +92,9 @@ def begin(
     covered = placed[-1][0].stop if placed else context.transcript.start
     ledger = cap_oversized(context, ledger, covered)
     context.tokens(ledger)  # calibrates the guesses that planning goes by
+    task = context.tasks(verdict_of(placed).finished).at(len(context.transcript))
+    ledger = ledger.but(task_tokens=context.guess(ledger, task))
+    context.budget = context.budget_beside(ledger.task_tokens)
     recent = recent_start(context, ledger, covered)
     plan = yield from plan_for(context, ledger, strategy, covered, recent)
     if not plan.summarize:

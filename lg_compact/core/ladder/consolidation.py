@@ -1,58 +1,64 @@
-"""Keeping the log inside its budget for ever, by merging its oldest entries."""
+"""Keeping the log inside its budget for ever, by merging its older entries.
 
+A merge loses something and is paid for as output, so it must not rewrite the whole log each time. It halves one run of
+entries: the one that says the most about the least history, with the older counting for more. So an entry is rewritten
+only a few times in a long thread, and detail fades evenly with age.
+"""
+
+import math
 from collections.abc import Sequence
 
 from lg_compact.core.context import Context
 from lg_compact.core.flow import Flow, gather
 from lg_compact.core.history.ledger import Placed
 from lg_compact.core.ladder.writer import SummaryWriter
-from lg_compact.core.memory.notes import verdict_of
 from lg_compact.core.tokens.estimate import estimate_text
 from lg_compact.core.view import record
 
 _MARKUP_TOKENS = 24
-# A merge leaves the newest entries alone, up to this share of the budget: they are what the agent needs in detail.
-_LEFT_ALONE = 0.25
-# What it aims to leave. Every merge loses something and is paid for as output, so it frees room for several entries.
-_AFTER_A_MERGE = 0.7
-
-
-def log_budget(context: Context, placed: Sequence[Placed]) -> int:
-    """A large task stays in view whole, so the log gives up its share of that room, but never more than half."""
-    budget, transcript = context.budget, context.transcript
-    if "summary_budget_tokens" in context.settings.model_fields_set:
-        return budget.summaries
-    task = context.tasks(verdict_of(placed).finished).at(len(transcript))
-    task_tokens = sum(context.scale.guess(transcript.messages[position]) for position in task)
-    share = budget.summaries / max(1, budget.target - budget.fixed, budget.summaries)
-    return max(budget.summaries // 2, int(budget.summaries - share * task_tokens))
+# A merge takes at least this share of the budget, so that it frees room for a few more entries.
+_LEAST_MERGED = 0.45
+# What it aims to leave free beyond the budget, for a summarizer that overshoots.
+_SLACK = 0.1
 
 
 def consolidate(writer: SummaryWriter, placed: list[Placed], tokens: int) -> Flow[list[Placed]]:
     context = writer.context
-    while placed and _size_of(context, placed) > tokens:
-        count = _how_many_to_merge(context, placed, tokens)
-        groups, newer = _groups(writer, placed[:count]), placed[count:]
-        beside = _size_of(context, newer) + _MARKUP_TOKENS
-        aim, most = max(0, int(_AFTER_A_MERGE * tokens) - beside), max(0, tokens - beside)
-        merges = [writer.merge(group, aim, most) for group in groups]
-        placed = [*(yield from gather(merges, context.settings.concurrency)), *newer]
+    while placed:
+        sizes = [_size_of(context, entry) for entry in placed]
+        excess = sum(sizes) - tokens
+        if excess <= 0:
+            break
+        run = _run_to_merge(placed, sizes, max(_LEAST_MERGED * tokens, 2 * (excess + _SLACK * tokens)))
+        size = sum(sizes[run.start : run.stop]) - _MARKUP_TOKENS
+        most = max(0, size - excess)
+        aim = max(most // 2, min(size // 2, int(most - _SLACK * tokens)))
+        merges = [writer.merge(group, aim, most) for group in _groups(writer, placed[run.start : run.stop])]
+        merged = yield from gather(merges, context.settings.concurrency)
+        placed = [*placed[: run.start], *merged, *placed[run.stop :]]
         if len(placed) == 1:
             break
     return placed
 
 
-def _size_of(context: Context, placed: Sequence[Placed]) -> int:
-    records = (record(summary, context.transcript.span_ref(span)) for span, summary in placed)
-    return context.scale.text("\n".join(records))
+def _size_of(context: Context, entry: Placed) -> int:
+    return context.scale.text(record(entry[1], context.transcript.span_ref(entry[0])) + "\n")
 
 
-def _how_many_to_merge(context: Context, placed: Sequence[Placed], tokens: int) -> int:
-    """At least two where there are two, so that every pass makes the log shorter."""
-    count = len(placed)
-    while count > 2 and _size_of(context, placed[count - 1 :]) <= _LEFT_ALONE * tokens:
-        count -= 1
-    return count
+def _run_to_merge(placed: Sequence[Placed], sizes: Sequence[int], least: float) -> range:
+    """Two or more entries of at least this size together. The newest is spared, unless only the whole log will do."""
+    originals = [summary.tokens for _, summary in placed]
+
+    def detail_for_its_age(run: range) -> float:
+        detail = sum(sizes[run.start : run.stop]) / max(1, sum(originals[run.start : run.stop]))
+        return detail * math.sqrt(sum(originals[run.start :]))
+
+    runs = []
+    for start in range(len(placed)):
+        stop = next((stop for stop in range(start + 2, len(placed)) if sum(sizes[start:stop]) >= least), None)
+        if stop:
+            runs.append(range(start, stop))
+    return max(runs, key=detail_for_its_age, default=range(len(placed)))
 
 
 def _groups(writer: SummaryWriter, placed: Sequence[Placed]) -> list[list[Placed]]:

@@ -51,6 +51,7 @@ def plan_for(context: Context, ledger: Ledger, strategy: Strategy[Any], covered:
 
 
 def _room_for_messages(context: Context, ledger: Ledger) -> int:
-    """What the target leaves beside the user's request, once memory has grown to its budget."""
+    """What the target leaves beside the user's task, once memory has grown to its budget."""
     budget = context.budget
-    return budget.target - budget.fixed - budget.memory - context.guess(ledger, context.transcript.request())
+    request = max(ledger.task_tokens, context.guess(ledger, context.transcript.request()))
+    return budget.target - budget.fixed - budget.memory - request

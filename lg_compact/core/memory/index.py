@@ -31,7 +31,7 @@ _UNSAFE_IN_LABEL = re.compile(r"[^\w.-]", re.ASCII)
 _SEGMENT = re.compile(r"[^./]+")
 
 # How likely each kind of event is to be needed, on the scale of a name's likelihood for each of its tokens.
-_WORKSPACE_STATE, _CHANGE, _FAILURE, _SUCCESS = 2.0, 1.0, 0.3, 0.15
+_WORKSPACE_STATE, _CHANGE, _FAILURE, _SUCCESS = 2.0, 0.4, 0.3, 0.1
 
 _Read = list[tuple[int, Mentions]]
 _Results = dict[tuple[int, str | None], Mentions]
@@ -150,7 +150,7 @@ def _what_happened(call: ToolUse, result: Mentions | None, ref: str) -> Iterator
     ending, error = (result.ending, result.error) if result else ("", "")
     if ending != "failed":
         # A file that is gone was mostly a scratch file.
-        worth = _SUCCESS if call.action == "rm" else _CHANGE
+        worth = _SUCCESS / 2 if call.action == "rm" else _CHANGE
         yield from (
             (_CHANGED, path, f" by {call.action}, {ref}", worth) for path, changes in call.files.items() if changes
         )

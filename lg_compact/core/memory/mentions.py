@@ -16,9 +16,7 @@ from lg_compact.core.memory.outcomes import call_line, ending_of, json_in, leave
 CHARACTERS_READ = 60_000
 """Of a longer text, the two ends are read."""
 
-_STRENGTHS = {"call": 3.0, "script": 1.5, "user": 2.0, "assistant": 1.5, "system": 1.0, "tool": 1.0}
-# Most names in a script are its own variables.
-_LINES_OF_A_SCRIPT = 10
+_STRENGTHS = {"call": 3.0, "user": 2.0, "assistant": 1.5, "system": 1.0, "tool": 1.0}
 _PATH_KEY = re.compile(r"(?:\w{1,20}_)?(?:path|file|file_?name|file_?path)s?", re.IGNORECASE)
 _COMMAND_KEYS = ("command", "commands", "cmd")
 _CHANGES = re.compile(r"write|edit|create|replace|insert|patch|delete|remove|move|append|save|update", re.IGNORECASE)
@@ -68,8 +66,7 @@ def mentions_in(message: BaseMessage) -> Mentions:
     arguments = values_of([call["args"] for call in calls])
     passed = ends_of(arguments, CHARACTERS_READ)
     names: dict[str, float] = defaultdict(float)
-    source_of_arguments = "script" if passed.count("\n") > _LINES_OF_A_SCRIPT else "call"
-    for source, found in ((role, names_in(said)), (source_of_arguments, names_in(passed))):
+    for source, found in ((role, names_in(said)), ("call", names_in(passed))):
         for name in found:  # one name among hundreds is less likely to matter than one among few
             names[name] += _STRENGTHS[source] / (1 + len(found) / 10) ** 0.3
     state = workspace_state(data)

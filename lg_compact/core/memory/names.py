@@ -14,17 +14,16 @@ _WORD = re.compile(r"[a-z]{3,}")
 _NOT_A_WORD = re.compile(r"[\d_/@\\]|\w\.[A-Za-z]|[a-z][A-Z]")
 # Counts, line numbers, durations, abbreviations, and what every Python file has.
 _SCRAP = re.compile(
-    r"#?\d{1,4}[a-z]{0,2}|\d{1,4}-\w{0,8}(?<!\d{5})|\d{1,2}[./]\d{1,2}|\d+\.\d+[a-z]{1,2}|\w\.\w|__\w+__|[_\W]*\w{1,2}[_\W]*"
+    r"#?\d{1,4}[a-z]{0,2}|\d{1,4}-\w{0,8}(?<!\d{5})|\d{1,2}[./]\d{1,2}|\d+\.\d+[a-z]{1,2}|\w\.\w|__(?:init|name|main)__|self\.\w{1,2}|[_\W]*\w{1,2}[_\W]*"
     r"|\w+\.\.+\w+|/dev/null|\w:\\[nrt]\w*|[\d-]{10}T\d\d"
 )
-_OWNER = re.compile(r"^(?:self|cls|this)?\.(?=\w+\.)|^(?:self|cls|this)\.")
-# What a method is called on is mostly a local variable or a standard module.
-_RECEIVER = re.compile(r"(?<![\w./-])(?:[A-Za-z_]\w{0,60}+\.){1,8}+(?=\w{1,60}+\()")
+# A method of a variable with a name this short is the same in any program.
+_SHORT_RECEIVER = re.compile(r"^[a-z]{1,2}\.(?=[A-Za-z_]\w*$)(?!\w{1,3}$)|^\.(?=\w+\.)")
 _DIFF_SIDE = re.compile(r"^[ab]/(?=.*[./])")
 _SED_SCRIPT = re.compile(r"[\d$]{0,6}[sy]/")
 # From a host or a named folder, with a file's extension, or with at least two folders, none of them a lone letter.
 _PATH = re.compile(
-    r"(?:[a-z\d-]++\.)++[a-z]{2,}/.+|.*[^/]\.[A-Za-z]\w{0,7}|(?:~|\.\.?)/.+"
+    r"(?:[a-z\d-]++\.)++[a-z]{2,}/.+|.*[^/]\.[A-Za-z]\w{0,7}|(?:~|\.\.?|bin|src|lib|docs|tests|scripts)/.+"
     r"|/?(?:[^/]{2,}+/){2,}+[^/]{2,}|/[^/]{2,}+/[^/]{2,}|[\d/]+"
 )
 _ERROR = re.compile(
@@ -38,7 +37,7 @@ _HANDLES_ERROR = re.compile(r"\b(?:except|raise|catch|throw|class|def|if|return)
 def names_in(text: str) -> list[str]:
     """The distinct names in the text, in order of appearance."""
     names = []
-    for candidate in dict.fromkeys(_CANDIDATE.findall(_RECEIVER.sub(" ", _CLOSING_TAG.sub(" ", text)))):
+    for candidate in dict.fromkeys(_CANDIDATE.findall(_CLOSING_TAG.sub(" ", text))):
         if not _is_word(candidate):
             names += _pieces(candidate.rstrip(".,;:-").lstrip("-@"))
     return list(dict.fromkeys(filter(_is_name, names)))
@@ -47,7 +46,7 @@ def names_in(text: str) -> list[str]:
 def _pieces(candidate: str) -> list[str]:
     """A path or a URL is one name. Slashes also part alternatives and the halves of a `sed` script."""
     if "/" not in candidate or "://" in candidate:
-        return [_OWNER.sub("", candidate)]
+        return [_SHORT_RECEIVER.sub("", candidate)]
     path = _DIFF_SIDE.sub("", candidate).rstrip("/")
     if _SED_SCRIPT.match(candidate) or not _PATH.fullmatch(path):
         return [piece.strip(".-") for piece in candidate.split("/")]

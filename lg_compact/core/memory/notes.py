@@ -28,6 +28,7 @@ _MOST_ATTACHMENTS = 20
 _TOKENS_PER_ATTACHMENT = 60
 # A longer message has a subject of its own, and is understood without the reply before it.
 _TOKENS_OF_A_LONG_ANSWER = 400
+_STILL_HOLDS = "What the user said below holds until it is done or withdrawn."
 
 
 def check_pins(context: Context) -> None:
@@ -87,6 +88,8 @@ def with_notes(
         *(yield from _attachments(context, gone, int(share * budget.attachments))),
         *_plan(context, int(max(share, task_share) * budget.plan)),
     ]
+    if any(at in quotes for at in hidden_task(context, ledger.placed(transcript), hidden.stop)):
+        parts.append(_STILL_HOLDS)
     parts += [quotes[position] for position in sorted(quotes)]
     notes = Notes(
         covers=transcript.span_hash(hidden),

@@ -7,8 +7,8 @@ Two kinds of size follow from these.
 
 - Caps on single messages are shares of the room. They are generous, because a cut loses what the model asked for, and
   they only have to leave the model able to go on.
-- Memory and the newest messages divide the *space* that the fixed part leaves of the target. Together they take about
-  four fifths of it, so a compaction reaches its target even when every part is full.
+- Memory and the newest messages divide the *space* that the fixed part and a large task leave of the target. Together
+  they take most of it, so a compaction reaches its target even when every part is full.
 
 An unset size follows the window. It is a large share of a small space, since a little memory is of no use. It stops
 growing at the setting's default, and grows again as a small share of a large space, since all that is kept is paid for
@@ -19,7 +19,7 @@ from dataclasses import dataclass
 from typing import NamedTuple, Self
 
 from lg_compact.core.settings import DEFAULT_TARGET, DEFAULT_TRIGGER, Settings
-from lg_compact.core.tokens.trigger import Trigger
+from lg_compact.core.tokens.trigger import Frame, Trigger
 
 _DEFAULT_REPLY = 2000
 # A cut's notice and a glimpse of the text.
@@ -41,10 +41,10 @@ _SHARES = {
     # A quarter lets a few large results be read side by side before any of them is summarized.
     "max_tool_result_tokens": _Shares(0.25, 0.25, 0.6),
     # The log is the only part that tells what happened, so it gets the most.
-    "summary_budget_tokens": _Shares(0.42, 0.2, 0.6),
+    "summary_budget_tokens": _Shares(0.46, 0.2, 0.6),
     "max_summary_tokens": _Shares(0.5, 0.15, 1),  # of the log
-    "index_tokens": _Shares(0.13, 0.02, 0.5),
-    "user_words_tokens": _Shares(0.09, 0.045, 0.5),
+    "index_tokens": _Shares(0.26, 0.02, 0.5),
+    "user_words_tokens": _Shares(0.08, 0.045, 0.5),
     "keep_tokens": _Shares(0.1, 0.1, 1),
     "auto_recall_tokens": _Shares(0.28, 0.02, 0.5),
     # Only bounded by the summarizer's window, until history outgrows a dozen default chunks.
@@ -113,12 +113,16 @@ class Budget:
         return self.summaries + self.state + self.index + self.user_words
 
     @classmethod
-    def of(cls, settings: Settings, window: int, limit: int, fixed: int, trigger: Trigger, *, has_recall: bool) -> Self:
-        room = max(0, limit - fixed)
+    def of(cls, settings: Settings, frame: Frame, trigger: Trigger, *, has_recall: bool) -> Self:
+        window, limit, fixed = frame.window, frame.limit, frame.fixed
+        room, standing = max(0, limit - fixed), fixed + frame.large_task
         target = _target(settings, window, trigger.tokens)
         # A low target, or a fixed part that is near it, must not leave memory with nothing.
-        space = max(target - fixed, (trigger.tokens - fixed) // 2, min(room // 8, trigger.tokens // 4))
+        space = max(target - standing, (trigger.tokens - standing) // 2, min(room // 8, trigger.tokens // 4))
         summaries = _size(settings, "summary_budget_tokens", space)
+        if not _is_set(settings, "summary_budget_tokens"):
+            # Once it can tell a long story, it leaves more of the space to originals.
+            summaries = min(summaries, max(6000, int(0.3 * space)))
         usual_result = max(_SMALLEST_CAP, _size(settings, "max_tool_result_tokens", room))
         cap_is_set = _is_set(settings, "max_tool_result_tokens")
         result = usual_result if settings.max_tool_result_tokens else room
@@ -142,7 +146,7 @@ class Budget:
             chunk=_size(settings, "chunk_tokens", space),
             summary=_size(settings, "max_summary_tokens", summaries),
             summaries=summaries,
-            state=min(1500, int(0.06 * space)),  # a page is all that a state needs, however large the window
+            state=min(1500, int(0.05 * space)),  # a page is all that a state needs, however large the window
             index=_size(settings, "index_tokens", space),
             user_words=_size(settings, "user_words_tokens", space),
             task=room // 2,

@@ -16,7 +16,7 @@ from typing import NamedTuple
 from cachetools import LRUCache, cached
 from langchain_core.messages import BaseMessage
 
-from lg_compact.core.history.messages import calls_of, reasoning_of, text_of, to_json
+from lg_compact.core.history.messages import calls_of, reasoning_of, sealed_tokens, text_of, to_json
 from lg_compact.core.tokens.media import media_in
 
 
@@ -113,7 +113,8 @@ def texts_in(message: BaseMessage) -> list[str]:
 
 
 def media_tokens(message: BaseMessage) -> int:
-    return sum(medium.tokens + estimate_text(medium.text) for medium in media_in(message))
+    """For what no tokenizer of ours can read: attachments, and the ciphertext in a provider's own blocks."""
+    return sealed_tokens(message) + sum(medium.tokens + estimate_text(medium.text) for medium in media_in(message))
 
 
 def text_features(text: str) -> Features:

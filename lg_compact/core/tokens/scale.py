@@ -6,7 +6,7 @@ from functools import cached_property
 from langchain_core.messages import BaseMessage, HumanMessage
 
 from lg_compact.core.history.memo import per_message
-from lg_compact.core.history.messages import plain
+from lg_compact.core.history.messages import is_provider_compaction, plain, role_of
 from lg_compact.core.tokens.counting import Counter, ToolSchema
 from lg_compact.core.tokens.estimate import estimate_message, estimate_text
 
@@ -22,6 +22,15 @@ def estimated(messages: Sequence[BaseMessage]) -> int:
     return sum(map(_estimate, messages))
 
 
+def as_read(messages: Sequence[BaseMessage]) -> Sequence[BaseMessage]:
+    """Without what stands before a provider's own compaction block, which that provider ignores."""
+    for index in reversed(range(len(messages))):
+        content = messages[index].content
+        if isinstance(content, list) and any(map(is_provider_compaction, content)):
+            return [*(message for message in messages[:index] if role_of(message) == "system"), *messages[index:]]
+    return messages
+
+
 class Scale:
     """Sizes requests that share a system prompt and tools."""
 
@@ -33,7 +42,14 @@ class Scale:
         """Counted tokens for each estimated one, in the view that was measured last."""
 
     def request(self, view: Sequence[BaseMessage]) -> int:
-        return self.counter.count([*self.system, *view], self.tools) + self.overhead
+        return self.count([*self.system, *view], self.tools) + self.overhead
+
+    def count(self, messages: Sequence[BaseMessage], tools: Sequence[ToolSchema]) -> int:
+        return self.counter.count(as_read(messages), tools)
+
+    def observe(self, view: Sequence[BaseMessage], reported: int, *, certain: bool = False) -> None:
+        """Show the counter what the provider made of this view."""
+        self.counter.observe(as_read([*self.system, *view]), self.tools, reported - self.overhead, certain=certain)
 
     def fixed(self, leading: Sequence[BaseMessage]) -> int:
         """The size of a request that says nothing. It has a user turn, as some templates insist."""
@@ -41,6 +57,7 @@ class Scale:
 
     def view(self, view: Sequence[BaseMessage], limit: int, fixed: int) -> int:
         """The size of a request. One that is plainly far past the limit is extrapolated from a sample."""
+        view = as_read(view)
         rough = max(1, estimated(view))
         if rough > _FAR_TOO_LARGE * limit:
             sample = _sample(view, _MOST_CHARS_PER_TOKEN * limit)

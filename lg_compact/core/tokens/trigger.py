@@ -28,6 +28,25 @@ _SUMMARY_TOKENS = 1_200
 _LEAST_STRETCH = 28_000
 # Below a price tier by the error of an estimate that has been calibrated.
 _BELOW_A_TIER = 0.95
+_LARGE_TASK = 0.1
+
+
+@dataclass(frozen=True)
+class Frame:
+    """What no compaction can change."""
+
+    window: int
+    limit: int
+    """The largest prompt that may be sent."""
+    fixed: int
+    """The system prompt and tools."""
+    task: int
+    """The user's task, which stays in view word for word."""
+
+    @property
+    def large_task(self) -> int:
+        """The task, if it is too large for the slack in the other sizes. It then counts much as the fixed part does."""
+        return min(self.task, self.limit // 2) if self.task > _LARGE_TASK * self.window else 0
 
 
 @dataclass(frozen=True)
@@ -37,12 +56,15 @@ class Trigger:
     """Completes "The trigger is", for the user."""
 
 
-def choose_trigger(settings: Settings, window: int, limit: int, fixed: int, prices: Prices, growth: int) -> Trigger:
+def choose_trigger(settings: Settings, frame: Frame, prices: Prices, growth: int) -> Trigger:
     """`growth` is how many tokens the thread has gained with each call."""
+    window, limit, fixed = frame.window, frame.limit, frame.fixed
     if settings.trigger == "cost":
-        trigger = min(_usual(window, prices), _cheapest(fixed, prices, growth), key=lambda each: each.tokens)
+        trigger = min(
+            _usual(frame, prices), _cheapest(fixed + frame.task, prices, growth), key=lambda each: each.tokens
+        )
     elif "trigger" not in settings.model_fields_set:
-        trigger = _usual(window, prices)
+        trigger = _usual(frame, prices)
     elif settings.trigger <= 1:
         trigger = Trigger(int(settings.trigger * window), f"set to {settings.trigger:.0%} of the window")
     else:
@@ -57,12 +79,13 @@ def choose_trigger(settings: Settings, window: int, limit: int, fixed: int, pric
     return trigger
 
 
-def _usual(window: int, prices: Prices) -> Trigger:
-    tokens = int(DEFAULT_TRIGGER * window)
+def _usual(frame: Frame, prices: Prices) -> Trigger:
+    tokens = frame.large_task + int(DEFAULT_TRIGGER * (frame.window - frame.large_task))
     if prices.dearer_above and _BELOW_A_TIER * prices.dearer_above < tokens:
         reason = f"below {prices.dearer_above:,} tokens, past which this model costs more"
         return Trigger(int(_BELOW_A_TIER * prices.dearer_above), reason)
-    return Trigger(tokens, f"the default {DEFAULT_TRIGGER:.0%} of the window")
+    beside = " beside the user's long task" if frame.large_task else ""
+    return Trigger(tokens, f"the default {DEFAULT_TRIGGER:.0%} of the window{beside}")
 
 
 def _cheapest(fixed: int, prices: Prices, growth: int) -> Trigger:

@@ -1,0 +1,96 @@
+"""What calls have cost, beside what they would have cost with the whole transcript in every request."""
+
+from dataclasses import dataclass
+from operator import add
+from typing import Any, Self
+
+from lg_compact.core.tokens.prices import Prices
+
+_MILLION = 1_000_000
+
+
+@dataclass(frozen=True)
+class Charges:
+    """The tokens of some calls, and their price."""
+
+    fresh_tokens: int = 0
+    cached_tokens: int = 0
+    output_tokens: int = 0
+    dollars: float = 0
+    """For the calls whose price is known."""
+    unpriced_calls: int = 0
+
+    @classmethod
+    def of(cls, fresh: int, cached: int, output: int, prices: Prices) -> Self:
+        """For one call."""
+        if not prices.in_dollars:
+            return cls(fresh, cached, output, unpriced_calls=1)
+        return cls(fresh, cached, output, dollars=prices.cost(fresh, cached, output))
+
+    @property
+    def prompt_tokens(self) -> int:
+        return self.fresh_tokens + self.cached_tokens
+
+    def cost(self, in_dollars: bool) -> float:
+        """In dollars, or else in fresh input tokens at the usual ratios."""
+        if in_dollars:
+            return self.dollars
+        return _MILLION * Prices().cost(self.fresh_tokens, self.cached_tokens, self.output_tokens)
+
+    def __add__(self, other: "Charges") -> "Charges":
+        return Charges(*map(add, vars(self).values(), vars(other).values()))
+
+
+@dataclass(frozen=True)
+class Bill:
+    """Tokens and money. `str()` gives it in words."""
+
+    agent: Charges = Charges()
+    summarizer: Charges = Charges()
+    uncompacted: Charges = Charges()
+    """An estimate for the agent's same calls on the whole transcript, as if the window had no end."""
+
+    @property
+    def total(self) -> Charges:
+        return self.agent + self.summarizer
+
+    @property
+    def in_dollars(self) -> bool:
+        """Whether every call's price is known. If not, costs are in fresh input tokens."""
+        return self.total.dollars > 0 and not self.total.unpriced_calls
+
+    @property
+    def cost(self) -> float:
+        return self.total.cost(self.in_dollars)
+
+    @property
+    def cost_without_compaction(self) -> float:
+        return self.uncompacted.cost(self.in_dollars)
+
+    @property
+    def summarizer_share(self) -> float:
+        """Of the cost."""
+        return self.summarizer.cost(self.in_dollars) / self.cost if self.cost else 0
+
+    def facts(self) -> list[tuple[str, str]]:
+        total, with_it, without = self.total, self.cost, self.cost_without_compaction
+        tokens = f"{total.fresh_tokens:,} fresh, {total.cached_tokens:,} cached and {total.output_tokens:,} output"
+        if self.in_dollars:
+            digits = 2 if with_it >= 1 else 4
+            cost = f"${with_it:,.{digits}f}; without compaction, about ${without:,.{digits}f}"
+        else:
+            cost = (
+                f"that of {with_it:,.0f} fresh tokens, as prices are unknown; without compaction, about {without:,.0f}"
+            )
+        return [("Tokens billed", tokens), ("Cost", cost), ("Summarizer's share", f"{self.summarizer_share:.1%}")]
+
+    def as_json(self) -> dict[str, Any]:
+        tokens = {name: getattr(self.total, name) for name in ("fresh_tokens", "cached_tokens", "output_tokens")}
+        costs = ("cost", "cost_without_compaction", "in_dollars", "summarizer_share")
+        return tokens | {name: getattr(self, name) for name in costs}
+
+    def __add__(self, other: "Bill") -> "Bill":
+        return Bill(self.agent + other.agent, self.summarizer + other.summarizer, self.uncompacted + other.uncompacted)
+
+    def __str__(self) -> str:
+        return "\n".join(f"{name}: {value}" for name, value in self.facts())

@@ -1,0 +1,44 @@
+"""Entering each call in the thread's bill and in the statistics.
+
+Tokens are those that the provider reports, or our own count where it reports none. The same call without compaction
+would have been larger by what the view had left out. Its prompt would have extended the last one, so it is taken to
+be cached that far whenever the provider's cache is seen to be warm.
+"""
+
+from langchain_core.messages import AIMessage
+
+from lg_compact.core.tokens.bill import Bill, Charges
+from lg_compact.core.tokens.estimate import estimate_message
+from lg_compact.engine.call import Call
+from lg_compact.models.replies import Billed, billed
+
+
+def enter_reply(call: Call, reply: AIMessage) -> None:
+    """Enter the ledger's last call, which this reply answers, unless that has been done."""
+    last, bill = call.ledger.last_call, call.ledger.bill
+    if not last or last.is_entered:
+        return
+    prices = call.backend.prices
+    fresh, cached, output = billed(reply) or Billed(last.usage.tokens, 0, estimate_message(reply))
+    agent = uncompacted = Charges.of(fresh, cached, output, prices)
+    whole = agent.prompt_tokens + last.tokens_left_out
+    if last.tokens_left_out:
+        # A compaction spoils the cache, and without it there would have been none.
+        is_warm = cached > 0 or (last.follows_compaction and bill.agent.cached_tokens > 0)
+        whole_cached = min(whole, call.ledger.uncompacted_tokens) if is_warm else 0
+        uncompacted = Charges.of(whole - whole_cached, whole_cached, output, prices)
+    call.ledger = call.ledger.but(last_call=last.but(is_entered=True), uncompacted_tokens=whole)
+    _enter(call, Bill(agent=agent, uncompacted=uncompacted))
+
+
+def enter_summaries(call: Call) -> None:
+    """Enter what the summarizer has been paid since this was last asked."""
+    summarizer = call.context.summarizer
+    if summarizer:
+        _enter(call, Bill(summarizer=summarizer.spending.charges))
+        summarizer.spending.charges = Charges()
+
+
+def _enter(call: Call, bill: Bill) -> None:
+    call.ledger = call.ledger.but(bill=call.ledger.bill + bill)
+    call.engine.reporter.add_bill(bill)

@@ -1,0 +1,82 @@
+"""Taking a text out of a message, wherever the model or `recall` could come upon it."""
+
+import json
+from typing import Any
+
+from langchain_core.messages import BaseMessage
+
+from lg_compact.core.history.messages import Block, attachment_in, is_media, is_provider_block, is_reasoning
+from lg_compact.recall.documents import UnreadableAttachmentError, extract_text
+
+MARK = "[erased]"
+
+_FIELDS = ("tool_calls", "invalid_tool_calls", "additional_kwargs", "response_metadata", "artifact")
+# These tie a message together, and encoded data holds any short text by chance.
+_LEFT_ALONE = frozenset({"type", "id", "call_id", "tool_use_id", "signature", "base64", "encrypted_content"})
+
+
+class Scrubber:
+    def __init__(self, text: str) -> None:
+        self._text = text
+        as_json = (json.dumps(text, ensure_ascii=escaped)[1:-1] for escaped in (True, False))
+        self._spellings = list(dict.fromkeys([*as_json, text]))
+
+    def finds(self, value: object) -> bool:
+        """Whether the text stands anywhere in this value, as far as its printed form shows."""
+        printed = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False, default=str, skipkeys=True)
+        return any(spelling in printed for spelling in self._spellings)
+
+    def message(self, message: BaseMessage) -> BaseMessage:
+        """A copy without the text, or the same object if it does not hold it."""
+        held = [name for name in _FIELDS if self.finds(getattr(message, name, ""))]
+        changes = {name: (self._data if name == "artifact" else self._value)(getattr(message, name)) for name in held}
+        changes = {name: value for name, value in changes.items() if value != getattr(message, name)}
+        content = self._data(message.content) if isinstance(message.content, str) else self._blocks(message.content)
+        if content != message.content:
+            changes["content"] = content
+        return message.model_copy(update=changes) if changes else message
+
+    def _blocks(self, blocks: list[Block]) -> list[Block]:
+        kept: list[Block] = []
+        # A provider refuses its own signed blocks once they are changed, and one of a pair without the other.
+        loses_provider_blocks = any(is_provider_block(block) and self.finds(block) for block in blocks)
+        for block in blocks:
+            if (is_reasoning(block) and self.finds(block)) or (is_provider_block(block) and loses_provider_blocks):
+                continue
+            if isinstance(block, dict) and is_media(block):
+                kept.append({"type": "text", "text": MARK} if self._is_in_attachment(block) else block)
+            else:
+                kept.append(self._value(block))
+        return kept if kept or not blocks else [{"type": "text", "text": MARK}]
+
+    def _is_in_attachment(self, block: dict[str, Any]) -> bool:
+        attachment = attachment_in(block)
+        try:
+            return self._text in attachment.name or self._text in extract_text(attachment)
+        except UnreadableAttachmentError:
+            return False
+
+    def _value(self, value: Any) -> Any:
+        """Of a provider's own structure, which may hold the model's or a tool's data."""
+        if isinstance(value, list):
+            return list(map(self._value, value))
+        if not isinstance(value, dict):
+            return self._data(value)
+        return {key: self._field(key, item) for key, item in value.items()}
+
+    def _field(self, key: object, item: Any) -> Any:
+        if key in _LEFT_ALONE:
+            return item
+        return self._data(item) if key in ("input", "args", "json") else self._value(item)
+
+    def _data(self, value: Any) -> Any:
+        if isinstance(value, list):
+            return list(map(self._data, value))
+        if isinstance(value, dict):
+            return {self._data(key): self._data(item) for key, item in value.items()}
+        if isinstance(value, int | float) and self._text in str(value):  # such as a card number
+            return self._data(str(value))
+        if isinstance(value, str):
+            for spelling in self._spellings:
+                value = value.replace(spelling, MARK)
+        return value
