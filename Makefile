@@ -2,8 +2,6 @@
 PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/uv pip install --quiet --compile-bytecode --python $(BIN)/python --constraint constraints.txt --editable .
-OLDEST_TESTS := tests/graph tests/models tests/recall tests/production tests/cli \
-	--ignore tests/graph/test_marathon.py --ignore tests/production/test_deepagents.py
 
 .PHONY: demo test oldest lint live bench constraints
 
@@ -13,10 +11,9 @@ demo: .venv/base
 test: .venv/dev
 	$(BIN)/pytest -q -n auto --maxprocesses 4
 
-# The same tests on the lowest versions that we claim. Left out: what needs another SDK, deepeval or deepagents, none
-# of which installs beside them, and the long runs, in which no library has a part that the others do not test.
+# The same tests on the lowest versions that we claim. .ci/oldest lists them, with what is left out and why.
 oldest: .venv/oldest/installed
-	.venv/oldest/bin/pytest -q -n auto --maxprocesses 4 $(OLDEST_TESTS)
+	.venv/oldest/bin/pytest -q -n auto --maxprocesses 4 $$(grep -v '^#' .ci/oldest)
 
 lint: .venv/dev
 	$(BIN)/ruff check .

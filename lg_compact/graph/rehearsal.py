@@ -164,7 +164,15 @@ def _stopping(model: BaseChatModel) -> BaseChatModel:
     """A copy that gives itself up when it is called, so that what was bound to it can be used for a real call."""
     if not isinstance(model, BaseChatModel):
         return model
-    return _as_class(model, _stopping_class(type(model)))
+    return _as_class(model, _stopping_class(_borrowing_class(type(model))))
+
+
+@lru_cache(64)
+def _borrowing_class(real: type[BaseChatModel]) -> type[BaseChatModel]:
+    """For copies, which share the original's client. Gemini's older models close that when they are freed."""
+    if not hasattr(real, "__del__"):
+        return real
+    return type(real.__name__, (real,), {"__module__": real.__module__, "__del__": lambda self: None})
 
 
 @lru_cache(64)

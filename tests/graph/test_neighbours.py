@@ -1,5 +1,7 @@
 """Beside redactors, other middleware, the app's own stream and its checkpointer."""
 
+import gc
+
 import pytest
 from langchain.agents import create_agent
 from langchain.agents.middleware import (
@@ -159,6 +161,19 @@ def test_a_dry_run_is_neither_streamed_nor_traced(mode):
     assert model.summary_requests
     assert events.count({"type": "theirs"}) == 2 * 17
     assert not failures
+
+
+def test_a_dry_run_leaves_the_models_client_open():
+    class Closing(ScriptedModel):
+        def __del__(self):
+            closed.append(True)
+
+    closed = []
+    model = Closing(window=4096, profile={"max_input_tokens": 4096})
+    say(beside(model, Changing(lambda request: request))[0], history(30))
+    gc.collect()
+    assert model.summary_requests
+    assert not closed
 
 
 class Report(BaseModel):

@@ -212,7 +212,7 @@ def cache_markers(messages, **settings):
     with Anthropic(100_000) as claude:
         model, seen = claude.model(), []
         graph = StateGraph(MessagesState).add_node("agent", node).add_edge(START, "agent")
-        add_compaction(graph, model, before="agent", **settings)
+        add_compaction(graph, model, before="agent", window=100_000, **settings)
         assert "cache_control" not in str(say(graph.compile(), messages)[:-1])
     sent = claude.requests[-1].body["messages"]
     return [index for index, turn in enumerate(sent) if "cache_control" in str(turn)], seen[0]
@@ -230,14 +230,17 @@ def test_a_marker_that_is_refused_is_withdrawn():
     with Anthropic(100_000) as gateway:
         refusal = {"type": "invalid_request_error", "message": "cache_control: Extra inputs are not permitted"}
         gateway.faults = [Answer(400, {"type": "error", "error": refusal})]
-        assert say(in_a_node(gateway.model()), history(3))[-1].text == "Done."
+        assert say(in_a_node(gateway.model(), window=100_000), history(3))[-1].text == "Done."
     assert "cache_control" not in str(gateway.requests[0].body)
 
 
 def test_a_provider_that_takes_the_marker_only_as_an_argument_is_explained_once(monkeypatch):
     monkeypatch.setenv("AWS_EC2_METADATA_DISABLED", "true")
     with Bedrock(100_000) as bedrock:
-        agent = in_a_node(bedrock.model())
+        model = bedrock.model()
+        if "cache" not in (model.profile or {}):
+            pytest.skip("this langchain-aws does not tell which models have a cache")
+        agent = in_a_node(model)
         told = [warnings_in(streamed(agent, TASK, "custom")) for _ in range(2)]
     assert told == [["cache_marker_missing"], []]
 

@@ -85,7 +85,7 @@ def test_the_tools_can_be_renamed_or_left_out(way):
 
 def test_without_the_tool_no_ref_tells_the_model_to_call_it():
     compactor, _ = compactor_for(scripted())
-    messages = [*history(30), reading(99), ToolMessage(page(99, 3000), tool_call_id="call99")]
+    messages = [*history(30), reading(99), ToolMessage(page(99, 6000), tool_call_id="call99")]
     seen = text(compactor.maybe_compact(messages).view)
     assert "recall" not in seen
     assert fact(99) in compactor.recall(messages, ref=re.search(r"cut; ref (m\w+)", seen)[1])
