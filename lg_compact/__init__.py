@@ -18,6 +18,7 @@ from lg_compact.core.strategies import (
     SlidingWindow,
     Strategy,
 )
+from lg_compact.core.tokens.bill import Bill
 from lg_compact.core.usage import Usage
 from lg_compact.engine.config import load_settings
 from lg_compact.engine.hooks import CallbackHook, LoggingHook
@@ -26,6 +27,16 @@ from lg_compact.graph import langgraph_internals as _langgraph
 from lg_compact.graph.agent import create_compacting_agent
 from lg_compact.graph.compactor import CompactionResult, Compactor
 from lg_compact.graph.deep_agents import for_deepagents
+from lg_compact.graph.erasing import Erased, aerase, erase
+from lg_compact.graph.memory import (
+    Memory,
+    acarry_over,
+    acorrect_memory,
+    aread_memory,
+    carry_over,
+    correct_memory,
+    read_memory,
+)
 from lg_compact.graph.middleware import CompactionMiddleware
 from lg_compact.graph.tools import context_tools
 from lg_compact.graph.wrapping import add_compaction
@@ -50,6 +61,7 @@ else:
 
 
 __all__ = [
+    "Bill",
     "CallbackHook",
     "CompactionError",
     "CompactionMiddleware",
@@ -57,6 +69,7 @@ __all__ = [
     "CompactionState",
     "Compactor",
     "ContextFitError",
+    "Erased",
     "Event",
     "FinishedEvent",
     "History",
@@ -65,6 +78,7 @@ __all__ = [
     "Ladder",
     "LoggingHook",
     "MaskToolResults",
+    "Memory",
     "Plan",
     "ProgressEvent",
     "RulesOnly",
@@ -78,10 +92,18 @@ __all__ = [
     "Usage",
     "UsageEvent",
     "WarningEvent",
+    "acarry_over",
+    "acorrect_memory",
     "add_compaction",
+    "aerase",
+    "aread_memory",
+    "carry_over",
     "context_tools",
+    "correct_memory",
     "create_compacting_agent",
+    "erase",
     "for_deepagents",
     "load_settings",
     "pin",
+    "read_memory",
 ]

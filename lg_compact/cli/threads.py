@@ -10,7 +10,6 @@ from typing import Any, cast
 
 from langchain_core.messages import BaseMessage, convert_to_messages
 from langchain_core.runnables import RunnableConfig
-from langgraph.channels.delta import DeltaChannel
 from langgraph.checkpoint.base import BaseCheckpointSaver, PendingWrite
 from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
 from langgraph.checkpoint.sqlite import SqliteSaver
@@ -23,7 +22,8 @@ from lg_compact.core.history.cache import TranscriptCache
 from lg_compact.core.history.ledger import Ledger
 from lg_compact.core.history.transcript import Transcript
 from lg_compact.core.view import view
-from lg_compact.graph.state import LEDGER_KEY, CompactionState
+from lg_compact.graph.langgraph_internals import stores_deltas
+from lg_compact.graph.state import LEDGER_KEY, ReadingState
 
 _THREADS = (
     "select thread_id, count(*) from checkpoints where checkpoint_ns = '' "
@@ -100,8 +100,10 @@ def read_history(saver: BaseCheckpointSaver[Any], thread_id: str, lineage: list[
                 return
             for key in _KEYS:
                 stored = saved.checkpoint["channel_values"].get(key)
+                if stored is None and not stores_deltas(reader.channels[key]):
+                    continue
                 if stored is None:
-                    channel = cast(DeltaChannel[Any], reader.channels[key]).from_checkpoint(values.get(key))
+                    channel = cast(Any, reader.channels[key]).from_checkpoint(values.get(key))
                     channel.replay_writes([write for write in writes if write[1] == key])
                     values[key] = channel.get()
                 elif isinstance(stored, list | dict):
@@ -114,7 +116,7 @@ def read_history(saver: BaseCheckpointSaver[Any], thread_id: str, lineage: list[
 
 def _reader(saver: BaseCheckpointSaver[Any]) -> Pregel[Any, Any, Any, Any]:
     # Delta channels also load a plain value, so this one schema reads threads of either kind.
-    return StateGraph(CompactionState).add_node("idle", lambda state: None).add_edge(START, "idle").compile(saver)
+    return StateGraph(ReadingState).add_node("idle", lambda state: None).add_edge(START, "idle").compile(saver)
 
 
 @contextmanager
@@ -132,7 +134,10 @@ def _reading(thread_id: str) -> Iterator[None]:
 def open_checkpoints(source: str) -> Iterator[Checkpoints]:
     """`source` is a SQLite file or a `postgresql://` URL."""
     # No class that a checkpoint names is imported, beyond LangGraph's own safe list.
-    serde = JsonPlusSerializer(allowed_msgpack_modules=None)
+    try:
+        serde = JsonPlusSerializer(allowed_msgpack_modules=None)
+    except TypeError:
+        raise CommandError("Reading a checkpointer safely needs langgraph-checkpoint 4.0.1 or later.") from None
     opened = _postgres if source.startswith(("postgres://", "postgresql://")) else _sqlite
     with opened(source, serde) as checkpoints:
         yield checkpoints

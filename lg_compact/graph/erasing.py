@@ -19,6 +19,7 @@ from lg_compact.core.history.transcript import Transcript
 from lg_compact.engine.assembly import cache_for
 from lg_compact.engine.drivers import arun, run
 from lg_compact.engine.engine import Engine
+from lg_compact.graph.sharing import IN_PROCESS
 from lg_compact.graph.state import MESSAGES_KEY, ledger_key
 from lg_compact.graph.threads import Graph, StoredThread, load_thread, thread_id_in
 from lg_compact.recall.scrubbing import Scrubber
@@ -88,13 +89,13 @@ def _erase(graph: Graph, config: RunnableConfig, text: str, messages_key: str) -
     elif parts:
         yield from thread.save(ledger)
 
-    cached = passages = 0
+    cached, passages = IN_PROCESS.clear(thread_id=thread_id_in(config)) if changed else 0, 0
     for engine in Engine.all():
         cached += _erase_cached(engine, thread, scrubber, is_affected=bool(changed or parts))
         passages += engine.searcher.forget(text)
         engine.transcripts.clear(thread_id_in(config))
     ours = (messages_key, ledger_key(messages_key))
-    others = tuple(key for key, value in thread.values.items() if key not in ours and scrubber.finds(value))
+    others = tuple(key for key, value in thread.snapshot.values.items() if key not in ours and scrubber.finds(value))
     return Erased(changed, parts, cached, passages, others)
 
 

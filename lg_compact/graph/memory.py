@@ -3,7 +3,6 @@
 from dataclasses import dataclass
 
 from langchain_core.runnables import RunnableConfig
-from langgraph.graph import START
 
 from lg_compact.core.errors import CompactionError
 from lg_compact.core.flow import Flow
@@ -13,7 +12,7 @@ from lg_compact.core.memory.corrections import STATE, corrected
 from lg_compact.core.view import log_of, memory_of
 from lg_compact.engine.drivers import arun, run
 from lg_compact.graph.state import MESSAGES_KEY
-from lg_compact.graph.threads import Graph, load_thread, state_of, thread_id_in, update_state
+from lg_compact.graph.threads import Graph, load_thread, snapshot_of, thread_id_in, write_state
 
 
 @dataclass(frozen=True)
@@ -99,12 +98,12 @@ def _correct(graph: Graph, config: RunnableConfig, ref: str, text: str, messages
 
 
 def _carry_over(graph: Graph, old: RunnableConfig, new: RunnableConfig) -> Flow[None]:
-    values = yield from state_of(graph, old)
-    if not any(values.values()):
+    source, target = (yield from snapshot_of(graph, old)), (yield from snapshot_of(graph, new))
+    if not source.metadata:
         raise CompactionError(f"The thread {thread_id_in(old)!r} is empty.")
-    if any((yield from state_of(graph, new)).values()):
+    if target.metadata:
         raise CompactionError(f"The thread {thread_id_in(new)!r} has begun already. Name a new one.")
-    yield from update_state(graph, new, values, as_node=START)
+    yield from write_state(graph, new, source.values, like=source)
 
 
 def _memory(transcript: Transcript, ledger: Ledger) -> Memory:

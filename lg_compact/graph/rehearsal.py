@@ -28,6 +28,7 @@ from lg_compact.core.events import WarningEvent, warning
 from lg_compact.core.flow import Escape, Flow, wait_on
 from lg_compact.graph.langgraph_internals import with_runtime
 from lg_compact.models.backend import Backend
+from lg_compact.models.copies import borrowing_class, copy_as
 from lg_compact.summaries.warm import Outgoing
 
 _WITHHELD = "[withheld]"
@@ -164,15 +165,8 @@ def _stopping(model: BaseChatModel) -> BaseChatModel:
     """A copy that gives itself up when it is called, so that what was bound to it can be used for a real call."""
     if not isinstance(model, BaseChatModel):
         return model
-    return _as_class(model, _stopping_class(_borrowing_class(type(model))))
-
-
-@lru_cache(64)
-def _borrowing_class(real: type[BaseChatModel]) -> type[BaseChatModel]:
-    """For copies, which share the original's client. Gemini's older models close that when they are freed."""
-    if not hasattr(real, "__del__"):
-        return real
-    return type(real.__name__, (real,), {"__module__": real.__module__, "__del__": lambda self: None})
+    borrowing: type = borrowing_class(type(model))
+    return copy_as(model, _stopping_class(borrowing))
 
 
 @lru_cache(64)
@@ -181,18 +175,12 @@ def _stopping_class(real: type[BaseChatModel]) -> type[BaseChatModel]:
 
     def invoke(self: BaseChatModel, input: Any, config: RunnableConfig | None = None, **kwargs: Any) -> NoReturn:
         messages = [HumanMessage(input)] if isinstance(input, str) else convert_to_messages(input)
-        raise _Stopped(messages, _as_class(self, real).bind(**kwargs))
+        raise _Stopped(messages, copy_as(self, real).bind(**kwargs))
 
     async def ainvoke(self: BaseChatModel, input: Any, config: RunnableConfig | None = None, **kwargs: Any) -> NoReturn:
         invoke(self, input, config, **kwargs)
 
     return type(real.__name__, (real,), {"__module__": real.__module__, "invoke": invoke, "ainvoke": ainvoke})
-
-
-def _as_class(model: BaseChatModel, kind: type[BaseChatModel]) -> BaseChatModel:
-    copy = model.model_copy()
-    object.__setattr__(copy, "__class__", kind)
-    return copy
 
 
 def _copies(messages: Sequence[BaseMessage]) -> list[BaseMessage]:

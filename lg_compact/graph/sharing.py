@@ -24,7 +24,7 @@ from lg_compact.graph.langgraph_internals import graphs_above
 from lg_compact.summaries.cache import Cache, ScopedCache
 from lg_compact.summaries.stores import MemoryStore
 
-_IN_PROCESS = Cache(MemoryStore(), ttl_seconds=None)
+IN_PROCESS = Cache(MemoryStore(), ttl_seconds=None)
 
 
 class SharedLedger:
@@ -78,7 +78,7 @@ class SharedLedger:
         given = cache_for(self._engine, self._given.config, self._warnings.append)
         if self._engine.settings.cache is not None:
             return given
-        return ScopedCache(_IN_PROCESS, given.scope, self._given.thread_id, self._warnings.append)
+        return ScopedCache(IN_PROCESS, given.scope, self._given.thread_id, self._warnings.append)
 
     def _is_better(self, theirs: StoredLedger, own: StoredLedger) -> bool:
         """Whether it summarizes more of these messages, and was not made for a smaller window than ours."""
@@ -99,7 +99,7 @@ class SharingOwner(EngineOwner):
 
     def clear_cache(self, *, thread_id: str | None = None, scope: str | None = None, expired_only: bool = False) -> int:
         thread = None if thread_id is None else str(thread_id)
-        _IN_PROCESS.clear(thread_id=thread, scope=scope, expired_only=expired_only)
+        IN_PROCESS.clear(thread_id=thread, scope=scope, expired_only=expired_only)
         return super().clear_cache(thread_id=thread_id, scope=scope, expired_only=expired_only)
 
 

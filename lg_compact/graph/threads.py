@@ -6,7 +6,9 @@ from typing import Any
 
 from langchain_core.messages import BaseMessage, convert_to_messages
 from langchain_core.runnables import RunnableConfig
+from langgraph.graph import END, START
 from langgraph.pregel import Pregel
+from langgraph.types import StateSnapshot
 
 from lg_compact.core.errors import CompactionError
 from lg_compact.core.flow import Flow, wait_on
@@ -22,44 +24,57 @@ class StoredThread:
     graph: Graph
     config: RunnableConfig
     messages_key: str
-    values: dict[str, Any]
+    snapshot: StateSnapshot
     messages: list[BaseMessage]
     """As stored, with slash commands and their answers."""
     transcript: Transcript
     ledger: Ledger
 
     def save(self, ledger: Ledger, **other_values: Any) -> Flow[None]:
-        """Write a new checkpoint."""
         values = {ledger_key(self.messages_key): ledger.dump(), **other_values}
-        yield from update_state(self.graph, self.config, values)
+        yield from write_state(self.graph, self.config, values, like=self.snapshot)
 
 
 def load_thread(graph: Graph, config: RunnableConfig, messages_key: str) -> Flow[StoredThread]:
-    values = yield from state_of(graph, config)
+    snapshot = yield from snapshot_of(graph, config)
+    values = snapshot.values or {}
     if not values.get(messages_key):
         raise CompactionError(f"The thread {thread_id_in(config)!r} holds nothing under `{messages_key}`.")
-    if ledger_key(messages_key) not in graph.channels:
-        raise CompactionError(f"This graph keeps no ledger for `{messages_key}`. Pass the graph that is compacted.")
     messages = convert_to_messages(values[messages_key])
     ledger = Ledger.load(values.get(ledger_key(messages_key)))
-    return StoredThread(graph, config, messages_key, values, messages, Transcript.of(messages), ledger)
+    return StoredThread(graph, config, messages_key, snapshot, messages, Transcript.of(messages), ledger)
 
 
-def state_of(graph: Graph, config: RunnableConfig) -> Flow[dict[str, Any]]:
+def snapshot_of(graph: Graph, config: RunnableConfig) -> Flow[StateSnapshot]:
     if not graph.checkpointer or not thread_id_in(config):
-        raise CompactionError(
-            'A stored thread needs a checkpointer, and {"configurable": {"thread_id": ...}} as config.'
-        )
-    snapshot = yield from wait_on(partial(graph.get_state, config), partial(graph.aget_state, config))
-    return dict(snapshot.values or {})
+        raise CompactionError("A stored thread needs a checkpointer, and a config with its `thread_id`.")
+    return (yield from wait_on(partial(graph.get_state, config), partial(graph.aget_state, config)))
 
 
-def update_state(
-    graph: Graph, config: RunnableConfig, values: dict[str, Any], as_node: str | None = None
-) -> Flow[None]:
-    arguments = (config, values, as_node)
-    yield from wait_on(partial(graph.update_state, *arguments), partial(graph.aupdate_state, *arguments))
+def write_state(graph: Graph, config: RunnableConfig, values: dict[str, Any], like: StateSnapshot) -> Flow[None]:
+    """Write a checkpoint that is finished or waiting just as `like` is.
+
+    LangGraph takes an update as the output of a node, and goes on from that node's edges.
+    """
+    written = yield from _update(graph, config, values, (yield from _last_node(graph, like)))
+    if not like.next and (yield from snapshot_of(graph, written)).next:
+        yield from _update(graph, written, None, END)
 
 
 def thread_id_in(config: RunnableConfig) -> str:
     return str(config.get("configurable", {}).get("thread_id", ""))
+
+
+def _last_node(graph: Graph, snapshot: StateSnapshot) -> Flow[str]:
+    """The node that ran last, or any if no checkpoint tells. Never the graph's input, which drops private keys."""
+    while snapshot.parent_config:
+        snapshot = yield from snapshot_of(graph, snapshot.parent_config)
+        ran = [name for name in snapshot.next if name != START]
+        if ran:
+            return ran[0]
+    return next(name for name in graph.nodes if name != START)
+
+
+def _update(graph: Graph, config: RunnableConfig, values: object, node: str) -> Flow[RunnableConfig]:
+    arguments = (config, values, node)
+    return (yield from wait_on(partial(graph.update_state, *arguments), partial(graph.aupdate_state, *arguments)))

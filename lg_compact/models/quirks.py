@@ -9,6 +9,7 @@ from langchain_core.runnables import Runnable, RunnableWithFallbacks
 from langchain_core.runnables.base import RunnableBindingBase
 
 from lg_compact.core.history.memo import per_message
+from lg_compact.models.copies import changed_copy
 from lg_compact.models.description import REPLY_LIMITS, Description, Family, family_of, unwrap
 
 Fields = dict[str, Any]
@@ -112,7 +113,7 @@ def _rebuilt(runnable: Any, changes: Callable[[Any], Fields], arguments: Callabl
         update = {"runnable": first, "fallbacks": others}
     else:
         update = changes(runnable)
-    return runnable.model_copy(update=update) if update else runnable
+    return changed_copy(runnable, update) if update else runnable
 
 
 def _sending_the_history(model: Any) -> Fields:

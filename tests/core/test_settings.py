@@ -6,12 +6,14 @@ from lg_compact import (
     Compactor,
     KeepRecent,
     Ladder,
+    Settings,
     SettingsError,
     add_compaction,
     create_compacting_agent,
 )
+from lg_compact.core.keywords import SettingsKeywords
 from tests.support.agents import compactor_for, history, of_type
-from tests.support.model import scripted
+from tests.support.model import count, scripted
 
 ENTRY_POINTS = [
     CompactionMiddleware,
@@ -41,6 +43,10 @@ ENTRY_POINTS = [
         ({"strategy": Ladder}, "`strategy` must be"),
         ({"cache": 3}, "`cache` must be a SQLite path"),
         ({"summarizer": 3}, "`summarizer` must be"),
+        ({"summarizer": ""}, "`summarizer` must be"),
+        ({"compact_tool": "recall"}, "must differ"),
+        ({"settings": {"trigger": 0.5}}, "`settings` must be a Settings object, not dict"),
+        ({"settings": Settings(trigger=0.5), "target": 0.6}, "`target` must be .* below the trigger"),
         ({"pins": "one text"}, "`pins` must be a list"),
         ({"summary_prompt": "short"}, "uses {{ transcript }}"),
         ({"summary_prompt": "{{ transcript }} {{ task }}"}, "no variables but"),
@@ -89,3 +95,22 @@ def test_the_target_follows_the_trigger(settings, trigger, target):
 def test_room_is_reserved_for_the_reply_unless_the_limit_is_for_input_only(settings, max_tokens, limit):
     compactor, _ = compactor_for(scripted(window=16_000, max_tokens=max_tokens), **settings)
     assert compactor.maybe_compact(history(1)).usage.limit == limit
+
+
+def test_the_typed_keywords_are_the_settings():
+    assert SettingsKeywords.__optional_keys__ == Settings.model_fields.keys()
+
+
+@pytest.mark.parametrize(
+    "values", [{"trigger": 0.5, "target": 0.6}, {"window": 1000, "reply_tokens": 2000}, {"summarizer": " "}]
+)
+def test_the_class_checks_its_fields_against_each_other(values):
+    with pytest.raises(ValueError, match=r"must be|summarizer"):
+        Settings(**values)
+
+
+def test_keywords_override_an_object_whose_unset_sizes_still_follow_the_window():
+    compactor, _ = compactor_for(scripted(window=200_000), settings=Settings(trigger=0.9, keep_messages=0), trigger=0.5)
+    result = compactor.maybe_compact(history(110, 1000), force=True)
+    assert result.usage.trigger == 100_000
+    assert 6000 < count(result.view[1:]) < 9000

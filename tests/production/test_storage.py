@@ -16,7 +16,7 @@ from langgraph.types import Overwrite
 from lg_compact import CompactionMiddleware, for_deepagents
 from lg_compact.core.history.ledger import Ledger
 from lg_compact.summaries.stores import open_store
-from tests.fixtures.write_storage import SIGNATURE, WINDOW
+from tests.fixtures.write_storage import CORRECTION, SIGNATURE, STATE, WINDOW
 from tests.production.workers import thread
 from tests.support.agents import (
     TASK,
@@ -63,6 +63,19 @@ def test_a_version_1_thread_carries_on_through_every_way_in_with_no_work_again(w
     assert all(fact(number) in model.seen for number in range(16))
     assert page(14, 900) not in model.seen  # its stored cut
     assert (model.summary_requests, warnings_in(events)) == ([], [])
+
+
+@stored_threads
+def test_a_version_2_thread_carries_on_with_its_state_correction_and_bill(name):
+    with SqliteSaver.from_conn_string(":memory:") as saver:
+        saver.conn.executescript((VERSION_1.with_name("storage_v2") / "threads.sql").read_text())
+        agent = with_middleware(model := scripted(window=2 * WINDOW), checkpointer=saver)
+        ledger = agent.get_state(thread(name)).values["compaction"]
+        assert is_within(ledger, Ledger.load(ledger).dump())
+        assert Ledger.load(ledger).bill.summarizer.fresh_tokens > 0
+        assert text(say(agent, "More.", thread(name))[:-2]) == TRANSCRIPT
+    assert all(words in model.seen for words in (SIGNATURE, STATE, CORRECTION, fact(0), fact(15)))
+    assert not model.summary_requests
 
 
 def is_within(old, new):

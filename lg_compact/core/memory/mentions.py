@@ -85,7 +85,8 @@ def mentions_in(message: BaseMessage) -> Mentions:
 def _call(call: Mapping[str, Any]) -> ToolUse:
     arguments = [(key, value) for key, value in leaves(call["args"]) if isinstance(value, str)]
     paths = [one_line(value, 200) for key, value in arguments if _PATH_KEY.fullmatch(key) and 1 < len(value) <= 200]
-    command = " ".join(value[:1000] for key, value in arguments if key in _COMMAND_KEYS).strip().partition("\n")[0]
+    command = " ".join(value[:1000] for key, value in arguments if key in _COMMAND_KEYS)
+    command = command.replace("\\\n", " ").strip().partition("\n")[0]
     command = _CHANGE_OF_FOLDER.sub("", command)
     verbs = [str(call["name"]), *(value[:40] for key, value in arguments if key in ("operation", "action"))]
     if paths and command and " " not in command:  # an editor's `command` is a verb, and says more than the tool's name

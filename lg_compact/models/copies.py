@@ -1,0 +1,27 @@
+"""Copies of a user's model. They share its client, which Gemini's older models close when they are freed."""
+
+from collections.abc import Mapping
+from functools import lru_cache
+from typing import Any, TypeVar
+
+from pydantic import BaseModel
+
+M = TypeVar("M", bound=BaseModel)
+
+
+def changed_copy(model: M, changes: Mapping[str, Any]) -> M:
+    return copy_as(model, borrowing_class(type(model)), changes)
+
+
+def copy_as(model: M, kind: type[M], changes: Mapping[str, Any] | None = None) -> M:
+    copy = model.model_copy(update=changes)
+    object.__setattr__(copy, "__class__", kind)
+    return copy
+
+
+@lru_cache(64)
+def borrowing_class(real: type[Any]) -> type[Any]:
+    """The class itself, or one under the same name that closes nothing."""
+    if not hasattr(real, "__del__"):
+        return real
+    return type(real.__name__, (real,), {"__module__": real.__module__, "__del__": lambda self: None})
