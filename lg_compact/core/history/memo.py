@@ -4,11 +4,10 @@ Every call measures the whole view again, and all but its newest messages say wh
 and values must be numbers, so no text is held, and a message that is edited in place simply has another key.
 """
 
-import threading
 from collections.abc import Callable, Hashable
+from functools import lru_cache
 from typing import TypeVar
 
-from cachetools import FIFOCache, cached
 from langchain_core.messages import BaseMessage
 
 T = TypeVar("T")
@@ -20,21 +19,33 @@ _DEEPEST = 50
 
 
 def per_message(measure: Callable[[BaseMessage], T]) -> Callable[[BaseMessage], T]:
-    return cached(FIFOCache(_MOST_MESSAGES), key=content_key, lock=threading.Lock())(measure)
+    # The cache is asked for a place and not for the value, since it would keep the message as part of its key.
+    @lru_cache(_MOST_MESSAGES)
+    def place_for(key: int) -> list[T]:
+        return []
+
+    def remembered(message: BaseMessage) -> T:
+        place = place_for(content_key(message))
+        if not place:
+            place.append(measure(message))
+        return place[0]
+
+    return remembered
 
 
 def content_key(message: BaseMessage) -> int:
     """Equal, within one process, for messages that a model would read alike. Python keeps each string's hash."""
     fields = message.__dict__
-    parts = [message.type, message.name, _hashable(message.content, _DEEPEST)]
-    for name in ("tool_calls", "invalid_tool_calls", "additional_kwargs"):
-        if fields.get(name):
-            parts.append(_hashable(fields[name], _DEEPEST))
+    parts = [fields["type"], fields["name"], _hashable(fields["content"], _DEEPEST)]
+    for call in fields.get("tool_calls", ()):
+        parts += (call["id"], call["name"], _hashable(call["args"], _DEEPEST))
+    if fields["additional_kwargs"] or fields.get("invalid_tool_calls"):
+        parts.append(_hashable([fields["additional_kwargs"], fields.get("invalid_tool_calls")], _DEEPEST))
     return hash(tuple(parts))
 
 
 def _hashable(value: object, depth: int) -> Hashable:
-    if isinstance(value, str | bytes):
+    if isinstance(value, (str, bytes)):
         return value
     if depth and isinstance(value, dict):
         return tuple([(key, _hashable(item, depth - 1)) for key, item in value.items()])

@@ -143,7 +143,7 @@ def is_screenshot(message: BaseMessage) -> bool:
 
 def provider_call_ids(message: BaseMessage) -> list[str]:
     """The ids of calls of the provider's own kinds, such as computer use, which `tool_calls` may not list."""
-    if not isinstance(message, AIMessage):
+    if not isinstance(message, AIMessage) or (isinstance(message.content, str) and not message.additional_kwargs):
         return []
     # langchain-openai's first output version keeps them beside the content.
     blocks = [*blocks_of(message), *message.additional_kwargs.get("tool_outputs", ())]
