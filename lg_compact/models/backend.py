@@ -35,7 +35,7 @@ from lg_compact.models.huggingface import HuggingFaceTokenizer
 from lg_compact.models.limits import media_limits
 from lg_compact.models.notices import Notices
 from lg_compact.models.pause import Expiring
-from lg_compact.models.prices import prices_of
+from lg_compact.models.prices import listed_window, prices_of
 from lg_compact.models.replies import prompt_tokens, stop_reason
 from lg_compact.models.servers.discovery import Discovery
 
@@ -112,7 +112,7 @@ class Backend:
         return bool(self._description.profile_images if said is None else said)
 
     def window(self) -> Window:
-        """From the settings, else the server, else the profile, unless the provider has stated a smaller one."""
+        """From the settings, server, profile or price table, unless the provider has stated a smaller one."""
         known = [window for window in (self._declared_window(), self._stated_window()) if window]
         if known:
             return min(known, key=self._room_for_prompt)
@@ -225,6 +225,10 @@ class Backend:
         return prices_of(self._description)
 
     @cached_property
+    def _listed_window(self) -> int | None:
+        return listed_window(self._description)
+
+    @cached_property
     def _run_names(self) -> list[str]:
         """Each integration has its own rule for the name that a run goes by."""
         name = self._description.model._get_ls_params().get("ls_model_name")
@@ -238,6 +242,8 @@ class Backend:
             return Window(finding.facts.window, input_only=False)
         if self._description.profile_limit:
             return Window(self._description.profile_limit, self._description.profile_is_input_only)
+        if not finding.server and self._listed_window:
+            return Window(self._listed_window, input_only=False)
         return None
 
     def _stated_window(self) -> Window | None:

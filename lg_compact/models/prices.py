@@ -1,4 +1,4 @@
-"""A model's list prices, from the table that genai-prices ships. Nothing is fetched."""
+"""A model's list prices and window, from the table that genai-prices ships. Nothing is fetched."""
 
 import re
 from typing import TYPE_CHECKING, Any
@@ -21,6 +21,13 @@ def prices_of(description: Description) -> Prices:
     if entry is None or not _rate(entry.model_price.input_mtok, 0):
         return Prices()
     return _prices_above(0, entry.model_price, caches=_caches(description, entry))
+
+
+def listed_window(description: Description) -> int | None:
+    """For a model that LangChain has no profile of. Anyone may serve an open model with less, so those have none."""
+    is_closed = _CLOSED_MODEL.search(description.base_name.lower())
+    entry = _look_up(description) if is_closed and description.family != "ollama" else None
+    return entry.model.context_window if entry else None
 
 
 def _look_up(description: Description) -> "PriceCalculation | None":
