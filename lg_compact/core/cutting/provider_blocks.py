@@ -5,7 +5,6 @@ point into them. A block stays if its partner is in another message, and so does
 """
 
 from collections.abc import Sequence
-from itertools import pairwise
 from typing import Any
 
 from langchain_core.messages import AIMessage, BaseMessage
@@ -17,10 +16,9 @@ from lg_compact.core.history.messages import (
     blocks_of,
     is_provider_block,
     is_provider_compaction,
-    is_reasoning,
-    is_text,
     unwrapped,
 )
+from lg_compact.core.history.partners import detached, needs, offers
 from lg_compact.core.history.sealed import unsealed
 
 _SERVER_CALLS = ("server_tool_use", "mcp_tool_use", "server_tool_call")
@@ -49,7 +47,7 @@ def without_provider_blocks(message: BaseMessage, pointer: Pointer, room: int = 
     notice = pointer.notice(f"{', '.join(list(kinds)[:3])} not shown")
     kept: dict[int, Block] = {at: block for at, block in enumerate(blocks) if at not in leaving}
     if isinstance(message, AIMessage):
-        kept = _detached(kept, str(message.response_metadata.get("model_provider")))
+        kept = detached(kept, message)
     kept[leaving[0]] = {"type": "text", "text": notice}
     return message.model_copy(update={"content": [kept[at] for at in sorted(kept)]})
 
@@ -59,6 +57,10 @@ def _can_leave(blocks: Sequence[Block], at: int) -> bool:
     if not is_provider_block(blocks[at]) or is_provider_compaction(block) or block.get("type") in _NEEDED_LATER:
         return False
     link = _link(block)
+    # An approved call stays, or else OpenAI would take the approval for a new one.
+    pair = [other for other in blocks if link and _link(unwrapped(other)) == link] or [block]
+    if not set().union(*map(needs, pair)) <= set().union(*map(offers, blocks)):
+        return False
     if not link:
         return True
     others = [unwrapped(other) for other in (*blocks[:at], *blocks[at + 1 :])]
@@ -72,30 +74,3 @@ def _link(block: dict[str, Any]) -> object:
     if block.get("type") in _SERVER_CALLS:
         return block.get("id")
     return block.get("tool_use_id") or block.get("tool_call_id") or block.get("call_id")
-
-
-def _detached(blocks: dict[int, Block], provider: str) -> dict[int, Block]:
-    """What is left of a reply, with nothing that refers to the blocks that have gone."""
-    if provider.startswith("google"):
-        return blocks  # its reasoning holds the signatures that its calls need
-    # OpenAI's own calls need their id, and with it the reasoning before them.
-    thoughts = [at for at, block in blocks.items() if is_reasoning(block)]
-    needed = {
-        start
-        for start, stop in pairwise([*thoughts, max(blocks, default=0) + 1])
-        if any(is_provider_block(blocks.get(at, "")) for at in range(start, stop))
-    }
-    return {at: _anonymous(block) for at, block in blocks.items() if at in needed or at not in thoughts}
-
-
-def _anonymous(block: Block) -> Block:
-    """OpenAI refuses an item whose reasoning is missing, unless it has no id. Anthropic checks each citation."""
-    if isinstance(block, str):
-        return block
-    if is_text(block):
-        return {key: value for key, value in block.items() if key not in ("id", "citations", "annotations")}
-    if block.get("type") == "function_call":
-        return {key: value for key, value in block.items() if key != "id"}
-    if block.get("type") == "tool_call" and "extras" in block:
-        return {**block, "extras": {key: value for key, value in block["extras"].items() if key != "item_id"}}
-    return block

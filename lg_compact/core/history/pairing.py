@@ -3,6 +3,7 @@
 - A late result moves up to its call.
 - Several results for one call become one.
 - A call with no result, and a result whose call is nowhere in view, get a stand-in for what is missing.
+- A provider's own block leaves with the message that it depends on. See `partners`.
 """
 
 from collections.abc import Iterable, Iterator, Mapping
@@ -18,6 +19,7 @@ from lg_compact.core.history.messages import (
     is_screenshot,
     provider_call_ids,
 )
+from lg_compact.core.history.partners import without_orphans
 
 
 def paired(messages: Iterable[BaseMessage]) -> Iterator[BaseMessage]:
@@ -29,7 +31,7 @@ def paired(messages: Iterable[BaseMessage]) -> Iterator[BaseMessage]:
         exchanges.append(_Exchange(message))
         callers.update(dict.fromkeys(exchanges[-1].waiting, exchanges[-1]))
 
-    for message in messages:
+    for message in without_orphans(messages):
         if not isinstance(message, ToolMessage):
             begin(message)
             continue

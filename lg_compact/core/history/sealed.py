@@ -10,6 +10,9 @@ _BOOKKEEPING = frozenset(
 _FILE_FIELDS = frozenset({"data", "base64", "bytes", "blob"})
 # No word, path or hash is this long, so an unknown field that opens like this is encoded.
 _ENCODED = re.compile(r"(data:[^,]{0,200},)?[A-Za-z0-9+/_=-]{200}")
+# A shorter one is encoded if it is all base64 and mixes its cases as words, paths and hashes do not.
+_SHORT_BASE64 = re.compile(r"[A-Za-z0-9+/_-]{64,200}={0,2}")
+_SHARE_OF_CAPITALS = (0.2, 0.7)  # 0.4 is expected
 # Ciphertext is its text in base64, about five characters a token. Four errs high, as estimates should.
 _CIPHERTEXT_CHARS_PER_TOKEN = 4
 _FILE_CHARS_PER_TOKEN = 25  # as for an attached file
@@ -38,4 +41,8 @@ def unsealed(block: dict[str, Any]) -> tuple[dict[str, Any], int]:
 def _is_sealed(value: str | bytes, field: str) -> bool:
     if isinstance(value, bytes) or field.startswith("encrypted"):
         return True
+    if _SHORT_BASE64.fullmatch(value):
+        least, most = _SHARE_OF_CAPITALS
+        if least < sum(map(str.isupper, value)) / len(value) < most and any(map(str.islower, value)):
+            return True
     return _ENCODED.match(value) is not None and " " not in value
