@@ -15,7 +15,7 @@ from tests.support.agents import page
 from tests.support.model import FACT
 
 THOUGHT = "I should look at the next shelf, and keep in mind what the last one held."
-_ASKS_FOR_A_SUMMARY = re.compile(r"Summarize (it|the transcript)|Pause the task|The (transcript|records) above")
+ASKS_FOR_A_SUMMARY = re.compile(r"Summarize (it|the transcript)|Pause the task|The (transcript|records) above")
 
 
 def _train():
@@ -119,7 +119,7 @@ class Provider:
 
     def generate(self, body, turns, tools):
         prompt = render(turns, tools)
-        request = Request(body, prompt, tokens(prompt), bool(_ASKS_FOR_A_SUMMARY.search(turns[-1][1])))
+        request = Request(body, prompt, tokens(prompt), bool(ASKS_FOR_A_SUMMARY.search(turns[-1][1])))
         if request.tokens > self.window:
             self.refused.append(request)
             raise self.overflow(request.tokens)
