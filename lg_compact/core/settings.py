@@ -181,7 +181,8 @@ class Settings(BaseModel):
 
     @classmethod
     def error(cls, name: str, value: object) -> SettingsError:
-        if field := cls.model_fields.get(name):
+        field = cls.model_fields.get(name)
+        if field:
             return SettingsError(f"`{name}` must be {field.description}, not {repr(value)[:80]}.")
         nearest = get_close_matches(name, cls.model_fields, n=1, cutoff=0)[0]
         return SettingsError(f"`{name}` is not a setting. Did you mean `{nearest}`?")

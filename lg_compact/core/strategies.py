@@ -112,7 +112,8 @@ class SlidingWindow(_Validated):
         room = history.target if self.tokens is None else self.tokens
         start = len(history.messages)
         for position in reversed(range(history.start, start)):
-            if (room := room - history.tokens[position]) < 0:
+            room -= history.tokens[position]
+            if room < 0:
                 break
             if history.roles[position] != "tool":
                 start = position

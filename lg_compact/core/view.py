@@ -142,8 +142,10 @@ def _repairs(message: BaseMessage) -> dict[str, Any]:
     """The fields that hold lone surrogates, which every HTTP client refuses, without them."""
     content = _encodable(message.content)
     changes = {} if content == message.content else {"content": content}
-    if isinstance(message, AIMessage) and (calls := _encodable(message.tool_calls)) != message.tool_calls:
-        changes["tool_calls"] = calls
+    if isinstance(message, AIMessage):
+        calls = _encodable(message.tool_calls)
+        if calls != message.tool_calls:
+            changes["tool_calls"] = calls
     return changes
 
 

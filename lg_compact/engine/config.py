@@ -70,21 +70,25 @@ def _value_of(key: str, text: str) -> object:
 
 
 def _from_file(path: Path) -> dict[str, Any]:
-    if not isinstance(document := _parsed(path), dict):
+    document = _parsed(path)
+    if not isinstance(document, dict):
         raise SettingsError("the file must hold a table of settings, such as `window: 32768`.")
     values = {str(key): value for key, value in document.items()}
-    if str(version := values.pop("version", VERSION)) not in (str(VERSION), f"{VERSION}.0"):
+    version = values.pop("version", VERSION)
+    if str(version) not in (str(VERSION), f"{VERSION}.0"):
         raise SettingsError(
             f"the file has format version {version!r}, and this release of lg_compact reads version {VERSION}. "
             "Upgrade lg_compact."
         )
-    if isinstance(cache := values.get("cache"), str) and cache not in ("", "null", ":memory:"):
+    cache = values.get("cache")
+    if isinstance(cache, str) and cache not in ("", "null", ":memory:"):
         values["cache"] = str(path.parent / Path(cache).expanduser())
     return _expanded(values, path.parent)
 
 
 def _parsed(path: Path) -> object:
-    if (suffix := path.suffix.lower()) not in (".yaml", ".yml", ".toml"):
+    suffix = path.suffix.lower()
+    if suffix not in (".yaml", ".yml", ".toml"):
         raise SettingsError("a settings file must be named *.yaml, *.yml or *.toml.")
     text = _text_in(path)
     hint = " The file has no-break spaces, as text copied from a page may. Type plain ones." * ("\xa0" in text)
@@ -114,7 +118,8 @@ def _text_in(path: Path) -> str:
 def _expanded(values: dict[str, Any], folder: Path) -> dict[str, Any]:
     """Turn what only text has to spell out into the keywords that code would pass."""
     values = {key: None if value == "null" else value for key, value in values.items()}  # TOML has no null
-    if (template := values.pop(_TEMPLATE_FILE, None)) is not None:
+    template = values.pop(_TEMPLATE_FILE, None)
+    if template is not None:
         if "summary_prompt" in values:
             raise SettingsError(f"give `summary_prompt` or `{_TEMPLATE_FILE}`, not both.")
         values["summary_prompt"] = _text_in(folder / Path(str(template)).expanduser())
@@ -142,7 +147,8 @@ class _Loader(yaml.SafeLoader):
     def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
         seen = set()
         for key, _ in node.value:
-            if (name := str(key.value)) in seen:
+            name = str(key.value)
+            if name in seen:
                 raise yaml.MarkedYAMLError(problem=f"`{name}` is given twice", problem_mark=key.start_mark)
             seen.add(name)
         return super().construct_mapping(node, deep)

@@ -26,7 +26,8 @@ class CallbackHook:
             "lg_compact.warning": self.on_warning,
             "lg_compact.usage": self.on_usage,
         }
-        return callback(event) if (callback := callbacks[event["type"]]) else None
+        callback = callbacks[event["type"]]
+        return callback(event) if callback else None
 
 
 @dataclass(frozen=True)
@@ -38,7 +39,8 @@ class LoggingHook:
 
     def __call__(self, event: Event) -> None:
         logger = logging.getLogger(self.logger) if isinstance(self.logger, str) else self.logger
-        if line := _LOG_LINES.get(event["type"]):
+        line = _LOG_LINES.get(event["type"])
+        if line:
             logger.log(self.level, line, event)
 
 

@@ -65,12 +65,14 @@ class _Author:
         size = 0
         for number, event in enumerate([*events, self.turn("Thanks. Finish what is left, then report.")]):
             while size < OLDER_SHARE * self._tokens * number / len(events):
-                messages += (work := routine())
+                work = routine()
+                messages += work
                 size += sum(map(estimate_message, work))
             messages += event
             size += sum(map(estimate_message, event))
         while size < self._tokens:
-            messages += (work := routine())
+            work = routine()
+            messages += work
             size += sum(map(estimate_message, work))
         return messages
 

@@ -101,7 +101,8 @@ class _Consolidator(Compactor):
         """The merge that a longer conversation would come to, with the same prompt and budget."""
         call = open_call(self._engine, self._request(messages, last.ledger, ensure_config()))
         context, ledger = call.context, call.ledger
-        if not (placed := ledger.placed(context.transcript)):
+        placed = ledger.placed(context.transcript)
+        if not placed:
             return last.view
         by_model = any(summary.author == "model" for _, summary in placed)
         writer = SummaryWriter(context, ledger, context.summarizer if by_model else None, Progress())

@@ -81,7 +81,8 @@ def _ask(playback: Playback, question: str) -> str:
     for _ in range(_MOST_CALLS):
         result = playback.compactor.maybe_compact(messages, ledger)
         reply = (model.bind_tools(playback.tools) if playback.tools else model).invoke(result.view)
-        if not (calls := calls_of(reply)):
+        calls = calls_of(reply)
+        if not calls:
             return _words_of(reply)
         ledger = result.ledger
         answers = [
@@ -92,7 +93,8 @@ def _ask(playback: Playback, question: str) -> str:
 
 
 def _answer(playback: Playback, call: Mapping[str, Any], messages: list[BaseMessage], ledger: Mapping[str, Any]) -> str:
-    if call["name"] != playback.recall_tool or not isinstance(given := call["args"], dict):
+    given = call["args"]
+    if call["name"] != playback.recall_tool or not isinstance(given, dict):
         return _NO_TOOL
     query, ref, offset = (str(given.get(name) or "") for name in ("query", "ref", "offset"))
     return playback.compactor.recall(

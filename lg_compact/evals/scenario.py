@@ -80,7 +80,8 @@ class Scenario:
         for n, number in enumerate(pick.sample(range(10_000, 100_000), count)):
             subject = f"{pick.choice(_THINGS)} {len(facts) + 1}"
             facts.append(Fact(f"What is the reference for {subject}?", f"{pick.choice('KMRTVX')}Q-{number}"))
-            message = messages[at := places[n * len(places) // count]]
+            at = places[n * len(places) // count]
+            message = messages[at]
             lines = str(message.content).split("\n")
             lines.insert(
                 pick.randint(0, len(lines)), f"Needed later: the reference for {subject} is {facts[-1].answer}."

@@ -1,4 +1,4 @@
-"""The second rung: savings that need no model and lose nothing that the agent could use."""
+"""Savings that need no model and lose nothing that the agent could use."""
 
 from collections.abc import Iterable, Iterator
 
@@ -16,13 +16,11 @@ from lg_compact.core.view import shown
 def tidy(context: Context, ledger: Ledger, older: range) -> Ledger:
     """Apply whichever rule saves most to each of the older messages."""
     transcript = context.transcript
-    newest_copy = {
-        content: transcript.refs[position]
-        for position in range(older.start, len(transcript))
-        if transcript.roles[position] == "tool"
-        and ledger.edit_of(transcript.refs[position]).rule != "mask"
-        and isinstance(content := transcript.messages[position].content, str)
-    }
+    newest_copy: dict[str, str] = {}
+    for position in range(older.start, len(transcript)):
+        ref, content = transcript.refs[position], transcript.messages[position].content
+        if transcript.roles[position] == "tool" and isinstance(content, str) and ledger.edit_of(ref).rule != "mask":
+            newest_copy[content] = ref
 
     def candidates(position: int) -> Iterator[Edit]:
         ref, content = transcript.refs[position], transcript.messages[position].content
@@ -32,8 +30,8 @@ def tidy(context: Context, ledger: Ledger, older: range) -> Ledger:
         elif transcript.roles[position] == "user":
             yield edit.but(recalled="")
         elif transcript.roles[position] == "tool":
-            if isinstance(content, str) and (copy := newest_copy.get(content, ref)) != ref:
-                yield Edit(rule="repeat", same_as=copy)
+            if isinstance(content, str) and newest_copy.get(content, ref) != ref:
+                yield Edit(rule="repeat", same_as=newest_copy[content])
             yield edit.but(rule="distil")
             yield edit.but(rule="clean")
 

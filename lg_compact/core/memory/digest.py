@@ -44,7 +44,8 @@ def digest(messages: Sequence[BaseMessage]) -> Callable[[int], str]:
         if len(arguments[number]) > LONGEST_LINE:
             found += [(f"in that call: {line}", 0.7 * worth) for line, worth in _said(arguments[number], allowance)]
         for line, worth in found:
-            if (key := (role == "user", line)) not in seen:  # a tool's echo must not stand in for the user
+            key = (role == "user", line)
+            if key not in seen:  # a tool's echo must not stand in for the user
                 seen.add(key)
                 lines.append(Line(f"- {line.removeprefix('- ')}", worth * _WEIGHTS[role], (heading,)))
     return choose(lines)
@@ -56,7 +57,8 @@ def condense(text: str) -> Callable[[int], str]:
     above: list[tuple[int, tuple[int, str]]] = []
     newest = text if len(text) <= _MOST_CHARACTERS else text[-_MOST_CHARACTERS:].partition("\n")[2]
     for number, line in enumerate(newest.splitlines()):
-        if heading := len(line) <= 100 and _HEADING.fullmatch(line.rstrip()):
+        heading = len(line) <= 100 and _HEADING.fullmatch(line.rstrip())
+        if heading:
             depth = len(heading[1]) if heading[1] else 7
             above = [*(entry for entry in above if entry[0] < depth), (depth, (number, heading[0]))]
             continue
@@ -73,7 +75,8 @@ def _parts(line: str) -> list[str]:
     """A long line in pieces, each led by the line's own bullet and label."""
     if len(line) <= LONGEST_LINE + 2:
         return [line.rstrip()] if line.strip() else []
-    lead = match[0] if (match := _LEAD.match(line)) else ""
+    match = _LEAD.match(line)
+    lead = match[0] if match else ""
     return [f"{lead or '- '}{part}" for part in split_lines(line[len(lead) :])]
 
 
@@ -81,7 +84,8 @@ def _allowance(sizes: list[int]) -> int:
     """The most to read of one message, such that the short ones are read whole."""
     room = _MOST_CHARACTERS
     for done, size in enumerate(sorted(sizes)):
-        if size > (share := room // (len(sizes) - done)):
+        share = room // (len(sizes) - done)
+        if size > share:
             return share
         room -= size
     return _MOST_CHARACTERS
@@ -89,7 +93,8 @@ def _allowance(sizes: list[int]) -> int:
 
 def _said(text: str, allowance: int) -> Iterator[tuple[str, float]]:
     data: Any = json_in(text) if len(text) <= 20 * allowance else None
-    if state := workspace_state(data):
+    state = workspace_state(data)
+    if state:
         yield from ((line, _WORKSPACE_WORTH) for line in state)
         data = data.get("data")
     parts = split_lines(ends_of(text, allowance)) if data is None and not state else _json_lines(data, allowance)

@@ -49,7 +49,7 @@ def one_line(text: str, limit: int) -> str:
 
 
 def sentences(text: str) -> list[str]:
-    return [stripped for sentence in _SENTENCE_END.split(text) if (stripped := sentence.strip())]
+    return [sentence.strip() for sentence in _SENTENCE_END.split(text) if sentence.strip()]
 
 
 def split_lines(text: str) -> Iterator[str]:

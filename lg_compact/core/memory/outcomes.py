@@ -66,7 +66,8 @@ def workspace_state(result: object) -> list[str]:
 
 def ending_of(result: BaseMessage) -> str:
     """`exit 1`, `failed`, or nothing where the result does not say."""
-    if status := _EXIT_STATUS.search(ends_of(text_of(result), 2000)):
+    status = _EXIT_STATUS.search(ends_of(text_of(result), 2000))
+    if status:
         return f"exit {status[1]}"
     return "failed" if getattr(result, "status", None) == "error" else ""
 
