@@ -18,8 +18,11 @@ from lg_compact.core.tokens.budget import Budget
 from lg_compact.core.tokens.scale import Scale
 from lg_compact.core.view import shown, view
 
-Screen = Callable[[Sequence[BaseMessage]], Flow[Sequence[BaseMessage]]]
-"""Gives each of these messages as later middleware would show it to the model, such as with names redacted."""
+Screen = Callable[[Sequence[BaseMessage]], Flow[Sequence[BaseMessage] | None]]
+"""Gives each of these messages as later middleware would show it to the model, such as with names redacted.
+
+It gives None if that middleware would not let them through, and then no summarizer may see them either.
+"""
 
 
 class Archive(Protocol):
@@ -78,7 +81,9 @@ class Context:
         """Hide from memory and the summarizer whatever later middleware hides from the agent's model."""
         if self.screen and not self._screened:
             messages = yield from self.screen(self.transcript.messages)
-            self._screened = self.transcript.with_messages(messages)
+            if messages is None:
+                self.summarizer = None
+            self._screened = self.transcript.with_messages(messages or self.transcript.messages)
 
     def tasks(self, finished: Collection[str]) -> Tasks:
         key = frozenset(finished)
