@@ -1,6 +1,6 @@
 """Everything that the preparation of one model call works with."""
 
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Protocol
 
@@ -11,7 +11,7 @@ from lg_compact.core.flow import Flow
 from lg_compact.core.history.ledger import Ledger
 from lg_compact.core.history.messages import Attachment
 from lg_compact.core.history.transcript import Transcript
-from lg_compact.core.memory.task import Tasks
+from lg_compact.core.memory.task import NO_VERDICT, Tasks, Verdict
 from lg_compact.core.settings import Settings
 from lg_compact.core.summarizing import Summarizer
 from lg_compact.core.tokens.budget import Budget
@@ -62,6 +62,7 @@ class Context:
     state: Mapping[str, object] = field(default_factory=dict)
     """The graph's values for the keys in `keep_state`."""
     screen: Screen | None = None
+    recall_tool: str = ""
     binds_reasoning: bool = False
     """Whether signed reasoning is refused once anything before it has changed."""
     keeps_ledger: bool = False
@@ -70,7 +71,7 @@ class Context:
     """The view that the model was last sent, if a summary can be asked for on top of it."""
     _screened: Transcript | None = None
     _latest: _Showing | None = field(default=None, init=False)
-    _tasks: dict[frozenset[str], Tasks] = field(default_factory=dict, init=False)
+    _tasks: dict[Verdict, Tasks] = field(default_factory=dict, init=False)
 
     @property
     def screened(self) -> Transcript:
@@ -78,18 +79,29 @@ class Context:
         return self._screened or self.transcript
 
     def screen_transcript(self) -> Flow[None]:
-        """Hide from memory and the summarizer whatever later middleware hides from the agent's model."""
-        if self.screen and not self._screened:
-            messages = yield from self.screen(self.transcript.messages)
-            if messages is None:
-                self.summarizer = None
-            self._screened = self.transcript.with_messages(messages or self.transcript.messages)
+        """Hide from memory and the summarizer whatever later middleware hides from the agent's model.
 
-    def tasks(self, finished: Collection[str]) -> Tasks:
-        key = frozenset(finished)
-        if key not in self._tasks:
-            self._tasks[key] = Tasks(self.transcript, key)
-        return self._tasks[key]
+        Pages of `recall` are hidden too. They only repeat other messages, and would outlast an edit of those.
+        """
+        if self._screened:
+            return
+        messages = (yield from self.screen(self.transcript.messages)) if self.screen else self.transcript.messages
+        if messages is None:
+            self.summarizer = None
+        screened = list(messages or self.transcript.messages)
+        for position in self.recall_pages(self.transcript.start):
+            screened[position] = screened[position].model_copy(update={"content": "[earlier messages, read again]"})
+        self._screened = self.transcript.with_messages(screened)
+
+    def recall_pages(self, start: int) -> list[int]:
+        """The positions of `recall`'s results, from `start` on."""
+        positions = range(start, len(self.transcript)) if self.recall_tool else ()
+        return [position for position in positions if self.transcript.tool_at(position) == self.recall_tool]
+
+    def tasks(self, verdict: Verdict = NO_VERDICT) -> Tasks:
+        if verdict not in self._tasks:
+            self._tasks[verdict] = Tasks(self.transcript, verdict)
+        return self._tasks[verdict]
 
     def view(self, ledger: Ledger) -> list[BaseMessage]:
         return self._showing(ledger).view

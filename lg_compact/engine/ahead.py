@@ -20,6 +20,7 @@ from lg_compact.core.ladder.hiding import hide, worth_hiding
 from lg_compact.core.ladder.provenance import gaps, place
 from lg_compact.core.ladder.warm import warm_request
 from lg_compact.core.summarizing import Spending
+from lg_compact.core.tokens.bill import Bill, Charges
 from lg_compact.engine.call import Call
 from lg_compact.engine.drivers import run
 
@@ -67,24 +68,28 @@ def write_ahead(call: Call) -> Flow[bool]:
     def work() -> None:
         summaries = [summary for _, summary in run(hide(writer, placed, stop, warm))]
         prepared = _Prepared(summaries=summaries, warnings=warnings, spending=summarizer.spending)
+        # Now, since the thread may never come back for it.
+        call.engine.reporter.add_bill(Bill(summarizer=summarizer.spending.charges))
         context.archive.put(key, prepared.model_dump_json())
 
     return call.engine.background.start(key, work)
 
 
-def collect(call: Call) -> Flow[list[Placed]]:
-    """The log that was written for this compaction, waiting for it if need be. Empty if there is none."""
+def collect(call: Call, *, wait: bool) -> Flow[list[Placed]]:
+    """The log that was written for this compaction, if there is one. It is entered in the thread's bill."""
     context, key = call.context, _key(call)
-    yield from call.engine.background.wait(key)
+    if wait:
+        yield from call.engine.background.wait(key)
     stored = context.archive.get(key)
     if stored is None or not context.summarizer:
         return []
     prepared = _Prepared.model_validate_json(stored)
+    call.ledger = call.ledger.but(bill=call.ledger.bill + Bill(summarizer=prepared.spending.charges))
     placed = place(call.transcript, context.archive, prepared.summaries, lambda _: True)
     if not placed or gaps(placed, range(call.transcript.start, placed[-1][0].stop)):
         return []
     call.warnings += prepared.warnings
-    context.summarizer.spending.add(prepared.spending)
+    context.summarizer.spending.add(replace(prepared.spending, charges=Charges()))
     return placed
 
 

@@ -57,6 +57,7 @@ def equip(call: Call) -> None:
         emit=partial(engine.reporter.emit, request.stream),
         state=request.state,
         screen=request.screen,
+        recall_tool=request.recall_tool,
         binds_reasoning=call.backend.binds_reasoning,
         keeps_ledger=bool(request.thread_id),
         last_prompt=call.last_prompt,

@@ -8,11 +8,13 @@ from weakref import WeakSet
 
 from langchain_core.runnables import Runnable
 
+from lg_compact.core.cutting import json_values, texts
 from lg_compact.core.history.cache import TranscriptCache
 from lg_compact.core.settings import Settings
 from lg_compact.engine.reporting import Reporter, Stats
 from lg_compact.models.backend import Backend, Backends, resolve_model
 from lg_compact.models.lessons import Lessons, LessonStore
+from lg_compact.recall import documents
 from lg_compact.recall.search import Searcher
 from lg_compact.summaries.background import Background
 from lg_compact.summaries.cache import Cache
@@ -62,6 +64,12 @@ class Engine:
         return Backends(settings.summarizer_window or window, counter, settings.chars_per_token)
 
 
+def forget_shared_texts() -> None:
+    """Empty the few bounded caches of the process that hold parts of messages, to spare parsing them again."""
+    for forget in (documents.forget, json_values.forget, texts.forget):
+        forget()
+
+
 class EngineOwner:
     """What every public object that holds an engine offers."""
 
@@ -85,4 +93,5 @@ class EngineOwner:
             self._engine.transcripts.clear(thread)
             self._engine.lesson_store.clear(thread)
             self._engine.searcher.clear()
+            forget_shared_texts()
         return self._engine.cache.clear(thread_id=thread, scope=scope, expired_only=expired_only)

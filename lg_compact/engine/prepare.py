@@ -60,8 +60,9 @@ def compact(call: Call, reason: Reason, strategy: Strategy[Any], focus: str = ""
 
     def flow() -> Flow[FinishedEvent]:
         prepared = []
-        if call.engine.settings.background and reason == "trigger":
-            prepared = yield from ahead.collect(call)
+        if call.engine.settings.background:
+            ready = yield from ahead.collect(call, wait=reason == "trigger")
+            prepared = [] if focus else ready  # which was written without that wish
         ledger, finished = yield from climbing.compact(call.context, call.ledger, reason, strategy, focus, prepared)
         call.last_prompt, last = (), ledger.last_call
         call.ledger = ledger.but(last_call=last and last.but(reproducible=False))

@@ -25,6 +25,7 @@ def shrink_limit(call: Call, overflow: Overflow, *, own_model: bool, stand_in: s
     counted, scale = call.tokens, call.context.scale
     is_about_tokens = overflow.kind in ("tokens", "allowance")
     call.adjustments.refused = True
+    call.last_prompt = ()  # a summary on top of it might well be refused too
     if own_model and is_about_tokens:
         call.backend.learn(overflow)
         if overflow.prompt_tokens:

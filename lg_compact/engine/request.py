@@ -49,9 +49,13 @@ class Request:
     @property
     def thread_key(self) -> str:
         """Tells this thread from others in this process, whether or not it has an id."""
+        if self.thread_id:
+            return self.thread_id
         messages = self.stored or self.messages
-        # A graph gives each message a lasting id. Other callers may build theirs anew, with new ids, for each call.
-        first = next((message for message in messages if role_of(message) != "system"), None)
-        if not self.thread_id and first and first.id and "checkpoint_ns" in self.config.get("configurable", {}):
-            return str(hash((first.id, content_key(first))))
-        return self.thread_id or str(opening_of(messages))
+        # A graph gives each message a lasting id, so the user's newest tells one run from another that opens alike.
+        # Other callers may build their messages anew, with new ids, for each call.
+        is_in_a_graph = "checkpoint_ns" in self.config.get("configurable", {})
+        newest = next((message.id for message in reversed(messages) if role_of(message) == "user"), None)
+        if is_in_a_graph and newest:
+            return str(hash((newest, content_key(messages[0]))))
+        return str(opening_of(messages))

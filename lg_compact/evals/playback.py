@@ -1,9 +1,8 @@
 """Playing a scenario through the compactor, one model call at a time. The recorded replies stay as they were."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
 
 from langchain_core.messages import BaseMessage
 from langchain_core.runnables import ensure_config
@@ -37,8 +36,7 @@ class Checked:
 class Playback:
     """Construction plays the whole scenario, and forces a compaction at its end."""
 
-    def __init__(self, scenario: Scenario, model: Model | None, settings: Mapping[str, Any]) -> None:
-        given = Settings.of(settings)
+    def __init__(self, scenario: Scenario, model: Model | None, given: Settings) -> None:
         self.scenario = scenario
         self.model = resolve_model(model) if isinstance(model, str) else model
         self.recall_tool = given.recall_tool
@@ -47,8 +45,8 @@ class Playback:
         self.tools = [*scenario.tools, *(tool for tool in ours if tool.name not in taken)]
         self._events: list[Event] = []
         # No tool takes any time here, so background work would only make the result depend on a race.
-        overrides = {"background": False, "hooks": [*given.hooks, self._events.append]}
-        self.compactor = _Consolidator(self.model, tools=self.tools, **{**settings, **overrides})
+        hooks = [*given.hooks, self._events.append]
+        self.compactor = _Consolidator(self.model, tools=self.tools, settings=given, background=False, hooks=hooks)
         self._recorded = [_as_played(message) for message in scenario.messages]
         self.messages = [message.model_copy(deep=True) for message in self._recorded]
         texts = [text_in([message]) for message in self._recorded]

@@ -11,6 +11,7 @@ from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, ToolMe
 from lg_compact.core.history.messages import calls_of, role_of, text_of, without_inline_thinking
 from lg_compact.core.memory.lines import one_line
 from lg_compact.core.quoting import quoted
+from lg_compact.engine.tools import RECALL_SCHEMA
 from lg_compact.evals.metrics import CompactionMetric, Verdict
 from lg_compact.evals.playback import Playback
 from lg_compact.evals.scenario import Fact
@@ -96,10 +97,8 @@ def _answer(playback: Playback, call: Mapping[str, Any], messages: list[BaseMess
     given = call["args"]
     if call["name"] != playback.recall_tool or not isinstance(given, dict):
         return _NO_TOOL
-    query, ref, offset = (str(given.get(name) or "") for name in ("query", "ref", "offset"))
-    return playback.compactor.recall(
-        messages, ledger, query=query, ref=ref, offset=int(offset) if offset.isdecimal() else 0
-    )
+    arguments = {name: given[name] for name in RECALL_SCHEMA["properties"] if name in given}
+    return playback.compactor.recall(messages, ledger, **arguments)
 
 
 def _words_of(reply: BaseMessage) -> str:

@@ -15,10 +15,11 @@ from langgraph.types import Overwrite
 from lg_compact.core.errors import CompactionError
 from lg_compact.core.flow import Flow
 from lg_compact.core.history.ledger import Ledger, Notes, Summary
+from lg_compact.core.history.messages import text_of
 from lg_compact.core.history.transcript import Transcript
 from lg_compact.engine.assembly import cache_for
 from lg_compact.engine.drivers import arun, run
-from lg_compact.engine.engine import Engine
+from lg_compact.engine.engine import Engine, forget_shared_texts
 from lg_compact.graph.sharing import IN_PROCESS
 from lg_compact.graph.state import MESSAGES_KEY, ledger_key
 from lg_compact.graph.threads import Graph, StoredThread, load_thread, thread_id_in
@@ -41,7 +42,7 @@ class Erased:
     search: int
     """Passages of this process's search tables that held it."""
     other_keys: tuple[str, ...]
-    """Keys of the state that still hold it. They are the application's, and are not changed."""
+    """Keys of the state that still hold it. The application's own are not changed, nor are ids."""
 
     def __str__(self) -> str:
         lines = [
@@ -51,7 +52,10 @@ class Erased:
             "id, and call the checkpointer's delete_thread() on the old one.",
         ]
         if self.other_keys:
-            lines.append(f"These keys of the state still hold it too: {', '.join(self.other_keys)}.")
+            lines.append(
+                f"These keys of the state still hold it too: {', '.join(self.other_keys)}. Those in `keep_state` "
+                "are sent to the model."
+            )
         return "\n".join(lines)
 
 
@@ -94,15 +98,20 @@ def _erase(graph: Graph, config: RunnableConfig, text: str, messages_key: str) -
         cached += _erase_cached(engine, thread, scrubber, is_affected=bool(changed or parts))
         passages += engine.searcher.forget(text)
         engine.transcripts.clear(thread_id_in(config))
-    ours = (messages_key, ledger_key(messages_key))
-    others = tuple(key for key, value in thread.snapshot.values.items() if key not in ours and scrubber.finds(value))
+    forget_shared_texts()
+    left = {**thread.snapshot.values, messages_key: list(map(dict, messages)), ledger_key(messages_key): None}
+    others = tuple(key for key, value in left.items() if scrubber.finds(value))
     return Erased(changed, parts, cached, passages, others)
 
 
 def _without(scrubber: Scrubber, thread: StoredThread, transcript: Transcript) -> tuple[Ledger, int]:
     """The ledger for the changed transcript, and how many of its parts were deleted."""
     old = thread.ledger
-    if transcript.fingerprints == thread.transcript.fingerprints and not scrubber.finds(old.dump()):
+    spoken = set(thread.transcript.sources)
+    commands = [message for index, message in enumerate(thread.messages) if index not in spoken]
+    # A summarizer is also shown these, and no summary records which of them it saw.
+    was_shown = scrubber.finds([[*map(text_of, commands)], old.pins, [each.text for each in old.corrections]])
+    if transcript.fingerprints == thread.transcript.fingerprints and not (was_shown or scrubber.finds(old.dump())):
         return old, 0
 
     def is_clean(summary: Summary) -> bool:
@@ -113,9 +122,7 @@ def _without(scrubber: Scrubber, thread: StoredThread, transcript: Transcript) -
         )
 
     # The entries after a deleted one may have been told of it through the state.
-    summaries = tuple(filter(is_clean, old.summaries))
-    if transcript.fingerprints == thread.transcript.fingerprints:
-        summaries = tuple(takewhile(is_clean, old.summaries))
+    summaries = () if was_shown else tuple(takewhile(is_clean, old.summaries))
     ledger = old.but(
         summaries=summaries,
         corrections=tuple(filter(is_clean, old.corrections)),

@@ -52,12 +52,15 @@ def snapshot_of(graph: Graph, config: RunnableConfig) -> Flow[StateSnapshot]:
 
 
 def write_state(graph: Graph, config: RunnableConfig, values: dict[str, Any], like: StateSnapshot) -> Flow[None]:
-    """Write a checkpoint that is finished or waiting just as `like` is.
-
-    LangGraph takes an update as the output of a node, and goes on from that node's edges.
-    """
+    """Write a finished checkpoint. LangGraph takes an update as the output of a node, here the last one of `like`."""
+    if like.next:
+        # A new checkpoint would drop what it waits for, and run again the tools that have finished.
+        raise CompactionError(
+            f"The thread {thread_id_in(like.config)!r} is in the middle of a run, before {', '.join(like.next)}. "
+            "Resume it first, or end it with graph.update_state(config, None, as_node=END)."
+        )
     written = yield from _update(graph, config, values, (yield from _last_node(graph, like)))
-    if not like.next and (yield from snapshot_of(graph, written)).next:
+    if (yield from snapshot_of(graph, written)).next:
         yield from _update(graph, written, None, END)
 
 

@@ -25,6 +25,8 @@ _NOT_FOR_SUMMARIES = frozenset(
         *("reasoning_effort", "thinking_budget", "thinking_level", "thinking_config"),
     }
 )
+_FORMS = ("response_format", "format", "output_format", "textFormat", "response_schema", "response_json_schema")
+_FREE_CHOICES: tuple[object, ...] = (None, "auto", {"type": "auto"}, {"auto": {}})
 _SERVER_HELD_HISTORY = ("use_previous_response_id", "use_previous_interaction_id")
 _CLAUDE_VERSION = re.compile(r"claude-(?:[a-z]+-)?(\d+)(?:[-.](\d{1,2})(?!\d))?")
 _CACHE_MARKERS = ("cache_control", "cachePoint")
@@ -68,6 +70,17 @@ def for_summary(runnable: Any, max_tokens: int, server_fields: Fields | None) ->
 
     rebuilt: Runnable[Any, Any] = runnable if family_of(main) == "other" else _rebuilt(runnable, changes, arguments)
     return rebuilt
+
+
+def forces_a_form(runnable: Any) -> bool:
+    """Whether every answer must be a tool call or fit a schema, and so can be no summary."""
+    model, bound = unwrap(runnable)
+    fields = getattr(model, "__dict__", {})
+    given = {**fields, **(fields.get("model_kwargs") or {}), **bound}
+    for holder in ("output_config", "text"):
+        if isinstance(given.get(holder), Mapping):
+            given |= given[holder]
+    return any(map(given.get, _FORMS)) or given.get("tool_choice") not in _FREE_CHOICES
 
 
 def cache_settings(

@@ -243,3 +243,7 @@ def _cell_text(cell: Any) -> str:
         return f"{cell.value:.15g}"  # all the digits that a spreadsheet keeps
     text = "" if cell.value is None else " ".join(str(cell.value).split())
     return text.removesuffix(" 00:00:00") if getattr(cell, "is_date", False) else text
+
+
+def forget() -> None:
+    _read_once.cache_clear()

@@ -18,18 +18,24 @@ _LEFT_ALONE = frozenset({"type", "id", "call_id", "tool_use_id", "signature", "b
 class Scrubber:
     def __init__(self, text: str) -> None:
         self._text = text
-        as_json = (json.dumps(text, ensure_ascii=escaped)[1:-1] for escaped in (True, False))
-        self._spellings = list(dict.fromkeys([*as_json, text]))
+        in_json = _as_json([text])
+        self._spellings = list(dict.fromkeys([*_as_json(in_json), *in_json, text]))  # JSON is often nested in JSON
 
     def finds(self, value: object) -> bool:
         """Whether the text stands anywhere in this value, as far as its printed form shows."""
-        printed = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False, default=str, skipkeys=True)
+        printed = (
+            value if isinstance(value, str) else json.dumps(value, ensure_ascii=False, default=_printed, skipkeys=True)
+        )
         return any(spelling in printed for spelling in self._spellings)
 
     def message(self, message: BaseMessage) -> BaseMessage:
         """A copy without the text, or the same object if it does not hold it."""
         held = [name for name in _FIELDS if self.finds(getattr(message, name, ""))]
-        changes = {name: (self._data if name == "artifact" else self._value)(getattr(message, name)) for name in held}
+        changes = {
+            name: (self._value if name.endswith("calls") else self._data)(getattr(message, name)) for name in held
+        }
+        if self.finds(message.name or ""):
+            changes["name"] = MARK.strip("[]")  # providers allow no brackets in a name
         changes = {name: value for name, value in changes.items() if value != getattr(message, name)}
         content = self._data(message.content) if isinstance(message.content, str) else self._blocks(message.content)
         if content != message.content:
@@ -51,8 +57,10 @@ class Scrubber:
 
     def _is_in_attachment(self, block: dict[str, Any]) -> bool:
         attachment = attachment_in(block)
+        if self.finds(json.dumps(block, ensure_ascii=False, default=_printed).replace(attachment.base64 or "\0", "")):
+            return True
         try:
-            return self._text in attachment.name or self._text in extract_text(attachment)
+            return self._text in extract_text(attachment)
         except UnreadableAttachmentError:
             return False
 
@@ -70,8 +78,10 @@ class Scrubber:
         return self._data(item) if key in ("input", "args", "json") else self._value(item)
 
     def _data(self, value: Any) -> Any:
-        if isinstance(value, list):
-            return list(map(self._data, value))
+        if isinstance(value, list | tuple):
+            return list(map(self._data, value)) if self.finds(value) else value
+        if isinstance(value, bytes):
+            return value.replace(self._text.encode(errors="replace"), MARK.encode())
         if isinstance(value, dict):
             return {self._data(key): self._data(item) for key, item in value.items()}
         if isinstance(value, int | float) and self._text in str(value):  # such as a card number
@@ -79,4 +89,14 @@ class Scrubber:
         if isinstance(value, str):
             for spelling in self._spellings:
                 value = value.replace(spelling, MARK)
+        elif not isinstance(value, int | float | None) and self.finds(value):  # an object that we cannot take apart
+            return MARK
         return value
+
+
+def _as_json(texts: list[str]) -> list[str]:
+    return [json.dumps(text, ensure_ascii=escaped)[1:-1] for text in texts for escaped in (True, False)]
+
+
+def _printed(value: object) -> str:
+    return value.decode(errors="replace") if isinstance(value, bytes) else str(value)

@@ -9,11 +9,12 @@ from lg_compact.core.summarizing import SummaryRequest, Written
 from lg_compact.models.replies import was_cut_off, was_refused
 
 _THINKING = re.compile(r"\A(?:.*</think(?:ing)?>|\s*<think(?:ing)?>.*)", re.DOTALL)
-_LOG_HEADING = re.compile(r"\A[#* ]{0,8}Log[:* ]{0,4}(?:\n|\Z)", re.IGNORECASE)
-_STATE_HEADING = re.compile(r"^(?:#{1,4} |\*\*)?State[:* ]{0,4}$", re.IGNORECASE | re.MULTILINE)
+_FENCED = re.compile(r"\A```\w*\n(.*)\n```\Z", re.DOTALL)
+_PART = re.compile(r"^(?:#{1,4} |\*\*)?(?:Current |Work )?(Log|State)[:* ]{0,4}$", re.IGNORECASE | re.MULTILINE)
 _VERDICT_LINE = re.compile(r"^[-* ]{0,4}(Keep|Finished)\**:(.*)\n?", re.MULTILINE)
 _NOTHING = r"[-*_( \n]*+(?:none|n/a|nothing|not applicable)(?: \w+){0,2}[.*_)]*"
-_EMPTY_FIELD = re.compile(rf"^[-* ]{{0,4}}\w+\**:(?:{_NOTHING})?[ ]*(?:\n(?![-* ])|\Z)", re.IGNORECASE | re.MULTILINE)
+_FIELD = r"[-* ]{0,4}(?:Goal|Rules|Status|Next)\**:"
+_EMPTY_FIELD = re.compile(rf"^{_FIELD}(?:{_NOTHING})?\s*+(?={_FIELD}|\Z)", re.IGNORECASE | re.MULTILINE)
 _HEADING = r"^#{2} \w"
 _EMPTY_SECTION = re.compile(rf"{_HEADING}[^\n]*+(?:{_NOTHING})?\s*(?={_HEADING}|\Z)", re.IGNORECASE | re.MULTILINE)
 _REF = re.compile(r"\bm[0-9a-f]{6}\b")
@@ -28,8 +29,8 @@ _LONGEST_REFUSAL = 400
 
 def summary_in(reply: BaseMessage) -> str:
     """The reply's text without reasoning, and without the empty sections that models write all the same."""
-    text = _THINKING.sub("", encodable(text_of(reply)).replace("\0", ""))
-    return _EMPTY_SECTION.sub("", text).strip()
+    text = _THINKING.sub("", encodable(text_of(reply)).replace("\0", "").replace("\r\n", "\n"))
+    return _EMPTY_SECTION.sub("", _FENCED.sub(r"\1", text.strip())).strip()
 
 
 def is_refusal(reply: AIMessage) -> bool:
@@ -47,11 +48,11 @@ def usable_text(reply: AIMessage) -> str:
 
 def parse(text: str, request: SummaryRequest) -> Written:
     """The parts of an answer to the full prompt."""
-    entry, state = text, ""
-    heading = _STATE_HEADING.search(text)
-    if heading:
-        entry, state = text[: heading.start()], text[heading.end() :]
-    entry = _LOG_HEADING.sub("", entry).strip()
+    unmarked, *marked = _PART.split(text)
+    parts = {"log": "", "state": ""}
+    for name, body in zip(marked[::2], marked[1::2], strict=True):
+        parts[name.lower()] += body
+    entry, state = parts["log"].strip() or unmarked.strip(), parts["state"]
     verdicts = {name: _REF.findall(refs) for name, refs in _VERDICT_LINE.findall(state)}
     state = _EMPTY_FIELD.sub("", _VERDICT_LINE.sub("", state)).strip()
     if not request.state or not request.state.user_messages or "Keep" not in verdicts:

@@ -23,6 +23,7 @@ from lg_compact.core.tokens.estimate import estimate_text
 from lg_compact.core.tokens.scale import Scale
 from lg_compact.models.errors import is_refused_content
 from lg_compact.models.lessons import Lessons
+from lg_compact.models.quirks import forces_a_form
 from lg_compact.models.replies import prompt_tokens
 from lg_compact.summaries.answers import is_refusal, parse, usable_text
 from lg_compact.summaries.cache import ScopedCache
@@ -82,14 +83,20 @@ class ModelSummarizer:
 
     def write(self, request: SummaryRequest) -> Flow[Written]:
         request = self._fitted(request)
-        # The newest chunk is filed under the whole conversation before it, since its answer may draw on all of that.
+        # An answer that also gave the state still serves once its chunk is no longer the newest. If it drew on the
+        # notes so far, it is filed under the whole conversation before it, from which those follow.
         alone = content_hash(self.backend.identity, self._prompt_for(request).render(replace(request, state=None)))
-        in_lineage = content_hash(alone, request.lineage)
-        key = in_lineage if request.state else alone
-        for known in dict.fromkeys([key, in_lineage] if request.lineage else [key]):
+        with_state, in_lineage = content_hash(alone, "state"), content_hash(alone, request.lineage)
+        state = request.state
+        saw_notes = bool(state and (state.previous or state.entries))
+        key = alone
+        if state:
+            key = in_lineage if saw_notes or state.user_messages else with_state
+        for known in [key] if state or request.is_merge else [alone, with_state, in_lineage]:
             text = self.cache.get(known)
             if text is not None:
-                return replace(self._read(text, request), cached=True, saw_lineage=known == in_lineage)
+                saw_lineage = saw_notes if state else known == in_lineage
+                return replace(self._read(text, request), cached=True, saw_lineage=saw_lineage)
         if alone in self.lessons.refused_chunks:
             raise SummaryError(_REFUSED, outage=False, refused=True)
         try:
@@ -101,7 +108,6 @@ class ModelSummarizer:
         if text is None:
             return (yield from self._write_in_halves(request))
         self._keep(key, text)
-        saw_notes = bool(request.state and (request.state.previous or request.state.entries))
         return replace(self._read(text, request), saw_lineage=saw_notes)
 
     def on_prompt(
@@ -116,7 +122,7 @@ class ModelSummarizer:
         if room < _length_of(request):
             return None
         outgoing = yield from self.agent_call.rehearse(view)
-        if not outgoing:
+        if not outgoing or forces_a_form(outgoing.model):
             return None
         key = content_hash(self.backend.identity, to_json(scale.tools), *map(fingerprint, outgoing.messages))
         return partial(self._ask_on_prompt, key, replace(outgoing, model=self._limited(outgoing.model, room)), request)

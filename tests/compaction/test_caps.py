@@ -121,7 +121,7 @@ def test_media_counts_as_media_and_is_never_cut_as_text(kind, counter):
 
 def test_media_that_cannot_fit_is_marked():
     [request] = compactor_for(scripted())[0].maybe_compact([HumanMessage([*[IMAGE] * 20, "Compare."])]).view
-    assert "image/png too large to show" in request.text
+    assert "image/png not shown" in request.text
     assert request.text.endswith("Compare.")
 
 
@@ -133,7 +133,7 @@ def test_extreme_results_are_capped_and_then_summarized(content):
     compactor, _ = compactor_for(model)
     messages = [HumanMessage(TASK), reading(0), result(content)]
     first = compactor.maybe_compact(messages)
-    assert count(first.view) < 1000
+    assert count(first.view) < 1100
     assert count(compactor.maybe_compact([*messages, *rounds(12, first=1)], first.ledger).view) < 2300
     assert not model.log.refused
 

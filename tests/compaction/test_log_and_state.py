@@ -176,3 +176,21 @@ def test_a_chunk_that_was_the_newest_is_not_paid_for_again_when_it_no_longer_is(
     compactor.maybe_compact(history(30))
     compactor.maybe_compact([*history(30), *rounds(20, first=30)])
     assert ["".join(map(text, model.summary_requests)).count(f"{fact(n)}\n") for n in range(20)] == [1] * 20
+
+
+STATE = "Rules:\n1. no push\nNext:\n1. run tests"
+
+
+@pytest.mark.parametrize(
+    "answer",
+    [
+        f"## Log\n- found it\n## State\nGoal: none\n{STATE}",
+        f"## Log\n- found it\n## State\n{STATE}".replace("\n", "\r\n"),
+        f"Here are my notes.\n**Log**\n- found it\n\n### Current State:\n{STATE}",
+        f"## State\n{STATE}\n## Log\n- found it",
+        f"```markdown\n- found it\n## State\n{STATE}\nKeep: none\n```",
+    ],
+)
+def test_an_answer_is_read_however_it_is_dressed(answer):
+    seen = text(compactor_for(scripted(summarize=lambda m: answer))[0].maybe_compact(history(4), force=True).view)
+    assert f'summary">\n- found it\n</record>\n<work_state>\n{STATE}\n</work_state>' in seen

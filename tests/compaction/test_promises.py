@@ -41,8 +41,11 @@ class Thread(RuleBasedStateMachine):
 
     def summarize(self, messages):
         if self.mood == "good":
-            assert (self.model.window, text(messages)) not in self.paid_for, "a chunk was summarized twice"
-            self.paid_for.add((self.model.window, text(messages)))
+            # A request that draws on earlier notes or words is made anew once those have been edited.
+            draws_on_earlier = "The notes so far" in text(messages) or "\nKeep:" in text(messages)
+            asked = (self.model.window, text(messages), text(self.messages) * draws_on_earlier)
+            assert asked not in self.paid_for, "a chunk was summarized twice"
+            self.paid_for.add(asked)
         return SUMMARIZERS[self.mood](messages)
 
     @rule(window=windows)

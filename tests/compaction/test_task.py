@@ -43,6 +43,7 @@ FOLLOW_UPS = {
     "continue, often": [("That part is done.", "continue")] * 5,
     "a remark": [("I have read some.", "The east door sticks, by the way.")],
     "reminders": [("Two commands.", REMINDER.format(n)) for n in range(4)],
+    "a paste": [("Please paste the log.", page(500, 900))],
     "a long answer": [("What does the log say?", page(500, 900))],
 }
 
@@ -63,7 +64,7 @@ def test_the_task_stays_whole_and_is_never_called_answered(follow_ups, settings)
     assert "<record" in model.seen
     assert all(spec("depot") in text(request) for request in model.requests)
     assert not re.search("status=", model.seen)
-    assert model.requests[-1][1].content.count("had the wrong form") <= 1
+    assert model.requests[-1][1].content.rpartition("</record>")[2].count("had the wrong form") <= 1
     for request in model.requests:
         check_roles(request)
 
@@ -195,3 +196,59 @@ def test_withholding_part_of_the_request_is_said():
     compactor, events = compactor_for(forgetful())
     compactor.maybe_compact([HumanMessage(page(1, 20_000))])
     assert "request_cut" in warnings_in(events)
+
+
+def test_text_that_middleware_appends_to_a_short_message_does_not_make_it_the_task():
+    class Append(AgentMiddleware):
+        def wrap_model_call(self, request, handler):
+            newest = next(message for message in reversed(request.messages) if message.type == "human")
+            longer = newest.model_copy(update={"content": f"{newest.content}\n{page(7, 700)}"})
+            return handler(request.override(messages=[longer if m is newest else m for m in request.messages]))
+
+    model = forgetful([*readings(3), "That part is done.", *readings(30, first=3)])
+    middleware = [Append(), CompactionMiddleware(counter=count)]
+    agent = create_agent(model, [read], middleware=middleware, checkpointer=InMemorySaver())
+    say(agent, spec("depot"))
+    say(agent, "continue")
+    assert all(spec("depot") in text(request) for request in model.requests)
+
+
+def test_a_task_that_the_summarizer_keeps_outlasts_a_long_message():
+    def summarize(messages):
+        refs = re.findall(r'<said ref="(m\w+)">\nBuild', text(messages))
+        return f"## Log\n- Read.\n## State\nGoal: depot\nKeep: {' '.join(refs)}\nFinished: none"
+
+    messages = [
+        HumanMessage(spec("depot")),
+        *rounds(4),
+        AIMessage("I need the log."),
+        HumanMessage(page(9, 900)),
+        *rounds(20, first=10),
+    ]
+    compactor, _ = compactor_for(scripted(window=WINDOW, summarize=summarize))
+    assert spec("depot") in text(compactor.maybe_compact(messages, force=True).view)
+
+
+def test_the_summarizer_is_told_a_short_new_request_that_a_yes_has_followed():
+    messages = [
+        HumanMessage(spec("depot")),
+        *rounds(2),
+        AIMessage("Built."),
+        HumanMessage("Now sweep."),
+        AIMessage("All of it?"),
+        HumanMessage("yes"),
+    ]
+    model = forgetful()
+    compactor_for(model)[0].maybe_compact([*messages, *rounds(50, first=2)])
+    assert "Now sweep.\n\nyes\n</request>" in model.summary_requests[-1][0].content
+
+
+def test_an_applications_own_todos_are_shown_only_on_request():
+    class WithTodos(CompactionState):
+        todos: list
+
+    for settings, is_shown in (({}, False), ({"keep_state": ["todos"]}, True)):
+        middleware = [CompactionMiddleware(counter=count, **settings)]
+        agent = create_agent(model := forgetful(), [read], middleware=middleware, state_schema=WithTodos)
+        agent.invoke({"messages": history(30), "todos": ["a private errand"]})
+        assert ("private errand" in model.seen) is is_shown

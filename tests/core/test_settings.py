@@ -114,3 +114,10 @@ def test_keywords_override_an_object_whose_unset_sizes_still_follow_the_window()
     result = compactor.maybe_compact(history(110, 1000), force=True)
     assert result.usage.trigger == 100_000
     assert 6000 < count(result.view[1:]) < 9000
+
+
+def test_unset_memory_gives_way_to_a_newest_part_or_a_target_that_is_set():
+    model = scripted(window=16_000, summarize=lambda messages: "A long entry of the log. " * 60)
+    kept = compactor_for(model, keep_tokens=5000)[0].maybe_compact(history(40), force=True)
+    assert count(kept.view[1:]) > 4000
+    assert compactor_for(model, target=1500)[0].maybe_compact(history(24), force=True).usage.tokens <= 1500

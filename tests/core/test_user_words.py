@@ -2,7 +2,8 @@ import pytest
 from langchain_core.messages import HumanMessage, SystemMessage
 
 from lg_compact.core.history.transcript import Transcript
-from lg_compact.core.memory.user_words import UserWords, Verdict
+from lg_compact.core.memory.task import Verdict
+from lg_compact.core.memory.user_words import UserWords
 from tests.support.exchanges import HOSTILE
 
 CHATTER = [f"I never saw report {n} and I don't know who has it." for n in range(40)]

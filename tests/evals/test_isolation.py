@@ -51,5 +51,5 @@ from deepeval.cli.main import app
 app(["test", "run", "test_suite.py", "--color", "no", "-p", "no:langsmith_plugin"])
 """
     report = python(code, tmp_path, DEEPEVAL_TELEMETRY_OPT_OUT="1", COLUMNS="200")
-    assert "4 passed" in report
+    assert "7 passed" in report
     assert "Fact recall after consolidation" in report

@@ -33,6 +33,7 @@ from tests.support.model import count, scripted, text
 
 SCENARIOS = seeded_scenarios(tokens=6000)
 CODING, UPDATES = SCENARIOS["coding_agent"], SCENARIOS["contradictory_updates"]
+PLAN = SCENARIOS["open_plan"]
 NOTHING_CARRIED = {"index_tokens": 0, "user_words_tokens": 0}
 
 
@@ -76,7 +77,7 @@ class Vandal:
         (FactRecallMetric, CODING, {"strategy": KeepRecent(4), **NOTHING_CARRIED}, CODING.facts[0].answer),
         (ConsolidatedRecallMetric, CODING, {"strategy": KeepRecent(4), **NOTHING_CARRIED}, CODING.facts[0].answer),
         (StaleValuesMetric, UPDATES, {"strategy": KeepFirstAndLast(1, 4), **NOTHING_CARRIED}, "is in view without"),
-        (KeptConstraintsMetric, CODING, {"strategy": KeepRecent(4), **NOTHING_CARRIED}, CODING.constraints[0]),
+        (KeptConstraintsMetric, PLAN, {"strategy": KeepRecent(4), "keep_state": []}, PLAN.constraints[0]),
         (PromptReductionMetric, CODING, {"strategy": RulesOnly(), "window": 32_768}, "tokens became"),
         (StructuralIntegrityMetric, CODING, {"strategy": Vandal()}, "the transcript was changed"),
         (StructuralIntegrityMetric, CODING, {"enabled": False}, "too large for the window"),
@@ -93,11 +94,11 @@ def test_a_metric_fails_only_for_the_setup_that_deserves_it(metric, scenario, se
 
 def test_consolidation_finds_a_summarizer_that_forgets_only_when_it_merges():
     def summarize(messages):
-        return "Work went on." if "Merge them into one" in text(messages) else repeating(CODING)(messages)
+        return "Work went on." if "outgrown its room" in text(messages) else repeating(CODING)(messages)
 
     case = case_of(CODING, summarize, **NOTHING_CARRIED)
     assert measured(FactRecallMetric(), case).score == 1
-    assert measured(ConsolidatedRecallMetric(), case).score == 0
+    assert measured(ConsolidatedRecallMetric(), case).score == 1 / 6  # the one fact that stands in the task
 
 
 @pytest.mark.parametrize("name", SCENARIOS)
@@ -140,7 +141,7 @@ def test_evaluate_copies_the_metrics_with_their_thresholds(tmp_path, monkeypatch
     quiet = DisplayConfig(show_indicator=False, print_results=False)
     results = evaluate(cases, [FactRecallMetric(0.95)], display_config=quiet).test_results
     scores = {(data.score, data.threshold, data.success) for result in results for data in result.metrics_data}
-    assert scores == {(1, 0.95, True), (0, 0.95, False)}
+    assert scores == {(1, 0.95, True), (1 / 6, 0.95, False)}  # the one fact that stands in the task
 
 
 def test_a_metric_with_nothing_to_measure_says_so_and_is_not_offered():

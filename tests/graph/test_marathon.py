@@ -142,7 +142,8 @@ def test_switched_off_it_changes_nothing(way):
 def test_without_a_warm_prefix_a_saved_thread_is_compacted_deeply_and_an_unsaved_one_by_whole_chunks():
     def run(checkpointer, config):
         model = scripted(readings(40))
-        say(with_middleware(model, checkpointer=checkpointer, warm_prefix=False, chunk_tokens=1300), TASK, config)
+        settings = {"warm_prefix": False, "chunk_tokens": 1000, "summary_budget_tokens": 500, "index_tokens": 100}
+        say(with_middleware(model, checkpointer=checkpointer, **settings), TASK, config)
         assert all(fact(number) in text(model.requests[-1]) for number in range(40))
         return max(len(after) for before, after in pairwise(model.requests) if len(after) < len(before))
 

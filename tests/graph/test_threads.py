@@ -78,15 +78,16 @@ def test_a_thread_that_was_just_carried_over_can_be_corrected_and_carried_again(
     assert (CORRECTION in model.seen, len(model.requests)) == (True, 2)
 
 
-def test_a_thread_that_waits_for_approval_still_waits_after_a_correction():
+def test_a_thread_that_waits_for_approval_is_left_alone():
     model = scripted(readings(1, first=50), summarize=wordy)
     middleware = [CompactionMiddleware(counter=count), HumanInTheLoopMiddleware({"read": True})]
     agent = create_agent(model, [read], middleware=middleware, checkpointer=InMemorySaver())
     agent.invoke({"messages": history(20)}, THREAD)
-    correct_memory(agent, THREAD, "state", CORRECTION)
-    agent.invoke(None, THREAD)
+    for act, arguments in ((correct_memory, ("state", CORRECTION)), (erase, ("shelf",)), (carry_over, (NEW,))):
+        with pytest.raises(CompactionError, match="in the middle of a run"):
+            act(agent, THREAD, *arguments)
     agent.invoke(Command(resume={"decisions": [{"type": "approve"}]}), THREAD)
-    assert (CORRECTION in model.seen, fact(50) in model.seen, len(model.requests)) == (True, True, 2)
+    assert (fact(50) in model.seen, len(model.requests)) == (True, 2)
 
 
 def test_the_state_can_be_replaced_and_a_correction_withdrawn():
@@ -134,7 +135,12 @@ def with_the_secret():
     return [
         HumanMessage([{"type": "text", "text": f"{TASK} The code is {SECRET}."}, notes]),
         AIMessage([thinking], tool_calls=[call("unlock", "u", id=SECRET)]),
-        ToolMessage(json.dumps({"code": SECRET}), tool_call_id="u", artifact={"id": SECRET}),
+        ToolMessage(
+            json.dumps({"code": SECRET, "body": json.dumps([SECRET])}),
+            tool_call_id="u",
+            artifact={"id": SECRET, "raw": SECRET.encode()},
+            additional_kwargs={"customer": {"id": SECRET}, SECRET: 1},
+        ),
         *rounds(20),
     ]
 
@@ -161,6 +167,38 @@ def test_an_erased_text_and_all_that_was_made_from_it_is_never_sent_again(way, m
     assert not re.search("44z1|four-four", repr([model.requests, model.summary_requests]))
     assert TASK in model.seen
     assert fact(19) in model.seen
+
+
+@pytest.mark.parametrize("through", ["a command", "a correction"])
+def test_what_the_summarizer_was_told_on_the_side_is_erased_too(through):
+    model, agent = started(summarize=paraphrase)
+    if through == "a correction":
+        correct_memory(agent, THREAD, next(iter(read_memory(agent, THREAD).summaries)), f"The code is {SECRET}.")
+    model.log.script += readings(12 if through == "a correction" else 3, first=20)
+    say(agent, "Go on.")
+    if through == "a command":
+        say(agent, f"/compact remember {SECRET}")
+    assert "four-four" in read_memory(agent, THREAD).text
+    erase(agent, THREAD, SECRET)
+    say(agent, "Go on.")
+    assert not re.search("44z1|four-four", model.seen)
+
+
+def test_a_page_of_recall_goes_when_a_message_that_it_quotes_is_edited():
+    looking = AIMessage("", tool_calls=[call("recall", "r", query="vault")])
+    model, agent = started(
+        messages=[HumanMessage("Hello."), AIMessage("The vault opens with 44z1.", id="told"), *history(20)],
+        summarize=paraphrase,
+    )
+    model.log.script += [looking]
+    say(agent, "Look it up.")
+    assert "44z1" in model.requests[-1][-1].content
+    agent.update_state(THREAD, {"messages": [AIMessage("The vault is shut.", id="told")]})
+    model.requests.clear()
+    model.summary_requests.clear()
+    model.log.script += readings(20, first=20)
+    say(agent, "Go on.")
+    assert not re.search("44z1|four-four", "".join(map(text, [*model.requests, *model.summary_requests])))
 
 
 def test_search_tables_are_counted_and_a_text_that_is_not_there_changes_nothing():

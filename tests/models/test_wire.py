@@ -9,7 +9,7 @@ import pytest
 from anthropic.types.beta import BetaContentBlock
 from google.genai.types import Part
 from langchain.agents import create_agent
-from langchain.agents.structured_output import ProviderStrategy
+from langchain.agents.structured_output import ProviderStrategy, ToolStrategy
 from langchain_anthropic.middleware import AnthropicPromptCachingMiddleware
 from langchain_core.messages import HumanMessage
 from langchain_openai import custom_tool
@@ -207,16 +207,25 @@ class Report(BaseModel):
 
 
 @EVERY
-@pytest.mark.parametrize(
-    ("settings", "options"),
-    [({}, {}), ({"background": True}, {}), ({}, {"response_format": ProviderStrategy(Report)})],
-    ids=["plainly", "in the background", "with structured output"],
-)
-def test_a_summary_request_extends_one_that_the_provider_has_cached(play, kind, settings, options):
-    middleware = [CompactionMiddleware(**EARLY, **settings)]
-    provider = play(kind, reading_until_done(kind), middleware, fields=EFFORT.get(kind), **options)
+@pytest.mark.parametrize("background", [False, True])
+def test_a_summary_request_extends_one_that_the_provider_has_cached(play, kind, background):
+    middleware = [CompactionMiddleware(**EARLY, background=background)]
+    provider = play(kind, reading_until_done(kind), middleware, fields=EFFORT.get(kind))
 
     assert_summaries_extend_a_cached_request(provider)
+
+
+@EVERY
+@pytest.mark.parametrize("strategy", [ProviderStrategy, ToolStrategy])
+def test_a_summary_is_not_forced_into_the_agents_structured_answer(play, kind, strategy):
+    # Claude cannot be made to call a tool while it thinks.
+    fields = {AnthropicPlayer: {"thinking": None}, BedrockPlayer: {"additional_model_request_fields": None}}.get(kind)
+    middleware = [CompactionMiddleware(**EARLY)]
+    provider = play(kind, reading_until_done(kind), middleware, fields=fields, response_format=strategy(Report))
+
+    assert "done" in json.dumps(provider.requests[0].body)
+    assert provider.summary_requests
+    assert not any("done" in json.dumps(sent.body | {provider.history: []}) for sent in provider.summary_requests)
 
 
 @pytest.mark.parametrize("background", [False, True])

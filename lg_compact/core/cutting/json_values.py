@@ -149,3 +149,7 @@ class _Shrinker:
             self._has_given_ref = True
             return self._pointer.notice(what, offset)
         return Pointer().notice(what if offset is None else f"{what}; offset={self._pointer.start + offset}")
+
+
+def forget() -> None:
+    _findings.cache_clear()

@@ -64,3 +64,7 @@ def _plan(whole: Sequence[str]) -> Plan | None:
     if plan is not None and len(plan.best) >= _DEFINITIONS_A_REPORT * reports:
         return plan
     return logs.plan_log(lines) if reports or logs.is_repetitive(lines) else None
+
+
+def forget() -> None:
+    _read.cache_clear()

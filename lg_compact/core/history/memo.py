@@ -14,7 +14,7 @@ T = TypeVar("T")
 
 # The views of a few dozen busy threads with large windows.
 _MOST_MESSAGES = 32_768
-# Deeper data is told apart by its text, which is slower but cannot exhaust the stack.
+# No real message goes deeper, and one that does must not exhaust the stack.
 _DEEPEST = 50
 
 
@@ -47,8 +47,10 @@ def content_key(message: BaseMessage) -> int:
 def _hashable(value: object, depth: int) -> Hashable:
     if isinstance(value, (str, bytes)):
         return value
-    if depth and isinstance(value, dict):
+    if not depth:
+        return None
+    if isinstance(value, dict):
         return tuple([(key, _hashable(item, depth - 1)) for key, item in value.items()])
-    if depth and isinstance(value, list):
+    if isinstance(value, list):
         return tuple([_hashable(item, depth - 1) for item in value])
     return repr(value)

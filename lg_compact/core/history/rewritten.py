@@ -64,8 +64,12 @@ def _named_as(transcript: Transcript, stored: Transcript) -> Transcript:
         return transcript
     stored_at = {message.id: position for position, message in enumerate(stored.messages) if message.id}
     refs, identities = list(transcript.refs), list(transcript.identities)
+    as_stored = {}
     for position, message in enumerate(transcript.messages):
         twin = stored_at.pop(message.id or "", None)
         if twin is not None:
             refs[position], identities[position] = stored.refs[twin], stored.fingerprints[twin]
+            if transcript.roles[position] == "user" and transcript.fingerprints[position] != identities[position]:
+                as_stored[position] = stored.messages[twin]
+    transcript = replace(transcript, as_stored=as_stored)
     return transcript.known_as(refs, identities) if len(set(refs)) == len(refs) else transcript

@@ -73,6 +73,8 @@ class Transcript:
     """The messages that hold a provider's own compaction block."""
     asides: Mapping[int, Sequence[BaseMessage]] = field(default_factory=dict)
     """What other middleware added for this one call, by the position that it stands before."""
+    as_stored: Mapping[int, BaseMessage] = field(default_factory=dict)
+    """The user's messages that other middleware has changed for this call."""
     _derived: list[dict[Hashable, Any]] = field(default_factory=list)
     _span_hashes: dict[range, str] = field(default_factory=dict)
     _inherited_hashes: dict[range, str] = field(default_factory=dict)

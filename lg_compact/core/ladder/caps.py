@@ -57,7 +57,7 @@ def _caps(context: Context, ledger: Ledger, results: Sequence[int], free: Sequen
     for position in free:
         if transcript.roles[position] in ("user", "assistant"):
             cut = cut_together(context, ledger, [position], budget.message, arriving=True)
-            if cut and position not in context.tasks(finished=()).at(len(transcript)):
+            if cut and position not in context.tasks().at(len(transcript)):
                 edits |= cut
     return edits
 

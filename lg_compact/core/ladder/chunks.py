@@ -10,7 +10,7 @@ from dataclasses import replace
 from langchain_core.messages import BaseMessage
 
 from lg_compact.core.context import Context
-from lg_compact.core.cutting.cuts import Pointer, cut_text
+from lg_compact.core.cutting.cuts import Pointer, cut_text, share_out
 from lg_compact.core.cutting.shortening import distilled, shorten
 from lg_compact.core.history.ledger import Placed, Summary
 from lg_compact.core.history.messages import plain, speaker, text_of, without_inline_thinking
@@ -31,6 +31,8 @@ _FOR_THE_TASK, _FOR_USER_MESSAGES, _FOR_ENTRIES = 0.1, 0.06, 0.25
 # The upper bound is for scripts that put no space between words.
 _LEAST_TOKENS_PER_WORD, _MOST_TOKENS_PER_WORD = 1.5, 3
 _LONGEST_TASK = 2000
+# A short new request and the "yes" after it, found among a few reminders.
+_LATEST_MESSAGES, _MOST_TURNS_READ = 3, 12
 _EXCERPT_CHARS = 240
 _MOST_USER_MESSAGES = 60
 
@@ -118,14 +120,20 @@ class Chunker:
 
     def _task_positions(self, before: int) -> list[int]:
         """The task in force at the time, and the user's latest words. Today's must not void what is paid for."""
-        tasks = self._context.tasks(finished=())
-        positions = sorted({*tasks.at(before), *self._transcript.request(before)})
-        return [*positions[:1], *(at for at in positions[1:] if not tasks.is_routine(at))]
+        transcript, tasks = self._transcript, self._context.tasks()
+        task, latest = tasks.at(before), transcript.request(before)
+        since: list[int] = []
+        for _ in range(_MOST_TURNS_READ):
+            since += [at for at in latest if at not in task and not tasks.is_routine(at)]
+            if len(since) >= _LATEST_MESSAGES or not latest or latest.start <= min(task, default=0):
+                break
+            latest = transcript.request(latest.start)
+        return sorted([*task[:1], *(at for at in task[1:] if not tasks.is_routine(at)), *since])
 
     def _task(self, before: int) -> str:
-        positions = self._task_positions(before)
-        tokens = min(_LONGEST_TASK, int(_FOR_THE_TASK * self._largest)) // max(1, len(positions))
-        return "\n\n".join(_within(self._source(position)[0], tokens) for position in positions)
+        sources = list(map(self._source, self._task_positions(before)))
+        each = share_out(min(_LONGEST_TASK, int(_FOR_THE_TASK * self._largest)), [size for _, size in sources])
+        return "\n\n".join(_within(text, each) for text, _ in sources)
 
     def _before(self, start: int) -> str:
         messages = self._transcript.messages
@@ -149,7 +157,7 @@ class Chunker:
         transcript, verdict = self._transcript, verdict_of(earlier)
         spoken = [at for at in range(transcript.start, chunk.stop) if transcript.roles[at] == "user"]
         words = UserWords(transcript, spoken, verdict)
-        task = self._context.tasks(verdict.finished).at(chunk.stop)
+        task = self._context.tasks(verdict).at(chunk.stop)
         # About four characters a token. A task that later words have followed may be finished, and worth its room.
         if len(spoken) < 2 or sum(map(words.size, spoken)) < 4 * self._context.budget.user_words:
             return []

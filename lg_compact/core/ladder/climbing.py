@@ -92,7 +92,7 @@ def begin(
     covered = placed[-1][0].stop if placed else context.transcript.start
     ledger = cap_oversized(context, ledger, covered)
     context.tokens(ledger)  # calibrates the guesses that planning goes by
-    task = context.tasks(verdict_of(placed).finished).at(len(context.transcript))
+    task = context.tasks(verdict_of(placed)).at(len(context.transcript))
     ledger = ledger.but(task_tokens=context.guess(ledger, task))
     context.budget = context.budget_beside(ledger.task_tokens)
     recent = recent_start(context, ledger, covered)

@@ -10,6 +10,7 @@ acts, goes as deep as it may: what is left is then cheap to read, and the next c
 from typing import Protocol
 
 from lg_compact.core.flow import Flow
+from lg_compact.core.history.ledger import Edit
 from lg_compact.core.ladder import rules
 from lg_compact.core.ladder.compaction import Compaction
 from lg_compact.core.ladder.hiding import drop, worth_hiding
@@ -32,8 +33,11 @@ class Mend:
 
     def apply(self, compaction: Compaction) -> Flow[None]:
         ledger, budget = compaction.ledger, compaction.context.budget
-        # Recalled passages may quote what was changed or removed.
-        compaction.ledger = ledger.with_edits({ref: edit.but(recalled="") for ref, edit in ledger.edits.items()})
+        # Recalled passages and pages may quote what was changed or removed.
+        edits = {ref: edit.but(recalled="") for ref, edit in ledger.edits.items()}
+        refs = compaction.context.transcript.refs
+        edits |= {refs[at]: Edit(rule="mask") for at in compaction.context.recall_pages(compaction.covered)}
+        compaction.ledger = ledger.with_edits(edits)
         yield from compaction.summarize(compaction.covered)
         allowed = budget.trigger if compaction.context.settings.auto_compact else budget.limit
         compaction.is_enough = compaction.tokens <= allowed

@@ -17,8 +17,8 @@ from lg_compact.core.history.messages import attachments_of, plain, speaker, tex
 from lg_compact.core.history.pins import is_pinned, is_protected
 from lg_compact.core.memory.index import index
 from lg_compact.core.memory.plan import kept_state
-from lg_compact.core.memory.task import Tasks, wording_of
-from lg_compact.core.memory.user_words import UserWords, Verdict, said
+from lg_compact.core.memory.task import Tasks, Verdict, wording_of
+from lg_compact.core.memory.user_words import UserWords, said
 from lg_compact.core.quoting import quoted
 from lg_compact.core.view import carried_request
 
@@ -105,7 +105,7 @@ def hidden_task(context: Context, placed: Sequence[Placed], stop: int) -> list[i
     """The messages of the open task that must be quoted if all before `stop` is hidden."""
     transcript = context.transcript
     request = carried_request(transcript, range(transcript.start, stop))
-    task = context.tasks(verdict_of(placed).finished).at(len(transcript))
+    task = context.tasks(verdict_of(placed)).at(len(transcript))
     return [at for at in task if at < stop and at not in request]
 
 
@@ -119,12 +119,12 @@ def _conversation(
     quotes: dict[int, str] = {}
 
     tokens = int(task_share * budget.task)
-    for position in hidden_task(context, placed, placed[-1][0].stop):
+    for position in reversed(hidden_task(context, placed, placed[-1][0].stop)):
         if position in quotable and tokens > 0:
             quotes[position] = _said_within(context, ledger, position, tokens)
             tokens -= context.scale.text(quotes[position])
 
-    reply = _answered_reply(context, context.tasks(verdict.finished))
+    reply = _answered_reply(context, context.tasks(verdict))
     if reply in quotable and task_share:
         quotes[reply] = _said_within(context, ledger, reply, int(min(task_share, 2 * share) * budget.reply))
 
@@ -172,7 +172,7 @@ def _index(context: Context, ledger: Ledger, in_full: Collection[int], tokens: i
 
 
 def _plan(context: Context, tokens: int) -> list[str]:
-    values = list(kept_state(context.screened, context.state, context.settings.keep_state)) if tokens else []
+    values = list(kept_state(context.screened, context.state, context.settings)) if tokens else []
     parts = []
     for key, text in values:
         _, shown = context.scale.fit(partial(shorten, text, pointer=Pointer()), tokens // len(values), len(text))

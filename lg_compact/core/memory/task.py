@@ -2,13 +2,13 @@
 
 The task is seldom the last message. It is followed by "yes", by remarks and corrections, and by a harness's
 reminders. Code cannot read what these mean, so it goes by their shape, and errs toward keeping: a task gives way only
-to a message of its own order of size that opens new work, or when the summarizer says that it is finished. Nothing
+to a message of its own order of size that opens new work, unless the summarizer says that it still binds;
+or when the summarizer says that it is finished. Nothing
 here calls a request answered. One that has given way is quoted like any other of the user's words, while there is room.
 """
 
 import re
 from collections import Counter
-from collections.abc import Collection
 from dataclasses import dataclass
 
 from langchain_core.messages import BaseMessage
@@ -24,7 +24,23 @@ _SHORTEST_NEAR_REPEAT = 200
 _NUMBER = re.compile(r"\d+")
 _REMINDER = re.compile(r"\s*<[\w-]{0,20}reminder[\w-]{0,20}>")
 _QUESTION = re.compile(r"[?？؟]")
+_ASKS_FOR_MATERIAL = re.compile(
+    r"\b(?:paste|attach|upload|(?:please|you) (?:send|share|provide|show))\b", re.IGNORECASE
+)
 _END_OF_REPLY = 300
+
+
+@dataclass(frozen=True)
+class Verdict:
+    """What the summarizer has said of the user's messages, by ref."""
+
+    binding: tuple[str, ...] = ()
+    finished: tuple[str, ...] = ()
+    judged: int = 0
+    """It has chosen among the messages before this position."""
+
+
+NO_VERDICT = Verdict()
 
 
 @dataclass(frozen=True)
@@ -40,9 +56,8 @@ class _Turn:
 class Tasks:
     """The task in force at each point of a transcript."""
 
-    def __init__(self, transcript: Transcript, finished: Collection[str] = ()) -> None:
-        """`finished` has the refs of requests that the summarizer has declared done."""
-        self._transcript = transcript
+    def __init__(self, transcript: Transcript, verdict: Verdict) -> None:
+        self._transcript, self._verdict = transcript, verdict
         rounds = transcript.rounds(transcript.start, len(transcript))
         self._turns = [self._turn(positions) for positions in rounds if transcript.roles[positions.start] == "user"]
         self._times_said = Counter(turn.wording for turn in self._turns)
@@ -50,7 +65,7 @@ class Tasks:
         self._in_force: dict[int, list[_Turn]] = {}
         task: list[_Turn] = []
         for turn in self._turns:
-            task = [earlier for earlier in task if transcript.refs[earlier.positions.start] not in finished]
+            task = [earlier for earlier in task if transcript.refs[earlier.positions.start] not in verdict.finished]
             task = self._in_force[turn.positions.start] = self._after(task, turn)
 
     def at(self, stop: int) -> list[int]:
@@ -76,7 +91,8 @@ class Tasks:
             return [turn]
         if self._times_said[turn.wording] > 1:
             return [others[0], turn]
-        if self._continues(others[0], turn):
+        still_binds = self._transcript.refs[others[0].positions.start] in self._verdict.binding
+        if still_binds or self._continues(others[0], turn):
             return [max(others, key=lambda earlier: earlier.chars), turn]
         return [turn]
 
@@ -86,13 +102,15 @@ class Tasks:
         reply = transcript.messages[before]
         if transcript.roles[before] != "assistant" or calls_of(reply):
             return True
-        if asks_a_question(reply):
+        if asks_a_question(reply) or _ASKS_FOR_MATERIAL.search(text_of(reply)[-_END_OF_REPLY:]):
             return True
         has_begun = (transcript.last("tool", before) or 0) > task.positions.start
         return not has_begun and self._last_result > before
 
     def _turn(self, positions: range) -> _Turn:
-        shapes = [self._transcript.derived(position, _shape) for position in positions]
+        # By the user's own words, without what other middleware has added to them.
+        transcript, stored = self._transcript, self._transcript.as_stored
+        shapes = [_shape(stored[at]) if at in stored else transcript.derived(at, _shape) for at in positions]
         sizes, wordings, reminders = zip(*shapes, strict=True)
         return _Turn(positions, sum(sizes), hash(wordings), all(reminders))
 

@@ -8,13 +8,12 @@ Whatever is quoted out of turn brings with it the later words that may lift or c
 """
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from dataclasses import dataclass
 from functools import cached_property
 
 from lg_compact.core.history.messages import text_of
 from lg_compact.core.history.transcript import Transcript
 from lg_compact.core.memory.cues import Sentence, sentences_in
-from lg_compact.core.memory.task import asks_a_question, wording_of
+from lg_compact.core.memory.task import Verdict, asks_a_question, wording_of
 from lg_compact.core.quoting import quoted
 
 _GAP = " […] "
@@ -28,16 +27,6 @@ _SHORT_ANSWER, _QUESTION_CHARS = 40, 160
 
 Passage = tuple[int, int | None]
 """A message's position, with the number of one of its sentences, or None for all of it."""
-
-
-@dataclass(frozen=True)
-class Verdict:
-    """What the summarizer has said of the user's messages, by ref."""
-
-    binding: Collection[str] = ()
-    finished: Collection[str] = ()
-    judged: int = 0
-    """It has chosen among the messages before this position."""
 
 
 class UserWords:
@@ -130,10 +119,13 @@ class UserWords:
         is_rule = number is not None
         subject = frozenset().union(*(sentence.words for at, sentence in enumerate(own) if number in (at, None)))
         mentions: list[Passage] = []
+        # The very next message may change a rule without naming it.
+        following = next((at for at in self._read if at > position), None)
         for later in (at for at in self._read if at > position):
             for later_number, sentence in enumerate(self._sentences(later)):
                 shared = len(subject & sentence.words)
-                if sentence.takes_back or (sentence.changes and shared >= (1 if is_rule else 2)):
+                is_reply = is_rule and sentence.changes and not sentence.firmness and later == following
+                if is_reply or sentence.takes_back or (sentence.changes and shared >= (1 if is_rule else 2)):
                     # The sentences around a change may say what it is.
                     yield later, None if self.size(later) < 3 * _QUESTION_CHARS else later_number
                 elif is_rule and shared >= min(2, max(1, len(subject) - 1)):

@@ -117,12 +117,17 @@ class Budget:
         window, limit, fixed = frame.window, frame.limit, frame.fixed
         room, standing = max(0, limit - fixed), fixed + frame.large_task
         target = _target(settings, window, trigger.tokens)
-        # A low target, or a fixed part that is near it, must not leave memory with nothing.
+        # A fixed part that is near the target must not leave memory with nothing.
         space = max(target - standing, (trigger.tokens - standing) // 2, min(room // 8, trigger.tokens // 4))
-        summaries = _size(settings, "summary_budget_tokens", space)
+        unclaimed = _unclaimed(settings, space, target - standing)
+
+        def part(name: str) -> int:
+            return _size(settings, name, space if _is_set(settings, name) else unclaimed)
+
+        summaries = part("summary_budget_tokens")
         if not _is_set(settings, "summary_budget_tokens"):
             # Once it can tell a long story, it leaves more of the space to originals.
-            summaries = min(summaries, max(6000, int(0.3 * space)))
+            summaries = min(summaries, max(6000, int(0.3 * unclaimed)))
         usual_result = max(_SMALLEST_CAP, _size(settings, "max_tool_result_tokens", room))
         cap_is_set = _is_set(settings, "max_tool_result_tokens")
         result = usual_result if settings.max_tool_result_tokens else room
@@ -141,16 +146,16 @@ class Budget:
             intact=0 if has_recall or cap_is_set else int(0.9 * room),
             page=usual_result if settings.max_tool_result_tokens else room // 4,
             recalled=_size(settings, "auto_recall_tokens", room),
-            recent=_size(settings, "keep_tokens", space),
+            recent=part("keep_tokens"),
             recent_messages=space if _is_set(settings, "keep_messages") else int(0.15 * space),
             chunk=_size(settings, "chunk_tokens", space),
             summary=_size(settings, "max_summary_tokens", summaries),
             summaries=summaries,
-            state=min(1500, int(0.05 * space)),  # a page is all that a state needs, however large the window
-            index=_size(settings, "index_tokens", space),
-            user_words=_size(settings, "user_words_tokens", space),
+            state=min(1500, int(0.05 * unclaimed)),  # a page is all that a state needs, however large the window
+            index=part("index_tokens"),
+            user_words=part("user_words_tokens"),
             task=room // 2,
-            reply=min(room // 5, space // 2),
+            reply=min(room // 5, unclaimed // 2),
             plan=min(4000, int(0.15 * space)),
             attachments=max(min(4000, space // 5), space // 25),
             kept=int(0.4 * space),
@@ -162,6 +167,17 @@ def _target(settings: Settings, window: int, trigger: int) -> int:
         return int(min(DEFAULT_TARGET * window, trigger * DEFAULT_TARGET / DEFAULT_TRIGGER))
     asked = settings.target * window if settings.target < 1 else settings.target
     return int(min(asked, 0.95 * trigger))
+
+
+def _unclaimed(settings: Settings, space: int, below_target: int) -> int:
+    """What unset sizes divide. They give way, within reason, to a target or a newest part that the user has set."""
+    if settings.target:
+        space = max(below_target, space // 4)
+    if _is_set(settings, "keep_tokens"):
+        return max(space // 2, min(space, int(1.1 * (space - settings.keep_tokens))))
+    if _is_set(settings, "keep_messages") and settings.keep_messages > Settings.model_fields["keep_messages"].default:
+        return space // 2
+    return space
 
 
 def _size(settings: Settings, name: str, whole: int) -> int:
