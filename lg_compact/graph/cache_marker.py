@@ -1,16 +1,30 @@
-"""Prompt caching for a node that calls its model itself, where only the messages are ours to change."""
+"""Prompt caching for a node that calls its model itself, where only the messages are ours to change.
 
-from collections.abc import Mapping, Sequence
+Claude takes a marker only on a block, and a node may read any message's content as a string. So the node is lent
+plain messages, and a callback turns one of them into marked blocks for just as long as the model is reading it.
+"""
+
+import threading
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import Any
+from uuid import UUID
 
+from langchain_core.callbacks import BaseCallbackHandler
 from langchain_core.messages import BaseMessage, HumanMessage, ToolMessage
+from langchain_core.tracers.context import register_configure_hook
 
 from lg_compact.engine.call import Call
+from lg_compact.graph.loan import Loan
+from lg_compact.models.backend import Backend
 from lg_compact.models.description import describe
 from lg_compact.models.errors import refuses_caching
 
 # A gateway may be updated. Asking again costs one refused request.
 _RETRY_SECONDS = 600
+
+_Content = str | list[str | dict[str, Any]]
 
 
 class CacheMarker:
@@ -40,22 +54,87 @@ class CacheMarker:
         call.lessons.notices.add("caching", message)
         return True
 
-    def placed(self, view: Sequence[BaseMessage], *, newest: bool) -> list[BaseMessage]:
-        """The view with the marker on the last user message or result that can take it.
-
-        A marker turns a message's text into a list of blocks. Nodes often read the newest message as a string, so
-        that one is marked only if `newest` allows it.
-        """
-        marked = list(view)
-        if not self._marker:
-            return marked
-        for index in reversed(range(len(view) if newest else len(view) - 1)):
-            message = view[index]
-            blocks = [message.content] if isinstance(message.content, str) else message.content
-            if not blocks or not isinstance(message, HumanMessage | ToolMessage):
-                continue
-            last = {"type": "text", "text": blocks[-1]} if isinstance(blocks[-1], str) else blocks[-1]
-            if last.get("type") == "text" and last.get("text", "").strip():  # Claude refuses a marker on empty text
-                marked[index] = message.model_copy(update={"content": [*blocks[:-1], {**last, **self._marker}]})
-                break
+    def placed(self, prompt: Sequence[BaseMessage]) -> list[BaseMessage]:
+        """A summary request with the marker before its last message, where the node's own request had it."""
+        marked = list(prompt)
+        place = self._place_in(prompt[:-1])
+        if place is not None:
+            marked[place] = prompt[place].model_copy(update={"content": self._marked_content(prompt[place])})
         return marked
+
+    @contextmanager
+    def in_model_calls(self, loan: Loan, backend: Backend) -> Iterator[None]:
+        """Have the marker in the lent view whenever the node calls this model. Enter it before the view is lent."""
+        place, marking = self._place_in(loan.view), None
+        if place is not None:
+            message = loan.lend_copy(place)
+            marking = _Marking(message, self._marked_content, backend)
+        token = _marking.set(marking)
+        try:
+            yield
+        finally:
+            _marking.reset(token)
+            if marking:
+                marking.unmark()
+
+    def _place_in(self, view: Sequence[BaseMessage]) -> int | None:
+        """That of the last user message or result that can take the marker."""
+        places = reversed(range(len(view) if self._marker else 0))
+        return next((place for place in places if _can_be_marked(view[place])), None)
+
+    def _marked_content(self, message: BaseMessage) -> _Content:
+        if not _can_be_marked(message):  # the node has edited it
+            return message.content
+        *earlier, last = _blocks(message)
+        return [*earlier, {**last, **self._marker}]
+
+
+class _Marking(BaseCallbackHandler):
+    """Keeps a message marked from the start of a model call until the model answers."""
+
+    run_inline = True
+
+    def __init__(self, message: BaseMessage, marked: Callable[[BaseMessage], _Content], backend: Backend) -> None:
+        self._message, self._marked, self._backend = message, marked, backend
+        self._plain: _Content | None = None
+        """The message's own content, while it is marked."""
+        self._waiting: set[UUID] = set()
+        self._lock = threading.Lock()  # a node may make several calls at once
+
+    def on_chat_model_start(self, serialized: dict[str, Any], messages: list[list[BaseMessage]], **kwargs: Any) -> None:
+        name = (kwargs.get("metadata") or {}).get("ls_model_name")
+        if not self._backend.is_model_of(serialized or {}, name):
+            return
+        with self._lock:
+            self._waiting.add(kwargs["run_id"])
+            if self._plain is None:
+                self._plain = self._message.content
+                self._message.content = self._marked(self._message)
+
+    def _answered(self, *args: Any, **kwargs: Any) -> None:
+        with self._lock:
+            self._waiting.discard(kwargs["run_id"])
+            if not self._waiting:
+                self.unmark()
+
+    on_llm_new_token = on_llm_end = on_llm_error = _answered
+
+    def unmark(self) -> None:
+        if self._plain is not None:
+            self._message.content, self._plain = self._plain, None
+
+
+_marking: ContextVar[_Marking | None] = ContextVar("lg_compact_marking", default=None)
+register_configure_hook(_marking, inheritable=True)
+
+
+def _blocks(message: BaseMessage) -> list[dict[str, Any]]:
+    content = [message.content] if isinstance(message.content, str) else message.content
+    return [{"type": "text", "text": block} if isinstance(block, str) else block for block in content]
+
+
+def _can_be_marked(message: BaseMessage) -> bool:
+    if not message.content or not isinstance(message, HumanMessage | ToolMessage):
+        return False
+    last = _blocks(message)[-1]
+    return last.get("type") == "text" and bool(last.get("text", "").strip())  # Claude refuses a marker on empty text

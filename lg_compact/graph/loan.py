@@ -4,6 +4,9 @@ A node may return what it was given: as `messages + [reply]`, in a handoff, in a
 output. Each message of the view stands for a run of the transcript, and the runs cover it. With each replaced by its
 run, the node's result is what it would have been without compaction, so no reducer needs to be understood.
 
+Memory stands for messages that the node never saw. A node that leaves it out has dropped only the message that memory
+was joined to, and one that picks it out has picked only that.
+
 A message that is not simply itself carries its run in `response_metadata`. That survives copies and checkpoints, so a
 subgraph that is resumed with the view of an earlier attempt is mended too.
 """
@@ -38,8 +41,8 @@ class Loan:
     ) -> None:
         """`task` tells our marks from those of a wrapped node further out."""
         self.ledger = ledger
-        self._originals, self._task = originals, task
-        self._messages: list[BaseMessage] = []
+        self.originals, self._task = originals, task
+        self.view: list[BaseMessage] = []
         self._stand_ins: list[tuple[BaseMessage, range]] = []
         view = _with_calls_left_open(view, originals)
         for message, run in zip(view, _runs(originals, view), strict=True):
@@ -47,13 +50,21 @@ class Loan:
                 mark = {_MARK: {"task": task, "run": [run.start, run.stop]}}
                 message = message.model_copy(update={"response_metadata": message.response_metadata | mark})
                 self._stand_ins.append((message, run))
-            self._messages.append(message)
+            self.view.append(message)
+        self._sources_of_copies: dict[int, BaseMessage] = {}
+
+    def lend_copy(self, index: int) -> BaseMessage:
+        """Lend a copy of one message, which may be changed for a while. Unless it stays changed, it is the same one."""
+        source = self.view[index]
+        self.view[index] = source.model_copy()
+        self._sources_of_copies[id(self.view[index])] = source
+        return self.view[index]
 
     @contextmanager
     def lent(self) -> Iterator[list[BaseMessage]]:
         token = current_loan.set(self)
         try:
-            yield list(self._messages)
+            yield list(self.view)
         finally:
             current_loan.reset(token)
 
@@ -61,7 +72,9 @@ class Loan:
         """Any value, with the originals in place of the view. What holds none of the view is returned as it is."""
         if isinstance(value, BaseMessage):
             originals = self._originals_for(value)
-            return originals[0] if len(originals) == 1 else originals
+            if len(originals) > 1:
+                return originals[_place_among(originals, value) or 0]
+            return originals[0] if originals else value
         if not depth or isinstance(value, str | type):
             return value
         if type(value) in (list, tuple):
@@ -82,23 +95,56 @@ class Loan:
                 continue
             originals = self._originals_for(message)
             restored += [item] if are_the_same(originals, [message]) else originals
+        restored = self.with_unseen(restored, only_if_all_else_is_kept=True)
         if are_the_same(restored, items):
             return items
         return tuple(restored) if isinstance(items, tuple) else restored
 
+    def with_unseen(self, items: list[Any], *, only_if_all_else_is_kept: bool = False) -> list[Any]:
+        """A restored list that has lost memory, with what memory stood for put back.
+
+        `view[1:]` cannot be told from `view[-n:]`, so this errs towards keeping. A list that holds nothing of what
+        followed memory is a new one, and is left alone.
+        """
+        memory, run = next(((m, run) for m, run in self._stand_ins if len(run) > 1), (None, range(0)))
+        if memory is None:
+            return items
+        places = [self._places.get(_name_of(item), -1) if isinstance(item, BaseMessage) else -1 for item in items]
+        later = {place for place in places if place >= run.stop}
+        followed = len(self.originals) - run.stop
+        if only_if_all_else_is_kept:
+            goes_on = 0 < len(later) == followed
+        else:
+            goes_on = bool(later if followed else items)
+        if not goes_on or any(place in run for place in places):
+            return items
+        hidden = self.originals[run.start : run.stop]
+        seen = _place_among(hidden, memory)
+        unseen = [message for place, message in enumerate(hidden) if place != seen]
+        after_earlier = max((index + 1 for index, place in enumerate(places) if 0 <= place < run.start), default=0)
+        gap = next((index for index, place in enumerate(places) if place in later), after_earlier)
+        return [*items[:gap], *unseen, *items[gap:]]
+
     def _originals_for(self, message: BaseMessage) -> list[BaseMessage]:
         """An edit to a whole message is the node's own and stays. One to a stand-in would lose text, and does not."""
         if isinstance(message, RemoveMessage):
-            is_ours = message.id in self._runs_by_id and all(other.id != message.id for other in self._originals)
+            is_ours = message.id in self._runs_by_id and all(other.id != message.id for other in self.originals)
             return [] if is_ours else [message]
+        source = self._sources_of_copies.get(id(message))
+        if source == message:
+            message = source
         mark = message.response_metadata.get(_MARK)
         if mark and mark["task"] == self._task:
-            return list(self._originals[slice(*mark["run"])])
+            return list(self.originals[slice(*mark["run"])])
         # A node that builds the messages anew drops the mark, and keeps the id or else the text.
         run = self._runs_by_id.get(message.id)
         if run is None and self._stand_ins:
             run = self._runs_by_content.get(fingerprint(message))
-        return [message] if run is None else list(self._originals[run.start : run.stop])
+        return [message] if run is None else list(self.originals[run.start : run.stop])
+
+    @cached_property
+    def _places(self) -> dict[object, int]:
+        return {_name_of(message): place for place, message in enumerate(self.originals)}
 
     @cached_property
     def _runs_by_id(self) -> dict[str | None, range]:
@@ -110,7 +156,7 @@ class Loan:
         return {
             fingerprint(message): run
             for message, run in self._stand_ins
-            if all(message.content != original.content for original in self._originals[run.start : run.stop])
+            if all(message.content != original.content for original in self.originals[run.start : run.stop])
         }
 
 
@@ -170,6 +216,15 @@ def _runs(originals: Sequence[BaseMessage], view: Sequence[BaseMessage]) -> list
             next_free = index + 1
         follows_stand_in = id(message) not in by_identity
     return list(map(range, starts, [*starts[1:], len(originals)]))
+
+
+def _place_among(run: Sequence[BaseMessage], stand_in: BaseMessage) -> int | None:
+    """That of the message which a stand-in shows. None for memory that is a message of its own."""
+    alike = [place for place in reversed(range(len(run))) if run[place].type == stand_in.type]
+    if stand_in.id:
+        return next((place for place in alike if run[place].id == stand_in.id), None)
+    ends_alike = [place for place in alike if stand_in.text.endswith(run[place].text)]
+    return next(iter(ends_alike or alike), None)
 
 
 def _name_of(message: BaseMessage) -> object:

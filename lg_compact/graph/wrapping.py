@@ -6,7 +6,8 @@ as they did, the view is never stored, and a refused request can be shrunk and s
 
 import dataclasses
 import operator
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from functools import partial
 from typing import Any, Unpack, cast
 
@@ -115,54 +116,52 @@ class _WrappedNode:
             written = [*messages, answer[0]] if isinstance(self.channel, LastValue) else [answer[0]]
             return {messages_key: written, key: (yield from shared.keep(answer[1]))}
 
-        result, call = yield from self._send(request, state)
+        result, loan, call = yield from self._send(request, state)
         update = yield from shared.keep(call.update)
-        amend = partial(self._amended, ledger=update if own else {}, messages=request.messages)
+        amend = partial(self._amended, ledger=update if own else {}, loan=loan)
         if isinstance(result, ParentCommand):
-            raise ParentCommand(amend(result.args[0]))
-        return amend(result)
+            raise ParentCommand(amend(loan.restored(result.args[0])))
+        return amend(loan.restored(result))
 
-    def _send(self, request: Request, state: object) -> Flow[tuple[Any, Call]]:
-        """The node's result with the originals in it. A subgraph's handoff, which is raised, is a result too."""
+    def _send(self, request: Request, state: object) -> Flow[tuple[Any, Loan, Call]]:
+        """The node's result, and the loan that it was made from. A subgraph's handoff, which is raised, is a result too."""
         engine, marker = self.compactor._engine, CacheMarker()
-        mark_newest = "prompt_caching" in engine.settings.model_fields_set
 
         def rehearse(view: Sequence[BaseMessage]) -> Flow[Outgoing | None]:
             # A node cannot be run for a trial. Its request is known only if it adds no more than we were told.
             if request.rehearse is None or call.adjustments.overhead:
                 return None
-            return (yield from request.rehearse(marker.placed(view, newest=False)))
+            return (yield from request.rehearse(marker.placed(view)))
 
         call = open_call(engine, dataclasses.replace(request, rehearse=rehearse if request.rehearse else None))
-        # A subgraph would keep the marker where we put it for all of its rounds, and might place none of its own.
+        # A subgraph may store its messages while one is marked, and has its own ways to ask for caching.
         if not isinstance(self.node, Pregel):
             self._say_how_to_cache(call, marker.choose(call))
 
-        def loan_of(view: Sequence[BaseMessage]) -> Loan:
+        @contextmanager
+        def lend(view: Sequence[BaseMessage]) -> Iterator[tuple[Loan, object]]:
+            """The loan, and the state that the node is given."""
             ledger = merge_ledger(dict(request.ledger or {}), call.update)
-            return Loan(request.messages, marker.placed(view, newest=mark_newest), ledger, task_of(request.config))
+            loan = Loan(request.messages, view, ledger, task_of(request.config))
+            with marker.in_model_calls(loan, call.backend), loan.lent() as messages:
+                yield loan, with_fields(state, {self.compactor._messages_key: messages})
 
-        def invoke(view: list[BaseMessage]) -> Any:
-            loan = loan_of(view)
-            with loan.lent() as messages:
+        def invoke(view: list[BaseMessage]) -> tuple[Any, Loan]:
+            with lend(view) as (loan, given):
                 try:
-                    return loan.restored(self.node.invoke(self._given(state, messages), request.config))
+                    return self.node.invoke(given, request.config), loan
                 except ParentCommand as handoff:
-                    return ParentCommand(loan.restored(handoff.args[0]))
+                    return handoff, loan
 
-        async def ainvoke(view: list[BaseMessage]) -> Any:
-            loan = loan_of(view)
-            with loan.lent() as messages:
+        async def ainvoke(view: list[BaseMessage]) -> tuple[Any, Loan]:
+            with lend(view) as (loan, given):
                 try:
-                    return loan.restored(await self.node.ainvoke(self._given(state, messages), request.config))
+                    return await self.node.ainvoke(given, request.config), loan
                 except ParentCommand as handoff:
-                    return ParentCommand(loan.restored(handoff.args[0]))
+                    return handoff, loan
 
-        result = yield from send(call, invoke, ainvoke, repeatable=False, withdraw=marker.withdraw)
-        return result, call
-
-    def _given(self, state: object, view: list[BaseMessage]) -> object:
-        return with_fields(state, {self.compactor._messages_key: view})
+        result, loan = yield from send(call, invoke, ainvoke, repeatable=False, withdraw=marker.withdraw)
+        return result, loan, call
 
     def _say_how_to_cache(self, call: Call, arguments: Mapping[str, Any]) -> None:
         if arguments and not self.told_how_to_cache:
@@ -173,22 +172,33 @@ class _WrappedNode:
                 f"Call it as model.bind(**{arguments}), and pass prompt_caching=False here.",
             )
 
-    def _amended(self, result: Any, ledger: StoredLedger, messages: Sequence[BaseMessage]) -> Any:
+    def _amended(self, result: Any, ledger: StoredLedger, loan: Loan) -> Any:
         """A node's result, in whichever form it came, with the ledger's update in place of any that it held."""
         messages_key, key = self.compactor._messages_key, self.compactor._ledger_key
         if isinstance(result, Command):
             ledger = {} if result.graph == Command.PARENT else ledger
-            return dataclasses.replace(result, update=self._amended(result.update, ledger, messages))
+            return dataclasses.replace(result, update=self._amended(result.update, ledger, loan))
         if isinstance(result, list | tuple) and any(isinstance(item, Command) for item in result):
-            return [*(self._amended(item, {}, messages) for item in result), Command(update={key: ledger})]
+            return [*(self._amended(item, {}, loan) for item in result), Command(update={key: ledger})]
         writes = [(name, value) for name, value in writes_of(result) if name != key]
-        if getattr(self.channel, "operator", None) is operator.add:
-            writes = [(name, _only_new(value, messages) if name == messages_key else value) for name, value in writes]
+        writes = [(name, self._for_channel(value, loan) if name == messages_key else value) for name, value in writes]
         if ledger:
             writes.append((key, ledger))
         update = dict(writes)
         # Parallel handoffs write to one key several times, which only pairs can say.
         return update if len(update) == len(writes) else writes
+
+    def _for_channel(self, written: Any, loan: Loan) -> Any:
+        """What the node wrote to the transcript's key, such that the channel neither loses nor repeats a message."""
+        if not isinstance(written, list):
+            return written
+        if isinstance(self.channel, LastValue):
+            return loan.with_unseen(written)
+        count = len(loan.originals)
+        only_appends = getattr(self.channel, "operator", None) is operator.add
+        if only_appends and are_the_same(written[:count], loan.originals):
+            return written[count:]
+        return written
 
 
 class _Around(FlowRunnable[Any], RunnableLambda[Any, Any]):
@@ -202,10 +212,3 @@ class _Around(FlowRunnable[Any], RunnableLambda[Any, Any]):
     # Those of a `RunnableLambda` would add a run to the trace.
     stream, astream = Runnable.stream, Runnable.astream
     transform, atransform = Runnable.transform, Runnable.atransform
-
-
-def _only_new(written: Any, messages: Sequence[BaseMessage]) -> Any:
-    """A reducer that only appends would store the transcript twice if a node passed it back."""
-    if isinstance(written, list) and are_the_same(written[: len(messages)], messages):
-        return written[len(messages) :]
-    return written

@@ -1,5 +1,6 @@
 """Other keys, models that are chosen for each run, `create_react_agent` and the functional API."""
 
+import asyncio
 import operator
 from dataclasses import dataclass
 from typing import Annotated, TypedDict
@@ -7,7 +8,8 @@ from typing import Annotated, TypedDict
 import pytest
 from langchain.agents import create_agent
 from langchain.chat_models import init_chat_model
-from langchain_core.messages import AIMessage, HumanMessage, SystemMessage, ToolMessage
+from langchain_core.messages import AIMessage, AIMessageChunk, HumanMessage, SystemMessage, ToolMessage
+from langchain_core.outputs import ChatGenerationChunk
 from langchain_core.runnables import ConfigurableField
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.func import entrypoint, task
@@ -202,28 +204,46 @@ def test_recall_with_no_state_to_read_says_so(caplog):
     assert "no transcript" in caplog.text
 
 
-def cache_markers(messages, **settings):
-    """Where Claude found markers, and the type of the content that the node saw last."""
+def cache_markers(messages, ask=lambda model, messages: model.invoke(messages), mode="sync", **settings):
+    """Where Claude found markers. The node reads every message as a string, before its call and after."""
 
     def node(state):
-        seen.append(type(state["messages"][-1].content))
-        return {"messages": [*state["messages"], model.invoke(state["messages"])]}
+        before = [message.content.lower() for message in state["messages"]]
+        reply = ask(model, state["messages"])
+        assert [message.content.lower() for message in state["messages"]] == before
+        return {"messages": [*state["messages"], reply]}
+
+    class Appending(TypedDict):
+        messages: Annotated[list, operator.add]
 
     with Anthropic(100_000) as claude:
-        model, seen = claude.model(), []
-        graph = StateGraph(MessagesState).add_node("agent", node).add_edge(START, "agent")
+        model = claude.model()
+        graph = StateGraph(Appending).add_node("agent", node).add_edge(START, "agent")
         add_compaction(graph, model, before="agent", window=100_000, **settings)
-        assert "cache_control" not in str(say(graph.compile(), messages)[:-1])
+        assert say(graph.compile(), messages, mode=mode)[:-1] == messages
+    assert "cache_control" not in str(messages)
     sent = claude.requests[-1].body["messages"]
-    return [index for index, turn in enumerate(sent) if "cache_control" in str(turn)], seen[0]
+    return [index for index, turn in enumerate(sent) if "cache_control" in str(turn)]
 
 
-def test_a_wrapped_node_gives_claude_the_cache_marker():
+def test_a_wrapped_node_gives_claude_the_cache_marker_and_still_finds_strings():
     chat = [HumanMessage("One."), AIMessage("Yes."), HumanMessage("Two."), AIMessage("Yes."), HumanMessage("Three.")]
-    assert cache_markers(chat) == ([2], str)
-    assert cache_markers(chat, prompt_caching=True) == ([4], list)
-    assert cache_markers(chat, prompt_caching=False) == ([], str)
-    assert cache_markers(history(3), prompt_caching=True)[0] == [6]
+    assert cache_markers(chat) == [4]
+    assert cache_markers(chat, lambda model, messages: asyncio.run(model.ainvoke(messages)), "async") == [4]
+    assert cache_markers(chat, prompt_caching=False) == []
+    assert cache_markers(history(3), prompt_caching=True) == [6]
+
+
+def test_a_node_finds_strings_while_it_streams(monkeypatch):
+    def stream(model, messages, **kwargs):
+        reply = model._generate(messages).generations[0].text
+        yield ChatGenerationChunk(message=AIMessageChunk(reply))
+
+    def ask(model, messages):
+        monkeypatch.setattr(type(model), "_stream", stream)
+        return AIMessage(" ".join(messages[-1].content.lower() for _ in model.stream(messages)))
+
+    assert cache_markers([HumanMessage("One.")], ask) == [0]
 
 
 def test_a_marker_that_is_refused_is_withdrawn():

@@ -13,7 +13,7 @@ from langgraph.prebuilt import InjectedState
 from langgraph.types import Command, Send, interrupt
 
 from lg_compact import add_compaction, context_tools
-from tests.support.agents import THREAD, call, fact, history, rounds, say
+from tests.support.agents import TASK, THREAD, call, fact, history, page, rounds, say
 from tests.support.model import count, scripted, text
 
 
@@ -122,6 +122,58 @@ def test_a_node_that_removes_what_it_was_given_removes_no_more():
     left = say(wrapped(node, scripted()).compile(), rounds(30))
     assert "<memory>" in given[0].text
     assert contents(left) == contents(rounds(30))[: 61 - len(given)]
+
+
+class Plain(TypedDict, total=False):
+    messages: list
+    picked: object
+
+
+def chat(with_ids):
+    messages = []
+    for number in range(60):
+        messages += [HumanMessage(f"Question {number}. {page(number, 60)}"), AIMessage(f"Answer {number}.")]
+    messages.append(HumanMessage("And now?"))
+    return [m.model_copy(update={"id": str(n)}) for n, m in enumerate(messages)] if with_ids else messages
+
+
+@pytest.mark.parametrize("with_ids", [True, False])
+@pytest.mark.parametrize(("key", "dropped"), [("messages", 1), ("messages", 2), ("picked", 1)])
+def test_a_node_that_drops_memory_drops_only_what_it_saw(key, dropped, with_ids):
+    def node(state):
+        given.extend(state["messages"])
+        return {key: [*state["messages"][dropped:], AIMessage("Done.")]}
+
+    given, messages = [], chat(with_ids)
+    left = wrapped(node, scripted(), Plain).compile().invoke({"messages": messages})[key]
+    assert "<memory>" in given[0].text
+    first_seen = len(messages) - len(given)
+    assert left == [*messages[:first_seen], *messages[first_seen + dropped :], AIMessage("Done.")]
+
+
+def test_a_node_that_drops_the_only_message_of_the_view():
+    def node(state):
+        given.extend(state["messages"])
+        return {"messages": [*state["messages"][1:], AIMessage("Done.")]}
+
+    given, messages = [], [*chat(with_ids=True)[:-1], HumanMessage(page(60, 1500))]
+    left = wrapped(node, scripted(), Plain).compile().invoke({"messages": messages})["messages"]
+    assert len(given) == 1
+    assert left == [*messages[:-1], AIMessage("Done.")]
+
+
+@pytest.mark.parametrize("with_ids", [True, False])
+def test_what_a_node_picks_from_the_view_is_no_more_than_it_picked(with_ids):
+    def picked(pick, messages):
+        graph = wrapped(lambda state: {"picked": pick(state["messages"])}, scripted(), Plain)
+        return graph.compile().invoke({"messages": messages})["picked"]
+
+    messages = chat(with_ids)
+    first, length = picked(lambda view: (view[0].text, len(view)), messages)
+    assert "<memory>" in first
+    assert picked(lambda view: view[0], messages) == messages[-length]
+    assert picked(lambda view: view[-1:], messages) == messages[-1:]
+    assert picked(lambda view: view[0], history(30)).text == TASK
 
 
 def test_a_node_that_answers_a_call_finds_the_call_last():
