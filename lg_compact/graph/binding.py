@@ -10,7 +10,7 @@ from langchain_core.runnables import Runnable
 
 from lg_compact.core.errors import ContextFitError
 from lg_compact.core.flow import Flow
-from lg_compact.core.history.ledger import StoredLedger
+from lg_compact.core.history.ledger import Ledger, StoredLedger, UnreadableLedgerError
 from lg_compact.core.history.messages import to_json
 from lg_compact.core.tokens.counting import ResponseSchema, ToolSchema
 from lg_compact.core.tokens.estimate import estimate_text
@@ -51,6 +51,7 @@ class Binding:
         self._takes_tools = backend.supports_tools and not lessons.tools.active
         self.model = backend.for_agent(cast(BaseChatModel, request.model))
         self.tools = [tool for tool in tools if self._takes_tools or not is_ours(tool)]
+        self._recall_is_withheld = _is_withheld(recall_name(self.tools), request, lessons.filtering)
         self.settings = self._given_settings = dict(settings or {})
         if engine.settings.prompt_caching and not lessons.cache_marker.active:
             messages = [*request.system, *request.messages]
@@ -65,7 +66,7 @@ class Binding:
             self._given,
             model=self.model,
             tools=[*map(_counted_schema, self.tools), *self._response_schemas],
-            recall_tool=recall_name(self.tools),
+            recall_tool="" if self._recall_is_withheld else recall_name(self.tools),
             rehearse=self._given.rehearse or plain,
         )
 
@@ -123,6 +124,23 @@ class Binding:
             f"{call.backend.name} does not support tools, so it runs without ours. "
             "auto_recall=True gives it hidden passages without a tool call.",
         )
+
+
+def _is_withheld(recall_tool: str, request: Request, filtering: Filtering | None) -> bool:
+    """Whether later middleware has been seen to take `recall` out, so that the view must not name it.
+
+    A selector picks it only now and then, and every change of the view's wording would spoil the provider's cache.
+    So once a thread's view has stopped naming it, that lasts.
+    """
+    if not recall_tool or not request.screen:  # only later middleware gives a request a screen
+        return False
+    if filtering and not filtering.presumed and recall_tool in filtering.withheld:
+        return True
+    try:
+        ledger = Ledger.load(request.ledger)
+    except UnreadableLedgerError:
+        return False
+    return ledger.last_call is not None and not ledger.recall_tool
 
 
 def _counted_schema(tool: Any) -> ToolSchema:

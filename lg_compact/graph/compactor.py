@@ -25,13 +25,13 @@ from lg_compact.engine.tools import recall_page
 from lg_compact.graph.choice import Model as Model
 from lg_compact.graph.choice import ModelChoice, ModelFunction
 from lg_compact.graph.sharing import SharedLedger, SharingOwner
-from lg_compact.graph.state import MESSAGES_KEY, current_stream, field_of, kept_state, ledger_key
+from lg_compact.graph.state import HOOK_KEY, HOOK_METER, MESSAGES_KEY, current_stream, field_of, kept_state, ledger_key
 from lg_compact.graph.storage import StorageAdvice
 from lg_compact.graph.tools import check_names, recall_name, schema_of
 from lg_compact.summaries.warm import rehearse_plainly
 
-# The node that `create_react_agent` runs before its model, and the key from which it then takes the messages.
-_HOOK_NODE, _HOOK_KEY = "pre_model_hook", "llm_input_messages"
+# The node that `create_react_agent` runs before its model.
+_HOOK_NODE = "pre_model_hook"
 
 
 @dataclass(frozen=True)
@@ -197,14 +197,20 @@ class Compactor(SharingOwner):
     def _node(self, state: object, config: RunnableConfig) -> Flow[dict[str, Any]]:
         is_hook = config.get("metadata", {}).get("langgraph_node") == _HOOK_NODE
         if not self._engine.settings.enabled:
-            return {_HOOK_KEY: []} if is_hook else {}  # or the view of an earlier run would stay in force
+            return {HOOK_KEY: []} if is_hook else {}  # or the view of an earlier run would stay in force
         request = yield from self._request_in(state, field_of(state, self._ledger_key), config)
         shared = SharedLedger(self._engine, request, always=is_hook)
         call = yield from self._prepare(shared.request(), force=False)
         update: dict[str, Any] = {self._ledger_key: (yield from shared.keep(call.update))}
         if is_hook and request.messages:
-            update[_HOOK_KEY] = _under_known_ids(call.view, request.messages)
+            update[HOOK_KEY] = _with_meter(_under_known_ids(call.view, request.messages), call.ledger)
         return update
+
+
+def _with_meter(view: Sequence[BaseMessage], ledger: Ledger) -> list[BaseMessage]:
+    """For `get_context_usage`. No provider is sent a message's metadata."""
+    meter = {HOOK_METER: ledger.changes_from(ledger.but(last_call=None))}
+    return [*view[:-1], *(m.model_copy(update={"response_metadata": m.response_metadata | meter}) for m in view[-1:])]
 
 
 def _under_known_ids(view: Sequence[BaseMessage], transcript: Sequence[BaseMessage]) -> list[BaseMessage]:

@@ -112,11 +112,10 @@ class Loan:
         places = [self._places.get(_name_of(item), -1) if isinstance(item, BaseMessage) else -1 for item in items]
         later = {place for place in places if place >= run.stop}
         followed = len(self.originals) - run.stop
-        if only_if_all_else_is_kept:
-            goes_on = 0 < len(later) == followed
-        else:
-            goes_on = bool(later if followed else items)
-        if not goes_on or any(place in run for place in places):
+        if only_if_all_else_is_kept and not 0 < len(later) == followed:
+            return items
+        is_new = not items or (followed > 0 and not later)
+        if is_new or any(place in run for place in places):
             return items
         hidden = self.originals[run.start : run.stop]
         seen = _place_among(hidden, memory)

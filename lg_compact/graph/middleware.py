@@ -77,8 +77,15 @@ class CompactionMiddleware(AgentMiddleware[MiddlewareState, Any, Any], SharingOw
     def _call(self, request: _Request, handler: Callable[[_Request], Any]) -> Flow[ExtendedModelResponse[Any]]:
         check_names([*request.tools, *self.tools])
         engine = self._engine
-        shared = SharedLedger(engine, self._read(request))
-        given = shared.request()
+        given = self._read(request)
+        backend = engine.backends.of(given.model)
+        emit = partial(engine.reporter.emit, given.stream)
+        shared = SharedLedger(engine, given)
+        if calls_the_model(handler):
+            given = shared.request()
+        else:
+            trial = Rehearsal(handler, partial(_with_messages, request), lambda: 0, backend, emit)
+            given = yield from shared.checked_request(trial.hides_nothing)
         yield from self._storage_advice.give(given)
 
         def request_for(view: Sequence[BaseMessage]) -> _Request:
@@ -89,8 +96,6 @@ class CompactionMiddleware(AgentMiddleware[MiddlewareState, Any, Any], SharingOw
             return handler(request_for(view))
 
         schemas = _response_schemas(request.response_format)
-        backend = engine.backends.of(given.model)
-        emit = partial(engine.reporter.emit, given.stream)
         rehearsal = Rehearsal(handler, request_for, partial(_summarized, given.ledger), backend, emit)
         if not calls_the_model(handler):
             given = replace(given, rehearse=rehearsal.rehearse, screen=rehearsal.screen)
@@ -119,6 +124,10 @@ class CompactionMiddleware(AgentMiddleware[MiddlewareState, Any, Any], SharingOw
             stream=current_stream(settings),
             config=config,
         )
+
+
+def _with_messages(request: _Request, messages: Sequence[BaseMessage]) -> _Request:
+    return request.override(messages=cast(list[AnyMessage], messages))
 
 
 def _summarized(ledger: Mapping[str, Any] | None) -> int:

@@ -2,7 +2,8 @@
 
 A summary is a request too. It must not hold what a redactor hides from the agent's model, and it shares the
 provider's cache only if it is dressed exactly as the agent's own requests are. Later middleware is reached only
-through the handler, so the handler is called for a dry run. That happens only when a summary is about to be written.
+through the handler, so the handler is called for a dry run. That happens only when a summary is about to be written,
+or taken from another agent.
 
 No model is called in a dry run, not even one that a middleware calls for itself, and nothing is traced or streamed.
 """
@@ -32,6 +33,10 @@ from lg_compact.models.copies import borrowing_class, copy_as
 from lg_compact.summaries.warm import Outgoing
 
 _WITHHELD = "[withheld]"
+_UNCHECKED = (
+    "What later middleware does to the messages could not be found out without calling a model. The summarizer is "
+    "sent them as they are. If a middleware hides something from the model, list it before CompactionMiddleware."
+)
 # A redactor leaves most of a result. With less than this left, a placeholder has taken its place.
 _SHARE_LEFT_BY_CLEARING = 0.25
 
@@ -49,6 +54,9 @@ class _Stopped(Escape):
 
 _Ending = _Stopped | Exception | None
 """The call that a dry run came to, or the error that ended it. None if a middleware answered by itself."""
+
+_Shown = dict[str | None, BaseMessage]
+"""Messages as they reach the model, by the ids that they were given."""
 
 
 class _StopAnyModel(BaseCallbackHandler):
@@ -82,6 +90,8 @@ class Rehearsal:
     """Of the agent's model."""
     emit: Callable[[WarningEvent], Flow[None]]
     warned: bool = False
+    needs_tools: bool = False
+    """Whether later middleware refuses any request that has no tools."""
 
     def rehearse(self, view: Sequence[BaseMessage]) -> Flow[Outgoing | None]:
         stopped = yield from self._dry_run(self.request_for(_copies(view)))
@@ -90,11 +100,17 @@ class Rehearsal:
             return None
         return Outgoing(stopped.model, stopped.messages)
 
-    def screen(self, messages: Sequence[BaseMessage]) -> Flow[Sequence[BaseMessage]]:
-        probes = [message.model_copy(update={"id": str(uuid4())}) for message in messages]
+    def screen(self, messages: Sequence[BaseMessage]) -> Flow[Sequence[BaseMessage] | None]:
+        """The messages as the agent's model would be shown them. None if it would not be shown them at all."""
+        probes = _probes(messages)
         shown, ending = yield from self._shown(probes)
+        if not isinstance(ending, _Stopped):
+            shown = yield from self._shown_after_refusal(probes)
+            if not shown:
+                yield from self._warn(_refused(ending))
+                return None
         if probes and not shown:
-            yield from self._warn(_unchecked(ending))
+            yield from self._warn(warning("redaction_unchecked", _UNCHECKED))
             return messages
         # Middleware that drops or clears old messages showed them when they were new, so those are tried as new ones.
         for round_ in _rounds(probes[self.summarized() :]):
@@ -105,12 +121,39 @@ class Rehearsal:
         screened = [shown.get(probe.id) or _withheld(probe) for probe in probes]
         return [new.model_copy(update={"id": old.id}) for new, old in zip(screened, messages, strict=True)]
 
-    def _shown(self, probes: Sequence[BaseMessage]) -> Flow[tuple[dict[str | None, BaseMessage], _Ending]]:
+    def hides_nothing(self, messages: Sequence[BaseMessage]) -> Flow[bool]:
+        """Whether every one of these is known to reach the model as it is."""
+        probes = _probes(messages)
+        shown, _ = yield from self._shown(probes)
+        return all(probe.id in shown and _substance(shown[probe.id]) == _substance(probe) for probe in probes)
+
+    def _shown_after_refusal(self, probes: Sequence[BaseMessage]) -> Flow[_Shown]:
+        """Empty if the refusal is about what the messages say.
+
+        It may only be about the dry run, which has no tools and is far longer than a real request.
+        """
+        _, ending = yield from self._shown([])
+        if not isinstance(ending, _Stopped):
+            self.needs_tools = True
+            shown, ending = yield from self._shown(probes)
+            if isinstance(ending, _Stopped):
+                return shown
+        shown = {}
+        for round_ in _rounds(probes):
+            found, ending = yield from self._shown(round_)
+            if not isinstance(ending, _Stopped):
+                return {}
+            shown |= found
+        return shown
+
+    def _shown(self, probes: Sequence[BaseMessage]) -> Flow[tuple[_Shown, _Ending]]:
         """Those that reach the model, as they reach it, by their ids."""
         # Reminders and cache markers go on the last message, so that is one of ours. Without tools, a tool selector
         # has nothing to ask its model.
         closing = HumanMessage("Go on.", id=str(uuid4()))
-        request = self.request_for([*_copies(probes), closing]).override(tools=[], response_format=None)
+        request = self.request_for([*_copies(probes), closing])
+        if not self.needs_tools:
+            request = request.override(tools=[], response_format=None)
         ending = yield from self._dry_run(request)
         if not isinstance(ending, _Stopped):
             return {}, ending
@@ -183,12 +226,21 @@ def _stopping_class(real: type[BaseChatModel]) -> type[BaseChatModel]:
     return type(real.__name__, (real,), {"__module__": real.__module__, "invoke": invoke, "ainvoke": ainvoke})
 
 
+def _probes(messages: Sequence[BaseMessage]) -> list[BaseMessage]:
+    """Copies that can be told apart by their ids."""
+    return [message.model_copy(update={"id": str(uuid4())}) for message in messages]
+
+
+def _substance(message: BaseMessage) -> object:
+    return message.content, getattr(message, "tool_calls", None)
+
+
 def _copies(messages: Sequence[BaseMessage]) -> list[BaseMessage]:
     """Some middleware edits in place."""
     return [message.model_copy() for message in messages]
 
 
-def _matched(given: Sequence[BaseMessage], sent: Sequence[BaseMessage]) -> dict[str | None, BaseMessage]:
+def _matched(given: Sequence[BaseMessage], sent: Sequence[BaseMessage]) -> _Shown:
     """What became of each given message. Middleware that builds messages anew keeps at least their order."""
     ids = {message.id for message in given}
     found = {message.id: message for message in sent if message.id in ids}
@@ -224,11 +276,10 @@ def _withheld(message: BaseMessage) -> BaseMessage:
     return message.model_copy(update={"content": _WITHHELD})
 
 
-def _unchecked(ending: _Ending) -> WarningEvent:
-    why = f"it raised {type(ending).__name__}" if isinstance(ending, Exception) else "it did not pass the messages on"
+def _refused(ending: _Ending) -> WarningEvent:
+    how = f"raised {type(ending).__name__}" if isinstance(ending, Exception) else "answered by itself"
     message = (
-        f"What later middleware does to the messages could not be found out without calling a model, as {why}. "
-        "The summarizer is sent them as they are. If a middleware hides something from the model, list it before "
-        "CompactionMiddleware."
+        f"Later middleware {how} when it was tried on these messages, so no summarizer is sent them, and digests "
+        "stand in for summaries. If that middleware guards nothing, list it before CompactionMiddleware."
     )
     return warning("redaction_unchecked", message)

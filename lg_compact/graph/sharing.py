@@ -10,7 +10,10 @@ A ledger names messages by their content, so one that is stale or lost costs sum
 """
 
 import json
+from collections.abc import Callable, Sequence
 from dataclasses import replace
+
+from langchain_core.messages import BaseMessage
 
 from lg_compact.core.events import WarningEvent
 from lg_compact.core.flow import Flow
@@ -40,16 +43,15 @@ class SharedLedger:
 
     def request(self) -> Request:
         """The request, with the best ledger that there is for it. It may block."""
-        if self._conversation is None:
-            return self._given
-        cache, own = self._cache(), dict(self._given.ledger or {})
-        if not own:
-            own = self._adopted = _left_in(cache, self._key(self._agent))
-        latest = _left_in(cache, self._key(None)) if self._shares else {}
-        if latest and latest != own and self._is_better(latest, own):
-            # Whole, so that it replaces every key in the state. Its last call had another prompt and other tools.
-            self._adopted = Ledger.load(latest).but(last_call=None).dump()
-        return replace(self._given, ledger=self._adopted) if self._adopted else self._given
+        own, better = self._find()
+        return self._request_with(better or own)
+
+    def checked_request(self, hides_nothing: Callable[[Sequence[BaseMessage]], Flow[bool]]) -> Flow[Request]:
+        """The same for an agent with later middleware, which may hide from it what another's summaries hold."""
+        own, better = self._find()
+        if better and (yield from hides_nothing(self._given.messages)):
+            return self._request_with(better)
+        return self._request_with(own)
 
     def keep(self, update: StoredLedger) -> Flow[StoredLedger]:
         """Leave the ledger for the next agent, and give the update for this one's state."""
@@ -64,6 +66,23 @@ class SharedLedger:
         while self._warnings:
             yield from self._engine.reporter.emit(self._given.stream, self._warnings.pop(0))
         return update
+
+    def _find(self) -> tuple[StoredLedger, StoredLedger]:
+        """What this agent left, if its state has no ledger, and another's that is better. Either may be empty."""
+        if self._conversation is None:
+            return {}, {}
+        cache = self._cache()
+        left = {} if self._given.ledger else _left_in(cache, self._key(self._agent))
+        own = dict(self._given.ledger or left)
+        latest = _left_in(cache, self._key(None)) if self._shares else {}
+        if latest and latest != own and self._is_better(latest, own):
+            # Whole, so that it replaces every key in the state. Its last call had another prompt and other tools.
+            return left, Ledger.load(latest).but(last_call=None).dump()
+        return left, {}
+
+    def _request_with(self, adopted: StoredLedger) -> Request:
+        self._adopted = adopted
+        return replace(self._given, ledger=adopted) if adopted else self._given
 
     @property
     def _shares(self) -> bool:

@@ -18,6 +18,10 @@ from lg_compact.graph.langchain_internals import PRIVATE
 
 MESSAGES_KEY = "messages"
 LEDGER_KEY = "compaction"
+HOOK_KEY = "llm_input_messages"
+"""Where `create_react_agent` looks for the messages that its `pre_model_hook` has made."""
+HOOK_METER = "lg_compact_meter"
+"""That agent has no key for a ledger. Its last call goes under this name in the metadata of the view's last message."""
 
 # A snapshot stores the whole value again, and a load replays the updates since the last one.
 _MESSAGE_UPDATES_PER_SNAPSHOT = 1000

@@ -21,7 +21,7 @@ from lg_compact.core.tokens.counting import ToolSchema
 from lg_compact.engine.tools import RECALL_DESCRIPTION, RECALL_SCHEMA, USAGE_DESCRIPTION, recall_page, usage_report
 from lg_compact.graph.langgraph_internals import channels_of, read_channel
 from lg_compact.graph.loan import current_loan
-from lg_compact.graph.state import MESSAGES_KEY, compacted_keys, ledger_key
+from lg_compact.graph.state import HOOK_KEY, HOOK_METER, MESSAGES_KEY, compacted_keys, ledger_key
 from lg_compact.recall.search import Searcher
 
 logger = logging.getLogger("lg_compact")
@@ -74,7 +74,8 @@ def build_tools(settings: Settings, searcher: Searcher, messages_key: str | None
         )
 
     def usage(config: RunnableConfig, **_: object) -> str:
-        return usage_report(_conversation(config, settings.usage_tool or "", messages_key)[1])
+        ledger = _conversation(config, settings.usage_tool or "", messages_key)[1]
+        return usage_report(ledger or _meter_of_hook(config))
 
     def compact(**_: object) -> str:
         """The next model call finds this call in the transcript, and compacts."""
@@ -103,6 +104,11 @@ def _conversation(config: RunnableConfig, tool: str, key: str | None) -> tuple[l
     if loan is None:
         return messages, ledger
     return loan.restored(messages), ledger or loan.ledger
+
+
+def _meter_of_hook(config: RunnableConfig) -> StoredLedger | None:
+    newest = convert_to_messages((read_channel(config, HOOK_KEY) or [])[-1:])
+    return newest[0].response_metadata.get(HOOK_METER) if newest else None
 
 
 def _key_that_called(config: RunnableConfig, tool: str) -> str:

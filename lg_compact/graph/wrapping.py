@@ -124,7 +124,7 @@ class _WrappedNode:
         return amend(loan.restored(result))
 
     def _send(self, request: Request, state: object) -> Flow[tuple[Any, Loan, Call]]:
-        """The node's result, and the loan that it was made from. A subgraph's handoff, which is raised, is a result too."""
+        """The node's result, and its loan. A subgraph's handoff, which is raised, is a result too."""
         engine, marker = self.compactor._engine, CacheMarker()
 
         def rehearse(view: Sequence[BaseMessage]) -> Flow[Outgoing | None]:

@@ -1,6 +1,7 @@
 """Beside redactors, other middleware, the app's own stream and its checkpointer."""
 
 import gc
+from contextlib import suppress
 
 import pytest
 from langchain.agents import create_agent
@@ -10,6 +11,7 @@ from langchain.agents.middleware import (
     ContextEditingMiddleware,
     LLMToolSelectorMiddleware,
     dynamic_prompt,
+    wrap_model_call,
 )
 from langchain.agents.structured_output import ToolStrategy
 from langchain_anthropic.middleware import AnthropicPromptCachingMiddleware
@@ -134,6 +136,43 @@ def test_a_warning_comes_first_where_later_middleware_cannot_be_tried():
     assert len(guard.requests) == 1
 
 
+@pytest.mark.parametrize("raises", [True, False], ids=["raises", "answers"])
+@pytest.mark.parametrize("blocked", [SECRET, ""], ids=["a secret", "everything"])
+def test_what_a_later_guard_blocks_never_reaches_the_summarizer(blocked, raises):
+    @wrap_model_call
+    def guard(request, handler):
+        if blocked not in text(request.messages):
+            return handler(request)
+        if raises:
+            raise PermissionError
+        return AIMessage("That may not be sent.")
+
+    model = scripted()
+    agent, events = beside(model, guard)
+    with suppress(PermissionError):
+        say(agent, history(30))
+    assert not model.summary_requests
+    assert SECRET not in everything_sent(model)
+    assert "redaction_unchecked" in warnings_in(events)
+
+
+@pytest.mark.parametrize(
+    "refuses", [lambda request: not request.tools, lambda request: len(request.messages) > 40], ids=["tools", "length"]
+)
+def test_middleware_that_refuses_only_the_form_of_a_dry_run_keeps_its_summaries(refuses):
+    def checking(request):
+        if refuses(request):
+            raise ValueError
+        return request.override(messages=[*map(copied, request.messages)])
+
+    model = scripted()
+    agent, events = beside(model, Changing(checking))
+    say(agent, history(30))
+    assert "[lot]" in text(model.summary_requests[0])
+    assert SECRET not in everything_sent(model)
+    assert warnings_in(events) == []
+
+
 def test_a_model_that_later_middleware_swaps_in_is_not_called_by_a_dry_run():
     default, chosen = scripted(), scripted(model_name="chosen")
     agent, events = beside(default, Changing(lambda request: request.override(model=chosen)))
@@ -230,6 +269,19 @@ def test_a_tool_filter_or_selector_works_in_either_order(kind, order, mode):
     assert fact(0) in model.seen
     assert len(selector.requests) <= 22
     assert "redaction_unchecked" not in warnings_in(events)
+
+
+@pytest.mark.parametrize("picks", ["always", "never", "now and then"])
+def test_the_view_names_recall_only_while_the_model_always_has_it(picks):
+    def selecting(request):
+        keeps = {"always": True, "never": False, "now and then": len(model.requests) % 2}[picks]
+        return request.override(tools=[tool for tool in request.tools if keeps or tool.name != "recall"])
+
+    model = scripted(readings(20))
+    say(beside(model, Changing(selecting))[0], TASK)
+    with_memory = [text(request) for request in model.requests if "<memory>" in text(request)]
+    assert len(with_memory) > 2
+    assert {"recall" in request for request in with_memory} == {picks == "always"}
 
 
 @pytest.mark.parametrize("way", WAYS)

@@ -169,6 +169,15 @@ def test_create_react_agent_sends_the_view_and_summarizes_once(checkpointer, mod
     assert compactor.stats.compactions < 10
 
 
+def test_create_react_agent_can_be_asked_for_its_usage():
+    model = scripted([AIMessage("", tool_calls=[call("get_context_usage", "u")])])
+    tools = [read, *context_tools()]
+    agent = create_react_agent(model, tools, pre_model_hook=Compactor(model, tools=tools, counter=count).node)
+    transcript = say(agent, history(30))
+    assert "4,096" in model.requests[-1][-1].text
+    assert not any(message.response_metadata for message in transcript if message.type == "tool")
+
+
 def test_create_react_agent_streams_nothing_of_the_view():
     model = scripted()
     agent = create_react_agent(model, [read], pre_model_hook=Compactor(model, counter=count).node)

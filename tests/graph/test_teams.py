@@ -24,8 +24,8 @@ def transfer(to, number):
     return AIMessage("", tool_calls=[call(f"transfer_to_{to}", f"transfer{number}")])
 
 
-def worker(model, name, *tools, around=(), **settings):
-    middleware = [*around, CompactionMiddleware(counter=count, **settings)]
+def worker(model, name, *tools, around=(), later=(), **settings):
+    middleware = [*around, CompactionMiddleware(counter=count, **settings), *later]
     return create_agent(model, [read, *tools], name=name, system_prompt=f"You are {name}.", middleware=middleware)
 
 
@@ -80,16 +80,25 @@ def test_an_agent_with_room_is_not_given_the_summaries_of_a_smaller_one():
     assert page(0) in large.seen
 
 
-def test_what_is_hidden_from_one_agent_does_not_come_in_anothers_summaries():
+@pytest.mark.parametrize("side", ["around", "later"])
+def test_what_is_hidden_from_one_agent_does_not_come_in_anothers_summaries(side):
     @wrap_model_call
     def redact(request, handler):
         messages = [m.model_copy(update={"content": m.text.replace(fact(0), "[hidden]")}) for m in request.messages]
         return handler(request.override(messages=messages))
 
     trusted, other = scripted(), scripted()
-    say(in_turn(worker(trusted, "trusted"), worker(other, "other", around=[redact])), history(30))
+    say(in_turn(worker(trusted, "trusted"), worker(other, "other", **{side: [redact]})), history(30))
     assert fact(0) in trusted.seen
     assert fact(0) not in other.seen
+
+
+def test_later_middleware_that_hides_nothing_does_not_stop_the_sharing():
+    first, second = scripted(), scripted()
+    passing = wrap_model_call(lambda request, handler: handler(request))
+    say(in_turn(worker(first, "first"), worker(second, "second", later=[passing])), history(30))
+    assert fact(0) in second.seen
+    assert not second.summary_requests
 
 
 def compactions(agent, messages, config=THREAD):
