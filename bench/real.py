@@ -91,7 +91,7 @@ def _job(options: Options, contender: Contender) -> list[Row]:
 
 
 def _jobs(options: Options) -> list[Job]:
-    # Asked for ten sections, so small a model writes until it is cut off.
+    # Asked for a log and a state, so small a model writes until it is cut off.
     short = partial(OURS.having, summary_prompt="compact", max_summary_tokens=_REPLY_TOKENS // 2)
     contenders = (short(OURS.name), short("lg_compact, warm_prefix=False", warm_prefix=False), LANGCHAIN)
     return [partial(_job, options, contender) for contender in contenders]
