@@ -11,6 +11,7 @@ from lg_compact.core.flow import Flow
 from lg_compact.core.history.ledger import Ledger, StoredLedger
 from lg_compact.core.history.transcript import Transcript
 from lg_compact.core.ladder.compaction import threshold
+from lg_compact.core.tokens.estimate import estimate_message
 from lg_compact.core.usage import Usage
 from lg_compact.engine.engine import Engine
 from lg_compact.engine.limits import Adjustments
@@ -73,7 +74,8 @@ class Call:
     def usage(self) -> Usage:
         context, ledger, transcript = self.context, self.ledger, self.transcript
         summaries = [summary for _, summary in ledger.placed(transcript)]
-        in_view = [*transcript.messages[: transcript.start], *transcript.messages[ledger.hidden(transcript).stop :]]
+        in_view = (*range(transcript.start), *range(ledger.hidden(transcript).stop, len(transcript)))
+        uncut = context.scale.ratio * sum(transcript.derived(position, estimate_message) for position in in_view)
         summarizer, trigger = context.summarizer, threshold(context, ledger)
         return Usage(
             tokens=self.tokens,
@@ -84,7 +86,7 @@ class Call:
             trigger=trigger,
             view_messages=len(context.view(ledger)),
             transcript_messages=len(transcript),
-            transcript_tokens=sum(summary.tokens for summary in summaries) + sum(map(context.scale.guess, in_view)),
+            transcript_tokens=sum(summary.tokens for summary in summaries) + round(uncut),
             chunks=sum(summary.chunks for summary in summaries),
             model=self.backend.name,
             summarizer=summarizer.lessons.backend.name if isinstance(summarizer, ModelSummarizer) else "digest",

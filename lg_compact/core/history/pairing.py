@@ -6,7 +6,7 @@
 - A provider's own block leaves with the message that it depends on. See `partners`.
 """
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, ToolMessage
@@ -22,7 +22,36 @@ from lg_compact.core.history.messages import (
 from lg_compact.core.history.partners import without_orphans
 
 
-def paired(messages: Iterable[BaseMessage]) -> Iterator[BaseMessage]:
+def paired(messages: Iterable[BaseMessage]) -> list[BaseMessage]:
+    kept = list(without_orphans(messages))
+    # Nearly every view is sound, and checking that is far cheaper than building it again.
+    return kept if _are_paired(kept) else list(_repaired(kept))
+
+
+def _are_paired(messages: Sequence[BaseMessage]) -> bool:
+    waiting: list[str] = []
+    for message in messages:
+        if not waiting:
+            if isinstance(message, ToolMessage):
+                return False
+            waiting = _call_ids(message)
+        elif isinstance(message, ToolMessage) and message.tool_call_id in waiting:
+            waiting.remove(message.tool_call_id)
+        else:
+            return False
+    return not waiting
+
+
+def _call_ids(message: BaseMessage) -> list[str]:
+    """Of the calls that a result must follow."""
+    ids = [call["id"] for call in calls_of(message) if call["id"] is not None]
+    for call_id in provider_call_ids(message):
+        if call_id not in ids:
+            ids.append(call_id)
+    return ids
+
+
+def _repaired(messages: Sequence[BaseMessage]) -> Iterator[BaseMessage]:
     exchanges: list[_Exchange] = []
     # Some models use the same ids in every reply, so a result belongs to the newest call with its id.
     callers: dict[str, _Exchange] = {}
@@ -31,7 +60,7 @@ def paired(messages: Iterable[BaseMessage]) -> Iterator[BaseMessage]:
         exchanges.append(_Exchange(message))
         callers.update(dict.fromkeys(exchanges[-1].waiting, exchanges[-1]))
 
-    for message in without_orphans(messages):
+    for message in messages:
         if not isinstance(message, ToolMessage):
             begin(message)
             continue
@@ -53,8 +82,7 @@ class _Exchange:
         self._message = message
         self._calls = [call for call in calls_of(message) if call["id"] is not None]
         self._results: list[ToolMessage] = []
-        self.waiting: list[str] = [call["id"] for call in self._calls]
-        self.waiting += [call_id for call_id in provider_call_ids(message) if call_id not in self.waiting]
+        self.waiting = _call_ids(message)
 
     @property
     def ends_with_assistant(self) -> bool:
