@@ -19,6 +19,7 @@ from lg_compact.core.ladder.compaction import threshold
 from lg_compact.core.ladder.hiding import hide, worth_hiding
 from lg_compact.core.ladder.provenance import gaps, place
 from lg_compact.core.ladder.warm import warm_request
+from lg_compact.core.memory.index import index
 from lg_compact.core.summarizing import Spending
 from lg_compact.core.tokens.bill import Bill, Charges
 from lg_compact.engine.call import Call
@@ -70,6 +71,8 @@ def write_ahead(call: Call) -> Flow[bool]:
         prepared = _Prepared(summaries=summaries, warnings=warnings, spending=summarizer.spending)
         # Now, since the thread may never come back for it.
         call.engine.reporter.add_bill(Bill(summarizer=summarizer.spending.charges))
+        # Most of the work on the index is reading the messages, and the transcript remembers what was read.
+        index(apart.screened, range(apart.transcript.start, stop))
         context.archive.put(key, prepared.model_dump_json())
 
     return call.engine.background.start(key, work)
