@@ -117,8 +117,10 @@ def test_characters_per_token(chars):
 
 
 def test_a_step_reads_only_its_new_messages(monkeypatch):
-    estimator, messages, read = Estimator(), history(50), []
-    estimator.count(messages[:-2])
+    estimator, old, read = Estimator(), history(50), []
+    # Sizes are remembered for the whole process, so no other test may have said this.
+    new = [HumanMessage("Which shelf holds the sextants?"), AIMessage("The one by the chart table.")]
+    estimator.count(old)
     monkeypatch.setattr(estimate, "text_of", lambda message: read.append(message) or message.text)
-    estimator.count(messages)
-    assert set(map(id, read)) == set(map(id, messages[-2:]))
+    estimator.count([*old, *new])
+    assert set(map(id, read)) == set(map(id, new))
