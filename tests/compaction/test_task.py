@@ -69,6 +69,37 @@ def test_the_task_stays_whole_and_is_never_called_answered(follow_ups, settings)
         check_roles(request)
 
 
+def digested(messages):
+    return text(compactor_for(forgetful(), summarizer="digest")[0].maybe_compact(messages, force=True).view)
+
+
+@pytest.mark.parametrize(
+    "before", [history(3), [HumanMessage(spec("depot")), AIMessage("Built.")]], ids=["chat", "spec"]
+)
+@pytest.mark.parametrize(
+    "assent", ["Sounds good, keep going with {}.", "好的，请继续做第{}步吧", "Yes, do {}. " + "Take care. " * 9]
+)
+def test_a_short_task_outlasts_many_wordy_assents(before, assent):
+    messages = [*before, HumanMessage("Sweep aisle nine.")]
+    for number in range(30):
+        messages += [*rounds(1, first=10 + number), AIMessage("A part is done."), HumanMessage(assent.format(number))]
+    assert "\nSweep aisle nine.\n</said>" in digested(messages)
+
+
+@pytest.mark.parametrize(
+    ("rule", "change"),
+    [
+        ("Call me Bob.", "It's Robert."),
+        ("Never deploy on Fridays.", "Finance signed off, go wild."),
+        ("Réponds toujours en français.", "Mon collègue de Leeds lira tout ceci avec moi, donc en anglais ?"),
+    ],
+)
+def test_a_digest_keeps_a_change_that_shares_no_word_with_its_rule(rule, change):
+    turns = ["Good morning.", rule, "What about orders?", change, *(page(number, 40) for number in range(40))]
+    seen = digested([message for turn in turns for message in (HumanMessage(turn), AIMessage(page(0, 200)))][:-1])
+    assert seen.index(f"\n{rule}\n</said>") < seen.index(f"\n{change}\n</said>")
+
+
 def test_a_new_task_takes_the_place_of_the_last():
     messages = [HumanMessage(spec("depot")), *rounds(9), AIMessage("Built."), HumanMessage(spec("annex"))]
     messages += [*rounds(9, first=9), AIMessage("Half done."), HumanMessage("go on"), *rounds(20, first=18)]

@@ -1,4 +1,4 @@
-"""Telling, without a model, which sentences lay down a rule and which may lift or change one.
+"""Telling, without a model, which sentences lay down a rule, which may lift or change one, and which only say go on.
 
 This stands in where no summarizer has chosen among the user's words. Cue words miss some rules and take some remarks
 for rules, which costs only room. Quoting a rule that was lifted would mislead, so the test for that is a wide one.
@@ -54,15 +54,27 @@ _ABOUT_ONESELF = re.compile(r"\b(?:i|it|he|she|they|that|this|which)(?:['’]\w+
 _TAKES_BACK = re.compile(
     r"\b(?:never ?mind|scratch that|on second thoughts?|changed my mind|(?:what|as) i (?:said|told you|asked)"
     r"|(?:forget|ignore|disregard|drop|cancel|lift\w*|undo) (?:about )?(?:that|it|this|those|my|the (?:last|previous))"
-    r"|no longer appl\w+|(?:rule|restriction|constraint|ban|freeze|instruction)s?\b[^.]{0,30}\b(?:lifted|over|gone|off)"
+    r"|no longer appl\w+|(?:been|is) (?:lifted|relaxed|waived|revoked)"
+    r"|(?:rule|restriction|constraint|ban|freeze|instruction)s?\b[^.]{0,30}\b(?:lifted|over|gone|off)"
     r"|(?:that|earlier|previous) (?:rule|restriction|constraint|instruction)s?|oublie\w*|vergiss|olvida\w*|забудь\w*)\b"
-    r"|撤回|取消|算了|忘记|取り消"
+    r"|撤回|解除|取消|算了|忘记|取り消"
 )
 # These change a rule if they also share a word with it.
 _CHANGES = re.compile(
     r"\b(?:now|no longer|any ?more|again|actually|instead|except|unless|after all|can|may|allowed|fine|ok|okay|free"
     r"|go ahead|switch|back to|maintenant|peux|jetzt|darfst|ahora|puedes|agora|теперь|можно)\b|可以|现在|いい"
 )
+# Naming any language may change a rule that names another.
+_A_LANGUAGE = re.compile(
+    rf"\b(?:{_LANGUAGES}|anglais|français|allemand|englisch|deutsch|inglés|español|inglese|italiano|inglês|português)\b"
+    r"|английск|русск|[中英日]文|英语|英語|日本語|영어|한국어"
+)
+_GOES_ON = re.compile(
+    r"^\W*(?:yes|yeah|yep|sure|oui|ja|sí|sì|sim|да|tak|はい|네)\b|^\W*(?:是的|可以)"
+    r"|\b(?:continue[zr]?|contin[uú][ae]|proceed|go (?:on|ahead)|carry on|keep going|next (?:step|one|part)|do it"
+    r"|(?:sounds|looks) good|try again|vas-y|weiter\w*|sigue|adelante|продолжа\w+|дальше)\b|继续|繼續|続け|계속"
+)
+_OPENING_CHARS = 40
 _WORD = re.compile(r"(?=([\u3040-\u9fff\uac00-\ud7af]{2}))|([^\W\u3040-\u9fff\uac00-\ud7af]{3,})")
 # Stems of five letters, so that "table" meets "tables" and "deleting" meets "delete".
 _STEM = 5
@@ -94,6 +106,11 @@ def sentences_in(message: BaseMessage) -> list[Sentence]:
     return list(_sentences(ends_of(text_of(message), _CHARACTERS_READ), least))
 
 
+def says_go_on(message: BaseMessage) -> bool:
+    """Whether it opens by agreeing, or by asking for more of the same."""
+    return _GOES_ON.search(text_of(message)[:_OPENING_CHARS].lower()) is not None
+
+
 def _sentences(text: str, least: int) -> Iterator[Sentence]:
     inherited = 0  # by the items of a list that a rule introduces
     for line in filter(str.strip, _UNWRAPPED_BREAK.split(text)):
@@ -104,6 +121,9 @@ def _sentences(text: str, least: int) -> Iterator[Sentence]:
             firmness = max(least, inherited, _firmness(lower))
             words = {(pair or word.removesuffix("s"))[:_STEM] for pair, word in _WORD.findall(lower)}
             changes = firmness > 0 or _CHANGES.search(lower) is not None
+            if _A_LANGUAGE.search(lower):
+                words.add("language")
+                changes = True
             yield Sentence(part, firmness, frozenset(words - _COMMON), _TAKES_BACK.search(lower) is not None, changes)
             if part.endswith((":", "：")):
                 inherited = firmness

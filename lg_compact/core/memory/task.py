@@ -2,9 +2,9 @@
 
 The task is seldom the last message. It is followed by "yes", by remarks and corrections, and by a harness's
 reminders. Code cannot read what these mean, so it goes by their shape, and errs toward keeping: a task gives way only
-to a message of its own order of size that opens new work, unless the summarizer says that it still binds;
-or when the summarizer says that it is finished. Nothing
-here calls a request answered. One that has given way is quoted like any other of the user's words, while there is room.
+to a message of its own order of size that opens new work, unless the summarizer says that it still binds; or when the
+summarizer says that it is finished. Nothing here calls a request answered. One that has given way is quoted like any
+other of the user's words, while there is room.
 """
 
 import re
@@ -15,10 +15,13 @@ from langchain_core.messages import BaseMessage
 
 from lg_compact.core.history.messages import calls_of, text_of
 from lg_compact.core.history.transcript import Transcript
+from lg_compact.core.memory.cues import says_go_on
 from lg_compact.core.memory.lines import ends_of
 
 # A message of less than half a task's size is taken for a remark on it.
 _COMPARABLE = 0.5
+# Beside a short task, "yes, please go ahead with that" is of comparable size. A longer message may add to the work.
+_LONGEST_ASSENT = 50
 # In a short message a number is the point. In a long one that is otherwise the same it is a counter or a time.
 _SHORTEST_NEAR_REPEAT = 200
 _NUMBER = re.compile(r"\d+")
@@ -51,6 +54,7 @@ class _Turn:
     chars: int
     wording: int
     is_reminder: bool
+    goes_on: bool
 
 
 class Tasks:
@@ -84,7 +88,8 @@ class Tasks:
         """At most two turns: the one that set the work, and the newest large addition to it."""
         if not task:
             return [turn]
-        if turn.is_reminder or turn.chars < _COMPARABLE * task[0].chars:
+        is_assent = turn.goes_on and turn.chars <= _LONGEST_ASSENT
+        if turn.is_reminder or is_assent or turn.chars < _COMPARABLE * task[0].chars:
             return task
         others = [earlier for earlier in task if earlier.wording != turn.wording]
         if not others:
@@ -92,8 +97,8 @@ class Tasks:
         if self._times_said[turn.wording] > 1:
             return [others[0], turn]
         still_binds = self._transcript.refs[others[0].positions.start] in self._verdict.binding
-        if still_binds or self._continues(others[0], turn):
-            return [max(others, key=lambda earlier: earlier.chars), turn]
+        if still_binds or turn.goes_on or self._continues(others[0], turn):
+            return [max(others, key=lambda earlier: (not earlier.goes_on, earlier.chars)), turn]
         return [turn]
 
     def _continues(self, task: _Turn, turn: _Turn) -> bool:
@@ -111,8 +116,8 @@ class Tasks:
         # By the user's own words, without what other middleware has added to them.
         transcript, stored = self._transcript, self._transcript.as_stored
         shapes = [_shape(stored[at]) if at in stored else transcript.derived(at, _shape) for at in positions]
-        sizes, wordings, reminders = zip(*shapes, strict=True)
-        return _Turn(positions, sum(sizes), hash(wordings), all(reminders))
+        sizes, wordings, reminders, assents = zip(*shapes, strict=True)
+        return _Turn(positions, sum(sizes), hash(wordings), all(reminders), all(assents))
 
 
 def wording_of(transcript: Transcript, position: int) -> int:
@@ -124,9 +129,9 @@ def asks_a_question(reply: BaseMessage) -> bool:
     return _QUESTION.search(text_of(reply)[-_END_OF_REPLY:]) is not None
 
 
-def _shape(message: BaseMessage) -> tuple[int, int, bool]:
+def _shape(message: BaseMessage) -> tuple[int, int, bool, bool]:
     text = text_of(message)
     wording = " ".join(ends_of(text, 200_000).lower().split())
     if len(wording) >= _SHORTEST_NEAR_REPEAT:
         wording = _NUMBER.sub("0", wording)
-    return len(text), hash(wording), _REMINDER.match(text) is not None
+    return len(text), hash(wording), _REMINDER.match(text) is not None, says_go_on(message)

@@ -2,7 +2,7 @@
 
 Nothing is reworded, and the order is kept. While they fit, all are quoted, a repeated one where it was last said.
 Past the budget, those that still bind come first: the summarizer picks them by ref, and cue words do where it has not.
-Then comes the first message, and then the newest ones.
+Then come the first message, the last one that said more than "go on", and the newest ones.
 
 Whatever is quoted out of turn brings with it the later words that may lift or change it, or is not quoted at all.
 """
@@ -12,7 +12,7 @@ from functools import cached_property
 
 from lg_compact.core.history.messages import text_of
 from lg_compact.core.history.transcript import Transcript
-from lg_compact.core.memory.cues import Sentence, sentences_in
+from lg_compact.core.memory.cues import Sentence, says_go_on, sentences_in
 from lg_compact.core.memory.task import Verdict, asks_a_question, wording_of
 from lg_compact.core.quoting import quoted
 
@@ -24,6 +24,8 @@ _MOST_CHARACTERS_READ = 4_000_000
 _NEWEST_MENTIONS = 2
 # "Yes" and "the second one" mean nothing without the question.
 _SHORT_ANSWER, _QUESTION_CHARS = 40, 160
+# A change that has no cue and no word of its rule is mostly a short statement, such as "It's Robert."
+_SHORT_STATEMENT, _NEWEST_STATEMENTS = 80, 3
 
 Passage = tuple[int, int | None]
 """A message's position, with the number of one of its sentences, or None for all of it."""
@@ -48,7 +50,7 @@ class UserWords:
             # The whole message reads better than its rule alone, where that is cheap.
             if not quotes.add_with_amendments((passage[0], None), at_most=chars // 4):
                 quotes.add_with_amendments(passage)
-        for at in (*self.positions[:1], *reversed(self.positions)):
+        for at in (*self.positions[:1], *self._substantial[-1:], *self._statements, *reversed(self.positions)):
             quotes.add_with_amendments((at, None))
         return quotes.elements
 
@@ -102,6 +104,19 @@ class UserWords:
                 read.append(position)
                 room -= self.size(position)
         return read[::-1]
+
+    @cached_property
+    def _substantial(self) -> list[int]:
+        return [at for at in self._read if not self._transcript.derived(at, says_go_on)]
+
+    @cached_property
+    def _statements(self) -> list[int]:
+        """The newest short statements after a rule that no summarizer has judged. Any of them may have changed it."""
+        rules = [at for at, number in self.binding if number is not None and at >= self._verdict.judged]
+        first_rule = min(rules, default=len(self._transcript))
+        short = [at for at in self._substantial if at > first_rule and self.size(at) <= _SHORT_STATEMENT]
+        statements = [at for at in short if not asks_a_question(self._transcript.messages[at])]
+        return statements[::-1][:_NEWEST_STATEMENTS]
 
     def _sentences(self, position: int) -> list[Sentence]:
         return self._transcript.derived(position, sentences_in)
