@@ -62,6 +62,8 @@ TABLES = {
     "csv from a spreadsheet": "\ufeff" + table(";").replace("\n", "\r\n"),
     "tsv in tags": f"<output>\n{table(chr(9))}\n</output>",
     "markdown": MARKDOWN,
+    "aligned": table("    "),
+    "boxed": "┌──┬──┐\n" + MARKDOWN.replace("|", "│").replace("-", "─") + "\n└──┴──┘",
     "json lines": "\n".join(map(json.dumps, ROWS)),
     "json": json.dumps({"orders": ROWS}, indent=2),
 }
@@ -159,6 +161,25 @@ def test_a_gap_in_json_gives_the_offset_of_its_first_row():
 
 def test_a_log_inside_json_is_cut_as_a_log():
     assert "disk /dev/sdb is full" in json.loads(cut(json.dumps({"code": 1, "stdout": LOG}), 1200))["stdout"]
+
+
+@pytest.mark.parametrize(
+    "alarm",
+    [
+        "TideTest > depth() FAILED",
+        "  Failed Tide_depth [3 ms]",
+        "3/9 Test #3: depth ...***Failed",
+        "#8 44.1 ERROR: No matching distribution found",
+        "│ Error: creating the bucket",
+        "dpkg: error processing package tide",
+        "warning: unused variable",
+    ],
+)
+def test_output_of_no_known_form_keeps_a_line_that_calls_for_attention(alarm):
+    steps = ["Building " + "".join(random.Random(n).choices("abcdefgh", k=9)) for n in range(400)]
+    short = cut("\n".join([*steps[:200], alarm, "  at the quay", *steps[200:]]), 1000)
+    assert f"{alarm}\n  at the quay" in short
+    assert "\n".join(steps[:12]) in short
 
 
 def test_prose_keeps_its_head_and_tail():

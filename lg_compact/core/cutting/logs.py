@@ -43,6 +43,11 @@ _FAILED_TEST = re.compile(
     r"\bFAIL(?:ED)?\b|(?:\.\.\.|::\S{1,200}) ERROR\b|^ERROR:? \S*test|^not ok |[✕✗✖] | \[FAIL\]|^test\w* [EF]$"
 )
 _PASSED_TEST = re.compile(r"(?:^| )(?:ok|OK)$|\bPASS(?:ED)?\b|^ok\s|[✓✔]")
+# How any program marks a line for attention. Prose uses these words too, but in lower case and with no colon.
+_ALARM = re.compile(
+    r"\b(?:FAIL(?:ED|URE)?|ERROR|FATAL|WARN(?:ING)?)\b(?! *=)|\b(?i:error|fatal|warning|failed)(?: \w{1,3}\d{3,5})?: "
+    r"|^[\s*]*Failed\b|\*Failed\b|^[\w.-]+: (?:error|cannot|failed)\b"
+)
 _VERDICT = re.compile(
     r"Ran \d+ tests?|FAILED \(|OK \(|test result: |Tests(?: run)?: "
     r"|[= ]*(?:tests finished: )?\d+ (?:passed|failed|errors?)\b"
@@ -137,6 +142,16 @@ def plan_log(lines: Sequence[str]) -> Plan:
     facts = ["[xN]: N lines like it in all"] if counts else []
     stamps = {at: _stamp(lines[at]) for at in (*failures, *warnings) if _stamp(lines[at])}
     return Plan(list(dict.fromkeys(best)), counts, facts, stamps=stamps, closing=_closing(lines, kind_at, verdicts))
+
+
+def plan_alarms(lines: Sequence[str]) -> Plan | None:
+    """For output of no known form: the lines that call for attention, if any do. The head and tail get the rest."""
+    alarms = [at for at, line in enumerate(lines) if _ALARM.search(line)]
+    if not alarms:
+        return None
+    first_of_kind = {tuple(_words(lines[at])): at for at in reversed(alarms)}
+    best = sorted(first_of_kind.values(), key=lambda at: ("warn" in lines[at].lower(), at))
+    return Plan([*best, *(at + 1 for at in best if at + 1 < len(lines))])
 
 
 def speaks_of_trouble(text: str) -> bool:

@@ -21,7 +21,7 @@ _FENCE = 3  # Tukey's "far out": so many interquartile ranges beyond a quartile
 _LONGEST_NAME = 40
 _LONGEST_JUDGED = 200
 _LARGEST_NUMBER = 1e18  # sums of larger ones may overflow a float
-_NOT_A_QUANTITY = re.compile(r"(?i:(?:^|[\W_])(?:id|year|zip|code|index|line|port|time|timestamp|at))$|[a-z]Id$")
+_NOT_A_QUANTITY = re.compile(r"(?i:(?:^|[\W_])(?:id|year|zip|code|index|line|port|time|timestamp|at))$|[a-z]Id$|^$")
 
 
 @dataclass(frozen=True)
@@ -38,7 +38,7 @@ def survey(rows: Sequence[Any]) -> Survey:
     oddities: list[list[int]] = []
     for name in islice(names, _MOST_COLUMNS):
         total, odd = _column(name, [record.get(name) for record in records])
-        totals += [f"{name[:_LONGEST_NAME]}: {total}"] if total else []
+        totals += [f"{name[:_LONGEST_NAME] or 'index'}: {total}"] if total else []
         oddities += odd
     oddities.sort(key=len)
     in_turn = chain.from_iterable(zip_longest(*oddities))

@@ -1,4 +1,4 @@
-"""Ranking the lines of a table in CSV, TSV, Markdown or JSON Lines: the header, then the odd rows."""
+"""Ranking the lines of a table in CSV, TSV, Markdown, aligned columns or JSON Lines: the header, then the odd rows."""
 
 import csv
 import json
@@ -10,14 +10,16 @@ from typing import Any
 from lg_compact.core.cutting.lines import Plan
 from lg_compact.core.cutting.rows import LEAST_ROWS, survey
 
-_DELIMITERS = "\t|,;"
+_BARS, _SPACES = "|│", " "
+_DELIMITERS = "\t" + _BARS + ",;" + _SPACES
+_BETWEEN_COLUMNS = re.compile(r" {2,}")
 _LEAST_REGULAR = 0.8  # a title, a footer and a few broken rows may take up the rest
 _LATEST_HEADER = 10  # lines of title and tags before it
 _LINES_TRIED = 100
 _MOST_BROKEN = 10  # rows of the wrong width that are shown before the odd ones
 _COLUMN_NAME = re.compile(r"(?:[^\W\d]|[#%(_*`]).{0,59}|")
 _TIME = re.compile(r"\d:\d\d")
-_RULE = re.compile(r"[-+|:= ]+")
+_RULE = re.compile(r"[-+|:= \u2500-\u257f]+")
 # No leading zeros: those are codes.
 _NUMBER = re.compile(r"-?(?:0|[1-9]\d{0,17})(\.\d+)?")
 
@@ -70,7 +72,8 @@ def _header(lines: Sequence[str], delimiter: str) -> int | None:
     records = dict(_records(lines, delimiter))
     widths = Counter(map(len, records.values()))
     width = max(widths, key=widths.__getitem__, default=0)
-    if width < 2 or widths[width] < _LEAST_REGULAR * len(records):
+    # Indented code and prose would pass for two columns.
+    if width < (3 if delimiter == _SPACES else 2) or widths[width] < _LEAST_REGULAR * len(records):
         return None
     at, names = next((at, cells) for at, cells in records.items() if len(cells) == width)
     are_names = all(_COLUMN_NAME.fullmatch(name) and not _TIME.search(name) for name in names)
@@ -79,8 +82,12 @@ def _header(lines: Sequence[str], delimiter: str) -> int | None:
 
 def _records(lines: Sequence[str], delimiter: str) -> Iterator[tuple[int, list[str]]]:
     """Each record's first line and its cells. A quoted cell may run over several lines."""
-    if delimiter == "|":
-        bare = (line.strip().removeprefix("|").removesuffix("|") for line in lines)
+    if delimiter == _SPACES:
+        # Not stripped on the left: pandas gives its index no name.
+        tabbed = (_BETWEEN_COLUMNS.sub("\t", line.rstrip()) for line in lines)
+        reader = csv.reader(tabbed, delimiter="\t", quoting=csv.QUOTE_NONE)
+    elif delimiter in _BARS:
+        bare = (line.strip().removeprefix(delimiter).removesuffix(delimiter) for line in lines)
         reader = csv.reader(bare, delimiter=delimiter, quoting=csv.QUOTE_NONE, escapechar="\\")
     else:
         reader = csv.reader(lines, delimiter=delimiter)

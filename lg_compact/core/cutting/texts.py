@@ -63,7 +63,7 @@ def _plan(whole: Sequence[str]) -> Plan | None:
     reports = logs.count_reports(lines)
     if plan is not None and len(plan.best) >= _DEFINITIONS_A_REPORT * reports:
         return plan
-    return logs.plan_log(lines) if reports or logs.is_repetitive(lines) else None
+    return logs.plan_log(lines) if reports or logs.is_repetitive(lines) else logs.plan_alarms(lines)
 
 
 def forget() -> None:
