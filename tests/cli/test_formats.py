@@ -301,6 +301,12 @@ def test_what_is_not_understood_is_counted_on_standard_error(run, values, note):
     assert f"Note: talk.json, {note}" in result.err
 
 
+def test_an_empty_part_is_no_text():
+    empty = [{}, {"text": None}]
+    request = {"systemInstruction": {"parts": empty}, "contents": [{"parts": [{"text": ASK}, *empty]}]}
+    assert essence(read(request).messages) == essence(THREAD[1:2])
+
+
 def test_an_unknown_block_is_kept_whole():
     assert read(UNKNOWN).messages[0].content == UNKNOWN["content"]
 

@@ -80,7 +80,7 @@ def _first(fields: Fields, keys: tuple[str, ...]) -> Any:
 
 def _system_message(prompt: Any) -> list[Fields]:
     if isinstance(prompt, dict) and gemini.recognises(prompt):
-        prompt = prompt["parts"]
+        prompt = gemini.turn_of(prompt)["content"]
     texts = [block_text(block) for block in _listed(prompt or []) if isinstance(block, str | dict)]
     text = "\n".join(filter(None, texts))
     return [{"role": "system", "content": text}] if text else []

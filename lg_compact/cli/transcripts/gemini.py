@@ -41,4 +41,4 @@ def _blocks(part: Any) -> list[Fields]:
         case {"inline_data": file} | {"file_data": file}:
             file = fields_of(file)
             return [media_block(file.get("mime_type", ""), base64=file.get("data"), url=file.get("file_uri"))]
-    return [fields]
+    return [fields] if fields else []
