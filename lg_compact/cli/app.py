@@ -2,7 +2,7 @@
 
 import logging
 import sys
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from datetime import datetime
 from importlib.metadata import version
 from pathlib import Path
@@ -100,7 +100,7 @@ def _chat(
 
 @app.command("replay")
 def _replay(
-    file: Annotated[Path, typer.Argument(help="OpenAI, Anthropic or LangChain messages, as JSON or JSON Lines.")],
+    file: Annotated[Path, typer.Argument(help="Messages, a request, a run or a log, as JSON or JSON Lines.")],
     window: options.Window = None,
     model: options.OptionalModel = None,
     base_url: options.BaseUrl = None,
@@ -130,6 +130,7 @@ def _inspect(
         str | None, typer.Argument(help="A SQLite file or postgresql:// URL. By default, the chat's.")
     ] = None,
     thread: Annotated[str | None, typer.Option("--thread", "-t", help="Without it, the threads are listed.")] = None,
+    subgraph: Annotated[str, typer.Option(help="Read the subgraph that runs in this node of the thread.")] = "",
     window: options.Window = None,
     model: options.OptionalModel = None,
     base_url: options.BaseUrl = None,
@@ -143,15 +144,16 @@ def _inspect(
 ) -> None:
     """Show what a checkpointed thread's model was sent. Read-only."""
     settings, source = settings_from(settings_file, window), source or str(chat_database())
-    if thread is None and (html or find or replaying):
-        raise CommandError("--html, --find and --replay are about one thread. Name it with --thread.")
+    if thread is None and (html or find or replaying or subgraph):
+        raise CommandError("--html, --find, --replay and --subgraph are about one thread. Name it with --thread.")
     check_destination(html, Path(source).expanduser())
     with open_checkpoints(source) as checkpoints:
         if thread is None:
             inspection.list_threads(checkpoints, as_json=as_json)
             return
-        stored = inspection.find_thread(checkpoints, thread)
-        sent = inspection.as_sent(checkpoints, thread, stored)
+        chosen = replace(checkpoints, subgraph=subgraph)
+        stored = inspection.find_thread(chosen, thread)
+        sent = inspection.as_sent(chosen, thread, stored)
     replaying = any((replaying, window, model, settings_file))
     played = None
     if replaying or as_json or not sent:  # version 1 of the JSON always has a replay

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import asdict
 from difflib import get_close_matches
+from itertools import chain
 from typing import Any
 
 from langchain_core.language_models import BaseChatModel
@@ -19,9 +20,16 @@ def find_thread(checkpoints: Checkpoints, thread_id: str) -> StoredThread:
     if thread_id not in checkpoints.threads:
         hint = "".join(f" Did you mean {name!r}?" for name in get_close_matches(thread_id, checkpoints.threads, n=1))
         raise CommandError(f"There is no thread {thread_id!r}.{hint} Leave out --thread to list them.")
-    thread = read_thread(checkpoints.saver, thread_id)
+    namespaces, subgraphs = list(checkpoints.lineages(thread_id)), checkpoints.subgraphs(thread_id)
+    choice = f"To read a subgraph, give --subgraph with one of: {', '.join(subgraphs)}." if subgraphs else ""
+    if not namespaces:
+        raise CommandError(f"Thread {thread_id!r} has no subgraph {checkpoints.subgraph!r}. {choice}".strip())
+    thread = read_thread(checkpoints.saver, thread_id, namespaces[-1])
     if not thread.transcript:
-        raise CommandError(f"Thread {thread_id!r} has nothing under `messages`. Leave out --thread to list the others.")
+        advice = choice or "Leave out --thread to list the others."
+        raise CommandError(f"Thread {thread_id!r} has nothing under `messages`. {advice}")
+    if choice and not checkpoints.subgraph:
+        say(f"Note: {choice}", "yellow", console=err)
     return thread
 
 
@@ -38,11 +46,13 @@ def as_sent(checkpoints: Checkpoints, thread_id: str, thread: StoredThread) -> R
     """None if no checkpoint has a record of a call."""
     if not thread.ledger.last_call:
         return None
-    lineage = checkpoints.lineage(thread_id)
+    lineages = checkpoints.lineages(thread_id)
+    total = sum(map(len, lineages.values()))
 
     def history(status: Status) -> Iterator[StoredThread]:
-        for done, state in enumerate(read_history(checkpoints.saver, thread_id, lineage), 1):
-            status.progress("Reading", done, len(lineage), f"checkpoint {done:,} of {len(lineage):,}")
+        visits = (read_history(checkpoints.saver, thread_id, *lineage) for lineage in lineages.items())
+        for done, state in enumerate(chain.from_iterable(visits), 1):
+            status.progress("Reading", done, total, f"checkpoint {done:,} of {total:,}")
             yield state
 
     with Status(err) as status:

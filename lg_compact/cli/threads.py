@@ -1,7 +1,8 @@
 """Reading a thread from anyone's checkpointer, without their graph. Connections opened here cannot write."""
 
 import sqlite3
-from collections.abc import Callable, Iterator, Mapping
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from functools import cached_property
@@ -22,7 +23,7 @@ from lg_compact.core.history.cache import TranscriptCache
 from lg_compact.core.history.ledger import Ledger
 from lg_compact.core.history.transcript import Transcript
 from lg_compact.core.view import view
-from lg_compact.graph.langgraph_internals import stores_deltas
+from lg_compact.graph.langgraph_internals import stores_deltas, with_checkpointer
 from lg_compact.graph.state import LEDGER_KEY, ReadingState
 
 _THREADS = (
@@ -30,7 +31,7 @@ _THREADS = (
     "group by thread_id order by max(checkpoint_id) desc"
 )
 _PARENTS = (
-    "select checkpoint_id, parent_checkpoint_id from checkpoints where checkpoint_ns = '' and thread_id = {} "
+    "select checkpoint_ns, checkpoint_id, parent_checkpoint_id from checkpoints where thread_id = {} "
     "order by checkpoint_id"
 )
 _KEYS = ("messages", LEDGER_KEY)
@@ -61,27 +62,50 @@ class Checkpoints:
     saver: BaseCheckpointSaver[Any]
     threads: dict[str, int]
     """How many checkpoints each has, the newest thread first."""
-    parents: Callable[[str], dict[str, str | None]]
-    """The ids of a thread's checkpoints, oldest first, each with its parent's."""
+    parents: Callable[[str], Sequence[tuple[str, str, str | None]]]
+    """A thread's checkpoints, oldest first: the namespace, the id and the parent's id of each."""
+    subgraph: str = ""
+    """The one that is read. Empty for the graph itself."""
 
-    def lineage(self, thread_id: str) -> list[str]:
-        """The newest checkpoint and its ancestors, oldest first. A branch that was left is not among them."""
-        parents = self.parents(thread_id)
-        lineage = []
-        checkpoint_id = next(reversed(parents), None)
-        while checkpoint_id in parents:
-            lineage.append(checkpoint_id)
-            checkpoint_id = parents.pop(checkpoint_id)
-        return lineage[::-1]
+    def subgraphs(self, thread_id: str) -> list[str]:
+        return sorted({_subgraph_of(namespace) for namespace, _, _ in self.parents(thread_id) if namespace})
+
+    def lineages(self, thread_id: str) -> dict[str, list[str]]:
+        """By namespace, the newest checkpoint and its ancestors, oldest first. A branch that was left is not there.
+
+        A subgraph without a checkpointer of its own has a namespace for each visit.
+        """
+        by_namespace: dict[str, dict[str, str | None]] = defaultdict(dict)
+        for namespace, checkpoint_id, parent in self.parents(thread_id):
+            if _subgraph_of(namespace) == self.subgraph:
+                by_namespace[namespace][checkpoint_id] = parent
+        return {namespace: _lineage(parents) for namespace, parents in by_namespace.items()}
 
 
-def read_thread(saver: BaseCheckpointSaver[Any], thread_id: str) -> StoredThread:
+def _subgraph_of(namespace: str) -> str:
+    """`team:<task id>|writer:<task id>` is `team/writer`."""
+    return "/".join(level.partition(":")[0] for level in namespace.split("|"))
+
+
+def _lineage(parents: dict[str, str | None]) -> list[str]:
+    lineage = []
+    checkpoint_id = next(reversed(parents), None)
+    while checkpoint_id in parents:
+        lineage.append(checkpoint_id)
+        checkpoint_id = parents.pop(checkpoint_id)
+    return lineage[::-1]
+
+
+def read_thread(saver: BaseCheckpointSaver[Any], thread_id: str, namespace: str = "") -> StoredThread:
+    config: RunnableConfig = {"configurable": {"thread_id": thread_id, "checkpoint_ns": namespace}}
     with _reading(thread_id):
-        state = _reader(saver).get_state({"configurable": {"thread_id": thread_id}})
+        state = _reader(saver).get_state(with_checkpointer(config, saver))
         return StoredThread(state.values, TranscriptCache())
 
 
-def read_history(saver: BaseCheckpointSaver[Any], thread_id: str, lineage: list[str]) -> Iterator[StoredThread]:
+def read_history(
+    saver: BaseCheckpointSaver[Any], thread_id: str, namespace: str, lineage: list[str]
+) -> Iterator[StoredThread]:
     """The thread at each of these checkpoints.
 
     For a delta channel, `get_state` would replay all the writes since the last snapshot, at every checkpoint. Going
@@ -93,7 +117,7 @@ def read_history(saver: BaseCheckpointSaver[Any], thread_id: str, lineage: list[
     with _reading(thread_id):
         for checkpoint_id in lineage:
             config: RunnableConfig = {
-                "configurable": {"thread_id": thread_id, "checkpoint_ns": "", "checkpoint_id": checkpoint_id}
+                "configurable": {"thread_id": thread_id, "checkpoint_ns": namespace, "checkpoint_id": checkpoint_id}
             }
             saved = saver.get_tuple(config)
             if saved is None:  # deleted meanwhile
@@ -109,7 +133,7 @@ def read_history(saver: BaseCheckpointSaver[Any], thread_id: str, lineage: list[
                 elif isinstance(stored, list | dict):
                     values[key] = stored
                 else:  # a snapshot, in a form that is LangGraph's own
-                    values[key] = reader.get_state(config).values[key]
+                    values[key] = reader.get_state(with_checkpointer(config, saver)).values[key]
             writes = saved.pending_writes or []
             yield StoredThread(values, transcripts)
 
@@ -156,8 +180,8 @@ def _sqlite(source: str, serde: JsonPlusSerializer) -> Iterator[Checkpoints]:
             raise CommandError(f"{source} cannot be read as a checkpointer: {error}. Check the path.") from None
         database.set_authorizer(_keep_the_journal_mode)
 
-        def parents(thread_id: str) -> dict[str, str | None]:
-            return dict(database.execute(_PARENTS.format("?"), [thread_id]))
+        def parents(thread_id: str) -> list[Any]:
+            return database.execute(_PARENTS.format("?"), [thread_id]).fetchall()
 
         yield Checkpoints(SqliteSaver(database, serde=serde), threads, parents)
 
@@ -180,8 +204,8 @@ def _postgres(source: str, serde: JsonPlusSerializer) -> Iterator[Checkpoints]:
             database.read_only = True
             threads: dict[str, int] = dict(database.execute(_THREADS).fetchall())
 
-            def parents(thread_id: str) -> dict[str, str | None]:
-                return dict(database.execute(_PARENTS.format("%s"), [thread_id]).fetchall())
+            def parents(thread_id: str) -> list[Any]:
+                return database.execute(_PARENTS.format("%s"), [thread_id]).fetchall()
 
             yield Checkpoints(PostgresSaver(database, serde=serde), threads, parents)  # type: ignore[arg-type]
     except psycopg.errors.UndefinedTable:

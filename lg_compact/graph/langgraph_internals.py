@@ -76,6 +76,11 @@ def graphs_above(config: RunnableConfig) -> list[str]:
     return [level.partition(":")[0] for level in task_of(config).split("|")[:-1]]
 
 
+def with_checkpointer(config: RunnableConfig, checkpointer: object) -> RunnableConfig:
+    """With this, `get_state` reads the namespace that it is given, and looks for no subgraph of that name."""
+    return {**config, "configurable": {**config.get("configurable", {}), _CHECKPOINTER: checkpointer}}
+
+
 def with_runtime(config: RunnableConfig, runtime: object) -> RunnableConfig:
     return {**config, "configurable": {**config.get("configurable", {}), _RUNTIME: runtime}}
 

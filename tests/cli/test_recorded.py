@@ -13,6 +13,7 @@ from langchain_core.exceptions import ContextOverflowError
 from langchain_core.messages import HumanMessage, RemoveMessage
 from langgraph.channels.delta import DeltaChannel
 from langgraph.checkpoint.sqlite import SqliteSaver
+from langgraph.graph import START, MessagesState, StateGraph
 from langgraph.graph.message import _messages_delta_reducer
 
 from lg_compact import CompactionMiddleware, CompactionState
@@ -70,8 +71,8 @@ def saver():
 def inspect(run):
     """What `--json` says was sent, with the page's views."""
 
-    def inspected(thread="one"):
-        report = run("inspect", DATABASE, "-t", thread, "--json", "--html", "page.html").json
+    def inspected(thread="one", *options):
+        report = run("inspect", DATABASE, "-t", thread, *options, "--json", "--html", "page.html").json
         return report["sent"], views_in("page.html")
 
     return inspected
@@ -186,3 +187,17 @@ def test_a_replay_is_made_only_when_asked_for_and_says_what_it_is(option, saver,
     assert "not what a model was sent" in run(*command, *option).out
     assert "<span>Replay</span>" in Path("page.html").read_text("utf-8")
     assert SUMMARY not in str(views_in("page.html"))
+
+
+@pytest.mark.parametrize("checkpointer", [None, True])
+@pytest.mark.parametrize("way", [plain, with_snapshots])
+def test_a_subgraph_is_read_over_all_its_visits(saver, inspect, run, way, checkpointer):
+    model = reader(*readings(8), "Half done.", *readings(3, first=8))
+    builder = StateGraph(MessagesState).add_node("clerk", way(model, checkpointer)).add_edge(START, "clerk")
+    graph = builder.compile(saver)
+    say(graph, TASK)
+    say(graph, "Go on.")
+    assert SUMMARY in model.seen
+    assert inspect("one", "--subgraph", "clerk")[1] == sent(model.requests)
+    assert "--subgraph with one of: clerk." in run("inspect", DATABASE, "-t", "one").err
+    assert "no subgraph 'cleric'" in run("inspect", DATABASE, "-t", "one", "--subgraph", "cleric").err
