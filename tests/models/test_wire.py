@@ -1,5 +1,6 @@
 """What each hosted provider's real client sends with the middleware, against what it sends without."""
 
+import asyncio
 import json
 import os
 import re
@@ -29,10 +30,10 @@ from tests.support.providers.players import (
 )
 from tests.support.providers.scripts import LINK
 
-pytestmark = pytest.mark.filterwarnings(r"ignore:\s*Warning. Output may vary")
+pytestmark = pytest.mark.filterwarnings(r"ignore:\s*Warning. Output may vary", "ignore:Pydantic serializer warnings")
 
 EVERY = pytest.mark.parametrize("kind", PLAYERS)
-SEEDS = range(2 * int(os.environ.get("FUZZ_SCALE", "1")))
+SEEDS = range(3 * int(os.environ.get("FUZZ_SCALE", "1")))
 OUR_TOOLS = ("recall", "get_context_usage")
 CALL_ID = re.compile(r'"(call_\d+)"')
 WORDS = {
@@ -49,7 +50,8 @@ TIGHT = (
     {"window": 4096, "background": True},
     {"window": 2048},
 )
-"""Seeds take these in turn."""
+RUNS = ("invoke", "stream", "astream", "ainvoke")
+"""Seeds take these, and the settings above, in turn."""
 EARLY = {"trigger": 8000}
 EFFORT = {AnthropicPlayer: {"output_config": {"effort": "high"}}, ChatPlayer: {"reasoning_effort": "high"}}
 """The other stand-ins' models think hard already."""
@@ -65,18 +67,34 @@ def echo(text: str) -> str:
 def play(start):
     """Run an agent until a script has been played, and return the provider."""
 
-    def play(kind, steps, middleware=(), window=WINDOW, fields=None, **options):
+    def play(kind, steps, middleware=(), window=WINDOW, fields=None, run="invoke", **options):
         provider = start(kind, window, steps=steps)
         tools = [read, echo] if kind is ResponsesPlayer else [read]
         model = provider.model(**fields or {})
         agent = create_agent(model, tools, system_prompt=SYSTEM, middleware=middleware, **options)
         state, said = {"messages": []}, TASK
-        while provider.played < len(steps):
-            state = agent.invoke(state | {"messages": [*state["messages"], HumanMessage(said)]})
-            said = steps[provider.played - 1].answer or f"Go on from step {provider.played}."
+        with asyncio.Runner() as runner:  # an async client keeps to one loop
+            while provider.played < len(steps):
+                state = turn(agent, state | {"messages": [*state["messages"], HumanMessage(said)]}, run, runner)
+                said = steps[provider.played - 1].answer or f"Go on from step {provider.played}."
         return provider
 
     return play
+
+
+def turn(agent, state, run, runner):
+    """The state after one run. To stream its messages makes the model stream too."""
+    modes = ["messages", "values"]
+
+    async def astream():
+        return [item async for item in agent.astream(state, stream_mode=modes)]
+
+    if run == "invoke":
+        return agent.invoke(state)
+    if run == "ainvoke":
+        return runner.run(agent.ainvoke(state))
+    items = runner.run(astream()) if run == "astream" else list(agent.stream(state, stream_mode=modes))
+    return items[-1][1]
 
 
 def without_markers(value):
@@ -163,17 +181,21 @@ def test_the_scripts_have_the_shapes_of_the_sdks_types(kind, shape):
 @EVERY
 @pytest.mark.parametrize("seed", SEEDS)
 def test_requests_are_the_same_below_the_trigger_and_blocks_stay_whole_above_it(play, kind, seed):
-    script = kind.script(seed)
+    script, run = kind.script(seed), RUNS[seed % len(RUNS)]
+    if kind is BedrockPlayer and "stream" in run:  # langchain-aws fails on a server's tool in a stream
+        script.grounding = script.work
     steps = script.steps()
-    fields = {"output_version": "v1"} if seed % 2 else {}  # LangChain's standard content blocks
-    alone = play(kind, steps, fields=fields)
+    fields = {"output_version": "v1"} if seed % 3 == 1 else {}  # LangChain's standard content blocks
+    options = {"fields": fields, "run": run}
+    alone = play(kind, steps, **options)
 
-    below = play(kind, steps, [CompactionMiddleware()], fields=fields)
+    below = play(kind, steps, [CompactionMiddleware()], **options)
     sent = [without_our_tools(without_markers(request.body)) for request in below.answered]
     assert sent == [request.body for request in alone.answered]
 
-    above = play(kind, steps, [CompactionMiddleware(**TIGHT[seed % len(TIGHT)])], fields=fields)
-    assert len(json.dumps(above.requests[-1].body)) < len(json.dumps(alone.requests[-1].body))
+    above = play(kind, steps, [CompactionMiddleware(**TIGHT[seed % len(TIGHT)])], **options)
+    longest = max(len(json.dumps(alone.requests[-1].body)), 4 * 2048)  # a short script fits any window as it is
+    assert len(json.dumps(above.requests[-1].body)) < longest
     assert_blocks_are_whole(above, alone, script)
 
 

@@ -150,7 +150,9 @@ class _Handler(BaseHTTPRequestHandler):
     do_GET = do_POST  # noqa: N815
 
     def _send(self, answer):
-        data = (answer.body if isinstance(answer.body, str) else json.dumps(answer.body)).encode()
+        data = answer.body
+        if not isinstance(data, bytes):
+            data = (data if isinstance(data, str) else json.dumps(data)).encode()
         self.send_response(answer.status)
         for name, value in ({"Content-Type": "application/json", "Content-Length": len(data)} | answer.headers).items():
             self.send_header(name, value)

@@ -3,7 +3,7 @@
 import json
 from dataclasses import dataclass
 
-from tests.support.providers import scripts
+from tests.support.providers import scripts, streams
 from tests.support.providers.base import ASKS_FOR_A_SUMMARY, Answer
 from tests.support.providers.hosted import Anthropic, Bedrock, Gemini
 from tests.support.providers.openai import OpenAI, Responses
@@ -43,9 +43,11 @@ class Player:
             raise self.overflow(size)
         self.answered.append(request)
         if request.is_summary:
-            return self.wrap([self.text_block("Work went on.")], size)
-        self.played += 1
-        return self.wrap(self.steps[request.step].blocks, size)
+            reply = self.wrap([self.text_block("Work went on.")], size)
+        else:
+            self.played += 1
+            reply = self.wrap(self.steps[request.step].blocks, size)
+        return self.stream(reply) if body.get("stream") or "stream" in path else reply
 
     def blocks_in(self, message):
         content = message["content"]
@@ -58,6 +60,7 @@ class Player:
 class AnthropicPlayer(Player, Anthropic):
     name = "claude-sonnet-4-6"
     script = scripts.AnthropicScript
+    stream = staticmethod(streams.anthropic)
 
     def wrap(self, blocks, size):
         reason = "tool_use" if blocks[-1]["type"] == "tool_use" else "end_turn"
@@ -68,6 +71,7 @@ class AnthropicPlayer(Player, Anthropic):
 class BedrockPlayer(Player, Bedrock):
     name = "us.anthropic.claude-sonnet-4-6"
     script = scripts.BedrockScript
+    stream = staticmethod(streams.bedrock)
 
     def text_block(self, text):
         return {"text": text}
@@ -83,6 +87,7 @@ class BedrockPlayer(Player, Bedrock):
 
 class ChatPlayer(Player, OpenAI):
     script = scripts.ChatScript
+    stream = staticmethod(streams.chat)
 
     def blocks_in(self, message):
         if message["role"] == "tool":
@@ -101,6 +106,7 @@ class ChatPlayer(Player, OpenAI):
 class ResponsesPlayer(Player, Responses):
     history = "input"
     script = scripts.ResponsesScript
+    stream = staticmethod(streams.responses)
 
     def blocks_in(self, item):
         return [item]
@@ -117,6 +123,7 @@ class ResponsesPlayer(Player, Responses):
 class GeminiPlayer(Player, Gemini):
     history = "contents"
     script = scripts.GeminiScript
+    stream = staticmethod(streams.gemini)
 
     def blocks_in(self, message):
         return message["parts"]
