@@ -24,11 +24,13 @@ def number_in(text: str, pattern: re.Pattern[str]) -> int | None:
 # Tokens
 
 TOO_MANY_TOKENS = _any_of(
-    r"context_length_exceeded|exceed_context_size_error|model_max_prompt_tokens_exceeded|tokens_limit_reached",
+    r"context_(?:length|window)_exceeded|exceed_context_size_error|model_max_prompt_tokens_exceeded|tokens_limit_reached",
     r"maximum (?:context|prompt) length|prompt contains at least <N> input tokens",
     r"input tokens exceed the configured limit",
-    r"exceed(?:s|ed)? (?:the )?(?:available |max |model's )?context (?:window|limit|size|length)",
-    r"(?:prompt|input|conversation) (?:is )?too long",
+    r"exceed(?:s|ed)? (?:the |this )?(?:available |max |model(?:'s)? )?context (?:window|limit|size|length)",
+    r"(?:prompt|input|conversation) (?:is )?too long|prompt ?超长",
+    r"but the configured context size is|too large for the model'?s configured input limit",
+    r"max_tokens must be at least 1, got -\d\d",  # the server gave the reply what the prompt left of the window
     r"input token count .{0,20}(?:exceeds the maximum|but model only supports)",
     r"context length of only|context length is only|n_keep.{0,20}>= n_ctx|context size has been exceeded",
     r"longer than the (?:maximum model|model's context) length",
@@ -44,7 +46,7 @@ LIKE_TOO_MANY_TOKENS = _any_of(
     rf"\b{_PROMPT}[ _-]{_SIZE}.{{0,60}}?{_PAST}",
     rf"{_PAST}.{{0,40}}?\b(?:{_PROMPT}|model)[ _-]{_SIZE}",
     rf"\b(?:{_PROMPT}|request)\b.{{0,40}}?{_PAST}.{{0,40}}?\btokens?\b",
-    r"prompt exceeds max|too many (?:input |prompt )?tokens|token limit exceeded|context overflow",
+    r"prompt exceeds max|too many (?:input |prompt )?tokens|total tokens exceed|token limit exceeded|context overflow",
 )
 """The form that such a sentence takes, for providers that are not listed."""
 OTHER_LIMIT = _any_of(
@@ -66,12 +68,12 @@ INPUT_LIMIT = _any_of(
 )
 """A limit on the prompt alone."""
 TOTAL_LIMIT = _any_of(
-    r"maximum (?:context|prompt|model) length (?:is|of) <N>",
+    r"maximum (?:context|prompt|model) length(?: is| of|:)? \(?<N>",
     r"tokens > <N> maximum",
     r"context limit: \d{1,12} \+ \d{1,12} > <N>",
-    r"(?:available context size|model's context length|maximum allowed length) \(<N>",
+    r"(?:available context size|model's context length|maximum allowed length|context window limit) \(<N>",
     r"context length (?:of|is) only <N>",
-    r"context (?:length|window|size|limit) of <N> tokens",
+    r"context (?:length|window|size|limit) (?:of|is) <N> tokens",
     r"n_ctx['\"]?:? \(?<N>",
     r"with <N> maximum context length",
     r"model token limit: <N>",
@@ -87,7 +89,8 @@ PROMPT_TOKENS = _any_of(
     r"input token count (?:\(|is )<N>",
     r"\(<N> in the messages, \d{1,12} in the completion",
     r"(?:request|input|input length) \(<N> tokens\)",
-    r"input length <N> exceeds",
+    r"input length \(?<N>\)? exceeds",
+    r"<N> tokens from the input messages",
     r"prompt token count of <N>",
     r"n_prompt_tokens['\"]?: <N>",
     r"(?:prompt|request) (?:contains|has) <N> (?:input )?tokens",
@@ -106,16 +109,22 @@ REQUESTED = _any_of(r"requested:? ~?<N>")
 TOO_MANY_BYTES = _any_of(
     r"request_too_large|(?:entity|payload|content|body) (?:is )?too large",
     r"(?:payload|request|body) size.{0,30}?exceed|request exceeds the maximum (?:size|allowed number of bytes)",
-    r"too many total text bytes",
+    r"too many total text bytes|max bytes to request body|total message size.{0,15}?exceeds limit",
     r"string with maximum length \d{6}",  # a shorter limit is on a name or an id
 )
-MOST_BYTES = _any_of(r"(?:limit|maximum)(?: of| is|:)? \(?<N> bytes", r"text bytes: \d{1,12} > <N>")
+MOST_BYTES = _any_of(
+    r"(?:limit|maximum)(?: of| is|:)? \(?<N> bytes",
+    r"text bytes: \d{1,12} > <N>",
+    r"bytes to request body ?: <N>",
+    r"message size \d{1,12} exceeds limit <N>",
+)
 
 _MEDIUM = r"(?:image|document|(?:PDF |document )?page|file)(?:s|\(s\))?"
 TOO_MANY_MEDIA = _any_of(
     rf"too many {_MEDIUM}\b|too much media|many-image requests",
     rf"(?:more than|at most|maximum of|up to) <N> {_MEDIUM}(?!\w)",
     rf"max(?:imum)? (?:allowed )?number of {_MEDIUM}\b|number of {_MEDIUM} .{{0,40}}?exceed",
+    rf"<N> {_MEDIUM},? exceed|image count \d{{1,12}} exceeds|max data-uri per request",
     r"exceeds the supported page limit|total (?:image|file) size",
 )
 MOST_MEDIA = _any_of(
@@ -123,6 +132,7 @@ MOST_MEDIA = _any_of(
     rf"number of {_MEDIUM} \(<N>\) allowed",
     r"(?:maximum allowed(?::| of| is)|max is|page limit of) <N>(?![\d.]{0,9} ?[KMG]i?B)",
     r"(?:images|\+ \d{1,12}) > <N>",
+    r"(?:images, exceeding the maximum of|image count \d{1,12} exceeds limit|data-uri per request:|; at most) <N>",
 )
 MANY_IMAGES = _any_of(r"many-image requests")
 OVERSIZE_MEDIUM = _any_of(

@@ -35,6 +35,8 @@ OVERFLOWS = {
         ),
         ("maximum context length is 8192 tokens and your prompt contains at least 8193 input tokens", None, 8192),
         ("your prompt contains at least 8193 input tokens", None, None),
+        ("Input length (9000) exceeds model's maximum context length (8192).", 9000, 8192),
+        ("max_tokens must be at least 1, got -808.", None, None),
     ],
     "llama.cpp": [("request (9000 tokens) exceeds the available context size (8192 tokens)", 9000, 8192)],
     "LM Studio": [
@@ -60,11 +62,19 @@ OVERFLOWS = {
     "SGLang": [
         ("Input length (9000 tokens) exceeds the maximum allowed length (8192 tokens).", 9000, 8192),
         ("The input (9000 tokens) is longer than the model's context length (8192 tokens).", 9000, 8192),
+        ("maximum context length of 8192 tokens. You requested 9500: 9000 tokens from the input messages", 9000, 8192),
     ],
     "TGI": [("`inputs` tokens + `max_new_tokens` must be <= 8192. Given: 9000 `inputs` tokens and 20", 9000, 8192)],
     "Kimi": [("Your request exceeded model token limit: 8192 (requested: 9500)", None, 8192)],
     "Cerebras": [("Please reduce the length of the messages. Current length is 9500 while limit is 8192", None, 8192)],
+    "Cloudflare": [
+        ("input and maximum output tokens (9500) exceeded this model context window limit (8192)", None, 8192)
+    ],
+    "Z.ai": [("tokens in request more than max tokens allowed", None, None), ("Prompt 超长", None, None)],
     "unlisted": [
+        ("Prompt has 9,000 tokens, but the configured context size is 8,192 tokens", 9000, 8192),
+        ("total tokens exceeds the model's max of 8192", None, None),
+        ("model_context_window_exceeded", None, None),
         ("context window exceeds limit", None, None),
         ("tokens to keep from the initial prompt is greater than the context length", None, None),
         ("The conversation is larger than the 8k tokens that this deployment takes", None, None),
@@ -90,6 +100,10 @@ TOO_MANY_MEDIA = [
     ("At most 0 image(s) may be provided in one prompt.", "image", 0),
     ("Total number of images exceeds the maximum allowed of 8.", "image", 8),
     ("The document contains 1200 pages which exceeds the supported page limit of 1000.", "page", 1000),
+    ("request contains 52 images, exceeding the maximum of 50 allowed per request", "image", 50),
+    ("Image count 5 exceeds limit 4 per request.", "image", 4),
+    ("too many images; at most 16 are allowed", "image", 16),
+    ("Exceeded limit on max data-uri per request: 250", None, 250),
     ("Total image size is 51.2MB, which exceeds the maximum allowed of 50.0MB", "image", None),
 ]
 
@@ -139,6 +153,7 @@ def test_a_limit_that_a_smaller_prompt_would_not_meet_is_no_overflow(error):
     "text",
     [
         "Invalid API key",
+        "max_tokens must be at least 1, got -1",
         "max_tokens: 100000 > 64000, which is the maximum allowed",
         "Invalid request: max_tokens is greater than the 4096 tokens that this model writes",
         "Invalid 'tools[0].name': string too long. Expected a string with maximum length 64",
@@ -225,8 +240,12 @@ def test_a_proxys_plain_413_is_about_bytes_through_every_client(start, kind):
 
 
 def test_bytes_are_never_taken_for_tokens():
-    stated = error_of("Request payload size exceeds the limit: 20971520 bytes.")
-    assert overflow_in(stated) == Overflow(kind="bytes", most=20_971_520)
+    for stated in (
+        "Request payload size exceeds the limit: 20971520 bytes.",
+        "Exceeded limit on max bytes to request body : 20971520",
+        "total message size 30000000 exceeds limit 20971520",
+    ):
+        assert overflow_in(error_of(stated)) == Overflow(kind="bytes", most=20_971_520)
     assert overflow_in(ContextOverflowError("{'type': 'request_too_large'}")) == Overflow(kind="bytes")
     assert overflow_in(error_of("prompt is too long", status_code=413)) == Overflow()
 
