@@ -14,6 +14,7 @@ from cachetools import LRUCache, TTLCache
 from langchain_core.messages import BaseMessage
 
 from lg_compact.core.tokens.counting import Counter, ToolSchema
+from lg_compact.core.tokens.scale import as_read
 from lg_compact.models.backend import Backend, Window
 from lg_compact.models.errors import Overflow
 from lg_compact.models.estimator import prefix_keys
@@ -105,7 +106,7 @@ class Lessons:
                 return self._provider_counts[key]
         tokens = self.backend.count_at_provider(messages, tools)
         if tokens:
-            self.counter.observe(messages, tools, tokens, certain=True)
+            self.counter.observe(as_read(messages), tools, tokens, certain=True)
         with self._lock:
             self._provider_counts[key] = tokens
         return tokens

@@ -5,6 +5,8 @@ from typing import Any, NamedTuple
 
 from langchain_core.messages import AIMessage
 
+from lg_compact.core.history.partners import program_calls
+
 _REASON_KEYS = ("finish_reason", "stop_reason", "stopReason", "done_reason")
 _LENGTH_REASONS = frozenset(
     {"length", "model_length", "max_tokens", "max_output_tokens", "model_context_window_exceeded"}
@@ -105,7 +107,7 @@ def _billed_for_pass(usage: Mapping[str, Any]) -> Billed:
 
 def _took_several_passes(reply: AIMessage) -> bool:
     types = _block_types(reply)
-    if types & _SERVER_TOOL_BLOCKS or "compaction" in types:
+    if types & _SERVER_TOOL_BLOCKS or "compaction" in types or program_calls(reply):
         return True
     if any(kind.endswith("_tool_result") for kind in types):  # the rest of a turn that Anthropic paused
         return True

@@ -19,7 +19,7 @@ from openai.types.responses import ResponseOutputItem
 from pydantic import BaseModel, TypeAdapter
 
 from lg_compact import CompactionMiddleware
-from tests.support.agents import SYSTEM, TASK, of_type, read
+from tests.support.agents import SYSTEM, TASK, of_type, page, read
 from tests.support.providers.players import (
     PLAYERS,
     AnthropicPlayer,
@@ -28,7 +28,7 @@ from tests.support.providers.players import (
     GeminiPlayer,
     ResponsesPlayer,
 )
-from tests.support.providers.scripts import LINK
+from tests.support.providers.scripts import LINK, Step
 
 pytestmark = pytest.mark.filterwarnings(r"ignore:\s*Warning. Output may vary", "ignore:Pydantic serializer warnings")
 
@@ -267,3 +267,45 @@ def test_a_hosted_model_that_langchain_has_no_profile_of_needs_no_setting(start,
     create_agent(model, middleware=[CompactionMiddleware(hooks=[events.append])]).invoke({"messages": TASK})
 
     assert of_type(events, "usage")[0]["window"] >= WINDOW
+
+
+def program(script, sizes):
+    """Code on the server that calls our tool once for each size."""
+    first, _, last = script.program()
+    use, call = first.blocks[-2:]
+    calls = [call | {"id": script.id("call"), "input": {"number": 1, "tokens": size}} for size in sizes]
+    return [script.reply(use, calls[0]), *(Step([each]) for each in calls[1:]), Step([last.blocks[0], script.text()])]
+
+
+@pytest.mark.parametrize("fields", [{}, {"output_version": "v1"}], ids=["v0", "v1"])
+def test_results_that_only_a_servers_program_reads_are_neither_cut_nor_counted(play, fields):
+    steps, events = program(AnthropicPlayer.script(0), [9000] * 4), []
+    provider = play(AnthropicPlayer, steps, [CompactionMiddleware(window=8192, hooks=[events.append])], fields=fields)
+
+    assert texts_in(provider.requests[-1].body).count(page(1, 9000)) == 4
+    assert of_type(events, "started") == of_type(events, "warning") == []
+
+
+def test_a_compaction_leaves_a_running_program_its_start(play):
+    script = AnthropicPlayer.script(0)
+    script.arguments = lambda: {"number": 1, "tokens": 1000}
+    steps = [*(script.reply(script.call()) for _ in range(3)), *program(script, [30] * 3)]
+    steps[4].blocks[0]["input"]["padding"] = page(2, 4000)
+    provider = play(AnthropicPlayer, steps, [CompactionMiddleware(trigger=7000)])
+
+    assert [request.step for request in provider.summary_requests][:1] == [5]
+    assert steps[3].blocks[-2] in provider.requests[5].blocks
+
+
+def test_a_compaction_leaves_an_approval_its_request(play):
+    script = ResponsesPlayer.script(0)
+    script.arguments = lambda: {"number": 1, "tokens": 1000}
+    script.prose = lambda: page(2, 2000)
+    steps = [*(script.reply(script.call()) for _ in range(3)), *script.approval()]
+    provider = play(ResponsesPlayer, [*steps[:-1], *script.answer()], [CompactionMiddleware(trigger=5500)])
+
+    assert provider.summary_requests
+    assert [kind_of(block) for block in provider.requests[-1].blocks][-2:] == [
+        "mcp_approval_request",
+        "mcp_approval_response",
+    ]

@@ -2,9 +2,10 @@
 
 A server tool's result can come replies after its call, an approval answers a request, and a citation points into a
 document or a search. A provider refuses each of them alone, on this call and on every later one, so they leave too.
+An exchange that the newest messages go on with stays, or the provider would never finish it.
 """
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import pairwise
 from typing import Any
@@ -43,8 +44,7 @@ def needs(block: Block) -> set[str]:
     ids = [fields.get(key) for key in ("tool_use_id", "tool_call_id", "approval_request_id")]
     if str(fields.get("type")).endswith("_output"):
         ids.append(fields.get("call_id"))
-    if isinstance(fields.get("caller"), dict):
-        ids.append(fields["caller"].get("tool_id"))
+    ids.append(_program_behind(block))
     return {each for each in ids if each and isinstance(each, str)}
 
 
@@ -52,6 +52,38 @@ def offers(block: Block) -> set[str]:
     """The ids by which later blocks know this one."""
     fields = unwrapped(block)
     return {fields[key] for key in ("id", "call_id") if isinstance(fields.get(key), str)}
+
+
+def exchange_start(messages: Sequence[BaseMessage], earliest: int, start: int) -> int:
+    """The first position, from `earliest` on, that the messages from `start` on cannot do without."""
+    blocks = [block for message in messages[start:] if message.type != "tool" for block in blocks_of(message)]
+    missing = set().union(*map(needs, blocks)) - set().union(*map(offers, blocks))
+    for position in reversed(range(earliest, start if missing else earliest)):
+        found = missing & set().union(*map(offers, blocks_of(messages[position])))
+        if found:
+            start, missing = position, missing - found
+    return start
+
+
+def program_calls(message: BaseMessage) -> set[str]:
+    """The ids of the calls that a program on the provider's server made. Only that program reads their results."""
+    if isinstance(message.content, str) or message.type != "ai":
+        return set()
+    calls = [block for block in message.content if isinstance(block, dict) and _program_behind(block)]
+    return set().union(*map(offers, calls))
+
+
+def without_program_results(messages: Sequence[BaseMessage]) -> Sequence[BaseMessage]:
+    calls = set().union(*[program_calls(message) for message in messages if not isinstance(message.content, str)])
+    if not calls:
+        return messages
+    return [message for message in messages if not (isinstance(message, ToolMessage) and message.tool_call_id in calls)]
+
+
+def _program_behind(block: Block) -> object:
+    """Its id, in Anthropic's field or OpenAI's."""
+    caller = _with_extras(unwrapped(block)).get("caller")
+    return (caller.get("tool_id") or caller.get("caller_id")) if isinstance(caller, dict) else None
 
 
 def _with_extras(fields: dict[str, Any]) -> dict[str, Any]:

@@ -24,6 +24,7 @@ from lg_compact.core.history.messages import (
     sealed_tokens,
     text_of,
 )
+from lg_compact.core.history.partners import program_calls
 from lg_compact.core.history.pins import is_protected
 from lg_compact.core.memory.outcomes import json_in
 from lg_compact.core.view import shown
@@ -34,11 +35,14 @@ def cap_oversized(context: Context, ledger: Ledger, start: int) -> Ledger:
     transcript, budget = context.transcript, context.budget
     request = transcript.request()
     for positions in transcript.rounds(transcript.round_start(start), len(transcript)):
+        # A server's program would choke on a cut result, and the model does not read it.
+        for_programs = program_calls(transcript.messages[positions.start])
         free = [
             position
             for position in positions
             if position >= start
             and position not in request
+            and getattr(transcript.messages[position], "tool_call_id", None) not in for_programs
             and not is_protected(transcript, position, context.settings.exempt_tools)
         ]
         results = [at for at in free if transcript.roles[at] == "tool" and context.settings.max_tool_result_tokens]

@@ -7,6 +7,7 @@ from lg_compact.core.events import Reason
 from lg_compact.core.flow import Flow
 from lg_compact.core.history.ledger import Ledger, Placed
 from lg_compact.core.ladder.hiding import hide
+from lg_compact.core.ladder.planning import newest_start
 from lg_compact.core.ladder.warm import warm_request
 from lg_compact.core.ladder.writer import Progress, SummaryWriter
 from lg_compact.core.memory.notes import with_notes
@@ -47,8 +48,7 @@ class Compaction:
     @property
     def newest_round(self) -> int:
         """Where it begins. The model has not seen its results yet, so it is never summarized."""
-        transcript = self.context.transcript
-        return transcript.round_start(len(transcript) - 1)
+        return newest_start(self.context.transcript, self.covered)
 
     @property
     def planned_stop(self) -> int:

@@ -6,14 +6,23 @@ from lg_compact.core.context import Context
 from lg_compact.core.events import warning
 from lg_compact.core.flow import Flow
 from lg_compact.core.history.ledger import Ledger
+from lg_compact.core.history.partners import exchange_start
+from lg_compact.core.history.transcript import Transcript
 from lg_compact.core.strategies import History, Plan, Strategy, name_of
+
+
+def newest_start(transcript: Transcript, covered: int) -> int:
+    """Where the newest round begins, or else the server's program or the approval that it goes on with."""
+    start = transcript.round_start(len(transcript) - 1)
+    earliest = max(covered, transcript.request(start).stop)  # what the user has spoken after is over
+    return transcript.round_start(exchange_start(transcript.messages, earliest, start))
 
 
 def recent_start(context: Context, ledger: Ledger, covered: int) -> int:
     """Where the newest messages begin: as many whole rounds as the `keep` settings and the target allow."""
     transcript, budget = context.transcript, context.budget
     room = _room_for_messages(context, ledger)
-    start = transcript.round_start(len(transcript) - 1)
+    start = newest = newest_start(transcript, covered)
     size = context.guess(ledger, range(start, len(transcript)))
     for positions in reversed(transcript.rounds(covered, start)):
         allowed = budget.recent
@@ -27,7 +36,7 @@ def recent_start(context: Context, ledger: Ledger, covered: int) -> int:
     latest = transcript.request().start
     is_mid_work = start < latest and transcript.roles[start] != "user"
     if is_mid_work and context.guess(ledger, transcript.request(start)) > budget.recent:
-        start = latest
+        start = min(latest, newest)
     return max(start, covered)
 
 

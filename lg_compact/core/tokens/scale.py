@@ -7,6 +7,7 @@ from langchain_core.messages import BaseMessage, HumanMessage
 
 from lg_compact.core.history.memo import per_message
 from lg_compact.core.history.messages import is_provider_compaction, plain, role_of
+from lg_compact.core.history.partners import without_program_results
 from lg_compact.core.tokens.counting import Counter, ToolSchema
 from lg_compact.core.tokens.estimate import estimate_message, estimate_text
 
@@ -23,7 +24,8 @@ def estimated(messages: Sequence[BaseMessage]) -> int:
 
 
 def as_read(messages: Sequence[BaseMessage]) -> Sequence[BaseMessage]:
-    """Without what stands before a provider's own compaction block, which that provider ignores."""
+    """Without what a provider keeps from its model: its programs' results, and all before its compaction block."""
+    messages = without_program_results(messages)
     for index in reversed(range(len(messages))):
         content = messages[index].content
         if isinstance(content, list) and any(map(is_provider_compaction, content)):
