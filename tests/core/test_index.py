@@ -41,6 +41,7 @@ def test_an_id_is_listed_with_what_was_done_to_it():
 
 def test_scraps_are_no_names():
     text = "sed 's/return None/return total_due/' and/or /def None/ 10,20p 0.52s e.g. self.x __init__ a/lib/x.py"
+    text += " [a-zA-Z0-9_] mode 100644"
     assert names_in(text) == ["total_due", "lib/x.py"]
 
 

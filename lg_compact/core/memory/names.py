@@ -12,10 +12,10 @@ _CANDIDATE = re.compile(rf"https?://[!#-&*-;=?-Z_a-z~]++|[A-Za-z]:\\[{_LETTER}.\
 _CLOSING_TAG = re.compile(r"</[\w:-]{1,60}>")
 _WORD = re.compile(r"[a-z]{3,}")
 _NOT_A_WORD = re.compile(r"[\d_/@\\]|\w\.[A-Za-z]|[a-z][A-Z]")
-# Counts, line numbers, durations, abbreviations, and what every Python file has.
+# Counts, line numbers, durations, abbreviations, a pattern's ranges, git's file modes, and what every Python file has.
 _SCRAP = re.compile(
     r"#?\d{1,4}[a-z]{0,2}|\d{1,4}-\w{0,8}(?<!\d{5})|\d{1,2}[./]\d{1,2}|\d+\.\d+[a-z]{1,2}|\w\.\w|__(?:init|name|main)__|self\.\w{1,2}|[_\W]*\w{1,2}[_\W]*"
-    r"|\w+\.\.+\w+|/dev/null|\w:\\[nrt]\w*|[\d-]{10}T\d\d"
+    r"|\w+\.\.+\w+|/dev/null|\w:\\[nrt]\w*|[\d-]{10}T\d\d|(?:a-z|A-Z|0-9|_)+|100644|100755"
 )
 # A method of a variable with a name this short is the same in any program.
 _SHORT_RECEIVER = re.compile(r"^[a-z]{1,2}\.(?=[A-Za-z_]\w*$)(?!\w{1,3}$)|^\.(?=\w+\.)")
