@@ -37,6 +37,9 @@ class Describer(Protocol):
     def describe(self, attachment: Attachment, *, ask_model: bool) -> Flow[Callable[[int], str]]:
         """What to remember of an attachment, as a function of a budget in characters."""
 
+    def whole_text(self, attachment: Attachment) -> str:
+        """All that a document says. Empty for any other attachment."""
+
 
 @dataclass
 class _Showing:

@@ -42,6 +42,12 @@ class AttachmentMemory:
             return condense((yield from self._description(attachment, ask_model)) or NOT_RETAINED)
         return condense(NOT_RETAINED)
 
+    def whole_text(self, attachment: Attachment) -> str:
+        try:
+            return extract_text(attachment).replace("\0", "") if self.enabled else ""
+        except UnreadableAttachmentError:
+            return ""
+
     def _sheet(self, attachment: Attachment) -> str:
         key = content_hash("fact sheet", attachment.mime_type, attachment.name, attachment.base64, attachment.text)
         sheet = self.cache.get(key)

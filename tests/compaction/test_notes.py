@@ -111,6 +111,14 @@ def test_a_documents_numbers_survive(kind):
     assert ("INV-20417" in sheet, "18,440.25" in sheet, warnings_in(events)) == (True, True, [])
 
 
+@pytest.mark.parametrize(("tokens", "is_whole"), [(1500, True), (6000, False)])
+def test_a_document_that_came_with_the_task_stays_whole_if_it_fits(tokens, is_whole):
+    guide = page(77, tokens)
+    messages = [*attached(guide.encode(), "text/plain"), HumanMessage("Yes, go ahead."), *rounds(30)]
+    seen = text(compactor_for(forgetful(window=8192))[0].maybe_compact(messages).view)
+    assert (guide in seen, seen.count("<attachment")) == (is_whole, 1)
+
+
 def test_a_broken_file_is_marked_once_and_the_run_goes_on():
     seen, events = after_much_work(attached(b"%PDF-1.4 torn", "application/pdf", name="torn.pdf"))
     assert re.search(r'<attachment name="file torn.pdf" by="user" ref="m\w+">\ncontent not retained', seen)

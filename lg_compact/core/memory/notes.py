@@ -13,7 +13,14 @@ from lg_compact.core.cutting.shortening import shorten
 from lg_compact.core.errors import ContextFitError
 from lg_compact.core.flow import Flow
 from lg_compact.core.history.ledger import Ledger, Notes, Placed, Sight
-from lg_compact.core.history.messages import attachments_of, plain, speaker, text_of, without_inline_thinking
+from lg_compact.core.history.messages import (
+    Attachment,
+    attachments_of,
+    plain,
+    speaker,
+    text_of,
+    without_inline_thinking,
+)
 from lg_compact.core.history.pins import is_pinned, is_protected
 from lg_compact.core.memory.index import index
 from lg_compact.core.memory.plan import kept_state
@@ -29,6 +36,9 @@ _TOKENS_PER_ATTACHMENT = 60
 # A longer message has a subject of its own, and is understood without the reply before it.
 _TOKENS_OF_A_LONG_ANSWER = 400
 _STILL_HOLDS = "What the user said below holds until it is done or withdrawn."
+
+_Attached = tuple[int, Attachment]
+"""With the position of its message."""
 
 
 def check_pins(context: Context) -> None:
@@ -83,12 +93,18 @@ def with_notes(
 
     quotes = whole | _conversation(context, ledger, [at for at in gone if at not in whole], share, task_share)
     in_full = [at for at in (*request, *quotes) if at in request or text_of(transcript.messages[at]) in quotes[at]]
+    task = [at for at in hidden_task(context, ledger.placed(transcript), hidden.stop) if at in quotes]
+    spare = int(task_share * budget.task) - sum(context.scale.text(quotes[at]) for at in task)
+    attached = [(at, attachment) for at in gone for attachment in attachments_of(context.screened.messages[at])]
+    documents = _whole_documents(context, [each for each in attached if each[0] in task], spare)
+    described = [each for each in attached if each not in documents]
     parts = [
         _index(context, ledger, in_full, int(share * budget.index)),
-        *(yield from _attachments(context, gone, int(share * budget.attachments))),
+        *(yield from _attachments(context, described, int(share * budget.attachments))),
+        *documents.values(),
         *_plan(context, int(max(share, task_share) * budget.plan)),
     ]
-    if any(at in quotes for at in hidden_task(context, ledger.placed(transcript), hidden.stop)):
+    if task:
         parts.append(_STILL_HOLDS)
     parts += [quotes[position] for position in sorted(quotes)]
     notes = Notes(
@@ -197,21 +213,32 @@ def _quoted_whole(context: Context, positions: Sequence[int], tokens: int) -> di
     return whole
 
 
-def _attachments(context: Context, positions: Sequence[int], tokens: int) -> Flow[list[str]]:
+def _whole_documents(context: Context, attached: Sequence[_Attached], tokens: int) -> dict[_Attached, str]:
+    """The task's documents that fit. A specification is as much the task when it is attached as when it is pasted."""
+    documents = {}
+    for each in attached:
+        text = context.describer.whole_text(each[1])
+        if text and not context.scale.exceeds(text, tokens):
+            documents[each] = _attachment(context, each, text)
+            tokens -= context.scale.text(documents[each])
+    return documents
+
+
+def _attachments(context: Context, attached: Sequence[_Attached], tokens: int) -> Flow[list[str]]:
     """The newest attachments, each with an equal share of what the newer ones have left."""
-    transcript, scale = context.screened, context.scale
-    found = [(at, attachment) for at in positions for attachment in attachments_of(transcript.messages[at])]
-    newest = found[::-1][: min(_MOST_ATTACHMENTS, tokens // _TOKENS_PER_ATTACHMENT)]
+    scale = context.scale
+    newest = attached[::-1][: min(_MOST_ATTACHMENTS, tokens // _TOKENS_PER_ATTACHMENT)]
     parts: list[str] = []
-    for position, attachment in newest:
-        description = yield from context.describer.describe(attachment, ask_model=context.summarizer is not None)
-        labels = {
-            "name": attachment.label,
-            "by": speaker(transcript.messages[position]),
-            "ref": transcript.refs[position],
-        }
-        markup = scale.text(quoted("attachment", " ", **labels))
+    for each in newest:
+        description = yield from context.describer.describe(each[1], ask_model=context.summarizer is not None)
+        markup = scale.text(_attachment(context, each, " "))
         _, text = scale.fit(description, tokens // (len(newest) - len(parts)) - markup)
-        parts.insert(0, quoted("attachment", text, **labels))
+        parts.insert(0, _attachment(context, each, text))
         tokens -= scale.text(parts[0])
     return parts
+
+
+def _attachment(context: Context, attached: _Attached, text: str) -> str:
+    position, attachment = attached
+    by, ref = speaker(context.screened.messages[position]), context.screened.refs[position]
+    return quoted("attachment", text, name=attachment.label, by=by, ref=ref)
