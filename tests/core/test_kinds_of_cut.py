@@ -3,6 +3,8 @@ import inspect
 import json
 import random
 import re
+from datetime import date
+from decimal import Decimal
 
 import pytest
 from hypothesis import given
@@ -64,6 +66,8 @@ TABLES = {
     "markdown": MARKDOWN,
     "aligned": table("    "),
     "boxed": "┌──┬──┐\n" + MARKDOWN.replace("|", "│").replace("-", "─") + "\n└──┴──┘",
+    "printed dicts": str(ROWS),
+    "printed tuples": str([(date(2025, 3, 1), row["id"], row["status"], Decimal(row["euros"])) for row in ROWS]),
     "json lines": "\n".join(map(json.dumps, ROWS)),
     "json": json.dumps({"orders": ROWS}, indent=2),
 }
@@ -147,6 +151,12 @@ def test_rows_keep_their_totals_and_the_odd_ones(text):
     assert f"0 to 9000, sum {sum(row['euros'] for row in ROWS)}" in short
     assert re.search(r"417\W+(status\W+)?lost", short)
     assert re.search(r"650\W+(status\W+)?paid", short)
+
+
+@pytest.mark.parametrize("row", ["(1, 'a), (b')", "(1, <Row>)", f"(0x{'f' * 5000},)"], ids=["split", "object", "huge"])
+def test_printed_rows_that_cannot_be_read_keep_their_head_and_tail(row):
+    text = f"[{', '.join([row] * 99)}]"
+    assert cut(text, 500) == cut_text(text, 500, POINTER, offsets=True)
 
 
 def test_a_gap_in_json_gives_the_offset_of_its_first_row():

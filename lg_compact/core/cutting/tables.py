@@ -1,5 +1,9 @@
-"""Ranking the lines of a table in CSV, TSV, Markdown, aligned columns or JSON Lines: the header, then the odd rows."""
+"""Ranking the lines of a table in CSV, TSV, Markdown, aligned columns or JSON Lines: the header, then the odd rows.
 
+A list of rows as Python prints it, which is what LangChain's SQL tools return, has its rows for lines.
+"""
+
+import ast
 import csv
 import json
 import re
@@ -20,6 +24,8 @@ _MOST_BROKEN = 10  # rows of the wrong width that are shown before the odd ones
 _COLUMN_NAME = re.compile(r"(?:[^\W\d]|[#%(_*`]).{0,59}|")
 _TIME = re.compile(r"\d:\d\d")
 _RULE = re.compile(r"[-+|:= \u2500-\u257f]+")
+_BEFORE_PRINTED_ROW = re.compile(r"(?<=\), )(?=\()|(?<=\}, )(?=\{)")
+_MOST_PRINTED_CHARS = 1_000_000  # Python's parser is slow
 # No leading zeros: those are codes.
 _NUMBER = re.compile(r"-?(?:0|[1-9]\d{0,17})(\.\d+)?")
 
@@ -46,6 +52,35 @@ def plan_json_lines(lines: Sequence[str]) -> Plan | None:
         return _plan(rows, [])
     except (ValueError, RecursionError):
         return None
+
+
+def printed_rows(text: str) -> list[str]:
+    """The text in pieces of one row each, if it looks like a printed list of tuples or dicts."""
+    is_list = text.startswith(("[(", "[{'")) and len(text) <= _MOST_PRINTED_CHARS
+    pieces = _BEFORE_PRINTED_ROW.split(text) if is_list else []
+    return pieces if len(pieces) >= LEAST_ROWS else []
+
+
+def plan_printed_rows(pieces: Sequence[str]) -> Plan | None:
+    try:
+        rows = [_printed_value(ast.parse(piece.strip("[], \n"), mode="eval").body) for piece in pieces]
+        return _plan(dict(enumerate(rows)), [])
+    except (SyntaxError, ValueError, RecursionError, MemoryError):  # the parser's own stack overflows as the last
+        return None
+
+
+def _printed_value(node: ast.expr | None) -> Any:
+    """Nothing is evaluated. What is no literal, such as a date, stays text."""
+    match node:
+        case ast.Tuple(elts=cells):
+            return list(map(_printed_value, cells))
+        case ast.Dict(keys=keys, values=values):
+            return {str(_printed_value(key)): _printed_value(value) for key, value in zip(keys, values, strict=True)}
+        case ast.Constant(value=value):
+            return value
+        case ast.Call(func=ast.Name(id="Decimal"), args=[ast.Constant(value=str(digits))]):
+            return _value(digits)
+    return node and _value(ast.unparse(node))
 
 
 def _delimited(lines: Sequence[str], delimiter: str, header: int) -> Plan | None:

@@ -36,6 +36,10 @@ def cut_by_kind(text: str, chars: int, pointer: Pointer, *, offsets: bool = Fals
 @cached(LRUCache(128), key=lambda text: (len(text), hash(text)), lock=threading.Lock())
 def _read(text: str) -> tuple[Sequence[int], Plan] | None:
     """Where each line starts, and which to keep."""
+    rows = tables.printed_rows(text)
+    plan = tables.plan_printed_rows(rows) if rows else None
+    if plan is not None:
+        return array("q", accumulate(map(len, rows), initial=0)), plan
     if not _LEAST_LINES <= text.count("\n") <= _MOST_LINES:
         return None
     whole = text.removesuffix("\n").split("\n")
