@@ -27,7 +27,7 @@ def equip(call: Call) -> None:
     cache = cache_for(engine, request.config, call.warnings.append)
 
     def summarizer_on(model: Runnable[Any, Any], backend: Backend, agent: AgentCall | None = None) -> ModelSummarizer:
-        lessons = engine.lessons(backend, request.thread_key)
+        lessons = engine.lessons(backend, request)
         return ModelSummarizer(model, lessons, engine.prompt, cache, settings, call.warnings.append, agent)
 
     candidates = []
@@ -66,10 +66,8 @@ def equip(call: Call) -> None:
 
 def cache_for(engine: Engine, config: RunnableConfig, warn: Callable[[WarningEvent], None]) -> ScopedCache:
     """The summary cache, as the run with this config may use it."""
-    scope = engine.settings.cache_scope
-    name = scope if isinstance(scope, str) else scope(config)
     thread = config.get("configurable", {}).get("thread_id", "")
-    return ScopedCache(engine.cache, str(name), str(thread), warn)
+    return ScopedCache(engine.cache, engine.scope_of(config), str(thread), warn)
 
 
 def _budget(call: Call, limits: Limits, task: int) -> Budget:

@@ -6,12 +6,13 @@ from functools import cached_property, lru_cache, partial
 from typing import Any
 from weakref import WeakSet
 
-from langchain_core.runnables import Runnable
+from langchain_core.runnables import Runnable, RunnableConfig
 
 from lg_compact.core.cutting import json_values, texts
 from lg_compact.core.history.cache import TranscriptCache
 from lg_compact.core.settings import Settings
 from lg_compact.engine.reporting import Reporter, Stats
+from lg_compact.engine.request import Request
 from lg_compact.models.backend import Backend, Backends, resolve_model
 from lg_compact.models.lessons import Lessons, LessonStore
 from lg_compact.recall import documents
@@ -52,8 +53,12 @@ class Engine:
         with _lock:
             return list(_engines)
 
-    def lessons(self, backend: Backend, thread: str) -> Lessons:
-        return self.lesson_store.of(backend, thread)
+    def lessons(self, backend: Backend, request: Request) -> Lessons:
+        return self.lesson_store.of(backend, request.thread_key, self.scope_of(request.config))
+
+    def scope_of(self, config: RunnableConfig) -> str:
+        scope = self.settings.cache_scope
+        return str(scope if isinstance(scope, str) else scope(config))
 
     @cached_property
     def summarizer_backends(self) -> Backends:

@@ -25,7 +25,7 @@ _MOST_FOR_ASIDES = 0.25
 
 def open_call(engine: Engine, request: Request) -> Call:
     """It may block on a server, so it belongs inside a flow."""
-    lessons = engine.lessons(engine.backends.of(request.model), request.thread_key)
+    lessons = engine.lessons(engine.backends.of(request.model), request)
     warnings = []
     try:
         stored = Ledger.load(request.ledger)

@@ -47,7 +47,7 @@ class Binding:
         self.engine, self._given = engine, request
         self._response_schemas = list(map(ResponseSchema, response_schemas))
         backend = engine.backends.of(request.model)
-        self._lessons = lessons = engine.lessons(backend, request.thread_key)
+        self._lessons = lessons = engine.lessons(backend, request)
         self._takes_tools = backend.supports_tools and not lessons.tools.active
         self.model = backend.for_agent(cast(BaseChatModel, request.model))
         self.tools = [tool for tool in tools if self._takes_tools or not is_ours(tool)]

@@ -145,13 +145,14 @@ class LessonStore:
     """The lessons of the threads that were lately at work."""
 
     def __init__(self) -> None:
-        self._lessons: TTLCache[tuple[Backend, str], Lessons] = TTLCache(_MOST_THREADS, _IDLE_SECONDS)
+        self._lessons: TTLCache[tuple[Backend, str, str], Lessons] = TTLCache(_MOST_THREADS, _IDLE_SECONDS)
         self._lock = threading.Lock()
 
-    def of(self, backend: Backend, thread: str) -> Lessons:
+    def of(self, backend: Backend, thread: str, scope: str) -> Lessons:
+        """Two tenants may give their threads the same id."""
         with self._lock:
-            lessons = self._lessons.get((backend, thread)) or Lessons(backend)
-            self._lessons[backend, thread] = lessons  # which starts its time anew
+            lessons = self._lessons.get((backend, thread, scope)) or Lessons(backend)
+            self._lessons[backend, thread, scope] = lessons  # which starts its time anew
             return lessons
 
     def clear(self, thread: str | None = None) -> None:

@@ -236,6 +236,16 @@ def test_refused_tools_are_offered_again_later(clock):
     assert [bool(tools) for tools in model.log.tools] == [True, False, False, True]
 
 
+def test_threads_with_one_id_in_two_scopes_learn_apart():
+    model = scripted([TOO_LONG], window=9000)
+    agent = with_middleware(model, summarizer="digest", cache_scope=lambda config: config["configurable"]["tenant"])
+    acme, other = ({"configurable": {"thread_id": "1", "tenant": tenant}} for tenant in ("acme", "other"))
+    say(agent, history(10), acme)
+    assert "<memory>" in model.seen
+    say(agent, history(10), other)
+    assert "<memory>" not in model.seen
+
+
 def test_no_error_text_crosses_threads():
     def counter(messages, tools):
         if "SECRET" in text(messages):
