@@ -162,7 +162,8 @@ def _mend(attempts: Attempts, watch: Watch, error: BaseException, withdraw: With
         return True
     if withdraw and withdraw(call, error, remember=not watch.other_model):
         return True
-    overflow = call.backend.overflow_in(error)
+    last = call.stored and call.stored.last_call
+    overflow = call.backend.overflow_in(error, watch.tokens, last.usage.tokens if last else 0)
     if not overflow:
         return False
     # Other services fail in a model's words, as embedders do. In a thread where no chat model has ever been seen at

@@ -83,6 +83,7 @@ class Backend:
         self.binds_reasoning = quirks.binds_reasoning(description)
         """Whether signed reasoning goes stale when anything before it changes."""
         self.media_limits = media_limits(description)
+        self._meters_cached_tokens = description.family != "anthropic"
         self.window_is_given = window is not None
         self._description, self._window_setting, self._counter_setting = description, window, counter
         self._gauge = by_characters(chars_per_token) if chars_per_token else BY_FEATURES
@@ -122,13 +123,19 @@ class Backend:
             "Pass its size in tokens, as in window=32_768."
         )
 
-    def overflow_in(self, error: BaseException) -> Overflow | None:
-        """As the function of that name, but it also knows what an empty stream means on this server."""
-        return overflow_in(error) or (Overflow() if is_empty_stream(error) and self._overflows_mutely() else None)
+    def overflow_in(self, error: BaseException, tokens: int = 0, read_before: int = 0) -> Overflow | None:
+        """As the function of that name, but it also knows what an empty stream means on this server.
+
+        `tokens` is our count of the request, and `read_before` that of the thread's last one.
+        """
+        overflow = overflow_in(error, tokens if self._meters_cached_tokens else tokens - read_before)
+        return overflow or (Overflow() if is_empty_stream(error) and self._overflows_mutely() else None)
 
     def learn(self, overflow: Overflow) -> None:
         """Take note of the limit on tokens that this model's provider stated in refusing a request, if it did."""
         if overflow.kind in ("bytes", "media"):
+            return
+        if overflow.kind == "allowance" and not self._meters_cached_tokens:  # a prompt may still grow past it
             return
         self._discovery.expire()
         served = self._discovery.current().facts.window

@@ -58,12 +58,15 @@ _MEDIA: dict[str, MediumKind] = {
 _MAX_CHARS = 10_000  # some servers echo the whole request
 
 
-def overflow_in(error: BaseException) -> Overflow | None:
-    """The overflow that this error or one of its causes reports. What waiting or paying would cure is never one."""
+def overflow_in(error: BaseException, metered: int = 0) -> Overflow | None:
+    """The overflow that this error or one of its causes reports. What waiting or paying would cure is never one.
+
+    `metered` is how many of the request's tokens count against an allowance, for providers that do not say.
+    """
     text = _text(error)
     statuses = {status_of(link) for link in _causes(error)}
     if _is_rate_limit(error):
-        return _above_allowance(text)
+        return _above_allowance(text, metered)
     if statuses & _ABOUT_THE_ACCOUNT:
         return None
     if wordings.TOO_MANY_TOKENS.search(text):
@@ -87,10 +90,10 @@ def _too_many_tokens(text: str) -> Overflow:
     return Overflow(prompt_tokens, number_in(text, wordings.TOTAL_LIMIT) or None)
 
 
-def _above_allowance(text: str) -> Overflow | None:
+def _above_allowance(text: str, metered: int) -> Overflow | None:
     """What was "requested" is the rate limiter's guess at prompt and reply together, so it is no count."""
     allowance = number_in(text, wordings.ALLOWANCE)
-    requested = number_in(text, wordings.REQUESTED) or 0
+    requested = number_in(text, wordings.REQUESTED) or metered
     if not allowance or requested <= allowance:
         return None
     return Overflow(window=allowance, kind="allowance", input_only=bool(wordings.INPUT_ALLOWANCE.search(text)))

@@ -100,8 +100,12 @@ PROMPT_TOKENS = _any_of(
 # Allowances
 
 RATE_LIMIT = _any_of(r"rate[ _]limit|tokens per (?:min|day)|too many tokens, please wait|ThrottlingException")
-ALLOWANCE = _any_of(r"(?<!output )tokens per min.{0,20}?limit:? <N>")
-INPUT_ALLOWANCE = _any_of(r"input tokens per min")
+ALLOWANCE = _any_of(
+    r"(?<!output )tokens per min.{0,20}?limit:? <N>",
+    r"<N> input tokens per min",
+    r"InputTokensPerModelPerMinute(?:(?!quotaId).){0,200}?quotaValue\W{1,9}<N>",
+)
+INPUT_ALLOWANCE = _any_of(r"input ?tokens ?per ?(?:model ?per ?)?min")
 REQUESTED = _any_of(r"requested:? ~?<N>")
 
 # Bytes and media
