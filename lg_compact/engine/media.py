@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from lg_compact.core.ladder.rules import without_reasoning
 from lg_compact.core.tokens.media import Medium, media_in
 from lg_compact.core.view import carried_request, shown
+from lg_compact.engine.assembly import equip
 from lg_compact.engine.call import Call
 from lg_compact.models.errors import Overflow
 from lg_compact.models.limits import MANY_IMAGES, MediaLimits
@@ -17,6 +18,8 @@ from lg_compact.models.limits import MANY_IMAGES, MediaLimits
 _BYTES_PER_TOKEN = 4
 # Below this share of a request's bytes, it is the text that has to shrink.
 _SHARE_WORTH_RETIRING = 0.25
+# Of the trigger. The error in less than this brings a compaction forward by too little to ask about.
+_SHARE_WORTH_COUNTING = 0.25
 
 _Media = Mapping[int, Sequence[Medium]]
 """By the position of their message."""
@@ -43,6 +46,18 @@ def keep_media_within_limits(call: Call) -> None:
         if sum(amounts.values()) > most:
             _retire(call, _oldest(call, amounts, most // 2, most), f"the provider takes at most {most:,} {unit}s")
             media = _in_view(call)
+
+
+def count_new_media(call: Call) -> None:
+    """Ask the provider for its count, if new media are about to start a compaction or be withheld.
+
+    They are estimated at Claude's rates, which are up to nine times those of others. It may block.
+    """
+    transcript, scale = call.transcript, call.context.scale
+    estimate = sum(medium.tokens for position in _unseen(call) for medium in media_in(transcript.messages[position]))
+    if estimate > _SHARE_WORTH_COUNTING * call.context.budget.trigger and call.is_due:
+        call.lessons.count_at_provider([*scale.system, *call.view], scale.tools)
+        equip(call)
 
 
 def retire_refused_media(call: Call, overflow: Overflow) -> bool:

@@ -16,7 +16,7 @@ from lg_compact.core.usage import Usage
 from lg_compact.engine import ahead
 from lg_compact.engine.accounting import enter_summaries
 from lg_compact.engine.call import Call
-from lg_compact.engine.media import keep_media_within_limits
+from lg_compact.engine.media import count_new_media, keep_media_within_limits
 from lg_compact.recall.auto import matching_passages
 
 # Of the cap on results, so that a page which was only estimated is not cut again.
@@ -31,6 +31,7 @@ _BOTH_ARE_ON = (
 def prepare(call: Call, reason: Reason | None = None) -> Flow[Usage]:
     """Make the view fit. A reason forces a compaction."""
     keep_media_within_limits(call)
+    count_new_media(call)
     settings, focus = call.engine.settings, _wish_to_compact(call)
     if not reason and focus is not None:
         reason = "forced"

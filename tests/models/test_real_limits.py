@@ -31,6 +31,7 @@ from tests.support.agents import (
 )
 from tests.support.model import count, scripted, text
 from tests.support.providers import Answer, Anthropic, Bedrock, Gemini, OpenAI, Responses
+from tests.support.providers.players import GeminiPlayer
 
 orders = pytest.mark.parametrize("order", [1, -1], ids=["ours outside", "ours inside"])
 
@@ -145,6 +146,46 @@ def test_one_request_above_a_minutes_allowance_is_shrunk(start):
     assert provider.requests[-1].tokens < 4000
 
 
+def chat(turns):
+    return [*(message for turn in range(turns) for message in (HumanMessage("Next."), AIMessage(page(turn)))), TASK]
+
+
+def gemini_quota(period):
+    violation = {"quotaId": f"GenerateContentInputTokensPerModelPer{period}-FreeTier", "quotaValue": "4000"}
+    error = {"code": 429, "message": "You exceeded your current quota.", "status": "RESOURCE_EXHAUSTED"}
+    return Answer(429, {"error": error | {"details": [{"violations": [violation]}]}})
+
+
+def claude_allowance():
+    message = "This request would exceed the rate limit for your organization of 4,000 input tokens per minute."
+    return Answer(429, {"type": "error", "error": {"type": "rate_limit_error", "message": message}})
+
+
+@pytest.mark.parametrize(("kind", "refusal"), [(Gemini, gemini_quota("Minute")), (Anthropic, claude_allowance())])
+def test_our_own_count_tells_a_request_above_an_allowance_where_the_refusal_does_not(start, kind, refusal):
+    provider = start(kind, window=100_000, faults=[refusal, refusal])
+    agent = with_middleware(provider.model(), counter=None, summarizer="digest")
+    with pytest.raises(Exception, match="429"):
+        say(agent, chat(2))
+    say(agent, chat(14))
+    assert provider.requests[-1].tokens < 4000
+
+
+def test_a_days_quota_shrinks_nothing(start):
+    provider = start(Gemini, window=100_000, faults=[gemini_quota("Day")])
+    with pytest.raises(Exception, match="429"):
+        say(with_middleware(provider.model(), counter=None), chat(14))
+
+
+def test_what_claude_has_cached_is_not_above_its_allowance(start):
+    provider = start(Anthropic, window=100_000)
+    agent = with_middleware(provider.model(), checkpointer=InMemorySaver(), counter=None)
+    say(agent, history(14))
+    provider.faults = [claude_allowance()]
+    with pytest.raises(Exception, match="429"):
+        say(agent, "Go on.")
+
+
 def test_a_gateway_that_cuts_silently_is_noticed_and_the_view_is_kept_below_its_limit():
     model = scripted(readings(30), window=50_000, counter=lambda *request: min(3000, count(*request)))
     agent = with_middleware(model, counter=None, window=50_000, summarizer="digest")
@@ -236,6 +277,16 @@ def test_a_counting_endpoint_settles_whether_the_request_fits(start, kind, count
     say(with_middleware(provider.model(), counter="estimate", window=4500), page(1, 3800))
     assert (page(1, 3800) in provider.requests[-1].prompt) == whole
     assert sum(path.lower().endswith("tokens") for path in provider.paths) == 1
+
+
+@pytest.mark.parametrize(("counted", "whole"), [(130_000, True), (1_100_000, False)])
+def test_a_counting_endpoint_settles_whether_a_tools_document_fits(start, counted, whole):
+    provider, manual = start(GeminiPlayer, 1_000_000, steps=GeminiPlayer.script(0).answer()), pdf(500)
+    serve = provider.serve
+    provider.serve = lambda path, body: {"totalTokens": counted} if path.endswith("Tokens") else serve(path, body)
+    messages = [*history(1)[:2], ToolMessage([block(manual, "application/pdf")], tool_call_id="call0")]
+    say(with_middleware(provider.model(), counter=None, summarizer="digest"), messages)
+    assert ("inlineData" in json.dumps(provider.requests[-1].body)) == whole
 
 
 def test_an_ordinary_request_is_not_sent_to_be_counted(start):
