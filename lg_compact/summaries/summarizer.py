@@ -117,7 +117,8 @@ class ModelSummarizer:
             return None
         scale, request = self.agent_call.scale, self._fitted(request)
         # Strict templates refuse a user turn straight after a tool result or another user turn.
-        view = [*prompt, AIMessage(PAUSED), HumanMessage(on_prompt_instruction(self._usual_prompt, until, request))]
+        pause = [] if isinstance(prompt[-1], AIMessage) else [AIMessage(PAUSED)]
+        view = [*prompt, *pause, HumanMessage(on_prompt_instruction(self._usual_prompt, until, request))]
         room = min(_USUAL_ROOM * _length_of(request), self._room_after(scale.request(view)))
         if room < _length_of(request):
             return None

@@ -12,8 +12,11 @@ from math import ceil
 from lg_compact.core.context import Context
 from lg_compact.core.flow import Flow
 from lg_compact.core.history.ledger import Ledger, Placed, Sight
+from lg_compact.core.history.messages import calls_of, provider_call_ids, text_of
+from lg_compact.core.history.transcript import Transcript
 from lg_compact.core.ladder.writer import SummaryWriter
 from lg_compact.core.summarizing import AskOnPrompt
+from lg_compact.core.view import shown
 
 # Below this share of the prompt, a span is cheaper to read afresh than the whole prompt is to read cached.
 _CACHED_PRICE = 0.1
@@ -34,7 +37,7 @@ class WarmRequest:
 def is_warm(context: Context, ledger: Ledger, span: range) -> bool:
     """Whether the model has just read this range, most of it unshortened, at the start of what it attends to."""
     transcript = context.transcript
-    if not context.last_prompt or span.stop > (transcript.last("assistant") or 0):
+    if not context.last_prompt or span.stop > _end_of_known(transcript):
         return False
     if span.start != max(ledger.hidden(transcript).stop, transcript.provider_start()):
         return False
@@ -52,10 +55,12 @@ def warm_request(
     if not writer.summarizer or not is_warm(context, ledger, span):
         return None
     request = writer.request(span, earlier)
-    ask = yield from writer.summarizer.on_prompt(context.last_prompt, context.screened.messages[span.stop], request)
+    reply = transcript.last("assistant") or 0
+    prompt = [*context.last_prompt, *(shown(transcript, ledger, position) for position in range(reply, span.stop))]
+    ask = yield from writer.summarizer.on_prompt(prompt, context.screened.messages[span.stop], request)
     if not ask:
         return None
-    saw = Sight.of_all(transcript, span.stop, transcript.last("assistant") or 0)
+    saw = Sight.of_all(transcript, span.stop, max(reply, span.stop))
     return WarmRequest(span, ask, _cut_rounds(context, ledger, span), saw)
 
 
@@ -73,6 +78,14 @@ def summarize_warm(writer: SummaryWriter, warm: WarmRequest, earlier: Sequence[P
         entries.append(in_full.text)
     summary = writer.entry(span, replace(written, entry="\n".join(entries)), warm.saw, earlier)
     return (span, summary) if summary.text else None
+
+
+def _end_of_known(transcript: Transcript) -> int:
+    """The end of the model's last prompt, or of its reply if that waits for no result and so can follow the prompt."""
+    position = transcript.last("assistant") or 0
+    reply = transcript.messages[position]
+    is_complete = bool(text_of(reply).strip()) and not calls_of(reply) and not provider_call_ids(reply)
+    return position + 1 if is_complete else position
 
 
 def _cut_rounds(context: Context, ledger: Ledger, span: range) -> list[range]:
