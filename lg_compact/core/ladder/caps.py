@@ -29,6 +29,8 @@ from lg_compact.core.history.pins import is_protected
 from lg_compact.core.memory.outcomes import json_in
 from lg_compact.core.view import shown
 
+_USUAL_OVERESTIMATE = 1.35  # of text that no report has covered yet, as a new result often is
+
 
 def cap_oversized(context: Context, ledger: Ledger, start: int) -> Ledger:
     """Cap the rounds from `start` on. The user's task and request are cut only when nothing else will do."""
@@ -57,13 +59,23 @@ def cap_oversized(context: Context, ledger: Ledger, start: int) -> Ledger:
 
 def _caps(context: Context, ledger: Ledger, results: Sequence[int], free: Sequence[int]) -> dict[str, Edit]:
     transcript, budget = context.transcript, context.budget
-    edits = cut_together(context, ledger, results, budget.round, each=budget.result, arriving=True)
+    edits = {}
+    if not _may_be_within_cap(context, ledger, results):
+        edits = cut_together(context, ledger, results, budget.round, each=budget.result, arriving=True)
     for position in free:
         if transcript.roles[position] in ("user", "assistant"):
             cut = cut_together(context, ledger, [position], budget.message, arriving=True)
             if cut and position not in context.tasks().at(len(transcript)):
                 edits |= cut
     return edits
+
+
+def _may_be_within_cap(context: Context, ledger: Ledger, results: Sequence[int]) -> bool:
+    """The default cap is only a rule of thumb, so an estimate that is a little above it cuts nothing."""
+    if context.scale.counter.exact or "max_tool_result_tokens" in context.settings.model_fields_set:
+        return False
+    text = "\n".join(plain(shown(context.transcript, ledger, position)) for position in results)
+    return not context.scale.exceeds(text, int(_USUAL_OVERESTIMATE * context.budget.result))
 
 
 def _is_structured(context: Context, position: int) -> bool:
