@@ -7,6 +7,8 @@ from langchain_core.messages import AIMessage, HumanMessage, ToolMessage
 from langgraph.checkpoint.memory import InMemorySaver
 
 from lg_compact import context_tools
+from lg_compact.core.tokens.prices import Prices
+from lg_compact.models.backend import Backend
 from tests.support.agents import (
     TASK,
     compactor_for,
@@ -136,3 +138,30 @@ def test_counting_starts_from_a_providers_block_and_the_request_is_left_alone(bl
     result = compactor_for(model := scripted())[0].maybe_compact(messages)
     assert result.usage.tokens == count(messages[-2:])
     assert (result.view, model.summary_requests) == (messages, [])
+
+
+def test_a_summary_that_ends_with_the_last_reply_is_asked_on_the_warm_prefix_too():
+    model = scripted([f"Shelf {number} is in order." for number in range(6)], window=200_000)
+    agent = with_middleware(model, checkpointer=InMemorySaver())
+    for number in range(6):
+        say(agent, page(number, 30_000))
+    [request] = model.summary_requests
+    assert request[:-2] in model.requests
+    assert request[-2].text.endswith("is in order.")
+    assert "model summary" in model.seen
+
+
+def test_a_first_result_is_not_cut_on_the_margin_of_an_estimate():
+    assert result_as_sent(page(0, 36_000), 200_000, counter=None).content == page(0, 36_000)
+    assert count([result_as_sent(page(0, 70_000), 200_000, counter=None)]) < 50_000
+
+
+@pytest.mark.parametrize(("task", "stays_below"), [(65_000, True), (110_000, False)])
+def test_a_long_task_is_kept_below_a_dearer_tier_if_it_can_be(monkeypatch, task, stays_below):
+    monkeypatch.setattr(Backend, "prices", Prices(dearer_above=100_000))
+    model, events = scripted(readings(20, 4000), window=1_000_000), []
+    say(with_middleware(model, hooks=[events.append]), page(99, task))
+    assert all(count(request) < 100_000 for request in model.requests) == stays_below
+    assert bool(model.summary_requests) == stays_below
+    assert len(of_type(events, "started")) <= 4
+    assert warnings_in(events) == []

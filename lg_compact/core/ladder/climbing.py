@@ -50,7 +50,8 @@ def compact(
             yield from rung.apply(compaction)
     result = _pruned(context, compaction.ledger)
     if reason != "edit" and before <= min(budget.limit, context.tokens(result)):
-        result = ledger  # it gained nothing, and would only spoil the cached prefix
+        # It gained nothing, and would only spoil the cached prefix. The task's size may still move the trigger.
+        result = ledger.but(task_tokens=result.task_tokens)
 
     after = context.tokens(result)
     missed = after > budget.target and not (compaction.is_unfinished or compaction.is_enough)

@@ -117,6 +117,9 @@ class Budget:
         window, limit, fixed = frame.window, frame.limit, frame.fixed
         room, standing = max(0, limit - fixed), fixed + frame.large_task
         target = _target(settings, window, trigger.tokens)
+        if trigger.follows_prices and not settings.target:
+            standing = fixed + frame.task
+            target = max(target, (standing + trigger.tokens) // 2)
         # A fixed part that is near the target must not leave memory with nothing.
         space = max(target - standing, (trigger.tokens - standing) // 2, min(room // 8, trigger.tokens // 4))
         unclaimed = _unclaimed(settings, space, target - standing)

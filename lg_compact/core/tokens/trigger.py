@@ -54,6 +54,8 @@ class Trigger:
     tokens: int
     reason: str
     """Completes "The trigger is", for the user."""
+    follows_prices: bool = False
+    """Then it may lie so far below the window that any task and any fixed part are large beside it."""
 
 
 def choose_trigger(settings: Settings, frame: Frame, prices: Prices, growth: int) -> Trigger:
@@ -81,9 +83,11 @@ def choose_trigger(settings: Settings, frame: Frame, prices: Prices, growth: int
 
 def _usual(frame: Frame, prices: Prices) -> Trigger:
     tokens = frame.large_task + int(DEFAULT_TRIGGER * (frame.window - frame.large_task))
-    if prices.dearer_above and _BELOW_A_TIER * prices.dearer_above < tokens:
+    below_tier = int(_BELOW_A_TIER * (prices.dearer_above or 0))
+    # A tier that no compaction could get below is paid anyway.
+    if frame.fixed + frame.task + _KEPT_TOKENS < below_tier < tokens:
         reason = f"below {prices.dearer_above:,} tokens, past which this model costs more"
-        return Trigger(int(_BELOW_A_TIER * prices.dearer_above), reason)
+        return Trigger(below_tier, reason, follows_prices=True)
     beside = " beside the user's long task" if frame.large_task else ""
     return Trigger(tokens, f"the default {DEFAULT_TRIGGER:.0%} of the window{beside}")
 
@@ -96,4 +100,4 @@ def _cheapest(fixed: int, prices: Prices, growth: int) -> Trigger:
     stretch = max(_LEAST_STRETCH, math.sqrt(2 * growth * compaction / prices.cached))
     basis = "this model's prices" if prices.in_dollars else "usual prices"
     reason = f"the cheapest sensible point at {basis}, for a thread that grows by {growth:,} tokens a call"
-    return Trigger(int(round(fixed + _KEPT_TOKENS + stretch, -3)), reason)
+    return Trigger(int(round(fixed + _KEPT_TOKENS + stretch, -3)), reason, follows_prices=True)
