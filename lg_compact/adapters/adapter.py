@@ -1,15 +1,16 @@
 """What the adapters share: the engine, a call whose ledger lives in the cache, and the model's own tools."""
 
 import asyncio
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 from langchain_core.messages import BaseMessage
 from langchain_core.runnables import RunnableConfig
 
-from lg_compact.adapters.ledgers import file_ledger, find_ledger
+from lg_compact.adapters.ledgers import file_ledger
 from lg_compact.adapters.sdk_model import SdkModel
+from lg_compact.adapters.upgrading import find_or_upgrade
 from lg_compact.core.events import WarningEvent
 from lg_compact.core.flow import Flow
 from lg_compact.core.history.ledger import StoredLedger, merge_ledger
@@ -44,17 +45,17 @@ class Adapter(EngineOwner):
             tools.append(usage)
         return tools if settings.enabled else []
 
-    async def _open(self, request: Request) -> Call:
+    async def _open(self, request: Request, as_in_v1: Iterable[BaseMessage]) -> Call:
         for model in (request.model, self._engine.summarizer):
             if isinstance(model, SdkModel):
                 model.loop = asyncio.get_running_loop()
-        return await asyncio.to_thread(self._open_with_ledger, request)
+        return await asyncio.to_thread(self._open_with_ledger, request, as_in_v1)
 
-    def _open_with_ledger(self, request: Request) -> Call:
+    def _open_with_ledger(self, request: Request, as_in_v1: Iterable[BaseMessage]) -> Call:
         engine = self._engine
         warnings: list[WarningEvent] = []
         cache = cache_for(engine, request.config, warnings.append)
-        ledger = find_ledger(cache, engine.transcripts.read(request.messages, request.thread_id))
+        ledger = find_or_upgrade(cache, engine.transcripts.read(request.messages, request.thread_id), as_in_v1)
         call = open_call(engine, replace(request, ledger=ledger))
         call.warnings += warnings
         return call

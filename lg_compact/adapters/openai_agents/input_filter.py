@@ -31,7 +31,7 @@ from langchain_core.runnables import Runnable
 
 from lg_compact.adapters.adapter import Adapter, OwnTool, ledger_of, run_config, tool_schema
 from lg_compact.adapters.conversation import Conversation, parsed
-from lg_compact.adapters.openai_agents.reading import Item, Unit, read, units_of
+from lg_compact.adapters.openai_agents.reading import Item, Unit, read, read_as_in_v1, units_of
 from lg_compact.adapters.openai_agents.writing import write
 from lg_compact.adapters.sdk_model import SdkModel, reply
 from lg_compact.core.errors import CompactionError
@@ -107,7 +107,7 @@ class Compaction(Adapter):
             recall_tool=recall if any(tool.name == recall and tool in self.tools for tool in tools) else "",
             config=run_config(config.group_id, data.context),
         )
-        call = await self._open(request)
+        call = await self._open(request, map(read_as_in_v1, conversation.units))
         await self._prepare(Attempts(call, can_retry=False))  # a filter never hears of a refusal
         _latest.set(_Filtered(self, conversation, ledger_of(call)))
         return ModelInputData(cast(Any, write(conversation, call.view)), given.instructions)

@@ -1,6 +1,6 @@
 """Responses API items as the engine reads them. The items of one reply are one unit, and any other item is its own."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, SystemMessage, ToolMessage
@@ -12,6 +12,7 @@ Item = dict[str, Any]
 Unit = tuple[Item, ...]
 
 _ARGUMENTS = ("arguments", "input", "action", "actions", "operation", "code")
+_UNREAD_IN_V1 = frozenset({"id", "call_id", "status", "encrypted_content", "provider_data"})
 
 
 def units_of(items: Sequence[Item]) -> list[Unit]:
@@ -39,12 +40,17 @@ def read(unit: Unit) -> BaseMessage:
     item = unit[0]
     role = role_of(item)
     if role == "assistant":
-        return _reply(unit)
+        return _reply(unit, reply_block)
     given = item.get("output" if role == "tool" else "content")
     content: Any = given if isinstance(given, str) else list(map(_block, pieces_of(unit)))
     if role == "tool":
         return ToolMessage(content, tool_call_id=item["call_id"])
     return HumanMessage(content) if role == "user" else SystemMessage(content)
+
+
+def read_as_in_v1(unit: Unit) -> BaseMessage:
+    """The reading by which a version 1 ledger knows the unit."""
+    return _reply(unit, _block_in_v1) if role_of(unit[0]) == "assistant" else read(unit)
 
 
 def pieces_of(unit: Unit) -> list[Item]:
@@ -79,12 +85,19 @@ def reply_block(item: Item) -> Block:
     return text_block("".join(part.get("text") or part.get("refusal") or "" for part in content))
 
 
-def _reply(unit: Unit) -> AIMessage:
+def _block_in_v1(item: Item) -> Block:
+    is_image = item.get("type") == "image_generation_call" and item.get("result")
+    if "role" in item or item.get("type") == "reasoning" or is_image:
+        return reply_block(item)
+    return text_block(to_json({key: value for key, value in item.items() if key not in _UNREAD_IN_V1}))
+
+
+def _reply(unit: Unit, block_of: Callable[[Item], Block]) -> AIMessage:
     calls = [
         (item["call_id"], item.get("name") or item["type"].removesuffix("_call"), _arguments(item))
         for item in filter(is_call, unit)
     ]
-    return assistant([reply_block(item) for item in unit if not is_call(item)], calls)
+    return assistant([block_of(item) for item in unit if not is_call(item)], calls)
 
 
 def _arguments(call: Item) -> object:

@@ -20,7 +20,7 @@ from pydantic_ai.models import Model, ModelRequestContext, ModelRequestParameter
 
 from lg_compact.adapters.adapter import Adapter, OwnTool, ledger_of, run_config, tool_schema
 from lg_compact.adapters.conversation import Conversation
-from lg_compact.adapters.pydantic_ai.reading import Unit, read, read_reply, units_of
+from lg_compact.adapters.pydantic_ai.reading import Unit, read, read_as_in_v1, read_reply, units_of
 from lg_compact.adapters.pydantic_ai.standing import standing_parts
 from lg_compact.adapters.pydantic_ai.writing import write
 from lg_compact.adapters.sdk_model import SdkModel, reply
@@ -96,7 +96,8 @@ class Compaction(AbstractCapability[Any], Adapter):
         )
         attempts = self._attempts
         if not (attempts and self._retrying and attempts.call.backend.name == request_context.model.model_name):
-            attempts = await asyncio.to_thread(Attempts, await self._open(request))
+            call = await self._open(request, map(read_as_in_v1, self._conversation.units))
+            attempts = await asyncio.to_thread(Attempts, call)
         self._attempts, self._retrying = attempts, False
         await self._prepare(attempts)
         request_context.messages = write(history, self._conversation, attempts.call.view)

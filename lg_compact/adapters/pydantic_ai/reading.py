@@ -64,6 +64,14 @@ def read(unit: Unit) -> BaseMessage:
     return SystemMessage(content)
 
 
+def read_as_in_v1(unit: Unit) -> BaseMessage:
+    """The reading by which a version 1 ledger knows the unit."""
+    message = read(unit)
+    if isinstance(unit.source, ModelResponse):
+        message.content = [_block_in_v1(part) for part in unit.source.parts if not isinstance(part, ToolCallPart)]
+    return message
+
+
 def pieces_of(unit: Unit) -> Sequence[UserContent]:
     """The text and files of a request's part."""
     part = unit.source
@@ -92,6 +100,16 @@ def response_block(part: ModelResponsePart) -> Block:
     if part.part_kind in ("text", "speech"):
         return text_block(content or "")
     return {"type": part.part_kind, "content": content}  # a kind yet to come, which is kept whole
+
+
+def _block_in_v1(part: ModelResponsePart) -> Block:
+    if isinstance(part, ThinkingPart | FilePart):
+        return response_block(part)
+    if isinstance(part, NativeToolCallPart):
+        return text_block(f"{part.tool_name}({part.args_as_json_str()})")
+    if isinstance(part, NativeToolReturnPart):
+        return text_block(part.model_response_str())
+    return text_block(getattr(part, "content", None) or "")
 
 
 def read_reply(response: ModelResponse) -> AIMessage:
