@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 from dataclasses import replace
 
-from langchain_core.messages import AIMessage, BaseMessage
+from langchain_core.messages import AIMessage, BaseMessage, HumanMessage
 
 from lg_compact.core.errors import ContextFitError
 from lg_compact.core.flow import Flow
@@ -65,7 +65,8 @@ def _compact(call: Call, typed: str, focus: str) -> Flow[str]:
     if typed.strip().lower() == "rules":
         finished = yield from compact(call, "forced", RulesOnly())
     else:
-        finished = yield from compact(call, "forced", call.engine.settings.strategy, focus.strip() if typed else "")
+        focus = yield from _screened(call.request, focus.strip() if typed else "")
+        finished = yield from compact(call, "forced", call.engine.settings.strategy, focus)
     kind = "exact" if finished["exact"] else "estimated"
     if finished["tokens_saved"] <= 0:
         return f"Nothing to compact: the prompt takes {finished['tokens_after']:,} tokens ({kind})."
@@ -73,3 +74,11 @@ def _compact(call: Call, typed: str, focus: str) -> Flow[str]:
         f"Compacted the prompt from {finished['tokens_before']:,} to {finished['tokens_after']:,} tokens ({kind}), "
         f"and from {finished['messages_before']:,} to {finished['messages_after']:,} messages. The transcript is whole."
     )
+
+
+def _screened(request: Request, focus: str) -> Flow[str]:
+    """The words as later middleware would let a model see them."""
+    if not (focus and request.screen):
+        return focus
+    shown = yield from request.screen([HumanMessage(focus)])
+    return text_of(shown[0]) if shown else ""

@@ -16,7 +16,7 @@ from langchain.agents.middleware import (
 from langchain.agents.structured_output import ToolStrategy
 from langchain_anthropic.middleware import AnthropicPromptCachingMiddleware
 from langchain_core.callbacks import BaseCallbackHandler
-from langchain_core.messages import AIMessage, ToolMessage
+from langchain_core.messages import AIMessage, HumanMessage, ToolMessage
 from langchain_core.runnables import RunnableLambda
 from langchain_core.tools import tool
 from langgraph.checkpoint.memory import InMemorySaver
@@ -101,6 +101,17 @@ def test_what_is_redacted_never_reaches_the_summarizer(apart, redact, order, mod
     assert SECRET in text(transcript)
     assert len(model.requests) == 17
     assert warnings_in(events) == []
+
+
+@orders
+def test_the_words_of_a_compact_command_are_redacted_too(order):
+    model = scripted()
+    redactor = Changing(lambda request: request.override(messages=[*map(copied, request.messages)]))
+    agent, _ = beside(model, redactor, order=order)
+    say(agent, [*history(7), AIMessage("Done."), HumanMessage(f"/compact keep where {SECRET} lies")])
+    asked = "\n".join(map(text, model.summary_requests))
+    assert "keep where [lot] lies" in asked
+    assert SECRET not in asked
 
 
 def test_a_message_that_is_filtered_out_is_not_summarized():
