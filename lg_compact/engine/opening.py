@@ -57,9 +57,13 @@ def _read(engine: Engine, request: Request, ledger: Ledger, window: int) -> Tran
     transcript = read_rewritten(request.messages, read(request.stored), partial(read, rewritten=True), aside_tokens)
     if len(ledger.spans(transcript)) == len(ledger.summaries):
         return transcript
-    # A version 1 ledger knows its messages as they were rewritten.
-    as_rewritten = transcript.known_as(transcript.refs, transcript.fingerprints)
-    return as_rewritten if len(ledger.spans(as_rewritten)) == len(ledger.summaries) else transcript
+    # A version 1 ledger knows its messages as they were rewritten, with what was added among them.
+    for room in (aside_tokens, 0):
+        reading = read_rewritten(request.messages, read(request.stored), partial(read, rewritten=True), room)
+        as_rewritten = reading.known_as(reading.refs, reading.fingerprints)
+        if len(ledger.spans(as_rewritten)) == len(ledger.summaries):
+            return as_rewritten
+    return transcript
 
 
 def _last_reply(call: Call, stored: Ledger) -> AIMessage | None:

@@ -3,15 +3,15 @@
 import httpx
 import pytest
 from langchain.agents import create_agent
-from langchain.agents.middleware import ModelFallbackMiddleware, ModelRetryMiddleware, dynamic_prompt
+from langchain.agents.middleware import ModelFallbackMiddleware, ModelRetryMiddleware, dynamic_prompt, wrap_model_call
 from langchain.agents.middleware.types import AgentMiddleware
 from langchain.agents.structured_output import ToolStrategy
 from langchain_core.exceptions import ContextOverflowError
-from langchain_core.messages import AIMessage
+from langchain_core.messages import AIMessage, HumanMessage
 from langgraph.checkpoint.memory import InMemorySaver
 from pydantic import BaseModel, Field
 
-from lg_compact import CompactionMiddleware, ContextFitError
+from lg_compact import CompactionMiddleware, Compactor, ContextFitError
 from tests.support.agents import (
     CALLING_WAYS,
     TASK,
@@ -164,3 +164,21 @@ def test_other_errors_pass_through_untouched(way):
     with pytest.raises(RuntimeError) as raised:
         say(way(model), TASK)
     assert (raised.value, len(model.requests)) == (error, 1)
+
+
+def test_summaries_that_cover_a_message_of_earlier_middleware_stay_in_use():
+    """Version 1 took such a message for part of the thread."""
+    added = HumanMessage("This is warehouse 4.")
+
+    @wrap_model_call
+    def introduce(request, handler):
+        return handler(request.override(messages=[added, *request.messages]))
+
+    compactor = Compactor(scripted(summarize="As the first release put it."), counter=count)
+    ledger = compactor.maybe_compact([added, *history(30)]).ledger
+    model = scripted(window=100_000)
+    agent = beside(introduce, model, reversed)
+    agent.update_state(THREAD, {"messages": [*history(30), AIMessage("Done.")], "compaction": ledger}, "model")
+    say(agent, "Go on.")
+    assert "As the first release put it." in model.seen
+    assert not model.summary_requests
