@@ -18,6 +18,7 @@ from tests.support.model import count, text
 
 KINDS = {
     "user": lambda: HumanMessage("again"),
+    "command": lambda: HumanMessage("/usage"),
     "assistant": lambda: AIMessage("again"),
     "tool": lambda: ToolMessage("again", tool_call_id="a"),
     "system": lambda: SystemMessage("again"),

@@ -1,7 +1,7 @@
 import re
 
 import pytest
-from langchain_core.messages import AIMessage, HumanMessage, ToolMessage
+from langchain_core.messages import AIMessage, HumanMessage, RemoveMessage, ToolMessage
 from langgraph.checkpoint.memory import InMemorySaver
 
 from tests.support.agents import CALLING_WAYS, TASK, history, reading, rounds, say, streamed, with_middleware
@@ -87,3 +87,11 @@ def test_anything_else_goes_to_the_model(settings, messages):
     model = scripted()
     say(with_middleware(model, **settings), messages)
     assert model.seen.endswith(messages[-1].content)
+
+
+def test_an_answer_whose_command_was_removed_hides_no_other_message():
+    model = scripted()
+    agent = with_middleware(model, checkpointer=InMemorySaver())
+    *_, command, _ = say(agent, [HumanMessage(TASK), HumanMessage("/usage")])
+    say(agent, [RemoveMessage(command.id), HumanMessage("Go on.")])
+    assert TASK in model.seen

@@ -9,6 +9,7 @@
 import hashlib
 import json
 import operator
+import re
 from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -24,6 +25,8 @@ COMMAND_REPLY = "lg_compact_command"
 """The `response_metadata` key that marks the answer to a slash command."""
 PIN = "lg_compact_pin"
 """The one that marks a pinned message."""
+
+_COMMAND_NAME = re.compile(r"/(?:compact|compress|usage|context-stats)", re.IGNORECASE)
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -213,5 +216,9 @@ class Transcript:
 
 
 def _is_command(messages: Sequence[BaseMessage], index: int) -> bool:
-    pair = messages[index : index + (2 if role_of(messages[index]) == "user" else 1)]
-    return COMMAND_REPLY in pair[-1].response_metadata
+    is_user = role_of(messages[index]) == "user"
+    pair = messages[index : index + (2 if is_user else 1)]
+    if COMMAND_REPLY not in pair[-1].response_metadata:
+        return False
+    # If a command was removed and its answer left, what the user said before it now stands in its place.
+    return not is_user or bool(_COMMAND_NAME.search(messages[index].text))
