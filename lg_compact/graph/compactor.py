@@ -24,10 +24,11 @@ from lg_compact.engine.request import Request
 from lg_compact.engine.tools import recall_page
 from lg_compact.graph.choice import Model as Model
 from lg_compact.graph.choice import ModelChoice, ModelFunction
+from lg_compact.graph.loan import are_the_same
 from lg_compact.graph.sharing import SharedLedger, SharingOwner
 from lg_compact.graph.state import HOOK_KEY, HOOK_METER, MESSAGES_KEY, current_stream, field_of, kept_state, ledger_key
 from lg_compact.graph.storage import StorageAdvice
-from lg_compact.graph.tools import check_names, recall_name, schema_of
+from lg_compact.graph.tools import check_names, has_usage_tool, recall_name, schema_of
 from lg_compact.summaries.warm import rehearse_plainly
 
 # The node that `create_react_agent` runs before its model.
@@ -78,6 +79,7 @@ class Compactor(SharingOwner):
         self._storage_advice = StorageAdvice(self._engine, messages_key)
         check_names(tools)
         self._tools, self._recall_tool = [schema_of(tool) for tool in tools], recall_name(tools)
+        self._has_usage_tool = has_usage_tool(tools)
         self._system = system_messages(system_prompt)
 
     def maybe_compact(
@@ -202,9 +204,16 @@ class Compactor(SharingOwner):
         shared = SharedLedger(self._engine, request, always=is_hook)
         call = yield from self._prepare(shared.request(), force=False)
         update: dict[str, Any] = {self._ledger_key: (yield from shared.keep(call.update))}
-        if is_hook and request.messages:
-            update[HOOK_KEY] = _with_meter(_under_known_ids(call.view, request.messages), call.ledger)
+        if is_hook:
+            update[HOOK_KEY] = self._for_hook(call)
         return update
+
+    def _for_hook(self, call: Call) -> list[BaseMessage]:
+        """The agent stores this in its checkpoints. If it is empty, the agent sends the transcript."""
+        messages = call.request.messages
+        if not messages or (are_the_same(call.view, messages) and not self._has_usage_tool):
+            return []
+        return _with_meter(_under_known_ids(call.view, messages), call.ledger)
 
 
 def _with_meter(view: Sequence[BaseMessage], ledger: Ledger) -> list[BaseMessage]:

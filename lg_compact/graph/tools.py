@@ -131,6 +131,10 @@ def recall_name(tools: Iterable[object]) -> str:
     return next(names, "")
 
 
+def has_usage_tool(tools: Iterable[object]) -> bool:
+    return any(isinstance(tool, BaseTool) and (tool.metadata or {}).get(_KIND) == "usage" for tool in tools)
+
+
 def check_names(tools: Sequence[Any]) -> None:
     """Refuse a tool of the user's that has the name of one of ours."""
     theirs = {schema_of(tool).get("function", {}).get("name") for tool in tools if not is_ours(tool)}

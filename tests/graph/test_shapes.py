@@ -8,7 +8,7 @@ from typing import Annotated, TypedDict
 import pytest
 from langchain.agents import create_agent
 from langchain.chat_models import init_chat_model
-from langchain_core.messages import AIMessage, AIMessageChunk, HumanMessage, SystemMessage, ToolMessage
+from langchain_core.messages import AIMessage, AIMessageChunk, HumanMessage, RemoveMessage, SystemMessage, ToolMessage
 from langchain_core.outputs import ChatGenerationChunk
 from langchain_core.runnables import ConfigurableField
 from langgraph.checkpoint.memory import InMemorySaver
@@ -167,6 +167,17 @@ def test_create_react_agent_sends_the_view_and_summarizes_once(checkpointer, mod
     assert not model.log.refused
     assert fact(0) in model.seen
     assert compactor.stats.compactions < 10
+
+
+def test_create_react_agent_stores_a_view_only_where_it_differs_from_the_transcript():
+    model, saver = scripted(), InMemorySaver()
+    agent = create_react_agent(model, [read], pre_model_hook=Compactor(model, counter=count).node, checkpointer=saver)
+    transcript = say(agent, history(30))
+    assert "<memory>" in model.seen
+
+    say(agent, [*(RemoveMessage(message.id) for message in transcript), *history(2)])
+    assert model.seen == text(history(2))
+    assert not saver.get(THREAD)["channel_values"]["llm_input_messages"]
 
 
 def test_create_react_agent_can_be_asked_for_its_usage():
