@@ -1,6 +1,7 @@
 """A model call whose model, tools and settings are ours to adjust: the middleware's, and the prebuilt agent's."""
 
 from collections.abc import Awaitable, Callable, Mapping, Sequence
+from copy import copy
 from dataclasses import replace
 from typing import Any, TypeVar, cast
 
@@ -79,11 +80,24 @@ class Binding:
             call = open_call(self.engine, self._request_to_send())
             if not self._takes_tools and not self._lessons.told_of_missing_tools:
                 self._say_that_tools_are_left_out(call)
-            result = yield from send(call, invoke, ainvoke, repeatable=repeatable, withdraw=self._withdraw)
+            result = yield from send(
+                call,
+                lambda view: invoke(self._safe_to_mark(view)),
+                lambda view: ainvoke(self._safe_to_mark(view)),
+                repeatable=repeatable,
+                withdraw=self._withdraw,
+            )
         except ContextFitError:
             self._lessons.filtering = None  # next time, a filter may let fewer tools through
             raise
         return result, call.update
+
+    def _safe_to_mark(self, view: list[BaseMessage]) -> list[BaseMessage]:
+        """Older releases of langchain-anthropic write our marker into the newest block, which is the transcript's."""
+        if self.settings == self._given_settings or not view or isinstance(view[-1].content, str):
+            return view
+        blocks = list(map(copy, view[-1].content))
+        return [*view[:-1], view[-1].model_copy(update={"content": blocks})]
 
     def _request_to_send(self) -> Request:
         """Tools that would fill half of the window are presumed to meet a filter, until a request is seen to leave.

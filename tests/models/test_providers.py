@@ -309,6 +309,18 @@ def test_claude_is_told_to_cache_the_view(start, kind, wanted):
     assert kind.cache_marker not in json.dumps([message.content for message in transcript])
 
 
+def test_the_marker_on_an_attachment_stays_out_of_the_transcript_and_moves_on(start):
+    provider = start(Anthropic, shelves=2)
+    document = {"type": "document", "source": {"type": "text", "media_type": "text/plain", "data": "Shelf plan."}}
+    agent = create_agent(model_of(provider), [read], middleware=[CompactionMiddleware()])
+
+    state = agent.invoke({"messages": [HumanMessage([{"type": "text", "text": TASK}, document])]})
+
+    assert "cache_control" not in json.dumps([message.content for message in state["messages"]])
+    assert "cache_control" in json.dumps(provider.requests[-1].body)
+    assert "cache_control" not in json.dumps(provider.requests[-1].body["messages"][0])
+
+
 @pytest.mark.parametrize("order", [1, -1])
 @pytest.mark.parametrize(
     ("kind", "theirs"), [(Anthropic, AnthropicPromptCachingMiddleware), (Bedrock, BedrockPromptCachingMiddleware)]
