@@ -105,6 +105,16 @@ def without_markers(value):
     return value
 
 
+def in_blocks(bodies):
+    """An older client carries the marker on a string by making it a text block, which the provider reads alike."""
+
+    def spelled_out(fields):
+        is_string = "role" in fields and isinstance(fields.get("content"), str)
+        return fields | {"content": [{"type": "text", "text": fields["content"]}]} if is_string else fields
+
+    return json.loads(json.dumps(bodies), object_hook=spelled_out)
+
+
 def without_our_tools(value):
     if isinstance(value, dict):
         return {key: without_our_tools(item) for key, item in value.items()}
@@ -125,7 +135,9 @@ def is_words(block):
 
 
 def kind_of(block):
-    return block.get("type") or min(block.keys() - {"content", "role", "thought", "thoughtSignature"})
+    return block.get("type") or min(
+        block.keys() - {"content", "role", "thought", "thoughtSignature"}, default="message"
+    )
 
 
 def partners_in(request):
@@ -191,7 +203,7 @@ def test_requests_are_the_same_below_the_trigger_and_blocks_stay_whole_above_it(
 
     below = play(kind, steps, [CompactionMiddleware()], **options)
     sent = [without_our_tools(without_markers(request.body)) for request in below.answered]
-    assert sent == [request.body for request in alone.answered]
+    assert in_blocks(sent) == in_blocks([request.body for request in alone.answered])
 
     above = play(kind, steps, [CompactionMiddleware(**TIGHT[seed % len(TIGHT)])], **options)
     longest = max(len(json.dumps(alone.requests[-1].body)), 4 * 2048)  # a short script fits any window as it is
@@ -294,7 +306,7 @@ def test_a_compaction_leaves_a_running_program_its_start(play):
     provider = play(AnthropicPlayer, steps, [CompactionMiddleware(trigger=7000)])
 
     assert [request.step for request in provider.summary_requests][:1] == [5]
-    assert steps[3].blocks[-2] in provider.requests[5].blocks
+    assert steps[3].blocks[-2] in without_markers(provider.requests[5].blocks)
 
 
 def test_a_compaction_leaves_an_approval_its_request(play):

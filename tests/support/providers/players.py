@@ -30,6 +30,11 @@ class Player:
         super().__init__(*arguments)
         self.steps, self.played = [], 0
 
+    def model(self, **fields):
+        model = super().model(**fields)
+        # An old release of a client has no profile of a new model.
+        return model if model.profile else super().model(**fields, profile={"max_input_tokens": self.window})
+
     def serve(self, path, body):
         if not body or self.history not in body or "count" in path.lower() or "input_tokens" in path:
             return Answer(404, {})
