@@ -24,6 +24,7 @@ from lg_compact.core.settings import SMALLEST_WINDOW
 from lg_compact.core.tokens.counting import Counter, ToolSchema
 from lg_compact.core.tokens.prices import Prices
 from lg_compact.models import quirks
+from lg_compact.models.client_internals import run_name
 from lg_compact.models.counters import CountFunction, FunctionCounter, Tokenizer, TokenizerCounter
 from lg_compact.models.deferred import counted_tools
 from lg_compact.models.description import Description, describe
@@ -238,7 +239,7 @@ class Backend:
     @cached_property
     def _run_names(self) -> list[str]:
         """Each integration has its own rule for the name that a run goes by."""
-        name = self._description.model._get_ls_params().get("ls_model_name")
+        name = run_name(self._description.model)
         return [name] if name else []
 
     def _declared_window(self) -> Window | None:

@@ -10,6 +10,8 @@ from langchain_core.runnables import RunnableWithFallbacks
 from langchain_core.runnables.base import RunnableBindingBase
 from pydantic import SecretStr
 
+from lg_compact.models import client_internals
+
 Family = Literal["openai", "ollama", "anthropic", "bedrock", "gemini", "other"]
 Cloud = Literal["aws", "azure", "vertex"]
 
@@ -99,9 +101,8 @@ def unwrap(runnable: Any) -> tuple[Any, dict[str, Any]]:
         return model, {**bound, **runnable.kwargs}
     if isinstance(runnable, RunnableWithFallbacks):
         return unwrap(runnable.runnable)
-    if type(runnable).__name__ == "_ConfigurableModel" and runnable._default_config.get("model"):
-        return unwrap(runnable._model())
-    return runnable, {}
+    default = client_internals.default_model(runnable)
+    return (runnable, {}) if default is None else unwrap(default)
 
 
 def family_of(model: object) -> Family:
@@ -118,7 +119,7 @@ def _cloud(model: Any, url: str) -> Cloud | None:
     host = urlsplit(url).hostname or ""
     if "langchain_aws" in packages or host.startswith("bedrock-"):
         return "aws"
-    if "langchain_google_vertexai" in packages or getattr(model, "__dict__", {}).get("_use_vertexai"):
+    if "langchain_google_vertexai" in packages or client_internals.uses_vertex(model):
         return "vertex"
     if host.endswith(".azure.com") or any(kind.__name__.startswith("Azure") for kind in type(model).__mro__):
         return "azure"
@@ -129,7 +130,7 @@ def _is_input_limit(model: Any, name: str, limit: int | None) -> bool:
     """LangChain's profiles mostly state the whole window. Only Gemini has its limits on input and output apart."""
     if limit is None:
         return False
-    listed: Mapping[str, Any] = getattr(model, "_resolve_model_profile", dict)() or {}
+    listed = client_internals.listed_profile(model)
     if limit != listed.get("max_input_tokens"):  # the user wrote it, and it means what it says
         return True
     return "gemini" in name or limit == _GPT_5_INPUT_LIMIT
@@ -138,7 +139,7 @@ def _is_input_limit(model: Any, name: str, limit: int | None) -> bool:
 def _url(family: Family, model: Any, fields: Mapping[str, Any]) -> str:
     """The server's address, without credentials or query."""
     if family == "ollama":
-        url = model._client._client.base_url
+        url = client_internals.ollama_url(model)
     elif family == "openai":
         url = getattr(model.root_client or model.root_async_client, "base_url", "")
     else:
@@ -149,11 +150,10 @@ def _url(family: Family, model: Any, fields: Mapping[str, Any]) -> str:
 
 def _account(family: Family, model: Any, fields: Mapping[str, Any]) -> int:
     if family == "ollama":
-        return hash(model._client._client.headers.get("authorization"))
+        return hash(client_internals.ollama_authorization(model))
     credentials = [_comparable(value) for key, value in fields.items() if _CREDENTIAL.search(key)]
     if family == "bedrock":  # a client that the user made holds its credentials itself
-        signer = getattr(model.client, "_request_signer", None)
-        credentials.append(_aws_identity(getattr(signer, "_credentials", None)))
+        credentials.append(_aws_identity(client_internals.aws_credentials(model)))
     return hash(tuple(credentials))
 
 

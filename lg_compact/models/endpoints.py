@@ -9,6 +9,13 @@ from typing import Any, NoReturn
 from langchain_core.messages import BaseMessage
 
 from lg_compact.core.tokens.counting import ToolSchema
+from lg_compact.models.client_internals import (
+    anthropic_client,
+    as_converse,
+    gemini_request,
+    generate_unseen,
+    request_payload,
+)
 from lg_compact.models.description import Description, Family
 
 logger = logging.getLogger("lg_compact")
@@ -42,8 +49,8 @@ def _only(fields: Sequence[str], request: Mapping[str, Any]) -> dict[str, Any]:
 
 def _anthropic(description: Description, messages: list[BaseMessage], arguments: dict[str, Any]) -> int | None:
     model = description.model
-    request = _only(_ANTHROPIC_FIELDS, model._get_request_payload(messages, **arguments))
-    client = model._client.with_options(timeout=_SECONDS, max_retries=0)
+    request = _only(_ANTHROPIC_FIELDS, request_payload(model, messages, **arguments))
+    client = anthropic_client(model).with_options(timeout=_SECONDS, max_retries=0)
     endpoint = client.beta.messages if "betas" in request else client.messages
     return int(endpoint.count_tokens(**request).input_tokens)
 
@@ -51,7 +58,7 @@ def _anthropic(description: Description, messages: list[BaseMessage], arguments:
 def _openai(description: Description, messages: list[BaseMessage], arguments: dict[str, Any]) -> int | None:
     # The whole view is counted, as it will be sent, and not just what follows a response that the server holds.
     model = description.model.model_copy(update={"use_previous_response_id": False})
-    request = _only(_OPENAI_FIELDS, model._get_request_payload(messages, **arguments))
+    request = _only(_OPENAI_FIELDS, request_payload(model, messages, **arguments))
     if "input" not in request:  # Chat Completions has no such endpoint
         return None
     client = model.root_client.with_options(timeout=_SECONDS, max_retries=0)
@@ -60,7 +67,7 @@ def _openai(description: Description, messages: list[BaseMessage], arguments: di
 
 def _gemini(description: Description, messages: list[BaseMessage], arguments: dict[str, Any]) -> int | None:
     model = description.model
-    request = model._prepare_request(messages, **arguments)
+    request = gemini_request(model, messages, **arguments)
     contents, system, tools = request["contents"], request["config"].system_instruction, request["config"].tools
     config: dict[str, Any] = {"http_options": {"timeout": _SECONDS * 1000, "retry_options": {"attempts": 1}}}
     if description.cloud == "vertex":
@@ -87,12 +94,10 @@ class _BedrockInterceptor:
 
 
 def _bedrock(description: Description, messages: list[BaseMessage], arguments: dict[str, Any]) -> int | None:
-    model = description.model
-    if getattr(model, "beta_use_converse_api", False):
-        model = model._as_converse
+    model = as_converse(description.model)
     writer = model.model_copy(update={"client": _BedrockInterceptor(), "streaming": False})
     try:
-        writer._generate(messages, **arguments)
+        generate_unseen(writer, messages, **arguments)
     except _Written as written:
         # The endpoint knows models, not the inference profiles that route to them.
         model_id = _BEDROCK_REGION.sub("", description.base_name)

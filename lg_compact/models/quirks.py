@@ -9,6 +9,7 @@ from langchain_core.runnables import Runnable, RunnableWithFallbacks
 from langchain_core.runnables.base import RunnableBindingBase
 
 from lg_compact.core.history.memo import per_message
+from lg_compact.models.client_internals import uses_vertex
 from lg_compact.models.copies import changed_copy
 from lg_compact.models.description import REPLY_LIMITS, Description, Family, family_of, unwrap
 
@@ -188,7 +189,7 @@ def _bedrock(model: Any, max_tokens: int, server_fields: Fields | None) -> Field
 def _gemini(model: Any, max_tokens: int, server_fields: Fields | None) -> Fields:
     unset = dict.fromkeys(("response_mime_type", "response_schema", "stop", "thinking_config", "include_thoughts"))
     # Version 2.5 takes a budget instead of a level. Only on Vertex does its Flash take 0, or need to.
-    budgets = {"gemini-2.5-pro": 128, "gemini-2.5-flash": 0 if model._use_vertexai else None}
+    budgets = {"gemini-2.5-pro": 128, "gemini-2.5-flash": 0 if uses_vertex(model) else None}
     return {
         **unset,
         "max_output_tokens": max_tokens,

@@ -7,6 +7,7 @@ from urllib.parse import urlencode
 from langchain_core.messages import BaseMessage
 
 from lg_compact.core.tokens.counting import ToolSchema
+from lg_compact.models.client_internals import request_payload
 from lg_compact.models.counters import Tokenizer
 from lg_compact.models.servers.base import Facts, Server
 from lg_compact.models.servers.endpoint import LOADING_SECONDS, ServerError
@@ -26,7 +27,7 @@ class _TokenizingServer(Server, Tokenizer):
     def _chat_request(self, messages: Sequence[BaseMessage], tools: Sequence[ToolSchema]) -> dict[str, Any]:
         """What the template will see, written by the same code that writes the real request."""
         model = self.description.model.model_copy(update={"use_responses_api": False})
-        payload = model._get_request_payload(list(messages), model=self.description.name, tools=list(tools))
+        payload = request_payload(model, messages, model=self.description.name, tools=list(tools))
         fields = {**payload, **(payload.get("extra_body") or {})}
         return {key: fields[key] for key in _TEMPLATE_FIELDS if fields.get(key)}
 

@@ -8,6 +8,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from lg_compact.core.history.messages import encodable, to_json
+from lg_compact.models.client_internals import ask_ollama
 from lg_compact.models.errors import status_of
 
 QUICK_SECONDS = 20.0
@@ -62,8 +63,7 @@ class OpenAIEndpoint(Endpoint):
 class OllamaEndpoint(Endpoint):
     def __init__(self, url: str, model: Any) -> None:
         super().__init__(url)
-        self._client = model._client
+        self._model = model
 
     def _send(self, path: str, body: Mapping[str, Any] | None, seconds: float) -> object:
-        # The client's public methods drop the fields that they don't know, in both directions.
-        return self._client._request_raw("GET" if body is None else "POST", path, json=body, timeout=seconds).json()
+        return ask_ollama(self._model, path, body, seconds)

@@ -13,6 +13,7 @@ from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, ToolMe
 
 from lg_compact.core.history.messages import block_text, blocks_of, role_of
 from lg_compact.core.tokens.counting import ToolSchema
+from lg_compact.models.client_internals import ollama_messages
 from lg_compact.models.counters import Tokenizer
 from lg_compact.models.description import Description
 from lg_compact.models.servers.base import Facts, Server
@@ -123,7 +124,7 @@ class Ollama(Server, Tokenizer):
 
         model = self.description.model
         return {
-            "messages": model._convert_messages_to_ollama_messages(list(messages)),
+            "messages": ollama_messages(model, messages),
             "tools": [Tool.model_validate(tool).model_dump(exclude_none=True) for tool in tools],
             "think": model.reasoning,
         }
