@@ -13,7 +13,7 @@ from lg_compact.adapters.sdk_model import SdkModel
 from lg_compact.adapters.upgrading import find_or_upgrade
 from lg_compact.core.events import WarningEvent
 from lg_compact.core.flow import Flow
-from lg_compact.core.history.ledger import StoredLedger, merge_ledger
+from lg_compact.core.history.ledger import StoredLedger
 from lg_compact.core.tokens.counting import ToolSchema
 from lg_compact.engine.assembly import cache_for
 from lg_compact.engine.call import Call
@@ -69,7 +69,7 @@ class Adapter(EngineOwner):
         yield from attempts.prepare()
         if call.update:
             cache = cache_for(self._engine, call.request.config, call.warnings.append)
-            file_ledger(cache, call.transcript, ledger_of(call))
+            file_ledger(cache, call.transcript, call.updated_ledger)
         yield from call.flush_warnings()
 
 
@@ -79,10 +79,6 @@ def recall_tool(engine: Engine, name: str) -> OwnTool:
         return recall_page(engine.searcher, messages, ledger, tool_name=name, **known)
 
     return OwnTool(name, RECALL_DESCRIPTION, RECALL_SCHEMA, answer)
-
-
-def ledger_of(call: Call) -> StoredLedger:
-    return merge_ledger(dict(call.request.ledger or {}), call.update)
 
 
 def run_config(thread_id: str | None, context: object) -> RunnableConfig:

@@ -13,7 +13,7 @@ from langchain_core.messages import AIMessage, BaseMessage, HumanMessage
 
 from lg_compact.core.cutting.cuts import Pointer
 from lg_compact.core.cutting.edits import edited, prefixed
-from lg_compact.core.history.ledger import Edit, Ledger, Placed, Summary
+from lg_compact.core.history.ledger import Edit, Ledger, Placed, Summary, end_of_log
 from lg_compact.core.history.messages import Block, blocks_of, encodable, is_provider_compaction, text_of
 from lg_compact.core.history.pairing import paired
 from lg_compact.core.history.transcript import Transcript
@@ -35,7 +35,7 @@ def view(transcript: Transcript, ledger: Ledger, stop: int | None = None) -> lis
     """With `stop`, the view of the call that was made when the transcript ended there."""
     stop = len(transcript) if stop is None else stop
     placed = ledger.placed(transcript)
-    hidden = range(transcript.start, placed[-1][0].stop if placed else transcript.start)
+    hidden = range(transcript.start, end_of_log(transcript, placed))
     memory = memory_of(transcript, ledger, placed)
     # A provider reads nothing that stands before its own compaction block, so memory must follow that.
     lead, first = _provider_lead(transcript, ledger, hidden, stop) if memory else ([], hidden.stop)

@@ -12,7 +12,7 @@ from pydantic import BaseModel
 
 from lg_compact.core.events import Event, WarningEvent
 from lg_compact.core.flow import Flow
-from lg_compact.core.history.ledger import Placed, Summary
+from lg_compact.core.history.ledger import Placed, Summary, end_of_log
 from lg_compact.core.history.transcript import content_hash
 from lg_compact.core.ladder.climbing import begin
 from lg_compact.core.ladder.compaction import threshold
@@ -88,8 +88,9 @@ def collect(call: Call, *, wait: bool) -> Flow[list[Placed]]:
         return []
     prepared = _Prepared.model_validate_json(stored)
     call.ledger = call.ledger.but(bill=call.ledger.bill + Bill(summarizer=prepared.spending.charges))
-    placed = place(call.transcript, context.archive, prepared.summaries, lambda _: True)
-    if not placed or gaps(placed, range(call.transcript.start, placed[-1][0].stop)):
+    placed = place(call.transcript, context.archive, prepared.summaries)
+    covered = range(call.transcript.start, end_of_log(call.transcript, placed))
+    if not placed or gaps(placed, covered):
         return []
     call.warnings += prepared.warnings
     context.summarizer.spending.add(replace(prepared.spending, charges=Charges()))
@@ -101,5 +102,6 @@ def _key(call: Call) -> str:
     transcript, scale = call.transcript, call.context.scale
     start = call.ledger.hidden(transcript).stop
     log = (summary.model_dump_json() for summary in call.ledger.summaries)
-    setting = (call.request.thread_key, call.backend.identity, *(str(message.content) for message in scale.system))
-    return content_hash("ahead", *setting, *transcript.refs[start : start + 3], *log)
+    system = (str(message.content) for message in scale.system)
+    first_in_view = transcript.refs[start : start + 3]
+    return content_hash("ahead", call.request.thread_key, call.backend.identity, *system, *first_in_view, *log)

@@ -14,6 +14,7 @@ from lg_compact.core.tokens.trigger import Frame, choose_trigger
 from lg_compact.engine.call import Call
 from lg_compact.engine.engine import Engine
 from lg_compact.engine.limits import Limits, limits_of
+from lg_compact.engine.request import thread_id_in
 from lg_compact.models.backend import Backend
 from lg_compact.summaries.attachments import AttachmentMemory
 from lg_compact.summaries.cache import ScopedCache
@@ -66,8 +67,7 @@ def equip(call: Call) -> None:
 
 def cache_for(engine: Engine, config: RunnableConfig, warn: Callable[[WarningEvent], None]) -> ScopedCache:
     """The summary cache, as the run with this config may use it."""
-    thread = config.get("configurable", {}).get("thread_id", "")
-    return ScopedCache(engine.cache, engine.scope_of(config), str(thread), warn)
+    return ScopedCache(engine.cache, engine.scope_of(config), thread_id_in(config), warn)
 
 
 def _budget(call: Call, limits: Limits, task: int) -> Budget:

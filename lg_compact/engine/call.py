@@ -8,7 +8,7 @@ from langchain_core.messages import BaseMessage
 from lg_compact.core.context import Context
 from lg_compact.core.events import WarningEvent, warning
 from lg_compact.core.flow import Flow
-from lg_compact.core.history.ledger import Ledger, StoredLedger
+from lg_compact.core.history.ledger import Ledger, StoredLedger, merge_ledger
 from lg_compact.core.history.transcript import Transcript
 from lg_compact.core.ladder.compaction import threshold
 from lg_compact.core.tokens.estimate import estimate_message
@@ -58,6 +58,11 @@ class Call:
     def update(self) -> StoredLedger:
         """What to merge into the stored ledger: nothing, if that could not be read."""
         return {} if self.stored is None else self.ledger.changes_from(self.stored)
+
+    @property
+    def updated_ledger(self) -> StoredLedger:
+        """The stored ledger with `update` merged in, for callers that have no reducer to do that."""
+        return merge_ledger(dict(self.request.ledger or {}), self.update)
 
     @property
     def is_due(self) -> bool:

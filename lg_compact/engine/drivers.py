@@ -15,7 +15,7 @@ from typing import Any, Generic, TypeVar
 from langchain_core.runnables import Runnable, RunnableConfig, ensure_config
 from langchain_core.runnables.config import ContextThreadPoolExecutor
 
-from lg_compact.core.flow import Blocking, Escape, Flow, Gather, OutOfTimeError, Traced
+from lg_compact.core.flow import Blocking, Escape, Flow, Gather, OutOfTimeError, Traced, wait_on
 
 T = TypeVar("T")
 
@@ -43,6 +43,20 @@ async def arun(flow: Flow[T]) -> T:
         effect = await asyncio.shield(asyncio.to_thread(_advance, resume, value))
     result: T = effect.result
     return result
+
+
+def result_of(pending: Awaitable[T]) -> Flow[T]:
+    """Wait for what a user's async function has returned, under either driver."""
+
+    async def awaited() -> T:
+        return await pending
+
+    def waited() -> T:
+        # In another thread, because this one may already be running a loop, as in a notebook.
+        with ContextThreadPoolExecutor(1) as pool:
+            return pool.submit(asyncio.run, awaited()).result()
+
+    return wait_on(waited, awaited)
 
 
 class FlowRunnable(Runnable[Any, T], Generic[T]):

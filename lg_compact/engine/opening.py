@@ -53,15 +53,17 @@ def _read(engine: Engine, request: Request, ledger: Ledger, window: int) -> Tran
     read = partial(engine.transcripts.read, thread=request.thread_id)
     if request.stored is None:
         return read(request.messages)
+    read_with_asides = partial(read_rewritten, request.messages, read(request.stored), partial(read, rewritten=True))
     aside_tokens = int(_MOST_FOR_ASIDES * window)
-    transcript = read_rewritten(request.messages, read(request.stored), partial(read, rewritten=True), aside_tokens)
-    if len(ledger.spans(transcript)) == len(ledger.summaries):
+    transcript = read_with_asides(aside_tokens)
+    if ledger.matches(transcript):
         return transcript
+
     # A version 1 ledger knows its messages as they were rewritten, with what was added among them.
     for room in (aside_tokens, 0):
-        reading = read_rewritten(request.messages, read(request.stored), partial(read, rewritten=True), room)
+        reading = read_with_asides(room)
         as_rewritten = reading.known_as(reading.refs, reading.fingerprints)
-        if len(ledger.spans(as_rewritten)) == len(ledger.summaries):
+        if ledger.matches(as_rewritten):
             return as_rewritten
     return transcript
 

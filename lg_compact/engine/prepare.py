@@ -65,8 +65,8 @@ def compact(call: Call, reason: Reason, strategy: Strategy[Any], focus: str = ""
             ready = yield from ahead.collect(call, wait=reason == "trigger")
             prepared = [] if focus else ready  # which was written without that wish
         ledger, finished = yield from climbing.compact(call.context, call.ledger, reason, strategy, focus, prepared)
-        call.last_prompt, last = (), ledger.last_call
-        call.ledger = ledger.but(last_call=last and last.but(reproducible=False))
+        call.last_prompt = ()
+        call.ledger = ledger.with_last_view_lost()
         enter_summaries(call)
         yield from call.flush_warnings()
         return finished
@@ -87,7 +87,7 @@ def _wish_to_compact(call: Call) -> str | None:
 
 def _reason_to_compact(call: Call) -> Flow[Reason | None]:
     context, settings = call.context, call.engine.settings
-    if len(call.ledger.spans(call.transcript)) < len(call.ledger.summaries):
+    if not call.ledger.matches(call.transcript):
         return "edit"
     if are_stale(context, call.ledger):
         check_pins(context)

@@ -1,18 +1,15 @@
 """Where events go: to the run's stream, the hooks, the log and the statistics."""
 
-import asyncio
 import logging
 import threading
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
-from functools import partial
 from inspect import isawaitable
 
-from langchain_core.runnables.config import ContextThreadPoolExecutor
-
 from lg_compact.core.events import Event, Hook, warning
-from lg_compact.core.flow import Flow, wait_on
+from lg_compact.core.flow import Flow
 from lg_compact.core.tokens.bill import Bill
+from lg_compact.engine.drivers import result_of
 
 logger = logging.getLogger("lg_compact")
 
@@ -57,7 +54,7 @@ class Reporter:
             try:
                 pending = hook(event.copy())
                 if isawaitable(pending):
-                    yield from wait_on(partial(_wait_for, pending), partial(_awaited, pending))
+                    yield from result_of(pending)
             except Exception as error:
                 self._record(stream, warning("hook_failed", f"A hook raised {error!r} at {event['type']}."))
 
@@ -74,13 +71,3 @@ class Reporter:
         with self._lock:
             sums = {name: total + amounts[name] for name, total in vars(self.stats).items() if name in amounts}
             self.stats = replace(self.stats, **sums)
-
-
-async def _awaited(pending: Awaitable[None]) -> None:
-    await pending
-
-
-def _wait_for(pending: Awaitable[None]) -> None:
-    # In another thread, because this one may already be running a loop, as in a notebook.
-    with ContextThreadPoolExecutor(1) as pool:
-        pool.submit(asyncio.run, _awaited(pending)).result()

@@ -16,6 +16,12 @@ from lg_compact.engine.reporting import Stream
 from lg_compact.summaries.warm import Rehearse
 
 
+def thread_id_in(config: RunnableConfig) -> str:
+    """Empty where the run has none."""
+    given = config.get("configurable", {}).get("thread_id")
+    return "" if given is None else str(given)
+
+
 @dataclass(frozen=True)
 class Request:
     messages: Sequence[BaseMessage]
@@ -42,9 +48,7 @@ class Request:
 
     @property
     def thread_id(self) -> str:
-        """Empty where the run has none."""
-        given = self.config.get("configurable", {}).get("thread_id")
-        return "" if given is None else str(given)
+        return thread_id_in(self.config)
 
     @property
     def thread_key(self) -> str:

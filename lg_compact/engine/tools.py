@@ -5,7 +5,7 @@ from typing import Any
 
 from langchain_core.messages import BaseMessage
 
-from lg_compact.core.history.ledger import Edit, Ledger, UnreadableLedgerError
+from lg_compact.core.history.ledger import Edit, Ledger
 from lg_compact.core.history.transcript import Transcript
 from lg_compact.recall.search import Searcher
 from lg_compact.recall.tool import recall
@@ -42,7 +42,8 @@ def recall_page(
     `query`, `ref` and `offset` are whatever the model sent. Small models send nulls, lists and numbers as text,
     and none of that may end a run.
     """
-    transcript, loaded = searcher.transcripts.read(messages, thread), _loaded(ledger)
+    transcript = searcher.transcripts.read(messages, thread)
+    loaded = Ledger.load_or_empty(ledger)
     return recall(
         searcher,
         transcript,
@@ -57,7 +58,7 @@ def recall_page(
 
 def usage_report(ledger: Mapping[str, Any] | None) -> str:
     """The meter as of the request that the model is answering."""
-    last = _loaded(ledger).last_call
+    last = Ledger.load_or_empty(ledger).last_call
     return str(last.usage) if last else "Usage is unknown: no request has been measured."
 
 
@@ -83,10 +84,3 @@ def _as_count(value: object) -> int:
         return int(float(str(value).replace(",", "")))
     except (ValueError, OverflowError):
         return 0
-
-
-def _loaded(ledger: Mapping[str, Any] | None) -> Ledger:
-    try:
-        return Ledger.load(ledger)
-    except UnreadableLedgerError:
-        return Ledger()

@@ -11,7 +11,7 @@ from lg_compact.core.settings import Settings
 from lg_compact.evals.playback import Playback
 from lg_compact.evals.scenario import Scenario
 from lg_compact.evals.wording import text_in
-from lg_compact.graph.compactor import Model
+from lg_compact.graph.choice import Model
 
 
 class _Case(LLMTestCase):

@@ -18,7 +18,8 @@ from lg_compact.engine.opening import open_call
 from lg_compact.evals.scenario import Scenario
 from lg_compact.evals.structure import flaws_of
 from lg_compact.evals.wording import mentions, text_in
-from lg_compact.graph.compactor import CompactionResult, Compactor, Model
+from lg_compact.graph.choice import Model
+from lg_compact.graph.compactor import CompactionResult, Compactor
 from lg_compact.graph.tools import context_tools, schema_of
 from lg_compact.models.backend import resolve_model
 

@@ -34,7 +34,7 @@ from lg_compact.graph.binding import Binding
 from lg_compact.graph.choice import ModelChoice, ModelFunction
 from lg_compact.graph.compactor import system_messages
 from lg_compact.graph.sharing import SharedLedger
-from lg_compact.graph.state import LEDGER_KEY, MESSAGES_KEY, CompactionState, current_stream, kept_state
+from lg_compact.graph.state import LEDGER_KEY, MESSAGES_KEY, CompactionState, current_stream, values_to_keep
 from lg_compact.graph.storage import StorageAdvice
 from lg_compact.graph.tools import build_tools, check_names
 
@@ -153,7 +153,7 @@ class _Nodes:
             ledger=state.get("compaction"),
             model=(yield from self.model.in_state(state, config)),
             system=self.system,
-            state=kept_state(self.engine.settings, config),
+            state=values_to_keep(self.engine.settings, config),
             stream=current_stream(self.engine.settings),
             config=config,
         )

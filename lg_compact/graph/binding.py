@@ -11,7 +11,7 @@ from langchain_core.runnables import Runnable
 
 from lg_compact.core.errors import ContextFitError
 from lg_compact.core.flow import Flow
-from lg_compact.core.history.ledger import Ledger, StoredLedger, UnreadableLedgerError
+from lg_compact.core.history.ledger import Ledger, StoredLedger
 from lg_compact.core.history.messages import to_json
 from lg_compact.core.tokens.counting import ResponseSchema, ToolSchema
 from lg_compact.core.tokens.estimate import estimate_text
@@ -24,7 +24,7 @@ from lg_compact.engine.request import Request
 from lg_compact.engine.sending import send
 from lg_compact.graph.tools import is_ours, recall_name, schema_of
 from lg_compact.models.errors import refuses_caching, refuses_tools
-from lg_compact.models.filtering import Filtering, as_deferred
+from lg_compact.models.filtering import Filtering
 from lg_compact.summaries.warm import rehearse_plainly
 
 T = TypeVar("T")
@@ -66,7 +66,7 @@ class Binding:
         return replace(
             self._given,
             model=self.model,
-            tools=[*map(_counted_schema, self.tools), *self._response_schemas],
+            tools=[*map(schema_of, self.tools), *self._response_schemas],
             recall_tool="" if self._recall_is_withheld else recall_name(self.tools),
             rehearse=self._given.rehearse or plain,
         )
@@ -150,14 +150,5 @@ def _is_withheld(recall_tool: str, request: Request, filtering: Filtering | None
         return False
     if filtering and not filtering.presumed and recall_tool in filtering.withheld:
         return True
-    try:
-        ledger = Ledger.load(request.ledger)
-    except UnreadableLedgerError:
-        return False
+    ledger = Ledger.load_or_empty(request.ledger)
     return ledger.last_call is not None and not ledger.recall_tool
-
-
-def _counted_schema(tool: Any) -> ToolSchema:
-    """LangChain keeps the mark for tool search beside a tool's schema."""
-    is_deferred = (getattr(tool, "extras", None) or {}).get("defer_loading")
-    return as_deferred(schema_of(tool)) if is_deferred else schema_of(tool)

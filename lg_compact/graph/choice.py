@@ -1,6 +1,5 @@
 """Which model a run uses, where that is not known until it runs."""
 
-import asyncio
 import inspect
 from collections.abc import Awaitable, Callable
 from functools import lru_cache
@@ -8,11 +7,11 @@ from typing import Any
 
 from langchain_core.language_models import BaseChatModel
 from langchain_core.runnables import Runnable, RunnableConfig
-from langchain_core.runnables.config import ContextThreadPoolExecutor
 from langgraph.runtime import get_runtime
 
 from lg_compact.core.errors import SettingsError
-from lg_compact.core.flow import Flow, wait_on
+from lg_compact.core.flow import Flow
+from lg_compact.engine.drivers import result_of
 from lg_compact.graph.langchain_internals import configured
 from lg_compact.models.backend import resolve_model
 
@@ -49,7 +48,7 @@ class ModelChoice:
             return self.in_config(config)
         chosen = self._given(state, config if self._takes_config else get_runtime())
         if inspect.isawaitable(chosen):
-            chosen = yield from _result_of(chosen)
+            chosen = yield from result_of(chosen)
         if isinstance(chosen, str):
             return self._by_name(chosen)
         if not isinstance(chosen, Runnable):
@@ -66,14 +65,3 @@ def _second_parameter(function: ModelFunction) -> str:
             f"A function given as `model` must take (state, runtime) or (state, config), not {signature}."
         ) from None
     return list(signature.parameters)[:2][-1]
-
-
-def _result_of(pending: Awaitable[Model]) -> Flow[Model]:
-    async def awaited() -> Model:
-        return await pending
-
-    def waited() -> Model:
-        with ContextThreadPoolExecutor(1) as pool:  # this thread may already be running a loop
-            return pool.submit(asyncio.run, awaited()).result()
-
-    return wait_on(waited, awaited)

@@ -10,7 +10,7 @@ from langchain_core.runnables import Runnable, RunnableConfig, ensure_config
 
 from lg_compact.core.errors import CompactionError
 from lg_compact.core.flow import Flow
-from lg_compact.core.history.ledger import Ledger, StoredLedger, UnreadableLedgerError, merge_ledger
+from lg_compact.core.history.ledger import Ledger, StoredLedger, UnreadableLedgerError
 from lg_compact.core.keywords import SettingsKeywords
 from lg_compact.core.settings import Settings
 from lg_compact.core.usage import Usage
@@ -22,11 +22,18 @@ from lg_compact.engine.opening import open_call
 from lg_compact.engine.prepare import announce, prepare
 from lg_compact.engine.request import Request
 from lg_compact.engine.tools import recall_page
-from lg_compact.graph.choice import Model as Model
-from lg_compact.graph.choice import ModelChoice, ModelFunction
+from lg_compact.graph.choice import Model, ModelChoice, ModelFunction
 from lg_compact.graph.loan import are_the_same
 from lg_compact.graph.sharing import SharedLedger, SharingOwner
-from lg_compact.graph.state import HOOK_KEY, HOOK_METER, MESSAGES_KEY, current_stream, field_of, kept_state, ledger_key
+from lg_compact.graph.state import (
+    HOOK_KEY,
+    HOOK_METER,
+    MESSAGES_KEY,
+    current_stream,
+    field_of,
+    ledger_key,
+    values_to_keep,
+)
 from lg_compact.graph.storage import StorageAdvice
 from lg_compact.graph.tools import check_names, has_usage_tool, recall_name, schema_of
 from lg_compact.summaries.warm import rehearse_plainly
@@ -157,7 +164,7 @@ class Compactor(SharingOwner):
         model = yield from self._model.in_state(state, config)
         request = self._request_to(model, self._messages_in(state), ledger, config)
         yield from self._storage_advice.give(request)
-        return replace(request, state=kept_state(self._engine.settings, config))
+        return replace(request, state=values_to_keep(self._engine.settings, config))
 
     def _request_to(
         self,
@@ -194,7 +201,7 @@ class Compactor(SharingOwner):
         if not self._engine.settings.enabled:
             return CompactionResult(list(request.messages), dict(ledger or {}), open_call(self._engine, request).usage)
         call = yield from self._prepare(request, force)
-        return CompactionResult(call.view, merge_ledger(dict(ledger or {}), call.update), call.usage)
+        return CompactionResult(call.view, call.updated_ledger, call.usage)
 
     def _node(self, state: object, config: RunnableConfig) -> Flow[dict[str, Any]]:
         is_hook = config.get("metadata", {}).get("langgraph_node") == _HOOK_NODE

@@ -20,9 +20,10 @@ from lg_compact.core.history.transcript import Transcript
 from lg_compact.engine.assembly import cache_for
 from lg_compact.engine.drivers import arun, run
 from lg_compact.engine.engine import Engine, forget_shared_texts
+from lg_compact.engine.request import thread_id_in
 from lg_compact.graph.sharing import IN_PROCESS
 from lg_compact.graph.state import MESSAGES_KEY, ledger_key
-from lg_compact.graph.threads import Graph, StoredThread, load_thread, thread_id_in
+from lg_compact.graph.threads import Graph, StoredThread, load_thread
 from lg_compact.recall.scrubbing import Scrubber
 from lg_compact.summaries.stores import GraphStore, Store
 

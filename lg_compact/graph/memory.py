@@ -11,8 +11,9 @@ from lg_compact.core.history.transcript import Transcript
 from lg_compact.core.memory.corrections import STATE, corrected
 from lg_compact.core.view import log_of, memory_of
 from lg_compact.engine.drivers import arun, run
+from lg_compact.engine.request import thread_id_in
 from lg_compact.graph.state import MESSAGES_KEY
-from lg_compact.graph.threads import Graph, load_thread, snapshot_of, thread_id_in, write_state
+from lg_compact.graph.threads import Graph, load_thread, snapshot_of, write_state
 
 
 @dataclass(frozen=True)

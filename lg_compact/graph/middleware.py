@@ -13,7 +13,7 @@ from langchain_core.runnables import ensure_config
 from langgraph.types import Command
 
 from lg_compact.core.flow import Flow
-from lg_compact.core.history.ledger import Ledger, UnreadableLedgerError
+from lg_compact.core.history.ledger import Ledger
 from lg_compact.core.keywords import SettingsKeywords
 from lg_compact.core.settings import Settings
 from lg_compact.core.tokens.counting import ToolSchema
@@ -90,7 +90,9 @@ class CompactionMiddleware(AgentMiddleware[MiddlewareState, Any, Any], SharingOw
 
         def request_for(view: Sequence[BaseMessage]) -> _Request:
             messages = cast(list[AnyMessage], view)
-            return request.override(model=call.model, messages=messages, tools=call.tools, model_settings=call.settings)
+            return request.override(
+                model=binding.model, messages=messages, tools=binding.tools, model_settings=binding.settings
+            )
 
         def invoke(view: list[BaseMessage]) -> Any:
             return handler(request_for(view))
@@ -101,13 +103,12 @@ class CompactionMiddleware(AgentMiddleware[MiddlewareState, Any, Any], SharingOw
             given = replace(given, rehearse=rehearsal.rehearse, screen=rehearsal.screen)
         elif schemas or request.tool_choice:  # the agent binds these in ways of its own
             given = replace(given, rehearse=rehearsal.rehearse)
-        call = Binding(engine, given, request.tools, request.model_settings, schemas)
-
-        answer = yield from answer_command(engine, call.request())
+        binding = Binding(engine, given, request.tools, request.model_settings, schemas)
+        answer = yield from answer_command(engine, binding.request())
         if answer:
             update = {LEDGER_KEY: (yield from shared.keep(answer[1])), "jump_to": "end"}
             return ExtendedModelResponse(ModelResponse([answer[0]]), Command(update=update))
-        response, changes = yield from call.send(invoke, invoke)
+        response, changes = yield from binding.send(invoke, invoke)
         return ExtendedModelResponse(response, Command(update={LEDGER_KEY: (yield from shared.keep(changes))}))
 
     def _read(self, request: _Request) -> Request:
@@ -131,10 +132,8 @@ def _with_messages(request: _Request, messages: Sequence[BaseMessage]) -> _Reque
 
 
 def _summarized(ledger: Mapping[str, Any] | None) -> int:
-    try:
-        return sum(summary.count for summary in Ledger.load(ledger).summaries)
-    except UnreadableLedgerError:
-        return 0
+    """How many messages have their summaries already."""
+    return sum(summary.count for summary in Ledger.load_or_empty(ledger).summaries)
 
 
 def _response_schemas(response_format: Any) -> list[ToolSchema]:

@@ -83,7 +83,7 @@ def field_of(state: object, key: str) -> Any:
     return state.get(key) if isinstance(state, Mapping) else getattr(state, key, None)
 
 
-def kept_state(settings: Settings, config: RunnableConfig) -> dict[str, Any]:
+def values_to_keep(settings: Settings, config: RunnableConfig) -> dict[str, Any]:
     """The running graph's values for the keys in `keep_state`, whether or not the node's own schema has them."""
     return {key: internals.read_channel(config, key) for key in settings.keep_state}
 

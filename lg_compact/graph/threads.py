@@ -14,6 +14,7 @@ from lg_compact.core.errors import CompactionError
 from lg_compact.core.flow import Flow, wait_on
 from lg_compact.core.history.ledger import Ledger
 from lg_compact.core.history.transcript import Transcript
+from lg_compact.engine.request import thread_id_in
 from lg_compact.graph.state import ledger_key
 
 Graph = Pregel[Any, Any, Any, Any]
@@ -62,10 +63,6 @@ def write_state(graph: Graph, config: RunnableConfig, values: dict[str, Any], li
     written = yield from _update(graph, config, values, (yield from _last_node(graph, like)))
     if (yield from snapshot_of(graph, written)).next:
         yield from _update(graph, written, None, END)
-
-
-def thread_id_in(config: RunnableConfig) -> str:
-    return str(config.get("configurable", {}).get("thread_id", ""))
 
 
 def _last_node(graph: Graph, snapshot: StateSnapshot) -> Flow[str]:

@@ -18,10 +18,12 @@ from lg_compact.core.history.ledger import StoredLedger
 from lg_compact.core.history.messages import calls_of
 from lg_compact.core.settings import Settings
 from lg_compact.core.tokens.counting import ToolSchema
+from lg_compact.engine.request import thread_id_in
 from lg_compact.engine.tools import RECALL_DESCRIPTION, RECALL_SCHEMA, USAGE_DESCRIPTION, recall_page, usage_report
 from lg_compact.graph.langgraph_internals import channels_of, read_channel
 from lg_compact.graph.loan import current_loan
 from lg_compact.graph.state import HOOK_KEY, HOOK_METER, MESSAGES_KEY, compacted_keys, ledger_key
+from lg_compact.models.filtering import as_deferred
 from lg_compact.recall.search import Searcher
 
 logger = logging.getLogger("lg_compact")
@@ -68,7 +70,7 @@ def build_tools(settings: Settings, searcher: Searcher, messages_key: str | None
         if not messages:
             logger.warning("%s", _NO_TRANSCRIPT)
             return _NO_TRANSCRIPT
-        thread = str(config.get("configurable", {}).get("thread_id", ""))
+        thread = thread_id_in(config)
         return recall_page(
             searcher, messages, ledger, tool_name=name, thread=thread, query=query, ref=ref, offset=offset
         )
@@ -122,17 +124,24 @@ def _key_that_called(config: RunnableConfig, tool: str) -> str:
     return MESSAGES_KEY
 
 
+def _kind_of(tool: object) -> str | None:
+    """`recall`, `usage` or `compact` for one of our tools, whatever it is named."""
+    if not isinstance(tool, BaseTool) or not tool.metadata:
+        return None
+    return tool.metadata.get(_KIND)
+
+
 def is_ours(tool: object) -> bool:
-    return isinstance(tool, BaseTool) and _KIND in (tool.metadata or {})
+    return _kind_of(tool) is not None
 
 
-def recall_name(tools: Iterable[object]) -> str:
-    names = (tool.name for tool in tools if isinstance(tool, BaseTool) and (tool.metadata or {}).get(_KIND) == "recall")
-    return next(names, "")
+def recall_name(tools: Iterable[Any]) -> str:
+    """Empty if `recall` is not among them."""
+    return next((tool.name for tool in tools if _kind_of(tool) == "recall"), "")
 
 
 def has_usage_tool(tools: Iterable[object]) -> bool:
-    return any(isinstance(tool, BaseTool) and (tool.metadata or {}).get(_KIND) == "usage" for tool in tools)
+    return any(_kind_of(tool) == "usage" for tool in tools)
 
 
 def check_names(tools: Sequence[Any]) -> None:
@@ -140,7 +149,7 @@ def check_names(tools: Sequence[Any]) -> None:
     theirs = {schema_of(tool).get("function", {}).get("name") for tool in tools if not is_ours(tool)}
     for tool in filter(is_ours, tools):
         if tool.name in theirs:
-            setting = f"{tool.metadata[_KIND]}_tool"
+            setting = f"{_kind_of(tool)}_tool"
             raise SettingsError(
                 f'One of your tools is already named `{tool.name}`. Give ours another name with {setting}="...", '
                 f"or leave it out with {setting}=None."
@@ -151,16 +160,17 @@ def schema_of(tool: Any) -> ToolSchema:
     """The tool as a request carries it."""
     if isinstance(tool, BaseTool):
         return _schema_of_tool(tool)
-    is_bare_schema = isinstance(tool, dict) and {"name", "title"} & tool.keys() and "type" not in tool
-    if isinstance(tool, dict) and not is_bare_schema:
+    if not isinstance(tool, dict):
+        return convert_to_openai_tool(tool)
+    is_bare_schema = "type" not in tool and ("name" in tool or "title" in tool)
+    if not is_bare_schema:
         return tool
     schema = convert_to_openai_tool(tool)
-    if is_bare_schema and tool.get("defer_loading"):
-        schema["defer_loading"] = True
-    return schema
+    return as_deferred(schema) if tool.get("defer_loading") else schema
 
 
 def _is_deferred(tool: BaseTool) -> bool:
+    """LangChain keeps the mark for tool search beside a tool's schema."""
     return bool((tool.extras or {}).get("defer_loading"))
 
 
@@ -173,6 +183,4 @@ def _all_that_shapes_the_schema(tool: BaseTool) -> Hashable:
 def _schema_of_tool(tool: BaseTool) -> ToolSchema:
     """Deriving it takes about a millisecond, and an agent may bind hundreds of tools at every step."""
     schema = convert_to_openai_tool(tool)
-    if _is_deferred(tool):
-        schema["defer_loading"] = True
-    return schema
+    return as_deferred(schema) if _is_deferred(tool) else schema

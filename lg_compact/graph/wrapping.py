@@ -21,7 +21,7 @@ from langgraph.types import Command
 
 from lg_compact.core.errors import SettingsError
 from lg_compact.core.flow import Flow
-from lg_compact.core.history.ledger import StoredLedger, merge_ledger
+from lg_compact.core.history.ledger import StoredLedger
 from lg_compact.core.history.transcript import fingerprint
 from lg_compact.core.keywords import SettingsKeywords
 from lg_compact.core.settings import Settings
@@ -141,8 +141,7 @@ class _WrappedNode:
         @contextmanager
         def lend(view: Sequence[BaseMessage]) -> Iterator[tuple[Loan, object]]:
             """The loan, and the state that the node is given."""
-            ledger = merge_ledger(dict(request.ledger or {}), call.update)
-            loan = Loan(request.messages, view, ledger, task_of(request.config))
+            loan = Loan(request.messages, view, call.updated_ledger, task_of(request.config))
             with marker.in_model_calls(loan, call.backend), loan.lent() as messages:
                 yield loan, with_fields(state, {self.compactor._messages_key: messages})
 

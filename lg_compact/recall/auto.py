@@ -11,7 +11,8 @@ from lg_compact.core.history.transcript import Transcript
 from lg_compact.core.quoting import quoted
 from lg_compact.recall.excerpts import around_match
 from lg_compact.recall.originals import author, original, searchable
-from lg_compact.recall.search import Passage, Searcher
+from lg_compact.recall.passages import Passage
+from lg_compact.recall.search import Searcher
 from lg_compact.recall.terms import has_subject
 
 _MATCHES = 100

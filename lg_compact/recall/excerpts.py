@@ -36,7 +36,7 @@ def around_match(text: str, passage: Passage, query: str, width: int) -> range:
     return range(start, stop)
 
 
-def ending_of(text: str, width: int) -> Iterator[range]:
+def last_lines(text: str, width: int) -> Iterator[range]:
     """The last lines within `width` characters, last first. Noise is left out, since it often follows the verdict."""
     lines = text.splitlines(keepends=True)
     counts = Counter(lines)

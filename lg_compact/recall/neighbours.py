@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from lg_compact.recall.excerpts import around_match, ending_of
+from lg_compact.recall.excerpts import around_match, last_lines
 from lg_compact.recall.hits import Hit
 from lg_compact.recall.originals import Originals
 from lg_compact.recall.passages import Passage
@@ -38,7 +38,7 @@ def neighbours_of(excerpt: Piece, query: str, originals: Originals, width: int) 
         head, tail = part[:_MOST_CHARS_SCANNED], part[-_MOST_CHARS_SCANNED:]
         best = around_match(text[head.start : head.stop], Passage(position, 0, len(head)), query, width // 2)
         yield Piece(position, head[best.start : best.stop])
-        for ending in ending_of(text[tail.start : tail.stop], width // 2):
+        for ending in last_lines(text[tail.start : tail.stop], width // 2):
             yield Piece(position, tail[ending.start : ending.stop])
 
 

@@ -19,8 +19,6 @@ from lg_compact.recall.exact import unquoted
 from lg_compact.recall.passages import Passage, PassageTable, shared_length
 from lg_compact.recall.terms import terms_of
 
-__all__ = ["Passage", "Searcher"]
-
 # Some fifteen threads of a million tokens. Past it the least recently used go first.
 _MOST_BYTES = 200_000_000
 # Each table counts for at least its share, which bounds their number too.

@@ -10,7 +10,8 @@ from lg_compact.core.tokens.estimate import estimate_text
 from lg_compact.recall.hits import best_hits, matches_by_thing
 from lg_compact.recall.originals import Originals
 from lg_compact.recall.pages import reading_page, search_page
-from lg_compact.recall.search import Passage, Searcher
+from lg_compact.recall.passages import Passage
+from lg_compact.recall.search import Searcher
 
 _REF = re.compile(r"(?<![0-9a-z])m?([0-9a-f]{6})(?![0-9a-z])(?:\s*\+\s*(\d{1,9}))?")
 _NAME = re.compile(r"[^\W_]*+[_./-][\w./-]*+")  # a path, a code or an identifier of several parts

@@ -8,7 +8,6 @@ from typing import Any
 from langchain_core.messages import AIMessage, BaseMessage
 from langchain_core.runnables import RunnableConfig
 
-from lg_compact.adapters.adapter import ledger_of
 from lg_compact.adapters.claude_agent_sdk.journal import Journal
 from lg_compact.adapters.claude_agent_sdk.results import cut, texts_in
 from lg_compact.core.cutting.cuts import Pointer, cut_text
@@ -75,7 +74,7 @@ class Session:
         )
         call = open_call(self.engine, request)
         yield from compact(call, "forced", Notes())
-        self.journal.put(self.cache, "ledger", json.dumps(ledger_of(call)))
+        self.journal.put(self.cache, "ledger", json.dumps(call.updated_ledger))
         if call.ledger.summaries or call.ledger.pins:
             memory, end, said = text_of(call.view[0]).partition("</memory>")
             said = said.strip()

@@ -29,7 +29,7 @@ from agents.tool_context import ToolContext
 from langchain_core.messages import AIMessage, SystemMessage
 from langchain_core.runnables import Runnable
 
-from lg_compact.adapters.adapter import Adapter, OwnTool, ledger_of, run_config, tool_schema
+from lg_compact.adapters.adapter import Adapter, OwnTool, run_config, tool_schema
 from lg_compact.adapters.conversation import Conversation, parsed
 from lg_compact.adapters.openai_agents.reading import Item, Unit, read, read_as_in_v1, units_of
 from lg_compact.adapters.openai_agents.writing import write
@@ -109,7 +109,7 @@ class Compaction(Adapter):
         )
         call = await self._open(request, map(read_as_in_v1, conversation.units))
         await self._prepare(Attempts(call, can_retry=False))  # a filter never hears of a refusal
-        _latest.set(_Filtered(self, conversation, ledger_of(call)))
+        _latest.set(_Filtered(self, conversation, call.updated_ledger))
         return ModelInputData(cast(Any, write(conversation, call.view)), given.instructions)
 
     def _tool(self, own: OwnTool) -> FunctionTool:

@@ -8,8 +8,7 @@ from langchain_core.messages import BaseMessage, HumanMessage
 from lg_compact.adapters.conversation import Conversation, Shown
 from lg_compact.adapters.openai_agents.reading import Item, Unit, input_text, is_call, pieces_of, reply_block, role_of
 from lg_compact.core.cutting.arguments import EXCERPT_SUFFIX
-from lg_compact.core.cutting.cuts import dumps
-from lg_compact.core.history.messages import block_text, calls_of, text_of
+from lg_compact.core.history.messages import block_text, calls_of, text_of, to_json
 
 # A computer call's result can be nothing but a picture.
 _BLANK_SCREENSHOT = {
@@ -92,7 +91,7 @@ def _with_text(item: Item, text: str) -> Item:
 
 def _arguments(call: Item, arguments: Any) -> Item:
     if call["type"] == "function_call":
-        return {"arguments": arguments if isinstance(arguments, str) else dumps(arguments)}
+        return {"arguments": arguments if isinstance(arguments, str) else to_json(arguments)}
     # The API fixes the names of its own items' fields.
     named = {key.removesuffix(EXCERPT_SUFFIX): value for key, value in arguments.items()}
     return {key: value for key, value in named.items() if key in call}

@@ -18,7 +18,7 @@ from pydantic_ai.exceptions import ModelContextWindowExceededError
 from pydantic_ai.messages import InstructionDeltaPart, ModelRequest, ModelResponse, SystemPromptPart
 from pydantic_ai.models import Model, ModelRequestContext, ModelRequestParameters
 
-from lg_compact.adapters.adapter import Adapter, OwnTool, ledger_of, run_config, tool_schema
+from lg_compact.adapters.adapter import Adapter, OwnTool, run_config, tool_schema
 from lg_compact.adapters.conversation import Conversation
 from lg_compact.adapters.pydantic_ai.reading import Unit, read, read_as_in_v1, read_reply, units_of
 from lg_compact.adapters.pydantic_ai.standing import standing_parts
@@ -143,7 +143,7 @@ class Compaction(AbstractCapability[Any], Adapter):
     def _tool(self, own: OwnTool) -> Tool[Any]:
         def call(ctx: RunContext[Any], /, **arguments: object) -> str:
             if self._attempts:
-                return own.answer(self._conversation.messages, ledger_of(self._attempts.call), arguments)
+                return own.answer(self._conversation.messages, self._attempts.call.updated_ledger, arguments)
             # A run that resumes with calls pending makes them before its first request.
             return own.answer([read(unit) for unit in units_of(ctx.messages)], None, arguments)
 

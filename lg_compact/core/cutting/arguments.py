@@ -10,9 +10,9 @@ from typing import Any
 
 from langchain_core.messages import AIMessage
 
-from lg_compact.core.cutting.cuts import Pointer, cut_text, dumps, wrapped
+from lg_compact.core.cutting.cuts import Pointer, cut_text, wrapped
 from lg_compact.core.cutting.json_values import cut_json
-from lg_compact.core.history.messages import Block, is_call, provider_call_ids
+from lg_compact.core.history.messages import Block, is_call, provider_call_ids, to_json
 
 EXCERPT_SUFFIX = "_excerpt"
 
@@ -34,19 +34,19 @@ def with_cut_arguments(message: AIMessage, chars: int, pointer: Pointer) -> AIMe
 
 
 def _cut(arguments: Any, chars: int, pointer: Pointer) -> Any:
-    text = dumps(arguments)
+    text = to_json(arguments)
     if len(text) <= chars:
         return arguments
     if isinstance(arguments, str):
         return cut_text(arguments, chars, pointer)
     try:
         shorter = _renamed(cut_json(arguments, chars, pointer), arguments)
-        excess = len(dumps(shorter)) - chars
+        excess = len(to_json(shorter)) - chars
         if excess > 0:
             shorter = _renamed(cut_json(arguments, max(0, chars - excess - len(EXCERPT_SUFFIX)), pointer), arguments)
     except RecursionError:
         return wrapped(text, chars, pointer)
-    return shorter if len(dumps(shorter)) < len(text) else arguments
+    return shorter if len(to_json(shorter)) < len(text) else arguments
 
 
 def _renamed(shorter: dict[str, Any], whole: Mapping[str, Any]) -> dict[str, Any]:
@@ -62,6 +62,6 @@ def _in_step(block: Block, arguments: Mapping[Any, Any]) -> Block:
     if call_id not in arguments:
         return block
     value = arguments[call_id]
-    text = value if isinstance(value, str) else dumps(value)
+    text = value if isinstance(value, str) else to_json(value)
     forms = {"input": value, "args": value, "arguments": text, "partial_json": text}
     return block | {key: form for key, form in forms.items() if key in block}

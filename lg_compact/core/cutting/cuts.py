@@ -3,11 +3,12 @@
 The notice counts toward the size, so cutting twice changes nothing. Nothing gets shorter than its notice.
 """
 
-import json
 from bisect import bisect_right
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
+
+from lg_compact.core.history.messages import to_json
 
 MAX_JSON_CHARS = 20_000_000
 """Larger JSON is not parsed: it is cut as text, and that text is wrapped in an object."""
@@ -64,7 +65,7 @@ def largest(build: Callable[[int], Any], chars: int) -> Any:
     """What `build` makes at the highest level of detail whose JSON fits, or None if none does."""
 
     def size(level: int) -> int:
-        return len(dumps(build(level)))
+        return len(to_json(build(level)))
 
     # Upward first, because a level far too high is slow to build.
     ceiling = 64
@@ -72,10 +73,6 @@ def largest(build: Callable[[int], Any], chars: int) -> Any:
         ceiling *= 4
     level = bisect_right(range(min(ceiling, chars) + 1), chars, key=size) - 1
     return build(level) if level >= 0 else None
-
-
-def dumps(value: Any) -> str:
-    return json.dumps(value, ensure_ascii=False, default=str)
 
 
 def share_out(total: int, sizes: Sequence[int]) -> int:

@@ -10,7 +10,7 @@ from itertools import groupby
 from langchain_core.messages import AIMessage, BaseMessage, ToolMessage
 
 from lg_compact.core.cutting.arguments import with_cut_arguments
-from lg_compact.core.cutting.cuts import Pointer, dumps, share_out
+from lg_compact.core.cutting.cuts import Pointer, share_out
 from lg_compact.core.cutting.lines import END_SHARE
 from lg_compact.core.cutting.provider_blocks import size_of, without_provider_blocks
 from lg_compact.core.cutting.shortening import cleaned, distilled, shorten
@@ -28,6 +28,7 @@ from lg_compact.core.history.messages import (
     is_screenshot,
     is_text,
     text_of,
+    to_json,
     unwrapped,
     without_inline_thinking,
 )
@@ -100,7 +101,7 @@ def _map_text(message: BaseMessage, change: Callable[[str], str]) -> BaseMessage
 
 def _cut(message: BaseMessage, chars: int, pointer: Pointer, *, offsets: bool) -> BaseMessage:
     """The provider's own blocks come first. If they alone are over `chars`, they leave."""
-    arguments = [len(dumps(call["args"])) for call in calls_of(message)]
+    arguments = [len(to_json(call["args"])) for call in calls_of(message)]
     taken = sum(map(size_of, blocks_of(message)))
     room = chars - taken if taken <= chars else chars
     blocks = blocks_of(message)

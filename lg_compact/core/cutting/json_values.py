@@ -13,10 +13,11 @@ from typing import Any
 
 from cachetools import LRUCache, cached
 
-from lg_compact.core.cutting.cuts import Pointer, dumps, largest, wrapped
+from lg_compact.core.cutting.cuts import Pointer, largest, wrapped
 from lg_compact.core.cutting.lines import leading
 from lg_compact.core.cutting.rows import LEAST_ROWS, Survey, survey
 from lg_compact.core.cutting.texts import cut_by_kind
+from lg_compact.core.history.messages import to_json
 
 Path = tuple[str | int, ...]
 
@@ -29,7 +30,7 @@ _BETWEEN_VALUES = re.compile(r"[\s,:]*")
 
 def cut_json(value: Any, chars: int, pointer: Pointer, source: str = "") -> Any:
     """The value, shortened until its JSON fits. With the `source` that it was read from, gaps give their offsets."""
-    whole = dumps(value)
+    whole = to_json(value)
     # Asked first, because a notice can be longer than the few items that it stands for.
     if len(whole) <= chars:
         return value

@@ -1,6 +1,6 @@
 """Cutting a text to the lines that matter most.
 
-A `Plan` ranks a text's lines once, whatever the size. Each size then takes the start and the end, the plan's lines
+A `Ranking` orders a text's lines once, whatever the size. Each size then takes the start and the end, the ranked lines
 best first, and with any room that is left more of the start and the end. Lines keep their order and their wording,
 though a log's may lose their time stamps where that makes room for more of its failures.
 The first gap has the full notice. Later ones give only the offset at which to read on.
@@ -32,7 +32,7 @@ _MOST_TAG_LINES = 12  # an exit code and a warning may come first
 
 
 @dataclass(frozen=True)
-class Plan:
+class Ranking:
     """What to keep of a text. Lines are given by their index."""
 
     best: Sequence[int]
@@ -49,19 +49,19 @@ class Plan:
 
 
 def cut_lines(
-    text: str, starts: Sequence[int], plan: Plan, chars: int, pointer: Pointer, *, offsets: bool, ends: float
+    text: str, starts: Sequence[int], ranking: Ranking, chars: int, pointer: Pointer, *, offsets: bool, ends: float
 ) -> str:
     """`starts` has the offset of each line, and then the length of the text."""
-    closing = f"\n{plan.closing}" if 2 * len(plan.closing) < chars and plan.closing else ""
+    closing = f"\n{ranking.closing}" if 2 * len(ranking.closing) < chars and ranking.closing else ""
     chars -= len(closing)
-    facts = leading(plan.facts, chars // 3)
-    excerpt = _Excerpt(text, starts, plan, pointer, offsets, facts, chars)
+    facts = leading(ranking.facts, chars // 3)
+    excerpt = _Excerpt(text, starts, ranking, pointer, offsets, facts, chars)
     if excerpt.room < _LEAST_ROOM:
         return cut_text(text, chars, pointer, offsets=offsets) + closing
     excerpt.take_best(ends, {})
-    if not excerpt.has(plan.stamps):
-        excerpt = _Excerpt(text, starts, plan, pointer, offsets, facts, chars)
-        excerpt.take_best(ends, plan.stamps)
+    if not excerpt.has(ranking.stamps):
+        excerpt = _Excerpt(text, starts, ranking, pointer, offsets, facts, chars)
+        excerpt.take_best(ends, ranking.stamps)
     lines = range(len(starts) - 1)
     excerpt.take_run(reversed(lines), excerpt.room // 3)
     excerpt.take_run(lines, excerpt.room)
@@ -99,13 +99,13 @@ class _Excerpt:
         self,
         text: str,
         starts: Sequence[int],
-        plan: Plan,
+        ranking: Ranking,
         pointer: Pointer,
         offsets: bool,
         facts: Sequence[str],
         chars: int,
     ) -> None:
-        self._text, self._starts, self._plan = text, starts, plan
+        self._text, self._starts, self._ranking = text, starts, ranking
         self._pointer, self._offsets, self._facts = pointer, offsets, facts
         self._lines: list[int] = []
         self._stops: dict[int, int] = {}
@@ -121,7 +121,7 @@ class _Excerpt:
         return all(line in self._stops for line in lines)
 
     def take_best(self, ends: float, stamps: Mapping[int, int]) -> None:
-        """Show the start, the end, and the plan's lines without these stamps."""
+        """Show the start, the end, and the ranking's lines without these stamps."""
         room, lines = self.room, range(len(self._starts) - 1)
         longest = min(LONGEST_LINE, room // 3)
         self.take(lines[0], longest)
@@ -129,7 +129,7 @@ class _Excerpt:
         self.take_run(lines, max(int(ends * room), min(_START_CHARS, room // 6)))
         self.take_run(reversed(lines), int(ends * room))
         misses = 0
-        for line in self._plan.best:
+        for line in self._ranking.best:
             skip = stamps.get(line, 0)
             misses += not self.take(line, skip + longest, skip)
             if misses > _MOST_MISSES:
@@ -210,11 +210,11 @@ class _Excerpt:
         return f"[… offset={self._pointer.start + offset}]" if can_read_on else "[…]"
 
     def _count(self, line: int) -> str:
-        count = self._plan.counts.get(line)
+        count = self._ranking.counts.get(line)
         return f" [x{count}]" if count else ""
 
     def _number(self, line: int) -> str:
-        if self._plan.line_one is None:
+        if self._ranking.line_one is None:
             return ""
         is_blank = not self._text[self._starts[line] : self._starts[line] + LONGEST_LINE].partition("\n")[0].strip()
-        return "" if is_blank else f"  [line {line - self._plan.line_one + 1}]"
+        return "" if is_blank else f"  [line {line - self._ranking.line_one + 1}]"

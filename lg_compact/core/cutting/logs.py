@@ -9,7 +9,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from enum import IntEnum
 
-from lg_compact.core.cutting.lines import Plan, from_both_ends
+from lg_compact.core.cutting.lines import Ranking, from_both_ends
 
 
 class _Rank(IntEnum):
@@ -101,7 +101,7 @@ def is_repetitive(lines: Sequence[str]) -> bool:
     return 2 * len(set(shapes)) <= len(shapes)
 
 
-def plan_log(lines: Sequence[str]) -> Plan:
+def rank_log(lines: Sequence[str]) -> Ranking:
     kind_at = _kinds(lines)
     kinds = [kind for at, kind in enumerate(kind_at) if kind.lines[0] == at and kind.words]
     failures, warnings, suspects, ordinary = (
@@ -141,17 +141,17 @@ def plan_log(lines: Sequence[str]) -> Plan:
     }
     facts = ["[xN]: N lines like it in all"] if counts else []
     stamps = {at: _stamp(lines[at]) for at in (*failures, *warnings) if _stamp(lines[at])}
-    return Plan(list(dict.fromkeys(best)), counts, facts, stamps=stamps, closing=_closing(lines, kind_at, verdicts))
+    return Ranking(list(dict.fromkeys(best)), counts, facts, stamps=stamps, closing=_closing(lines, kind_at, verdicts))
 
 
-def plan_alarms(lines: Sequence[str]) -> Plan | None:
+def rank_alarms(lines: Sequence[str]) -> Ranking | None:
     """For output of no known form: the lines that call for attention, if any do. The head and tail get the rest."""
     alarms = [at for at, line in enumerate(lines) if _ALARM.search(line)]
     if not alarms:
         return None
     first_of_kind = {tuple(_words(lines[at])): at for at in reversed(alarms)}
     best = sorted(first_of_kind.values(), key=lambda at: ("warn" in lines[at].lower(), at))
-    return Plan([*best, *(at + 1 for at in best if at + 1 < len(lines))])
+    return Ranking([*best, *(at + 1 for at in best if at + 1 < len(lines))])
 
 
 def speaks_of_trouble(text: str) -> bool:

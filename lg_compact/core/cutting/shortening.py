@@ -6,10 +6,11 @@ from itertools import groupby
 from typing import Any
 
 from lg_compact.core.cutting import workspace
-from lg_compact.core.cutting.cuts import MAX_JSON_CHARS, Pointer, dumps, wrapped
+from lg_compact.core.cutting.cuts import MAX_JSON_CHARS, Pointer, wrapped
 from lg_compact.core.cutting.json_values import cut_json
 from lg_compact.core.cutting.lines import END_SHARE
 from lg_compact.core.cutting.texts import TERMINAL_CODE, cut_by_kind
+from lg_compact.core.history.messages import to_json
 
 _LOOKS_LIKE_JSON = re.compile(r'\s*[\[{"]')
 
@@ -22,23 +23,25 @@ def shorten(text: str, chars: int, pointer: Pointer, *, offsets: bool = False, e
     try:
         value = _parse(text)
         if workspace.is_envelope(value):
-            shorter = dumps(workspace.distil_to(value, chars, pointer))
+            shorter = to_json(workspace.distil_to(value, chars, pointer))
         else:
-            shorter = dumps(cut_json(value, chars, pointer, text if offsets else ""))
+            shorter = to_json(cut_json(value, chars, pointer, text if offsets else ""))
     except json.JSONDecodeError:
         return cut_by_kind(text, chars, pointer, offsets=offsets, ends=ends)
     except (ValueError, RecursionError):
-        shorter = dumps(wrapped(text, chars, pointer))
+        shorter = to_json(wrapped(text, chars, pointer))
     return min(text, shorter, key=len)
 
 
 def distilled(text: str, pointer: Pointer) -> str:
     """A workspace result without its bulky fields. Any other text is returned as it is."""
-    if workspace.PROTOCOL.partition("/")[0] not in text:
+    if not workspace.may_be_envelope(text):
         return text
     try:
         value = _parse(text)
-        return min(text, dumps(workspace.distil(value, pointer)), key=len) if workspace.is_envelope(value) else text
+        if not workspace.is_envelope(value):
+            return text
+        return min(text, to_json(workspace.distil(value, pointer)), key=len)
     except (ValueError, RecursionError):
         return text
 

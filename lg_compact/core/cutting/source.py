@@ -4,7 +4,7 @@ import re
 from bisect import bisect_right
 from collections.abc import Sequence
 
-from lg_compact.core.cutting.lines import Plan, opening_tags
+from lg_compact.core.cutting.lines import Ranking, opening_tags
 
 # As `cat -n`, `nl`, `grep -n` and agents' file viewers write it.
 _LINE_NUMBER = re.compile(r" {0,8}\d{1,7}(?:\t|[:→|│-]| {2}|$)")
@@ -31,7 +31,7 @@ _LEAST_CODE = 0.25  # documentation and comments may take up the rest
 _LEAST_DEFINITIONS = 2
 
 
-def plan_source(lines: Sequence[str], sample: Sequence[str]) -> Plan | None:
+def rank_source(lines: Sequence[str], sample: Sequence[str]) -> Ranking | None:
     """The outline, if this is source code."""
     is_numbered = 2 * sum(1 for line in sample if _LINE_NUMBER.match(line)) > len(sample)
     if is_numbered:
@@ -43,11 +43,11 @@ def plan_source(lines: Sequence[str], sample: Sequence[str]) -> Plan | None:
         return None
     outline.sort(key=lambda at: len(lines[at]) - len(lines[at].lstrip()))
     if is_numbered:
-        return Plan(outline)
-    return Plan(outline, facts=["lines count from the start of this output"], line_one=opening_tags(lines))
+        return Ranking(outline)
+    return Ranking(outline, facts=["lines count from the start of this output"], line_one=opening_tags(lines))
 
 
-def plan_diff(lines: Sequence[str]) -> Plan | None:
+def rank_diff(lines: Sequence[str]) -> Ranking | None:
     """Each file, then each hunk, then the changed lines, if this is a unified diff."""
     hunks = [at for at, line in enumerate(lines) if _HUNK.match(line)]
     in_hunks = sum(1 for line in lines if line.startswith(("+", "-", " ")))
@@ -58,7 +58,7 @@ def plan_diff(lines: Sequence[str]) -> Plan | None:
     changes = [at for at, line in enumerate(lines) if line.startswith(("+", "-")) and line[:4] not in ("+++ ", "--- ")]
     # The hunks take turns, so that one large new file does not crowd out every small change.
     changes.sort(key=lambda at: at - hunks[max(0, bisect_right(hunks, at) - 1)])
-    return Plan([*files, *hunks, *changes])
+    return Ranking([*files, *hunks, *changes])
 
 
 def _unnumbered(line: str) -> str:

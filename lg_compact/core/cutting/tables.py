@@ -11,7 +11,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from lg_compact.core.cutting.lines import Plan
+from lg_compact.core.cutting.lines import Ranking
 from lg_compact.core.cutting.rows import LEAST_ROWS, survey
 
 _BARS, _SPACES = "|│", " "
@@ -30,8 +30,8 @@ _MOST_PRINTED_CHARS = 1_000_000  # Python's parser is slow
 _NUMBER = re.compile(r"-?(?:0|[1-9]\d{0,17})(\.\d+)?")
 
 
-def plan_table(lines: Sequence[str]) -> Plan | None:
-    """The plan for these whole lines, if they are a table."""
+def rank_table(lines: Sequence[str]) -> Ranking | None:
+    """The ranking for these whole lines, if they are a table."""
     for delimiter in _DELIMITERS:
         try:
             header = _header(lines[:_LINES_TRIED], delimiter)
@@ -42,14 +42,14 @@ def plan_table(lines: Sequence[str]) -> Plan | None:
     return None
 
 
-def plan_json_lines(lines: Sequence[str]) -> Plan | None:
-    """The plan for these whole lines, if nearly each is a JSON object."""
+def rank_json_lines(lines: Sequence[str]) -> Ranking | None:
+    """The ranking for these whole lines, if nearly each is a JSON object."""
     objects = [at for at, line in enumerate(lines) if line.startswith("{")]
     if len(objects) < max(LEAST_ROWS, _LEAST_REGULAR * len(lines)):
         return None
     try:
         rows = {at: json.loads(lines[at]) for at in objects}
-        return _plan(rows, [])
+        return _ranking(rows, [])
     except (ValueError, RecursionError):
         return None
 
@@ -61,10 +61,10 @@ def printed_rows(text: str) -> list[str]:
     return pieces if len(pieces) >= LEAST_ROWS else []
 
 
-def plan_printed_rows(pieces: Sequence[str]) -> Plan | None:
+def rank_printed_rows(pieces: Sequence[str]) -> Ranking | None:
     try:
         rows = [_printed_value(ast.parse(piece.strip("[], \n"), mode="eval").body) for piece in pieces]
-        return _plan(dict(enumerate(rows)), [])
+        return _ranking(dict(enumerate(rows)), [])
     except (SyntaxError, ValueError, RecursionError, MemoryError):  # the parser's own stack overflows as the last
         return None
 
@@ -83,7 +83,7 @@ def _printed_value(node: ast.expr | None) -> Any:
     return node and _value(ast.unparse(node))
 
 
-def _delimited(lines: Sequence[str], delimiter: str, header: int) -> Plan | None:
+def _delimited(lines: Sequence[str], delimiter: str, header: int) -> Ranking | None:
     records = dict(_records(lines, delimiter))
     names = records.get(header, [])
     below = {at: cells for at, cells in records.items() if at > header}
@@ -93,13 +93,13 @@ def _delimited(lines: Sequence[str], delimiter: str, header: int) -> Plan | None
     if len(rows) < max(LEAST_ROWS, _LEAST_REGULAR * len(below)):
         return None
     broken = [at for at in below if at not in rows]
-    return _plan(rows, [header, *broken[:_MOST_BROKEN]])
+    return _ranking(rows, [header, *broken[:_MOST_BROKEN]])
 
 
-def _plan(rows: dict[int, Any], first: list[int]) -> Plan:
+def _ranking(rows: dict[int, Any], first: list[int]) -> Ranking:
     places = list(rows)
     found = survey(list(rows.values()))
-    return Plan([*first, *(places[row] for row in found.odd)], facts=[f"{len(rows):,} rows in all", *found.totals])
+    return Ranking([*first, *(places[row] for row in found.odd)], facts=[f"{len(rows):,} rows in all", *found.totals])
 
 
 def _header(lines: Sequence[str], delimiter: str) -> int | None:

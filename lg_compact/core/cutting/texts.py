@@ -10,7 +10,7 @@ from cachetools import LRUCache, cached
 
 from lg_compact.core.cutting import logs, source, tables
 from lg_compact.core.cutting.cuts import Pointer, cut_text
-from lg_compact.core.cutting.lines import END_SHARE, LONGEST_LINE, Plan, cut_lines
+from lg_compact.core.cutting.lines import END_SHARE, LONGEST_LINE, Ranking, cut_lines
 
 TERMINAL_CODE = re.compile(r"\x1b(?:\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b]*(?:\x07|\x1b\\))")
 
@@ -34,40 +34,40 @@ def cut_by_kind(text: str, chars: int, pointer: Pointer, *, offsets: bool = Fals
 
 # A text is cut many times while its size is searched for. The key holds on to no text.
 @cached(LRUCache(128), key=lambda text: (len(text), hash(text)), lock=threading.Lock())
-def _read(text: str) -> tuple[Sequence[int], Plan] | None:
+def _read(text: str) -> tuple[Sequence[int], Ranking] | None:
     """Where each line starts, and which to keep."""
     rows = tables.printed_rows(text)
-    plan = tables.plan_printed_rows(rows) if rows else None
-    if plan is not None:
-        return array("q", accumulate(map(len, rows), initial=0)), plan
+    ranking = tables.rank_printed_rows(rows) if rows else None
+    if ranking is not None:
+        return array("q", accumulate(map(len, rows), initial=0)), ranking
     if not _LEAST_LINES <= text.count("\n") <= _MOST_LINES:
         return None
     whole = text.removesuffix("\n").split("\n")
-    plan = _plan([line.rstrip("\r") for line in whole])
-    if plan is None:
+    ranking = _ranking([line.rstrip("\r") for line in whole])
+    if ranking is None:
         return None
     starts = array("q", accumulate((len(line) + 1 for line in whole), initial=0))
     starts[-1] = len(text)
-    return starts, plan
+    return starts, ranking
 
 
-def _plan(whole: Sequence[str]) -> Plan | None:
+def _ranking(whole: Sequence[str]) -> Ranking | None:
     lines = [TERMINAL_CODE.sub("", line[:LONGEST_LINE]).rstrip() for line in whole]
     written = list(filter(None, lines))
     if not written:
         return None
     sample = written[:: max(1, len(written) // _SAMPLE_LINES)]
-    plan = tables.plan_table(whole) or source.plan_diff(lines)
-    if plan is not None:
-        return plan
+    ranking = tables.rank_table(whole) or source.rank_diff(lines)
+    if ranking is not None:
+        return ranking
     if logs.is_log(lines, sample):
-        return logs.plan_log(lines)
-    plan = tables.plan_json_lines(whole) or source.plan_source(lines, sample)
+        return logs.rank_log(lines)
+    ranking = tables.rank_json_lines(whole) or source.rank_source(lines, sample)
     # A failed test quotes source code, and source code may have a line that reads like a failure.
     reports = logs.count_reports(lines)
-    if plan is not None and len(plan.best) >= _DEFINITIONS_A_REPORT * reports:
-        return plan
-    return logs.plan_log(lines) if reports or logs.is_repetitive(lines) else logs.plan_alarms(lines)
+    if ranking is not None and len(ranking.best) >= _DEFINITIONS_A_REPORT * reports:
+        return ranking
+    return logs.rank_log(lines) if reports or logs.is_repetitive(lines) else logs.rank_alarms(lines)
 
 
 def forget() -> None:

@@ -8,9 +8,10 @@ import re
 from collections.abc import Callable, Iterator
 from typing import Any, TypeGuard
 
-from lg_compact.core.cutting.cuts import Pointer, dumps, largest
+from lg_compact.core.cutting.cuts import Pointer, largest
 from lg_compact.core.cutting.json_values import cut_json
 from lg_compact.core.cutting.texts import cut_by_kind
+from lg_compact.core.history.messages import to_json
 
 PROTOCOL = "agentic-workspace/v1"
 
@@ -24,6 +25,11 @@ _EVIDENCE_KEY = re.compile(
 _ID = re.compile(r"\b(?:tx|run|job|todo|item|research|source|plan|approval)_[\w-]*\d[\w-]*")
 _BARE_NAME = re.compile(r"\S{1,300}")
 _MOST_IDS = 20
+
+
+def may_be_envelope(text: str) -> bool:
+    """A test that spares parsing most texts. It leaves out the version, since JSON may escape the slash before it."""
+    return PROTOCOL.partition("/")[0] in text
 
 
 def is_envelope(value: object) -> TypeGuard[Envelope]:
@@ -48,13 +54,13 @@ def distil_to(envelope: Envelope, chars: int, pointer: Pointer) -> Any:
         if fitting:
             return fitting
     bare = distiller.without_prose(0, resume=False)
-    if len(dumps(bare)) <= chars:
+    if len(to_json(bare)) <= chars:
         return bare
     payload = bare.pop("data", None)
-    room = chars - len(dumps({**bare, "data": 0}))
+    room = chars - len(to_json({**bare, "data": 0}))
     if room > 0:
         shortened = {**bare, "data": cut_json(payload, room, Pointer())}
-        if len(dumps(shortened)) <= chars:
+        if len(to_json(shortened)) <= chars:
             return shortened
     return cut_json(bare, chars, pointer)
 
@@ -62,7 +68,7 @@ def distil_to(envelope: Envelope, chars: int, pointer: Pointer) -> Any:
 class _Distiller:
     def __init__(self, envelope: Envelope, pointer: Pointer) -> None:
         self._envelope, self._pointer = envelope, pointer
-        self._size = len(dumps(envelope))
+        self._size = len(to_json(envelope))
         self._bulky = set(_bulky_paths(envelope))
 
     def without_bulk(self, level: int) -> Envelope:
@@ -87,7 +93,7 @@ class _Distiller:
             return value
 
         reduced: Envelope = walk(self._envelope, (), False)
-        left_out = self._size - len(dumps(reduced))
+        left_out = self._size - len(to_json(reduced))
         if left_out > 0:
             reduced["omitted"] = self._pointer.notice(f"{left_out:,} characters left out")
         return reduced

@@ -126,6 +126,14 @@ Placed = tuple[range, Summary]
 """A summary with the positions that it stands for."""
 
 
+def end_of_log(transcript: Transcript, placed: Sequence[Placed]) -> int:
+    """The first position after these entries."""
+    if not placed:
+        return transcript.start
+    span, _ = placed[-1]
+    return span.stop
+
+
 class Edit(_Record):
     """How one message that is still in view is shown."""
 
@@ -209,6 +217,14 @@ class Ledger(_Record):
             where = ".".join(map(str, error.errors()[0]["loc"]))
             raise UnreadableLedgerError(f"This thread's ledger is damaged at `{where}`.") from error
 
+    @classmethod
+    def load_or_empty(cls, stored: Mapping[str, Any] | None) -> Self:
+        """For those who only read. It is opening a call that warns of an unreadable ledger."""
+        try:
+            return cls.load(stored)
+        except UnreadableLedgerError:
+            return cls()
+
     def dump(self) -> StoredLedger:
         return {"version": VERSION, **self.model_dump(mode="json")}
 
@@ -225,6 +241,16 @@ class Ledger(_Record):
     def with_edits(self, edits: Mapping[str, Edit]) -> Self:
         changed = {ref: edit for ref, edit in edits.items() if edit != self.edit_of(ref)}
         return self.but(edits={**self.edits, **changed}) if changed else self
+
+    def with_last_view_lost(self) -> Self:
+        """The ledger, marked as no longer yielding the view that the last call was sent."""
+        if self.last_call is None:
+            return self
+        return self.but(last_call=self.last_call.but(reproducible=False))
+
+    def matches(self, transcript: Transcript) -> bool:
+        """Whether every summary still stands for the messages that it was made from."""
+        return len(self.spans(transcript)) == len(self.summaries)
 
     def spans(self, transcript: Transcript) -> list[range]:
         """Where the summaries lie, up to the first that no longer matches."""

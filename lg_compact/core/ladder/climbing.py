@@ -7,7 +7,7 @@ from typing import Any
 from lg_compact.core.context import Context
 from lg_compact.core.events import FinishedEvent, Reason
 from lg_compact.core.flow import Flow
-from lg_compact.core.history.ledger import Edit, Ledger, Placed
+from lg_compact.core.history.ledger import Edit, Ledger, Placed, end_of_log
 from lg_compact.core.ladder.caps import cap_oversized
 from lg_compact.core.ladder.compaction import Compaction
 from lg_compact.core.ladder.planning import plan_for, recent_start
@@ -89,8 +89,8 @@ def begin(
 ) -> Flow[Compaction]:
     """A compaction that is planned, and has changed nothing but what is oversized."""
     yield from context.screen_transcript()
-    placed = place(context.transcript, context.archive, ledger.summaries, lambda _: True)
-    covered = placed[-1][0].stop if placed else context.transcript.start
+    placed = place(context.transcript, context.archive, ledger.summaries)
+    covered = end_of_log(context.transcript, placed)
     ledger = cap_oversized(context, ledger, covered)
     context.tokens(ledger)  # calibrates the guesses that planning goes by
     task = context.tasks(verdict_of(placed)).at(len(context.transcript))

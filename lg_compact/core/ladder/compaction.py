@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from lg_compact.core.context import Context
 from lg_compact.core.events import Reason
 from lg_compact.core.flow import Flow
-from lg_compact.core.history.ledger import Ledger, Placed
+from lg_compact.core.history.ledger import Ledger, Placed, end_of_log
 from lg_compact.core.ladder.hiding import hide
 from lg_compact.core.ladder.planning import newest_start
 from lg_compact.core.ladder.warm import warm_request
@@ -43,7 +43,7 @@ class Compaction:
     @property
     def covered(self) -> int:
         """Where the log ends."""
-        return self.placed[-1][0].stop if self.placed else self.context.transcript.start
+        return end_of_log(self.context.transcript, self.placed)
 
     @property
     def newest_round(self) -> int:

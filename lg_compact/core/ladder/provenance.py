@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterable, Sequence
 from pydantic import TypeAdapter, ValidationError
 
 from lg_compact.core.context import Archive
-from lg_compact.core.history.ledger import Placed, Summary
+from lg_compact.core.history.ledger import Placed, Summary, end_of_log
 from lg_compact.core.history.transcript import Transcript, content_hash
 
 _PARTS = TypeAdapter(list[Summary])
@@ -20,7 +20,10 @@ def archive_parts(archive: Archive, merged: Summary, parts: Sequence[Summary]) -
 
 
 def place(
-    transcript: Transcript, archive: Archive, summaries: Iterable[Summary], usable: Callable[[Summary], bool]
+    transcript: Transcript,
+    archive: Archive,
+    summaries: Iterable[Summary],
+    usable: Callable[[Summary], bool] = lambda _: True,
 ) -> list[Placed]:
     """Find the usable entries that still match, in order. One that does not gives way to its parts."""
     placed: list[Placed] = []
@@ -29,7 +32,7 @@ def place(
     follows_an_edit = False
     while pending:
         summary = pending.pop()
-        span = summary.find(transcript, placed[-1][0].stop if placed else transcript.start)
+        span = summary.find(transcript, end_of_log(transcript, placed))
         # A version 1 summary does not say what its summarizer saw, which may have been all that came before.
         may_be_tainted = follows_an_edit and summary.saw is None
         if span and usable(summary) and not may_be_tainted:

@@ -10,7 +10,7 @@ acts, goes as deep as it may: what is left is then cheap to read, and the next c
 from typing import Protocol
 
 from lg_compact.core.flow import Flow
-from lg_compact.core.history.ledger import Edit
+from lg_compact.core.history.ledger import Edit, end_of_log
 from lg_compact.core.ladder import rules
 from lg_compact.core.ladder.compaction import Compaction
 from lg_compact.core.ladder.hiding import drop, worth_hiding
@@ -47,7 +47,7 @@ class TakePrepared:
     """Use the log that was written in the background."""
 
     def is_needed(self, compaction: Compaction) -> bool:
-        return bool(compaction.prepared) and compaction.covered < compaction.prepared[-1][0].stop
+        return compaction.covered < end_of_log(compaction.context.transcript, compaction.prepared)
 
     def apply(self, compaction: Compaction) -> Flow[None]:
         yield from compaction.adopt(compaction.prepared)

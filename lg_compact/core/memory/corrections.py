@@ -22,7 +22,7 @@ def corrected(transcript: Transcript, ledger: Ledger, ref: str, text: str) -> Le
     placed, corrections = ledger.placed(transcript), ledger.placed_corrections(transcript)
     _check_size(ledger, [text, *(old.text for span, old in corrections if transcript.span_ref(span) != ref)])
     # The model has not read this view, so no summary can be asked for on top of it.
-    ledger = ledger.but(last_call=ledger.last_call and ledger.last_call.but(reproducible=False))
+    ledger = ledger.with_last_view_lost()
     if ref == STATE:
         *older, newest = (summary.but(state="") for _, summary in placed)
         return ledger.but(summaries=(*older, newest.but(state=text, in_state=True), *ledger.summaries[len(placed) :]))

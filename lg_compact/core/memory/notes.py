@@ -12,7 +12,7 @@ from lg_compact.core.cutting.cuts import Pointer, cut_text
 from lg_compact.core.cutting.shortening import shorten
 from lg_compact.core.errors import ContextFitError
 from lg_compact.core.flow import Flow
-from lg_compact.core.history.ledger import Ledger, Notes, Placed, Sight
+from lg_compact.core.history.ledger import Ledger, Notes, Placed, Sight, end_of_log
 from lg_compact.core.history.messages import (
     Attachment,
     attachments_of,
@@ -135,7 +135,7 @@ def _conversation(
     quotes: dict[int, str] = {}
 
     tokens = int(task_share * budget.task)
-    for position in reversed(hidden_task(context, placed, placed[-1][0].stop)):
+    for position in reversed(hidden_task(context, placed, end_of_log(transcript, placed))):
         if position in quotable and tokens > 0:
             quotes[position] = _said_within(context, ledger, position, tokens)
             tokens -= context.scale.text(quotes[position])
