@@ -8,7 +8,6 @@ import json
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from itertools import takewhile
 from typing import Any, Generic, Self, TypeVar
 
 from langchain_core.messages import AIMessage, BaseMessage, HumanMessage
@@ -44,7 +43,12 @@ class Conversation(Generic[Unit]):
 
     def continued(self, units: Sequence[Unit], read: Callable[[Unit], BaseMessage]) -> Self:
         """Read only the units that are new or changed. What the engine has derived from the others stays valid."""
-        same = sum(1 for _ in takewhile(lambda pair: pair[0] == pair[1], zip(self.units, units, strict=False)))
+        same = 0
+        for old, new in zip(self.units, units, strict=False):
+            if old != new:
+                break
+            same += 1
+        # Each message takes its unit's index for an id, which is how `match` knows it in the view.
         added = [read(units[index]).model_copy(update={"id": str(index)}) for index in range(same, len(units))]
         return type(self)(units, [*self.messages[:same], *added])
 

@@ -1,1 +1,1 @@
-"""The compaction logic. Nothing here imports LangGraph or touches a network, file or database."""
+"""The compaction logic. It imports no LangGraph, network client or database, and reaches them through `Context`."""

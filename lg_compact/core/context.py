@@ -43,6 +43,8 @@ class Describer(Protocol):
 
 @dataclass
 class _Showing:
+    """The view that was built last. The rungs ask for the same one again and again."""
+
     ledger: Ledger
     view: list[BaseMessage]
     tokens: int | None = None
@@ -50,6 +52,8 @@ class _Showing:
 
 @dataclass
 class Context:
+    """The core's whole world for one call. Models, counters and caches reach it only through these fields."""
+
     transcript: Transcript
     originals: Sequence[object] | None
     """Another framework's own object for each message that the transcript was read from."""
@@ -88,7 +92,9 @@ class Context:
         """
         if self._screened:
             return
-        messages = (yield from self.screen(self.transcript.messages)) if self.screen else self.transcript.messages
+        messages: Sequence[BaseMessage] | None = self.transcript.messages
+        if self.screen:
+            messages = yield from self.screen(self.transcript.messages)
         if messages is None:
             self.summarizer = None
         screened = list(messages or self.transcript.messages)
@@ -98,7 +104,9 @@ class Context:
 
     def recall_pages(self, start: int) -> list[int]:
         """The positions of `recall`'s results, from `start` on."""
-        positions = range(start, len(self.transcript)) if self.recall_tool else ()
+        if not self.recall_tool:
+            return []
+        positions = range(start, len(self.transcript))
         return [position for position in positions if self.transcript.tool_at(position) == self.recall_tool]
 
     def tasks(self, verdict: Verdict = NO_VERDICT) -> Tasks:

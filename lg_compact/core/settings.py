@@ -31,6 +31,7 @@ _Counter = Callable[..., int] | str | Path
 _ToolName = Annotated[str, Field(pattern=r"^[A-Za-z0-9_-]{1,64}$")]
 _Name = Annotated[str, Field(pattern=r"\S")]
 _Tokens = Annotated[int, Field(ge=64)]
+# A smaller number is more likely a percentage given by mistake than a number of tokens.
 _NoPercentage = Annotated[int, Field(gt=100)]
 
 _SWITCH = "true or false"
@@ -43,8 +44,8 @@ _TOOL_NAME = "a tool name of letters, digits, _ and -, or None"
 class Settings(BaseModel):
     """The keyword settings that every entry point takes. Each `description` completes "must be".
 
-    Token sizes are ceilings. A default scales down with the window; a size that you set shrinks only as far as
-    it must for everything to fit.
+    A size that you leave unset follows the window, below its default and above it. A size that you set is kept, and
+    shrinks only as far as it must for everything to fit.
     """
 
     model_config = ConfigDict(frozen=True, extra="forbid")

@@ -39,12 +39,15 @@ class Usage:
 
     def __str__(self) -> str:
         bar = ("█" * round(_BAR_WIDTH * min(1, self.share))).ljust(_BAR_WIDTH, "░")
-        return (
-            f"Context: {bar} {self.share:.0%}\n"
-            f"Prompt: {self.tokens:,} of {self.window:,} tokens "
-            f"({'exact' if self.exact else 'estimated'}; counter: {self.counter})\n"
-            f"Headroom: {self.headroom:,} tokens until compaction at {self.trigger:,}\n"
-            f"Transcript: {self.transcript_messages:,} messages, about {self.transcript_tokens:,} tokens\n"
-            f"Chunks out of view: {self.chunks:,}\n"
-            f"Summarizer: {self.summarizer}" + (f"\nTrigger: {self.trigger_reason}" if self.trigger_reason else "")
-        )
+        kind = "exact" if self.exact else "estimated"
+        lines = [
+            f"Context: {bar} {self.share:.0%}",
+            f"Prompt: {self.tokens:,} of {self.window:,} tokens ({kind}; counter: {self.counter})",
+            f"Headroom: {self.headroom:,} tokens until compaction at {self.trigger:,}",
+            f"Transcript: {self.transcript_messages:,} messages, about {self.transcript_tokens:,} tokens",
+            f"Chunks out of view: {self.chunks:,}",
+            f"Summarizer: {self.summarizer}",
+        ]
+        if self.trigger_reason:
+            lines.append(f"Trigger: {self.trigger_reason}")
+        return "\n".join(lines)

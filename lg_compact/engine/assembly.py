@@ -33,9 +33,8 @@ def equip(call: Call) -> None:
 
     candidates = []
     if engine.summarizer:
-        candidates.append(
-            summarizer_on(engine.summarizer, _summarizer_backend(engine, engine.summarizer, call.backend))
-        )
+        backend = _summarizer_backend(engine, engine.summarizer, call.backend)
+        candidates.append(summarizer_on(engine.summarizer, backend))
     if request.model and settings.summarizer != "digest":
         agent = None
         if request.rehearse and settings.warm_prefix:

@@ -1,4 +1,4 @@
-"""One model call while it is being made. `prepare` opens it and makes its view fit; `sending` sends it."""
+"""One model call while it is being made. `opening` opens it, `prepare` makes its view fit, and `sending` sends it."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field

@@ -38,9 +38,7 @@ def answer_command(engine: Engine, request: Request) -> Flow[tuple[AIMessage, St
     command = _COMMAND.fullmatch(text_of(stored[-1]))
     if not command:
         return None
-    at = next(
-        (at for at, m in enumerate(request.messages) if m.id and m.id == stored[-1].id), len(request.messages) - 1
-    )
+    at = _index_of(stored[-1], request.messages)
     before = replace(request, messages=request.messages[:at], stored=request.stored and request.stored[:-1])
     # The words as they would reach the model, which a redactor may have changed.
     sent = _COMMAND.fullmatch(text_of(request.messages[at])) or command
@@ -57,6 +55,14 @@ def answer_command(engine: Engine, request: Request) -> Flow[tuple[AIMessage, St
         text = str(error)
     name = (command["compact"] or command["usage"]).lower()
     return AIMessage(text, response_metadata={COMMAND_REPLY: name}), update
+
+
+def _index_of(command: BaseMessage, messages: Sequence[BaseMessage]) -> int:
+    """Found by its id, or else taken to be the last."""
+    for index, message in enumerate(messages):
+        if command.id and message.id == command.id:
+            return index
+    return len(messages) - 1
 
 
 def _compact(call: Call, typed: str, focus: str) -> Flow[str]:

@@ -40,7 +40,8 @@ def load_settings(
         SettingsError: naming the file or variable, the setting and its range, or the nearest name to a misspelt one.
     """
     from_environment = _from_environment(os.environ if environ is None else environ)
-    sources = [*([] if path is None else [str(path)]), *(_PREFIX + key.upper() for key in from_environment)]
+    sources = [] if path is None else [str(path)]
+    sources += [_PREFIX + key.upper() for key in from_environment]
     try:
         values = {} if path is None else _from_file(Path(path).expanduser())
         values |= _expanded({key: _value_of(key, text) for key, text in from_environment.items()}, Path())
@@ -91,7 +92,9 @@ def _parsed(path: Path) -> object:
     if suffix not in (".yaml", ".yml", ".toml"):
         raise SettingsError("a settings file must be named *.yaml, *.yml or *.toml.")
     text = _text_in(path)
-    hint = " The file has no-break spaces, as text copied from a page may. Type plain ones." * ("\xa0" in text)
+    hint = ""
+    if "\xa0" in text:
+        hint = " The file has no-break spaces, as text copied from a page may. Type plain ones."
     try:
         document = tomllib.loads(text) if suffix == ".toml" else yaml.load(text, _Loader)
     except yaml.MarkedYAMLError as error:

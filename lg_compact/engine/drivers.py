@@ -128,7 +128,8 @@ def _serve(effect: Blocking | Gather | Traced) -> Any:
         return _Trace(effect.name, lambda *_: effect.flow).invoke({})
     pool = ContextThreadPoolExecutor(effect.limit)
     try:
-        return [future.result() for future in [pool.submit(run, flow) for flow in effect.flows]]
+        futures = [pool.submit(run, flow) for flow in effect.flows]
+        return [future.result() for future in futures]
     finally:
         pool.shutdown(wait=False, cancel_futures=True)
 

@@ -35,7 +35,8 @@ def prepare(call: Call, reason: Reason | None = None) -> Flow[Usage]:
     settings, focus = call.engine.settings, _wish_to_compact(call)
     if not reason and focus is not None:
         reason = "forced"
-    reason = reason or (yield from _reason_to_compact(call))
+    if not reason:
+        reason = yield from _reason_to_compact(call)
     if reason:
         yield from compact(call, reason, settings.strategy, focus or "")
     if call.transcript.provider_summaries:
@@ -63,7 +64,8 @@ def compact(call: Call, reason: Reason, strategy: Strategy[Any], focus: str = ""
         prepared = []
         if call.engine.settings.background:
             ready = yield from ahead.collect(call, wait=reason == "trigger")
-            prepared = [] if focus else ready  # which was written without that wish
+            if not focus:  # a log that was written ahead knows nothing of it
+                prepared = ready
         ledger, finished = yield from climbing.compact(call.context, call.ledger, reason, strategy, focus, prepared)
         call.last_prompt = ()
         call.ledger = ledger.with_last_view_lost()
@@ -97,9 +99,10 @@ def _reason_to_compact(call: Call) -> Flow[Reason | None]:
             call.ledger = without_reasoning(call.transcript, call.ledger)
     if not settings.auto_compact:
         return None
-    is_being_written = settings.background and (yield from ahead.write_ahead(call))
-    if is_being_written and call.tokens <= context.budget.limit:
-        return None
+    if settings.background:
+        is_being_written = yield from ahead.write_ahead(call)
+        if is_being_written and call.tokens <= context.budget.limit:
+            return None
     return "trigger" if call.is_due else None
 
 

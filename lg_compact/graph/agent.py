@@ -113,10 +113,13 @@ class _Nodes:
         yield from self.storage_advice.give(request)
         answer = yield from answer_command(self.engine, request)
         if answer:
-            return Command(goto=END, update={"messages": [answer[0]], LEDGER_KEY: (yield from shared.keep(answer[1]))})
+            reply, changes = answer
+            update = yield from shared.keep(changes)
+            return Command(goto=END, update={"messages": [reply], LEDGER_KEY: update})
         call = open_call(self.engine, request)
         yield from prepare(call)
-        return Command(goto="model", update={LEDGER_KEY: (yield from shared.keep(call.update)), "rounds_in_pass": 0})
+        update = yield from shared.keep(call.update)
+        return Command(goto="model", update={LEDGER_KEY: update, "rounds_in_pass": 0})
 
     def call_model(self, state: _State, config: RunnableConfig) -> Flow[dict[str, Any]]:
         binding, shared = yield from self._open(state, config)
@@ -130,8 +133,9 @@ class _Nodes:
         if not self.engine.settings.enabled:
             reply = yield from wait_on(lambda: invoke(state["messages"]), lambda: ainvoke(state["messages"]))
             return {"messages": [reply]}
-        reply, update = yield from binding.send(invoke, ainvoke)
-        return {"messages": [reply], LEDGER_KEY: (yield from shared.keep(update))}
+        reply, changes = yield from binding.send(invoke, ainvoke)
+        update = yield from shared.keep(changes)
+        return {"messages": [reply], LEDGER_KEY: update}
 
     def distill(self, state: _State, config: RunnableConfig) -> Flow[Command[str]]:
         calls = next(message.tool_calls for message in reversed(state["messages"]) if message.type == "ai")
@@ -144,14 +148,16 @@ class _Nodes:
         yield from call.flush_warnings()
         rounds = state.get("rounds_in_pass", 0) + 1
         pass_is_over = call.is_due or 0 < self.engine.settings.rounds_per_pass <= rounds
-        update = {LEDGER_KEY: (yield from shared.keep(call.update)), "rounds_in_pass": rounds}
-        return Command(goto="compact" if pass_is_over else "model", update=update)
+        next_node = "compact" if pass_is_over else "model"
+        update = yield from shared.keep(call.update)
+        return Command(goto=next_node, update={LEDGER_KEY: update, "rounds_in_pass": rounds})
 
     def _open(self, state: _State, config: RunnableConfig) -> Flow[tuple[Binding, SharedLedger]]:
+        model = yield from self.model.in_state(state, config)
         request = Request(
             messages=state["messages"],
             ledger=state.get("compaction"),
-            model=(yield from self.model.in_state(state, config)),
+            model=model,
             system=self.system,
             state=values_to_keep(self.engine.settings, config),
             stream=current_stream(self.engine.settings),

@@ -191,7 +191,8 @@ class Compactor(SharingOwner):
 
     def _prepare(self, request: Request, force: bool) -> Flow[Call]:
         call = open_call(self._engine, request)
-        yield from announce(call, (yield from prepare(call, "forced" if force else None)))
+        usage = yield from prepare(call, "forced" if force else None)
+        yield from announce(call, usage)
         return call
 
     def _result(
@@ -210,7 +211,8 @@ class Compactor(SharingOwner):
         request = yield from self._request_in(state, field_of(state, self._ledger_key), config)
         shared = SharedLedger(self._engine, request, always=is_hook)
         call = yield from self._prepare(shared.request(), force=False)
-        update: dict[str, Any] = {self._ledger_key: (yield from shared.keep(call.update))}
+        changes = yield from shared.keep(call.update)
+        update: dict[str, Any] = {self._ledger_key: changes}
         if is_hook:
             update[HOOK_KEY] = self._for_hook(call)
         return update
@@ -226,10 +228,14 @@ class Compactor(SharingOwner):
 def _with_meter(view: Sequence[BaseMessage], ledger: Ledger) -> list[BaseMessage]:
     """For `get_context_usage`. No provider is sent a message's metadata."""
     meter = {HOOK_METER: ledger.changes_from(ledger.but(last_call=None))}
-    return [*view[:-1], *(m.model_copy(update={"response_metadata": m.response_metadata | meter}) for m in view[-1:])]
+    marked = list(view)
+    if marked:
+        marked[-1] = view[-1].model_copy(update={"response_metadata": view[-1].response_metadata | meter})
+    return marked
 
 
 def _under_known_ids(view: Sequence[BaseMessage], transcript: Sequence[BaseMessage]) -> list[BaseMessage]:
     """LangGraph streams any message in a node's output as a new one, unless it has seen the id in the input."""
     known = {message.id for message in transcript}
-    return [m if m.id in known else m.model_copy(update={"id": transcript[0].id}) for m in view]
+    borrowed = {"id": transcript[0].id}
+    return [message if message.id in known else message.model_copy(update=borrowed) for message in view]

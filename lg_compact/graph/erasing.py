@@ -94,7 +94,9 @@ def _erase(graph: Graph, config: RunnableConfig, text: str, messages_key: str) -
     elif parts:
         yield from thread.save(ledger)
 
-    cached, passages = IN_PROCESS.clear(thread_id=thread_id_in(config)) if changed else 0, 0
+    cached = passages = 0
+    if changed:
+        cached += IN_PROCESS.clear(thread_id=thread_id_in(config))
     for engine in Engine.all():
         cached += _erase_cached(engine, thread, scrubber, is_affected=bool(changed or parts))
         passages += engine.searcher.forget(text)
@@ -116,11 +118,9 @@ def _without(scrubber: Scrubber, thread: StoredThread, transcript: Transcript) -
         return old, 0
 
     def is_clean(summary: Summary) -> bool:
-        # A version 1 summary does not say what its summarizer saw.
-        is_known = summary.saw is not None
-        return (
-            is_known and bool(summary.find(transcript, transcript.start)) and not scrubber.finds(summary.model_dump())
-        )
+        if summary.saw is None:  # version 1 does not say what its summarizer saw
+            return False
+        return bool(summary.find(transcript, transcript.start)) and not scrubber.finds(summary.model_dump())
 
     # The entries after a deleted one may have been told of it through the state.
     summaries = () if was_shown else tuple(takewhile(is_clean, old.summaries))
@@ -132,8 +132,13 @@ def _without(scrubber: Scrubber, thread: StoredThread, transcript: Transcript) -
         edits={ref: edit.but(recalled="") for ref, edit in old.edits.items() if ref in transcript.positions},
         last_call=None,
     )
-    lists = (len(getattr(old, name)) - len(getattr(ledger, name)) for name in ("summaries", "corrections", "pins"))
-    return ledger, sum(lists) + bool(old.notes.text) + sum(bool(edit.recalled) for edit in old.edits.values())
+    return ledger, _count_parts(old) - _count_parts(ledger)
+
+
+def _count_parts(ledger: Ledger) -> int:
+    """How many texts the ledger holds."""
+    texts = [ledger.notes.text, *(edit.recalled for edit in ledger.edits.values())]
+    return len(ledger.summaries) + len(ledger.corrections) + len(ledger.pins) + sum(map(bool, texts))
 
 
 def _erase_cached(engine: Engine, thread: StoredThread, scrubber: Scrubber, *, is_affected: bool) -> int:

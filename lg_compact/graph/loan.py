@@ -106,9 +106,10 @@ class Loan:
         `view[1:]` cannot be told from `view[-n:]`, so this errs towards keeping. A list that holds nothing of what
         followed memory is a new one, and is left alone.
         """
-        memory, run = next(((m, run) for m, run in self._stand_ins if len(run) > 1), (None, range(0)))
-        if memory is None:
+        memories = [(message, run) for message, run in self._stand_ins if len(run) > 1]
+        if not memories:
             return items
+        memory, run = memories[0]
         places = [self._places.get(_name_of(item), -1) if isinstance(item, BaseMessage) else -1 for item in items]
         later = {place for place in places if place >= run.stop}
         followed = len(self.originals) - run.stop

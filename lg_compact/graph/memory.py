@@ -99,7 +99,8 @@ def _correct(graph: Graph, config: RunnableConfig, ref: str, text: str, messages
 
 
 def _carry_over(graph: Graph, old: RunnableConfig, new: RunnableConfig) -> Flow[None]:
-    source, target = (yield from snapshot_of(graph, old)), (yield from snapshot_of(graph, new))
+    source = yield from snapshot_of(graph, old)
+    target = yield from snapshot_of(graph, new)
     if not source.metadata:
         raise CompactionError(f"The thread {thread_id_in(old)!r} is empty.")
     if target.metadata:

@@ -67,12 +67,16 @@ class CompactionMiddleware(AgentMiddleware[MiddlewareState, Any, Any], SharingOw
     def wrap_model_call(
         self, request: _Request, handler: Callable[[_Request], _Response]
     ) -> _Response | ExtendedModelResponse[Any]:
-        return run(self._call(request, handler)) if self._engine.settings.enabled else handler(request)
+        if not self._engine.settings.enabled:
+            return handler(request)
+        return run(self._call(request, handler))
 
     async def awrap_model_call(
         self, request: _Request, handler: Callable[[_Request], Awaitable[_Response]]
     ) -> _Response | ExtendedModelResponse[Any]:
-        return await (arun(self._call(request, handler)) if self._engine.settings.enabled else handler(request))
+        if not self._engine.settings.enabled:
+            return await handler(request)
+        return await arun(self._call(request, handler))
 
     def _call(self, request: _Request, handler: Callable[[_Request], Any]) -> Flow[ExtendedModelResponse[Any]]:
         check_names([*request.tools, *self.tools])
@@ -106,10 +110,13 @@ class CompactionMiddleware(AgentMiddleware[MiddlewareState, Any, Any], SharingOw
         binding = Binding(engine, given, request.tools, request.model_settings, schemas)
         answer = yield from answer_command(engine, binding.request())
         if answer:
-            update = {LEDGER_KEY: (yield from shared.keep(answer[1])), "jump_to": "end"}
-            return ExtendedModelResponse(ModelResponse([answer[0]]), Command(update=update))
+            reply, changes = answer
+            update = yield from shared.keep(changes)
+            return ExtendedModelResponse(ModelResponse([reply]), Command(update={LEDGER_KEY: update, "jump_to": "end"}))
+        # The handler is sync or async as the driver is, so one function serves as both.
         response, changes = yield from binding.send(invoke, invoke)
-        return ExtendedModelResponse(response, Command(update={LEDGER_KEY: (yield from shared.keep(changes))}))
+        update = yield from shared.keep(changes)
+        return ExtendedModelResponse(response, Command(update={LEDGER_KEY: update}))
 
     def _read(self, request: _Request) -> Request:
         settings, config = self._engine.settings, ensure_config()
@@ -146,7 +153,5 @@ def _response_schemas(response_format: Any) -> list[ToolSchema]:
         specs = response_format.schema_specs
     else:
         specs = ToolStrategy(getattr(response_format, "schema", response_format)).schema_specs
-    return [
-        {"type": "function", "function": {"name": s.name, "description": s.description, "parameters": s.json_schema}}
-        for s in specs
-    ]
+    functions = [{"name": spec.name, "description": spec.description, "parameters": spec.json_schema} for spec in specs]
+    return [{"type": "function", "function": function} for function in functions]

@@ -49,8 +49,10 @@ class SharedLedger:
     def checked_request(self, hides_nothing: Callable[[Sequence[BaseMessage]], Flow[bool]]) -> Flow[Request]:
         """The same for an agent with later middleware, which may hide from it what another's summaries hold."""
         own, better = self._find()
-        if better and (yield from hides_nothing(self._given.messages)):
-            return self._request_with(better)
+        if better:
+            is_safe = yield from hides_nothing(self._given.messages)
+            if is_safe:
+                return self._request_with(better)
         return self._request_with(own)
 
     def keep(self, update: StoredLedger) -> Flow[StoredLedger]:

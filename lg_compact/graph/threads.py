@@ -60,8 +60,10 @@ def write_state(graph: Graph, config: RunnableConfig, values: dict[str, Any], li
             f"The thread {thread_id_in(like.config)!r} is in the middle of a run, before {', '.join(like.next)}. "
             "Resume it first, or end it with graph.update_state(config, None, as_node=END)."
         )
-    written = yield from _update(graph, config, values, (yield from _last_node(graph, like)))
-    if (yield from snapshot_of(graph, written)).next:
+    node = yield from _last_node(graph, like)
+    written = yield from _update(graph, config, values, node)
+    snapshot = yield from snapshot_of(graph, written)
+    if snapshot.next:
         yield from _update(graph, written, None, END)
 
 

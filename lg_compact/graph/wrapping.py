@@ -111,10 +111,13 @@ class _WrappedNode:
         shared = SharedLedger(engine, request, always=isinstance(self.node, Pregel))  # an agent among agents
         request = shared.request()
 
-        answer = (yield from answer_command(engine, request)) if own else None
-        if answer:
-            written = [*messages, answer[0]] if isinstance(self.channel, LastValue) else [answer[0]]
-            return {messages_key: written, key: (yield from shared.keep(answer[1]))}
+        if own:
+            answer = yield from answer_command(engine, request)
+            if answer:
+                reply, changes = answer
+                written = [*messages, reply] if isinstance(self.channel, LastValue) else [reply]
+                update = yield from shared.keep(changes)
+                return {messages_key: written, key: update}
 
         result, loan, call = yield from self._send(request, state)
         update = yield from shared.keep(call.update)

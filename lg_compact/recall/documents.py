@@ -206,7 +206,9 @@ def _docx_lines(element: Any) -> Iterator[str]:
         if child.tag == f"{_WORD}p":
             # python-docx would run an XPath query for each run. An element's `str` is its text, a tab or a break.
             pieces = (piece for piece in child.iter(*_PIECES_OF_A_RUN) if piece.getparent().tag == f"{_WORD}r")
-            yield from filter(None, ["".join(map(str, pieces))])
+            text = "".join(map(str, pieces))
+            if text:
+                yield text
         elif child.tag == f"{_WORD}tr":
             cells = child.iterchildren(f"{_WORD}tc", f"{_WORD}sdt")
             yield " | ".join(" ".join(_docx_lines(cell)) for cell in cells)

@@ -10,6 +10,7 @@ from langchain_core.embeddings import Embeddings
 from lg_compact.core.history.messages import encodable
 
 _BATCH = 64
+_BYTES_PER_FLOAT = 4
 _LONGEST_QUERY = 1000
 
 
@@ -24,7 +25,9 @@ class Vectors:
     @property
     def size(self) -> int:
         """In bytes."""
-        return sum(4 * len(first) * len(self) for first in self._rows[:1])
+        if not self._rows:
+            return 0
+        return _BYTES_PER_FLOAT * len(self._rows[0]) * len(self._rows)
 
     def truncate(self, rows: int) -> None:
         del self._rows[rows:]

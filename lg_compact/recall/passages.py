@@ -139,7 +139,7 @@ class PassageTable:
         return dict(found)
 
     def nearest(self, transcript: Transcript, query: str, rows: range, limit: int) -> list[int]:
-        """The rows closest in meaning, best first. None without embeddings."""
+        """The rows closest in meaning, best first. Empty without embeddings."""
         if self._vectors is None or not rows:
             return []
         missing = self.rows[len(self._vectors) : rows.stop]

@@ -23,17 +23,17 @@ class Scrubber:
 
     def finds(self, value: object) -> bool:
         """Whether the text stands anywhere in this value, as far as its printed form shows."""
-        printed = (
-            value if isinstance(value, str) else json.dumps(value, ensure_ascii=False, default=_printed, skipkeys=True)
-        )
-        return any(spelling in printed for spelling in self._spellings)
+        if not isinstance(value, str):
+            value = json.dumps(value, ensure_ascii=False, default=_printed, skipkeys=True)
+        return any(spelling in value for spelling in self._spellings)
 
     def message(self, message: BaseMessage) -> BaseMessage:
         """A copy without the text, or the same object if it does not hold it."""
-        held = [name for name in _FIELDS if self.finds(getattr(message, name, ""))]
-        changes = {
-            name: (self._value if name.endswith("calls") else self._data)(getattr(message, name)) for name in held
-        }
+        changes = {}
+        for name in _FIELDS:
+            value = getattr(message, name, "")
+            if self.finds(value):
+                changes[name] = self._structure(value) if name.endswith("calls") else self._data(value)
         if self.finds(message.name or ""):
             changes["name"] = MARK.strip("[]")  # providers allow no brackets in a name
         changes = {name: value for name, value in changes.items() if value != getattr(message, name)}
@@ -52,7 +52,7 @@ class Scrubber:
             if isinstance(block, dict) and is_media(block):
                 kept.append({"type": "text", "text": MARK} if self._is_in_attachment(block) else block)
             else:
-                kept.append(self._value(block))
+                kept.append(self._structure(block))
         return kept if kept or not blocks else [{"type": "text", "text": MARK}]
 
     def _is_in_attachment(self, block: dict[str, Any]) -> bool:
@@ -64,10 +64,10 @@ class Scrubber:
         except UnreadableAttachmentError:
             return False
 
-    def _value(self, value: Any) -> Any:
-        """Of a provider's own structure, which may hold the model's or a tool's data."""
+    def _structure(self, value: Any) -> Any:
+        """Scrub a block or a call. Its keys and ids stay, since the provider reads them."""
         if isinstance(value, list):
-            return list(map(self._value, value))
+            return list(map(self._structure, value))
         if not isinstance(value, dict):
             return self._data(value)
         return {key: self._field(key, item) for key, item in value.items()}
@@ -75,9 +75,10 @@ class Scrubber:
     def _field(self, key: object, item: Any) -> Any:
         if key in _LEFT_ALONE:
             return item
-        return self._data(item) if key in ("input", "args", "json") else self._value(item)
+        return self._data(item) if key in ("input", "args", "json") else self._structure(item)
 
     def _data(self, value: Any) -> Any:
+        """Scrub what a model or a tool wrote, keys and all."""
         if isinstance(value, list | tuple):
             return list(map(self._data, value)) if self.finds(value) else value
         if isinstance(value, bytes):

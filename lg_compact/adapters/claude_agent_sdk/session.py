@@ -27,7 +27,7 @@ _FILE_TOOLS = frozenset({"Read", "Edit", "Write", "NotebookEdit"})
 _REQUEST_CHARS = 2000
 
 
-class Notes:
+class HideEverything:
     """The strategy. The CLI is about to summarize everything, so the notes cover everything."""
 
     def plan(self, history: History[object]) -> Plan:
@@ -59,9 +59,11 @@ class Session:
         if not context.scale.exceeds(text, context.budget.result):
             return response
         pointer = Pointer(Transcript.of(messages).refs[-1], self.recall_tool)
-        chars, _ = context.scale.fit(
-            lambda chars: "\n".join(texts_in(cut(response, chars, pointer))), context.budget.result, len(text)
-        )
+
+        def render(chars: int) -> str:
+            return "\n".join(texts_in(cut(response, chars, pointer)))
+
+        chars, _ = context.scale.fit(render, context.budget.result, len(text))
         return cut(response, chars, pointer)
 
     def write_notes(self) -> Flow[None]:
@@ -73,7 +75,7 @@ class Session:
             config=self.config,
         )
         call = open_call(self.engine, request)
-        yield from compact(call, "forced", Notes())
+        yield from compact(call, "forced", HideEverything())
         self.journal.put(self.cache, "ledger", json.dumps(call.updated_ledger))
         if call.ledger.summaries or call.ledger.pins:
             memory, end, said = text_of(call.view[0]).partition("</memory>")

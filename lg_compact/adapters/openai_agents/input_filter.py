@@ -168,5 +168,6 @@ def _schemas(agent: Agent[Any], tools: Sequence[Tool]) -> list[ToolSchema]:
     kind = agent.output_type
     if kind not in (None, str):
         output = kind if isinstance(kind, AgentOutputSchemaBase) else AgentOutputSchema(kind)
-        schemas += [] if output.is_plain_text() else [tool_schema("output", None, output.json_schema())]
+        if not output.is_plain_text():
+            schemas.append(tool_schema("output", None, output.json_schema()))
     return schemas

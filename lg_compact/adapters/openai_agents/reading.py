@@ -101,7 +101,9 @@ def _reply(unit: Unit, block_of: Callable[[Item], Block]) -> AIMessage:
 
 
 def _arguments(call: Item) -> object:
-    return call["arguments"] if call["type"] == "function_call" else {k: call[k] for k in _ARGUMENTS if k in call}
+    if call["type"] == "function_call":
+        return call["arguments"]
+    return {name: call[name] for name in _ARGUMENTS if name in call}
 
 
 def _block(piece: Item) -> Block:

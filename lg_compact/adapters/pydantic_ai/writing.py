@@ -22,6 +22,7 @@ from lg_compact.adapters.conversation import Conversation, Shown
 from lg_compact.adapters.pydantic_ai.reading import Unit, pieces_of
 from lg_compact.adapters.pydantic_ai.standing import RECORDS, standing_parts
 from lg_compact.core.history.messages import blocks_of, is_provider_compaction, text_of
+from lg_compact.core.view import MEMORY_ID
 
 _Kept = dict[int, dict[int, Any]]
 """What is sent: by its message's position, then by the identity of the part or response that it stands for."""
@@ -33,7 +34,7 @@ def write(
     shown = list(conversation.match(view))
     indexes = [each.index for each in shown if each.index is not None]
     # Of what the engine writes itself only memory is sent. Pydantic AI mends unpaired calls and results.
-    memory = [text_of(message) for message in view if message.id == "lg_compact"]
+    memory = [text_of(message) for message in view if message.id == MEMORY_ID]
     if not memory and sorted(indexes) == list(range(len(conversation.units))):
         kept = _kept(conversation, shown)
         return [_written(history, kept, at, records=True) for at in range(len(history))]

@@ -29,7 +29,7 @@ def with_cut_arguments(message: AIMessage, chars: int, pointer: Pointer) -> AIMe
     arguments = {call["id"]: call["args"] for call in [*calls, *invalid] if call["id"] not in whole}
     content = message.content
     if not isinstance(content, str):
-        content = [_in_step(block, arguments) for block in content]
+        content = [_with_arguments(block, arguments) for block in content]
     return message.model_copy(update={"content": content, "tool_calls": calls, "invalid_tool_calls": invalid})
 
 
@@ -54,7 +54,7 @@ def _renamed(shorter: dict[str, Any], whole: Mapping[str, Any]) -> dict[str, Any
     return {f"{name}{EXCERPT_SUFFIX}" if name in changed else name: value for name, value in shorter.items()}
 
 
-def _in_step(block: Block, arguments: Mapping[Any, Any]) -> Block:
+def _with_arguments(block: Block, arguments: Mapping[Any, Any]) -> Block:
     """A content block that repeats a tool call, with that call's arguments. Some clients send this copy."""
     if isinstance(block, str) or not is_call(block):
         return block

@@ -118,10 +118,14 @@ def _cut(message: BaseMessage, chars: int, pointer: Pointer, *, offsets: bool) -
             shorter = shorten(text, each, replace(pointer, start=start), offsets=offsets, ends=ends)
             blocks[at] = _with_text(block, shorter)
         start += len(text) + 1 if text else 0
-    message = _with_content(message, block_text(blocks[0]) if isinstance(message.content, str) else blocks)
+
+    content = block_text(blocks[0]) if isinstance(message.content, str) else blocks
+    message = _with_content(message, content)
     if isinstance(message, AIMessage):
         message = with_cut_arguments(message, each, pointer)
-    return message if taken <= chars else without_provider_blocks(message, pointer, chars - sum(sizes))
+    if taken > chars:
+        message = without_provider_blocks(message, pointer, chars - sum(sizes))
+    return message
 
 
 def _text_sizes(blocks: list[Block]) -> list[int]:
@@ -181,6 +185,7 @@ def _without_reasoning(message: BaseMessage, pointer: Pointer) -> BaseMessage:
     if message.content and not content and not calls_of(message):
         content = pointer.notice("reasoning hidden")
     fields = message.additional_kwargs
-    # Emptied, not removed: DeepSeek wants the key on every turn that calls a tool.
-    fields = {**fields, "reasoning_content": ""} if "reasoning_content" in fields else fields
+    if "reasoning_content" in fields:
+        # Emptied, not removed: DeepSeek wants the key on every turn that calls a tool.
+        fields = {**fields, "reasoning_content": ""}
     return message.model_copy(update={"content": content, "additional_kwargs": fields})

@@ -45,6 +45,7 @@ def cut_json(value: Any, chars: int, pointer: Pointer, source: str = "") -> Any:
 # A value is cut many times while its size is searched for. Few are kept, as each has an offset for every row.
 @cached(LRUCache(4), key=lambda whole, source: (len(whole), hash(whole), hash(source)), lock=threading.Lock())
 def _findings(whole: str, source: str) -> tuple[dict[Path, Survey], dict[Path, dict[str | int, int]]]:
+    """Empty tables, which every `_Document` of the same text shares and fills."""
     return {}, {}
 
 
@@ -81,7 +82,9 @@ class _Document:
                 key, end = read(self._source, at)
                 at = self._skip(end)
             yield key, at
-            at, index = self._skip(read(self._source, at)[1]), index + 1
+            _, end = read(self._source, at)
+            at = self._skip(end)
+            index += 1
 
     def _skip(self, at: int) -> int:
         between = _BETWEEN_VALUES.match(self._source, at)

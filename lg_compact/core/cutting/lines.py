@@ -10,7 +10,7 @@ import re
 from bisect import bisect_left
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from itertools import pairwise
+from itertools import chain, islice, pairwise
 from typing import TypeVar
 
 from lg_compact.core.cutting.cuts import Pointer, cut_text
@@ -81,7 +81,8 @@ def leading(facts: Iterable[str], chars: int) -> list[str]:
 
 def from_both_ends(items: Sequence[T]) -> list[T]:
     """The first, the last, the second and so on: how a thing began and how it ended say the most."""
-    return [items[~(at // 2) if at % 2 else at // 2] for at in range(len(items))]
+    alternating = chain.from_iterable(zip(items, reversed(items), strict=True))
+    return list(islice(alternating, len(items)))
 
 
 def opening_tags(lines: Sequence[str]) -> int:
@@ -108,9 +109,12 @@ class _Excerpt:
         self._text, self._starts, self._ranking = text, starts, ranking
         self._pointer, self._offsets, self._facts = pointer, offsets, facts
         self._lines: list[int] = []
+        """Those that are taken, in order."""
         self._stops: dict[int, int] = {}
-        self._mark_chars = len(self._mark(len(text))) + 1
+        """For each of them, the offset up to which it is shown."""
         self._skipped: dict[int, int] = {}
+        """For each of them, how many characters of time stamp are left out."""
+        self._mark_chars = len(self._mark(len(text))) + 1
         self.room = chars - len(self.notice(len(text), len(text))) - 2
 
     def notice(self, missing: int, offset: int) -> str:
@@ -131,7 +135,8 @@ class _Excerpt:
         misses = 0
         for line in self._ranking.best:
             skip = stamps.get(line, 0)
-            misses += not self.take(line, skip + longest, skip)
+            if not self.take(line, skip + longest, skip):
+                misses += 1
             if misses > _MOST_MISSES:
                 return
 

@@ -133,12 +133,7 @@ def rank_log(lines: Sequence[str]) -> Ranking:
         *suspects,
         *ordinary,
     ]
-    # Two or three of a kind are chance, as with the frames of a traceback, unless they are events.
-    counts = {
-        kind.lines[0]: len(kind.lines)
-        for kind in kinds
-        if len(kind.lines) > (1 if kind.rank <= _Rank.WARNING or _TIME.search(lines[kind.lines[0]]) else 3)
-    }
+    counts = {kind.lines[0]: len(kind.lines) for kind in kinds if _is_worth_counting(kind, lines)}
     facts = ["[xN]: N lines like it in all"] if counts else []
     stamps = {at: _stamp(lines[at]) for at in (*failures, *warnings) if _stamp(lines[at])}
     return Ranking(list(dict.fromkeys(best)), counts, facts, stamps=stamps, closing=_closing(lines, kind_at, verdicts))
@@ -177,6 +172,13 @@ def _kinds(lines: Sequence[str]) -> list[_Kind]:
         kind_at.append(by_shape[shape])
         kind_at[-1].lines.append(at)
     return kind_at
+
+
+def _is_worth_counting(kind: _Kind, lines: Sequence[str]) -> bool:
+    """Two or three of a kind are chance, as with the frames of a traceback, unless they are events."""
+    if kind.rank <= _Rank.WARNING or _TIME.search(lines[kind.lines[0]]):
+        return len(kind.lines) > 1
+    return len(kind.lines) > 3
 
 
 def _words(line: str) -> Iterator[str]:

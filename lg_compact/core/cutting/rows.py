@@ -38,7 +38,8 @@ def survey(rows: Sequence[Any]) -> Survey:
     oddities: list[list[int]] = []
     for name in islice(names, _MOST_COLUMNS):
         total, odd = _column(name, [record.get(name) for record in records])
-        totals += [f"{name[:_LONGEST_NAME] or 'index'}: {total}"] if total else []
+        if total:
+            totals.append(f"{name[:_LONGEST_NAME] or 'index'}: {total}")
         oddities += odd
     oddities.sort(key=len)
     in_turn = chain.from_iterable(zip_longest(*oddities))
@@ -79,12 +80,14 @@ def _column(name: str, values: Sequence[Any]) -> tuple[str, list[list[int]]]:
     empty = places.get("empty", [])
     if is_numeric:
         others = [at for at in range(len(values)) if at not in numbers]
-        total, odd = _range(name, numbers.values()), [others, *_outliers(numbers)]
+        total = _range(name, numbers.values())
+        odd = [others, *_outliers(numbers)]
     else:
         filled = [at for label, rows in places.items() if label != "empty" for at in rows]
         troubled = [rows[0] for label, rows in places.items() if speaks_of_trouble(label)]
         distinct = len(places) - bool(empty)
-        total, odd = f"{distinct} distinct" if distinct < len(filled) else "", [empty, filled, troubled]
+        total = f"{distinct} distinct" if distinct < len(filled) else ""
+        odd = [empty, filled, troubled]
     if empty:
         total = ", ".join(filter(None, (total, f"empty x{len(empty)}")))
     return total, [rows for rows in odd if 0 < len(rows) <= rare]

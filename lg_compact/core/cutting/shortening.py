@@ -54,7 +54,10 @@ def cleaned(text: str, pointer: Pointer) -> str:
     kept: list[str] = []
     for line, run in groupby(lines):
         repeats = sum(1 for _ in run)
-        kept += [line, f"[… the same line {repeats - 1:,} more times …]"] if repeats > 3 else [line] * repeats
+        if repeats > 3:
+            kept += [line, f"[… the same line {repeats - 1:,} more times …]"]
+        else:
+            kept += [line] * repeats
     return min(text, "\n".join([*kept, pointer.notice("terminal noise removed")]), key=len)
 
 

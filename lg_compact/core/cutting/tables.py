@@ -65,7 +65,7 @@ def rank_printed_rows(pieces: Sequence[str]) -> Ranking | None:
     try:
         rows = [_printed_value(ast.parse(piece.strip("[], \n"), mode="eval").body) for piece in pieces]
         return _ranking(dict(enumerate(rows)), [])
-    except (SyntaxError, ValueError, RecursionError, MemoryError):  # the parser's own stack overflows as the last
+    except (SyntaxError, ValueError, RecursionError, MemoryError):  # the last is the parser's stack overflowing
         return None
 
 

@@ -51,17 +51,21 @@ class Sight(_Record):
 
     @classmethod
     def of_all(cls, transcript: Transcript, end: int, until: int) -> Self:
+        """For a text whose own messages stop at `end`, and whose writer saw all that stands before `until`."""
         return cls(hash=transcript.span_hash(range(transcript.start, until)), ahead=until - end)
 
     @classmethod
     def of_group(cls, transcript: Transcript, group: Sequence["Placed"]) -> Self:
         """For the entry that these are merged into."""
-        start, end = group[0][0].start, group[-1][0].stop
+        whole = span_of(group)
+        start, end = whole.start, whole.stop
         refs: list[str] = []
         until = 0
         for span, summary in group:
-            if summary.saw is None or summary.saw.hash:
-                until = max(until, end, span.stop + (summary.saw.ahead if summary.saw else 0))
+            if summary.saw is None:  # version 1 did not say, so it may have seen everything
+                until = max(until, end)
+            elif summary.saw.hash:
+                until = max(until, end, span.stop + summary.saw.ahead)
             else:
                 refs += [ref for ref in summary.saw.refs if transcript.positions.get(ref, 0) < start]
         if until or len(set(refs)) > _MOST_REFS_SEEN:
@@ -126,12 +130,16 @@ Placed = tuple[range, Summary]
 """A summary with the positions that it stands for."""
 
 
+def span_of(entries: Sequence[Placed]) -> range:
+    """From the first position of these entries to the last."""
+    first, _ = entries[0]
+    last, _ = entries[-1]
+    return range(first.start, last.stop)
+
+
 def end_of_log(transcript: Transcript, placed: Sequence[Placed]) -> int:
     """The first position after these entries."""
-    if not placed:
-        return transcript.start
-    span, _ = placed[-1]
-    return span.stop
+    return span_of(placed).stop if placed else transcript.start
 
 
 class Edit(_Record):
@@ -166,6 +174,8 @@ class Notes(_Record):
 
 
 class LastCall(_Record):
+    """What the thread's last request was, for the next call to learn from and for the model's own tools."""
+
     after: str
     """The ref of the newest message in that request."""
     usage: Usage

@@ -51,10 +51,12 @@ def _added(messages: Sequence[BaseMessage], stored: Transcript) -> set[int]:
     else:
         return set()
     new = (index for index in range(first, len(messages)) if messages[index].id not in stored_ids)
-    return {index for index in new if role_of(messages[index]) in ("user", "system") and not _is_asked(messages, index)}
+    return {
+        index for index in new if role_of(messages[index]) in ("user", "system") and not _is_command(messages, index)
+    }
 
 
-def _is_asked(messages: Sequence[BaseMessage], index: int) -> bool:
+def _is_command(messages: Sequence[BaseMessage], index: int) -> bool:
     """Whether a slash command's answer follows. Neither has a place in a transcript."""
     return any(COMMAND_REPLY in message.response_metadata for message in messages[index + 1 : index + 2])
 

@@ -24,7 +24,7 @@ from lg_compact.core.history.messages import blocks_of, calls_of, is_provider_co
 COMMAND_REPLY = "lg_compact_command"
 """The `response_metadata` key that marks the answer to a slash command."""
 PIN = "lg_compact_pin"
-"""The one that marks a pinned message."""
+"""The `response_metadata` key that marks a pinned message."""
 
 _COMMAND_NAME = re.compile(r"/(?:compact|compress|usage|context-stats)", re.IGNORECASE)
 
@@ -118,6 +118,7 @@ class Transcript:
     def _append(self, message: BaseMessage, source: int) -> None:
         role, own = role_of(message), fingerprint(message)
         seed = own
+        # A repeated message, or one whose short hash is taken, gets its ref from the message before it too.
         while f"m{seed[:6]}" in self.positions:
             seed = content_hash(seed, self.refs[-1])
         ref = f"m{seed[:6]}"
@@ -182,8 +183,9 @@ class Transcript:
     def last(self, role: str, before: int | None = None) -> int | None:
         """The position of the newest message in this role."""
         stop = len(self) if before is None else min(before, len(self))
+        backwards = islice(reversed(self.roles), len(self) - stop, None)
         try:
-            return stop - 1 - operator.indexOf(islice(reversed(self.roles), len(self) - stop, None), role)
+            return stop - 1 - operator.indexOf(backwards, role)
         except ValueError:
             return None
 

@@ -192,9 +192,9 @@ def _newest_within(texts: Sequence[str], tokens: int) -> list[str]:
     return kept
 
 
-def _rounded_down(tokens: int, unless: int | None = None) -> int:
+def _rounded_down(tokens: int, setting: int | None = None) -> int:
     """To three binary digits. A size that is just what its setting says stays."""
-    if tokens == unless:
+    if tokens == setting:
         return tokens
     unit = 1 << max(0, tokens.bit_length() - 3)
     return tokens - tokens % unit

@@ -44,7 +44,8 @@ def compact(
     )
 
     compaction = yield from begin(context, ledger, reason, strategy, focus)
-    compaction.prepared, budget = list(prepared), context.budget
+    compaction.prepared = list(prepared)
+    budget = context.budget  # only now, since `begin` has made room in it for the task
     for rung in LADDER:
         if not compaction.is_enough and rung.is_needed(compaction):
             yield from rung.apply(compaction)

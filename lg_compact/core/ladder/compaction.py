@@ -59,7 +59,8 @@ class Compaction:
     def summarize(self, stop: int) -> Flow[None]:
         """Extend the log to `stop`."""
         warm = yield from warm_request(self.writer, self.ledger, self.placed, range(self.covered, stop))
-        yield from self.adopt((yield from hide(self.writer, self.placed, stop, warm)))
+        placed = yield from hide(self.writer, self.placed, stop, warm)
+        yield from self.adopt(placed)
 
     def adopt(self, placed: list[Placed]) -> Flow[None]:
         """Put this log in the view."""

@@ -31,6 +31,7 @@ def consolidate(writer: SummaryWriter, placed: list[Placed], tokens: int) -> Flo
             break
         run = _run_to_merge(placed, sizes, max(_LEAST_MERGED * tokens, 2 * (excess + _SLACK * tokens)))
         size = sum(sizes[run.start : run.stop]) - _MARKUP_TOKENS
+        # `most` just meets the budget. The summarizer is asked to halve the run, but not to go far below `most`.
         most = max(0, size - excess)
         aim = max(most // 2, min(size // 2, int(most - _SLACK * tokens)))
         merges = [writer.merge(group, aim, most) for group in _groups(writer, placed[run.start : run.stop])]
@@ -42,7 +43,8 @@ def consolidate(writer: SummaryWriter, placed: list[Placed], tokens: int) -> Flo
 
 
 def _size_of(context: Context, entry: Placed) -> int:
-    return context.scale.text(record(entry[1], context.transcript.span_ref(entry[0])) + "\n")
+    span, summary = entry
+    return context.scale.text(record(summary, context.transcript.span_ref(span)) + "\n")
 
 
 def _run_to_merge(placed: Sequence[Placed], sizes: Sequence[int], least: float) -> range:

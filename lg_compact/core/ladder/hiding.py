@@ -16,8 +16,13 @@ def hide(writer: SummaryWriter, placed: list[Placed], stop: int, warm: WarmReque
     """Cover everything before `stop`, writing only what `placed` does not cover yet."""
     context = writer.context
     whole = range(context.transcript.start, stop)
-    newest = (yield from summarize_warm(writer, warm, placed)) if warm else None
-    placed = yield from _fill(writer, [*placed, newest] if newest else placed, whole)
+    if warm:
+        newest = yield from summarize_warm(writer, warm, placed)
+        if newest:
+            placed = [*placed, newest]
+    placed = yield from _fill(writer, placed, whole)
+
+    # The summarizer is back, so the digests that stood in for it are written again.
     if writer.summarizer and writer.summarizer.proven and any(summary.provisional for _, summary in placed):
         summaries = [summary for _, summary in placed]
         lasting = place(context.transcript, context.archive, summaries, lambda summary: not summary.provisional)
@@ -30,7 +35,8 @@ def drop(writer: SummaryWriter, placed: list[Placed], stop: int) -> Flow[list[Pl
     missing = gaps(placed, range(writer.context.transcript.start, stop))
     placed = _in_order([*placed, *map(writer.drop, missing)])
     if len(placed) > 1 and placed[-1][1].author == placed[-2][1].author == "none":
-        placed[-2:] = [(yield from writer.merge(placed[-2:], 0, 0))]
+        merged = yield from writer.merge(placed[-2:], aim=0, most=0)
+        placed[-2:] = [merged]
     return placed
 
 

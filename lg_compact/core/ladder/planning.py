@@ -52,7 +52,14 @@ def plan_for(context: Context, ledger: Ledger, strategy: Strategy[Any], covered:
     )
     try:
         plan = strategy.plan(history)
-        return Plan(int(plan.hide_before), plan.summarize, {*map(int, plan.keep)}, {*map(int, plan.mask)}, plan.tidy)
+        # Built anew, so that a plan with the wrong types fails here and not in a rung.
+        return Plan(
+            hide_before=int(plan.hide_before),
+            summarize=plan.summarize,
+            keep=set(map(int, plan.keep)),
+            mask=set(map(int, plan.mask)),
+            tidy=plan.tidy,
+        )
     except Exception as error:
         message = f"Using digests made by code, because {name_of(strategy)} gave no plan: {error!r}."
         yield from context.emit(warning("strategy_failed", message))

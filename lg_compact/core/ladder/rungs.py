@@ -72,7 +72,7 @@ class Tidy:
         return bool(compaction.plan.mask) or compaction.plan.tidy
 
     def apply(self, compaction: Compaction) -> Flow[None]:
-        yield from ()
+        yield from ()  # every rung is a flow, though this one waits for nothing
         context, plan = compaction.context, compaction.plan
         seen = range(compaction.covered, compaction.newest_round)
         compaction.ledger = rules.mask(context, compaction.ledger, [at for at in plan.mask if at in seen])
@@ -94,7 +94,8 @@ class Hide:
     def apply(self, compaction: Compaction) -> Flow[None]:
         span = range(compaction.covered, compaction.planned_stop)
         if not compaction.plan.summarize:
-            yield from compaction.adopt((yield from drop(compaction.writer, compaction.placed, span.stop)))
+            placed = yield from drop(compaction.writer, compaction.placed, span.stop)
+            yield from compaction.adopt(placed)
             return
         forced = compaction.reason == "forced"
         stop, compaction.is_unfinished = worth_hiding(compaction.writer, compaction.ledger, span, forced=forced)

@@ -110,6 +110,8 @@ def _warn_of_withholding(context: Context, before: Ledger, after: Ledger, reques
         ref = context.transcript.refs[position]
         old, new = before.edit_of(ref), after.edit_of(ref)
         what = "an attachment" if new.no_media else "part of the text"
-        if new.no_media > old.no_media or (old.chars is None and new.chars is not None):
+        lost_media = new.no_media and not old.no_media
+        lost_text = new.chars is not None and old.chars is None
+        if lost_media or lost_text:
             message = f"The user's message {ref} does not fit in the window, so {what} is withheld from the model."
             yield from context.emit(warning("request_cut", message))

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from lg_compact.core.context import Context
 from lg_compact.core.events import warning
 from lg_compact.core.flow import Flow
-from lg_compact.core.history.ledger import Author, Ledger, Placed, Sight, Summary
+from lg_compact.core.history.ledger import Author, Ledger, Placed, Sight, Summary, span_of
 from lg_compact.core.history.messages import plain, without_inline_thinking
 from lg_compact.core.ladder.chunks import Chunker
 from lg_compact.core.ladder.provenance import archive_parts
@@ -153,13 +153,15 @@ class SummaryWriter:
         if written.saw_lineage:
             return Sight.of_all(transcript, chunk.stop, chunk.stop)
         refs = [transcript.refs[position] for position in self.chunker.seen_beside(chunk)]
-        refs += [ref for ref, _ in state.user_messages] if state else []
+        if state:
+            refs += [ref for ref, _ in state.user_messages]
         return Sight(refs=tuple(dict.fromkeys(refs)))
 
     def _joined(self, group: Sequence[Placed]) -> Placed:
         """The entries as one, with their texts in a row."""
         transcript = self.context.transcript
-        span, parts = range(group[0][0].start, group[-1][0].stop), [summary for _, summary in group]
+        span = span_of(group)
+        parts = [summary for _, summary in group]
         judged = next((part for part in reversed(parts) if part.binding is not None), parts[-1])
         return span, parts[0].but(
             count=len(span),

@@ -28,7 +28,8 @@ def corrected(transcript: Transcript, ledger: Ledger, ref: str, text: str) -> Le
         return ledger.but(summaries=(*older, newest.but(state=text, in_state=True), *ledger.summaries[len(placed) :]))
 
     def is_meant(entry: Placed) -> bool:
-        return transcript.span_ref(entry[0]) == ref
+        span, _ = entry
+        return transcript.span_ref(span) == ref
 
     _, meant = next(filter(is_meant, [*placed, *corrections]))
     summaries = [_blank(summary) if summary is meant else summary for summary in ledger.summaries]

@@ -12,7 +12,15 @@ from langchain_core.messages import BaseMessage
 
 from lg_compact.core.history.messages import attachments_of, calls_of, role_of, text_of, tool_behind
 from lg_compact.core.memory.lines import LONGEST_LINE, Line, choose, ends_of, one_line, split_lines, worth_of
-from lg_compact.core.memory.outcomes import call_line, ending_of, json_in, leaves, values_of, workspace_state
+from lg_compact.core.memory.outcomes import (
+    call_line,
+    ending_of,
+    is_failure,
+    json_in,
+    leaves,
+    values_of,
+    workspace_state,
+)
 
 _MOST_MESSAGES = 4000
 _MOST_CHARACTERS = 1_000_000
@@ -37,7 +45,8 @@ def digest(messages: Sequence[BaseMessage]) -> Callable[[int], str]:
     seen: set[tuple[bool, str]] = set()
     calls: list[Mapping[str, Any]] = []
     for number, (message, text) in enumerate(zip(messages, texts, strict=True)):
-        role, calls = role_of(message), calls_of(message) or calls
+        role = role_of(message)
+        calls = calls_of(message) or calls  # the latest ones, which name the tool behind a result
         who = one_line(f"tool {tool_behind(message, calls)}", 70) if role == "tool" else role
         heading = (number, f"{who}:")
         found = [*_said(text, allowance), *_done(message, messages[number + 1 : number + 33])]
@@ -129,4 +138,6 @@ def _done(message: BaseMessage, following: Sequence[BaseMessage]) -> Iterator[tu
     for call in calls_of(message):
         result = next((other for other in following if getattr(other, "tool_call_id", None) == call["id"]), None)
         ending = ending_of(result) if result else ""
-        yield f"called {call_line(call, 120)}{ending and f' -> {ending}'}", _CALL_WORTH + (ending not in ("", "exit 0"))
+        outcome = f" -> {ending}" if ending else ""
+        worth = _CALL_WORTH + 1 if is_failure(ending) else _CALL_WORTH
+        yield f"called {call_line(call, 120)}{outcome}", worth

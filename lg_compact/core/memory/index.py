@@ -15,6 +15,7 @@ from heapq import nlargest
 from lg_compact.core.history.transcript import Transcript
 from lg_compact.core.memory.mentions import CHARACTERS_READ, Mentions, ToolUse, mentions_in
 from lg_compact.core.memory.names import names_in, words_in
+from lg_compact.core.memory.outcomes import is_failure
 from lg_compact.core.quoting import quoted
 from lg_compact.core.tokens.estimate import estimate_text
 
@@ -151,16 +152,19 @@ def _what_happened(call: ToolUse, result: Mentions | None, ref: str) -> Iterator
     if ending != "failed":
         # A file that is gone was mostly a scratch file.
         worth = _SUCCESS / 2 if call.action == "rm" else _CHANGE
-        yield from (
-            (_CHANGED, path, f" by {call.action}, {ref}", worth) for path, changes in call.files.items() if changes
-        )
-    failed = ending not in ("", "exit 0")
-    outcome = ": ".join(filter(None, (ending, error if failed or not ending else "")))
+        for path, changes in call.files.items():
+            if changes:
+                yield _CHANGED, path, f" by {call.action}, {ref}", worth
+
+    failed = is_failure(ending)
+    details = [ending, error] if failed else [ending or error]
+    told = ": ".join(filter(None, details))
+    outcome = f" -> {told}" if told else ""
     value = _FAILURE if failed or error else _SUCCESS
     if call.command:
-        yield "ran", call.command, outcome and f" -> {outcome}", value
+        yield "ran", call.command, outcome, value
     elif call.line:
-        yield "called", call.line, outcome and f" -> {outcome}", value
+        yield "called", call.line, outcome, value
     elif failed and error:
         yield "failed", f"{call.action}, {ref}", f": {error}", _SUCCESS
 

@@ -60,7 +60,9 @@ def split_lines(text: str) -> Iterator[str]:
 
 
 def _without_blob(match: re.Match[str]) -> str:
-    return match[0] if match[0].count("/") * 14 > len(match[0]) else "\n"  # so many slashes make it a path
+    blob = match[0]
+    is_path = blob.count("/") * 14 > len(blob)  # base64 has only one slash in 64 characters
+    return blob if is_path else "\n"
 
 
 def spans_of(text: str, size: int) -> Iterator[range]:

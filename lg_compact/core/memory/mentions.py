@@ -53,9 +53,13 @@ class Mentions:
     """What the user or the assistant was talking about."""
     calls: list[ToolUse]
     state: list[str]
+    """What a workspace result wants remembered."""
     error: str
+    """The last line of a result that reports one."""
     ending: str
+    """How a result says that its call ended, such as `exit 1`."""
     size: int
+    """In characters."""
 
 
 def mentions_in(message: BaseMessage) -> Mentions:
@@ -98,7 +102,10 @@ def _call(call: Mapping[str, Any]) -> ToolUse:
     is_dull = any(pattern.match(command) for pattern in (_SHELL_READ, _SHELL_LOOKS, _SHELL_EDIT))
     shown = "" if is_dull or _OPENS_A_SCRIPT.search(command) else one_line(command, 100)
     line = "" if command or files else call_line(call, 80)
-    return ToolUse(call["id"], action, shown, line if names_in(line.partition("(")[2]) else "", files)
+    _, _, shown_arguments = line.partition("(")
+    if not names_in(shown_arguments):
+        line = ""
+    return ToolUse(call["id"], action, shown, line, files)
 
 
 def _shell_files(command: str) -> Iterator[tuple[str, bool]]:

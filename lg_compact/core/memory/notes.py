@@ -98,12 +98,10 @@ def with_notes(
     attached = [(at, attachment) for at in gone for attachment in attachments_of(context.screened.messages[at])]
     documents = _whole_documents(context, [each for each in attached if each[0] in task], spare)
     described = [each for each in attached if each not in documents]
-    parts = [
-        _index(context, ledger, in_full, int(share * budget.index)),
-        *(yield from _attachments(context, described, int(share * budget.attachments))),
-        *documents.values(),
-        *_plan(context, int(max(share, task_share) * budget.plan)),
-    ]
+    parts = [_index(context, ledger, in_full, int(share * budget.index))]
+    parts += yield from _attachments(context, described, int(share * budget.attachments))
+    parts += documents.values()
+    parts += _plan(context, int(max(share, task_share) * budget.plan))
     if task:
         parts.append(_STILL_HOLDS)
     parts += [quotes[position] for position in sorted(quotes)]
@@ -141,7 +139,7 @@ def _conversation(
             tokens -= context.scale.text(quotes[position])
 
     reply = _answered_reply(context, context.tasks(verdict))
-    if reply in quotable and task_share:
+    if reply is not None and reply in quotable and task_share:
         quotes[reply] = _said_within(context, ledger, reply, int(min(task_share, 2 * share) * budget.reply))
 
     carried = {wording_of(transcript, at) for at in carried_request(transcript, ledger.hidden(transcript))}
@@ -157,17 +155,19 @@ def _conversation(
     return words.choose(chars, beside) | quotes
 
 
-def _answered_reply(context: Context, tasks: Tasks) -> int:
-    """The position of the assistant's message that the user's latest words answer, or -1."""
+def _answered_reply(context: Context, tasks: Tasks) -> int | None:
+    """The position of the assistant's message that the user's latest words answer."""
     transcript = context.transcript
     request = transcript.request()
     while request and tasks.is_routine(request.start):
         request = transcript.request(request.start)
     before = request.start - 1
     if not request or before < 0 or transcript.roles[before] != "assistant":
-        return -1
+        return None
     is_long = context.scale.guess(transcript.messages[request.start]) > _TOKENS_OF_A_LONG_ANSWER
-    return -1 if is_long or not text_of(transcript.messages[before]).strip() else before
+    if is_long or not text_of(transcript.messages[before]).strip():
+        return None
+    return before
 
 
 def _said_within(context: Context, ledger: Ledger, position: int, tokens: int) -> str:

@@ -72,6 +72,10 @@ def ending_of(result: BaseMessage) -> str:
     return "failed" if getattr(result, "status", None) == "error" else ""
 
 
+def is_failure(ending: str) -> bool:
+    return ending not in ("", "exit 0")
+
+
 def call_line(call: Mapping[str, Any], limit: int) -> str:
     """A call on one line, short arguments first, since those say what it acted on."""
     arguments = sorted(((key, str(value)) for key, value in leaves(call["args"])), key=lambda pair: len(pair[1]) > 80)

@@ -10,6 +10,7 @@ other of the user's words, while there is room.
 import re
 from collections import Counter
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from langchain_core.messages import BaseMessage
 
@@ -51,6 +52,15 @@ class _Turn:
     """A run of user messages."""
 
     positions: range
+    chars: int
+    wording: int
+    is_reminder: bool
+    goes_on: bool
+
+
+class _Shape(NamedTuple):
+    """What code can tell of one message without understanding it."""
+
     chars: int
     wording: int
     is_reminder: bool
@@ -122,16 +132,16 @@ class Tasks:
 
 def wording_of(transcript: Transcript, position: int) -> int:
     """Equal for messages that repeat each other, exactly or nearly."""
-    return transcript.derived(position, _shape)[1]
+    return transcript.derived(position, _shape).wording
 
 
 def asks_a_question(reply: BaseMessage) -> bool:
     return _QUESTION.search(text_of(reply)[-_END_OF_REPLY:]) is not None
 
 
-def _shape(message: BaseMessage) -> tuple[int, int, bool, bool]:
+def _shape(message: BaseMessage) -> _Shape:
     text = text_of(message)
     wording = " ".join(ends_of(text, 200_000).lower().split())
     if len(wording) >= _SHORTEST_NEAR_REPEAT:
         wording = _NUMBER.sub("0", wording)
-    return len(text), hash(wording), _REMINDER.match(text) is not None, says_go_on(message)
+    return _Shape(len(text), hash(wording), _REMINDER.match(text) is not None, says_go_on(message))
