@@ -25,6 +25,7 @@ from lg_compact.graph.sharing import IN_PROCESS
 from lg_compact.graph.state import MESSAGES_KEY, ledger_key
 from lg_compact.graph.threads import Graph, StoredThread, load_thread
 from lg_compact.recall.scrubbing import Scrubber
+from lg_compact.recall.search import Searcher
 from lg_compact.summaries.stores import GraphStore, Store
 
 _SHORTEST_TEXT = 3
@@ -99,8 +100,9 @@ def _erase(graph: Graph, config: RunnableConfig, text: str, messages_key: str) -
         cached += IN_PROCESS.clear(thread_id=thread_id_in(config))
     for engine in Engine.all():
         cached += _erase_cached(engine, thread, scrubber, is_affected=bool(changed or parts))
-        passages += engine.searcher.forget(text)
-        engine.transcripts.clear(thread_id_in(config))
+    for searcher in Searcher.all():
+        passages += searcher.forget(text)
+        searcher.transcripts.clear(thread_id_in(config))
     forget_shared_texts()
     left = {**thread.snapshot.values, messages_key: list(map(dict, messages)), ledger_key(messages_key): None}
     others = tuple(key for key, value in left.items() if scrubber.finds(value))

@@ -201,8 +201,9 @@ def test_a_page_of_recall_goes_when_a_message_that_it_quotes_is_edited():
     assert not re.search("44z1|four-four", "".join(map(text, [*model.requests, *model.summary_requests])))
 
 
-def test_search_tables_are_counted_and_a_text_that_is_not_there_changes_nothing():
-    model, agent = started(messages=with_the_secret())
+@pytest.mark.parametrize("way", WAYS)
+def test_search_tables_are_counted_and_a_text_that_is_not_there_changes_nothing(way):
+    model, agent = started(way, with_the_secret())
     model.log.script += [AIMessage("", tool_calls=[call("recall", "r", query="shelf3")])]
     say(agent, "Look it up.")
     before = agent.get_state(THREAD).config
