@@ -24,7 +24,7 @@ from lg_compact.cli.folder import Folder, attachment
 from lg_compact.cli.models import explained, window_of
 from lg_compact.cli.terminal import Status, brief, counted, err, meter, out, say
 from lg_compact.core.history.messages import Block, blocks_of, encodable, text_of, to_json
-from lg_compact.core.history.transcript import COMMAND_REPLY, Transcript
+from lg_compact.core.history.transcript import COMMAND_NAME, COMMAND_REPLY, Transcript
 from lg_compact.core.tokens.estimate import estimate_message
 from lg_compact.graph.agent import create_compacting_agent
 
@@ -119,8 +119,8 @@ class Chat:
         elif text.startswith("/") and text[1:].isalpha():
             raise CommandError(f"{text} {'needs a file' if word == '/attach' else 'is not a command'}. See /help.")
         else:
-            blocks, self._attached = [*self._attached, {"type": "text", "text": text}], []
-            message = HumanMessage(blocks)
+            message = HumanMessage([*self._attached, {"type": "text", "text": text}])
+            self._attached = []
             only_text = all(isinstance(block, dict) and block["type"] == "text" for block in blocks_of(message))
             return HumanMessage(text_of(message)) if only_text else message
         return None
@@ -158,9 +158,8 @@ class Chat:
         finally:
             self._end_line()
         if self.meter and status.usage and reply:  # the last prompt was counted before its reply existed
-            out.print(
-                meter({**status.usage, "tokens": status.usage["tokens"] + estimate_message(reply), "exact": False})
-            )
+            tokens = status.usage["tokens"] + estimate_message(reply)
+            out.print(meter({**status.usage, "tokens": tokens, "exact": False}))
 
     def _show_text(self, message: BaseMessage, status: Status) -> None:
         if isinstance(message, AIMessage) and message.text:
@@ -169,7 +168,9 @@ class Chat:
             self._line_is_open = True
 
     def _show_calls(self, reply: AIMessage) -> None:
-        for call in reply.tool_calls if self.notices else ():
+        if not self.notices:
+            return
+        for call in reply.tool_calls:
             say(brief(f"→ {call['name']}({to_json(call['args'])})"), "dim")
 
     def _end_line(self) -> None:
@@ -179,7 +180,8 @@ class Chat:
 
 
 def _is_for_the_graph(text: str) -> bool:
-    return text.partition(" ")[0].lower() in ("/usage", "/context-stats", "/compact", "/compress")
+    word, _, _ = text.partition(" ")
+    return COMMAND_NAME.fullmatch(word) is not None
 
 
 def _reader() -> Callable[[], str]:

@@ -23,7 +23,7 @@ from lg_compact.cli.errors import CommandError
 from lg_compact.cli.folder import Folder
 from lg_compact.cli.models import explained, window_of
 from lg_compact.cli.terminal import Status, brief, counted, how_counted, say, show_facts
-from lg_compact.cli.threads import StoredThread, read_thread
+from lg_compact.cli.threads import ThreadState, read_thread
 from lg_compact.core.events import UsageEvent
 from lg_compact.core.history.messages import plain
 from lg_compact.core.tokens.estimate import estimate_text
@@ -67,8 +67,9 @@ class _Run:
         config: RunnableConfig = {"configurable": {"thread_id": _THREAD}}
         for event in agent.stream({"messages": [HumanMessage(text)]}, config, stream_mode="custom"):
             self.status.show(event)
-            self.compactions += event["type"] == "lg_compact.finished"
-            if event["type"] == "lg_compact.usage":
+            if event["type"] == "lg_compact.finished":
+                self.compactions += 1
+            elif event["type"] == "lg_compact.usage":
                 self.calls.append(event)
 
 
@@ -118,7 +119,7 @@ def run_demo(
     return _check(thread, question, first.file, line, was_in_view=line in in_view)
 
 
-def _measurements(run: _Run, thread: StoredThread) -> Iterator[tuple[str, str]]:
+def _measurements(run: _Run, thread: ThreadState) -> Iterator[tuple[str, str]]:
     last, pages = run.calls[-1], [run.pages[number - 1] for number in run.read]
     stored = "\n".join(message.text for message in thread.transcript.messages if message.type == "tool")
     characters, total = sum(len(page.text) for page in pages), last["transcript_tokens"]
@@ -134,18 +135,18 @@ def _measurements(run: _Run, thread: StoredThread) -> Iterator[tuple[str, str]]:
     yield "Counts", f"{how_counted(last['exact'], last['counter'])}. Estimates err high on code"
 
 
-def _check(thread: StoredThread, question: str, file: Path, line: str, *, was_in_view: bool) -> bool:
+def _check(thread: ThreadState, question: str, file: Path, line: str, *, was_in_view: bool) -> bool:
     since = thread.transcript.messages[thread.transcript.request().stop :]
     recalled = any(message.name == "recall" and line in message.text for message in since)
     right = line in since[-1].text and line in file.read_text("utf-8")
-    verdict = (
-        f"{'matches' if right else 'does not match'} the file; recall {'returned' if recalled else 'did not return'}"
-    )
+    matches = "matches" if right else "does not match"
+    returned = "returned" if recalled else "did not return"
+    where = "still in" if was_in_view else "out of"
     show_facts(
         [
             ("Question", question),
             ("Answer", brief(since[-1].text, 300)),
-            ("Check", f"{verdict} the line, which was {'still in' if was_in_view else 'out of'} view"),
+            ("Check", f"{matches} the file; recall {returned} the line, which was {where} view"),
         ]
     )
     return right and recalled

@@ -32,7 +32,8 @@ class ScriptedReader(BaseChatModel):
 
 
 def _reply_to(messages: list[BaseMessage]) -> AIMessage:
-    request, last = next(message for message in reversed(messages) if message.type == "human"), messages[-1]
+    last = messages[-1]
+    request = next(message for message in reversed(messages) if message.type == "human")
     asked = _OPENING.search(request.text)
     if asked:
         if not isinstance(last, ToolMessage):
@@ -42,7 +43,10 @@ def _reply_to(messages: list[BaseMessage]) -> AIMessage:
     page = _PAGE.match(last.text)
     if not page:
         return _call("read_page", number=1)
-    return AIMessage("I have read every page.") if page[1] == page[2] else _call("read_page", number=int(page[1]) + 1)
+    number, total = page.groups()
+    if number == total:
+        return AIMessage("I have read every page.")
+    return _call("read_page", number=int(number) + 1)
 
 
 def _call(name: str, **arguments: object) -> AIMessage:

@@ -45,7 +45,7 @@ class Folder:
             entries = sorted(filter(self._holds, self._resolved(path).iterdir()))
         except OSError as error:
             raise ToolException(f"{path}: {error.strerror}.") from None
-        return _listing(entry.name + "/" * entry.is_dir() for entry in entries)
+        return _listing(f"{entry.name}/" if entry.is_dir() else entry.name for entry in entries)
 
     def read_file(self, path: str, first_line: int = 1) -> str:
         """Read a text, PDF, DOCX or XLSX file."""
@@ -71,8 +71,12 @@ class Folder:
             yield from (path for path in paths if path.is_file() and path.stat().st_size <= _MOST_BYTES)
 
     def _matches(self, file: Path, text: str) -> Iterator[str]:
-        content = file.read_text("utf-8", errors="replace") if os.access(file, os.R_OK) else ""
-        for number, line in enumerate([] if "\0" in content else content.splitlines(), 1):
+        if not os.access(file, os.R_OK):
+            return
+        content = file.read_text("utf-8", errors="replace")
+        if "\0" in content:  # not a text file
+            return
+        for number, line in enumerate(content.splitlines(), 1):
             if text in line.casefold():
                 yield f"{file.relative_to(self._root)}:{number}: {line.strip()[:200]}"
 

@@ -12,13 +12,14 @@ from lg_compact.cli import replay
 from lg_compact.cli.errors import CommandError
 from lg_compact.cli.recorded import Recorded, rebuild
 from lg_compact.cli.terminal import Status, brief, counted, err, print_json, say, show_facts, show_table, show_warnings
-from lg_compact.cli.threads import Checkpoints, StoredThread, read_history, read_thread
+from lg_compact.cli.threads import Checkpoints, ThreadState, read_history, read_thread
 from lg_compact.cli.transcripts import Conversation
 
 
-def find_thread(checkpoints: Checkpoints, thread_id: str) -> StoredThread:
+def find_thread(checkpoints: Checkpoints, thread_id: str) -> ThreadState:
     if thread_id not in checkpoints.threads:
-        hint = "".join(f" Did you mean {name!r}?" for name in get_close_matches(thread_id, checkpoints.threads, n=1))
+        nearest = get_close_matches(thread_id, checkpoints.threads, n=1)
+        hint = f" Did you mean {nearest[0]!r}?" if nearest else ""
         raise CommandError(f"There is no thread {thread_id!r}.{hint} Leave out --thread to list them.")
     namespaces, subgraphs = list(checkpoints.lineages(thread_id)), checkpoints.subgraphs(thread_id)
     choice = f"To read a subgraph, give --subgraph with one of: {', '.join(subgraphs)}." if subgraphs else ""
@@ -42,14 +43,14 @@ def list_threads(checkpoints: Checkpoints, *, as_json: bool) -> None:
     say(f"{counted(len(checkpoints.threads), 'thread')}, the newest first. Choose one with --thread.", "dim")
 
 
-def as_sent(checkpoints: Checkpoints, thread_id: str, thread: StoredThread) -> Recorded | None:
+def as_sent(checkpoints: Checkpoints, thread_id: str, thread: ThreadState) -> Recorded | None:
     """None if no checkpoint has a record of a call."""
     if not thread.ledger.last_call:
         return None
     lineages = checkpoints.lineages(thread_id)
     total = sum(map(len, lineages.values()))
 
-    def history(status: Status) -> Iterator[StoredThread]:
+    def history(status: Status) -> Iterator[ThreadState]:
         visits = (read_history(checkpoints.saver, thread_id, *lineage) for lineage in lineages.items())
         for done, state in enumerate(chain.from_iterable(visits), 1):
             status.progress("Reading", done, total, f"checkpoint {done:,} of {total:,}")
@@ -61,7 +62,7 @@ def as_sent(checkpoints: Checkpoints, thread_id: str, thread: StoredThread) -> R
 
 
 def play(
-    thread: StoredThread, model: BaseChatModel | None, settings: dict[str, Any], *, required: bool
+    thread: ThreadState, model: BaseChatModel | None, settings: dict[str, Any], *, required: bool
 ) -> replay.Replay | None:
     """Replay the thread, by default in the window of its last call."""
     settings = {**settings, "cache": None}  # the cache may live in the very file that is being read
@@ -73,7 +74,7 @@ def play(
     return None
 
 
-def as_json(thread: StoredThread, sent: Recorded | None, played: replay.Replay | None) -> dict[str, Any]:
+def as_json(thread: ThreadState, sent: Recorded | None, played: replay.Replay | None) -> dict[str, Any]:
     return {
         "version": replay.VERSION,
         "stored": _facts(thread),
@@ -82,7 +83,7 @@ def as_json(thread: StoredThread, sent: Recorded | None, played: replay.Replay |
     }
 
 
-def show(thread: StoredThread, sent: Recorded | None, played: replay.Replay | None) -> None:
+def show(thread: ThreadState, sent: Recorded | None, played: replay.Replay | None) -> None:
     say("As stored", "bold underline")
     _show_stored(thread)
     say(f"\n{Recorded.label}", "bold underline")
@@ -100,7 +101,7 @@ def show(thread: StoredThread, sent: Recorded | None, played: replay.Replay | No
         say("Give --window to see what compaction would do.", "dim")
 
 
-def _facts(thread: StoredThread) -> dict[str, Any]:
+def _facts(thread: ThreadState) -> dict[str, Any]:
     transcript, ledger = thread.transcript, thread.ledger
     in_view = transcript.refs[ledger.hidden(transcript).stop :]
     return {
@@ -121,7 +122,7 @@ def _facts(thread: StoredThread) -> dict[str, Any]:
     }
 
 
-def _show_stored(thread: StoredThread) -> None:
+def _show_stored(thread: ThreadState) -> None:
     stored, last = _facts(thread), thread.ledger.last_call
     messages = (
         f"{stored['messages']:,}: {stored['hidden_messages']:,} out of view, {stored['shortened_messages']:,} cut"
@@ -131,5 +132,8 @@ def _show_stored(thread: StoredThread) -> None:
     summaries = stored["summaries"]
     if summaries:
         say()
-        rows = [(s["ref"], s["messages"], s["tokens"], s["author"], brief(s["text"], 38)) for s in summaries]
+        rows = [
+            (each["ref"], each["messages"], each["tokens"], each["author"], brief(each["text"], 38))
+            for each in summaries
+        ]
         show_table(("Summary", "Messages", "Tokens", "By", "Begins"), rows)

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from lg_compact.cli.terminal import counted
-from lg_compact.cli.threads import StoredThread
+from lg_compact.cli.threads import ThreadState
 from lg_compact.cli.timeline import Step, Timeline
 from lg_compact.cli.views import numbered
 from lg_compact.core.history.ledger import VERSION, LastCall, Ledger
@@ -42,28 +42,29 @@ class Recorded(Timeline):
 
 @dataclass(frozen=True)
 class _Request:
-    thread: StoredThread
+    thread: ThreadState
     """As it was when the reply had come."""
     call: LastCall
     length: int
     """How many messages came before the reply."""
 
 
-def rebuild(thread: StoredThread, history: Iterable[StoredThread]) -> Recorded:
+def rebuild(thread: ThreadState, history: Iterable[ThreadState]) -> Recorded:
     """`history` is the thread at each of its checkpoints, oldest first."""
     recorded = Recorded(thread.transcript, thread.ledger)
     transcript, ledger = Transcript(), Ledger()
     replies, versions = set[str](), set[int | None]()
     for request in _requests(history):
-        before = (transcript, ledger)
-        transcript, ledger = _numbered(request.thread.transcript, request.length, transcript), request.thread.ledger
+        compacted = _was_compacted(transcript, ledger, request.thread.ledger)
+        transcript = _numbered(request.thread.transcript, request.length, transcript)
+        ledger = request.thread.ledger
         messages, usage = view(transcript, ledger), request.call.usage
         frame = recorded.views.add(transcript, ledger, messages)
         step = Step(
             frame=frame,
             usage=usage,
             uncompacted=usage.tokens + recorded.views.tokens_saved(frame),
-            compacted=_was_compacted(*before, ledger),
+            compacted=compacted,
             doubtful=not _agrees(request.call, transcript, ledger, len(messages)),
         )
         recorded.steps.append(step)
@@ -73,7 +74,7 @@ def rebuild(thread: StoredThread, history: Iterable[StoredThread]) -> Recorded:
     return recorded
 
 
-def _requests(history: Iterable[StoredThread]) -> Iterator[_Request]:
+def _requests(history: Iterable[ThreadState]) -> Iterator[_Request]:
     last: LastCall | None = None
     unanswered = False
     for thread in history:
@@ -117,7 +118,7 @@ def _agrees(call: LastCall, transcript: Transcript, ledger: Ledger, view_length:
         transcript.refs[-1] == call.after
         and len(transcript) == call.usage.transcript_messages
         and view_length == call.usage.view_messages
-        and len(ledger.placed(transcript)) == len(ledger.summaries)
+        and ledger.matches(transcript)
     )
 
 

@@ -87,7 +87,8 @@ def play(conversation: Conversation, model: BaseChatModel | None, settings: Mapp
             whole = usage.tokens if result.view == messages[:length] else max(whole, usage.tokens)
             _add_step(replay, request, result, whole, events)
             events.clear()
-    replay.prices, replay.summarizer = Backends().of(model).prices, compactor.stats.bill.summarizer
+    replay.prices = Backends().of(model).prices
+    replay.summarizer = compactor.stats.bill.summarizer
     return replay
 
 

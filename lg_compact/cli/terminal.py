@@ -41,7 +41,7 @@ def say(text: object = "", style: str = "", *, end: str = "\n", console: Console
 
 
 def counted(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'s' * (number != 1)}"
+    return f"1 {noun}" if number == 1 else f"{number:,} {noun}s"
 
 
 def show_facts(facts: Sequence[tuple[str, str]]) -> None:
@@ -66,13 +66,17 @@ def show_warnings(warnings: Sequence[str]) -> None:
 
 
 def how_counted(exact: bool, counter: str) -> str:
-    return "estimated" if counter == "estimate" else f"{'exact' if exact else 'estimated'}, by {counter}"
+    if counter == "estimate":
+        return "estimated"
+    kind = "exact" if exact else "estimated"
+    return f"{kind}, by {counter}"
 
 
 def meter(usage: UsageEvent) -> RenderableType:
     tokens, window = usage["tokens"], usage["window"]
     label = f"{tokens / window:.0%}  {'' if usage['exact'] else '~'}{tokens:,} of {window:,} tokens"
-    label += ", past the trigger" * (tokens > usage["trigger"])
+    if tokens > usage["trigger"]:
+        label += ", past the trigger"
     return _bar("Context", tokens, window, label, "yellow" if tokens > 0.9 * usage["trigger"] else "green")
 
 

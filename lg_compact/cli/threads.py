@@ -37,7 +37,7 @@ _PARENTS = (
 _KEYS = ("messages", LEDGER_KEY)
 
 
-class StoredThread:
+class ThreadState:
     """A thread at one checkpoint."""
 
     def __init__(self, values: Mapping[str, Any], transcripts: TranscriptCache) -> None:
@@ -96,16 +96,16 @@ def _lineage(parents: dict[str, str | None]) -> list[str]:
     return lineage[::-1]
 
 
-def read_thread(saver: BaseCheckpointSaver[Any], thread_id: str, namespace: str = "") -> StoredThread:
+def read_thread(saver: BaseCheckpointSaver[Any], thread_id: str, namespace: str = "") -> ThreadState:
     config: RunnableConfig = {"configurable": {"thread_id": thread_id, "checkpoint_ns": namespace}}
     with _reading(thread_id):
         state = _reader(saver).get_state(with_checkpointer(config, saver))
-        return StoredThread(state.values, TranscriptCache())
+        return ThreadState(state.values, TranscriptCache())
 
 
 def read_history(
     saver: BaseCheckpointSaver[Any], thread_id: str, namespace: str, lineage: list[str]
-) -> Iterator[StoredThread]:
+) -> Iterator[ThreadState]:
     """The thread at each of these checkpoints.
 
     For a delta channel, `get_state` would replay all the writes since the last snapshot, at every checkpoint. Going
@@ -135,7 +135,7 @@ def read_history(
                 else:  # a snapshot, in a form that is LangGraph's own
                     values[key] = reader.get_state(with_checkpointer(config, saver)).values[key]
             writes = saved.pending_writes or []
-            yield StoredThread(values, transcripts)
+            yield ThreadState(values, transcripts)
 
 
 def _reader(saver: BaseCheckpointSaver[Any]) -> Pregel[Any, Any, Any, Any]:

@@ -69,11 +69,13 @@ class Timeline:
     @property
     def bill(self) -> Bill:
         """As a provider with a prefix cache would charge these steps, by our own counts."""
-        bill, prompt, whole = Bill(summarizer=self.summarizer), 0, 0
+        bill = Bill(summarizer=self.summarizer)
+        prompt = whole = 0  # those of the step before
         for step in self.steps:
             reply = self.transcript.messages[step.frame.transcript.length : step.frame.transcript.length + 1]
             output = sum(map(estimate_message, reply))
-            cached, whole_cached = 0 if step.compacted else min(prompt, step.usage.tokens), min(whole, step.uncompacted)
+            cached = 0 if step.compacted else min(prompt, step.usage.tokens)
+            whole_cached = min(whole, step.uncompacted)
             prompt, whole = step.usage.tokens, step.uncompacted
             agent = Charges.of(prompt - cached, cached, output, self.prices)
             bill += Bill(agent, uncompacted=Charges.of(whole - whole_cached, whole_cached, output, self.prices))

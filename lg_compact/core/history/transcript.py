@@ -26,7 +26,7 @@ COMMAND_REPLY = "lg_compact_command"
 PIN = "lg_compact_pin"
 """The `response_metadata` key that marks a pinned message."""
 
-_COMMAND_NAME = re.compile(r"/(?:compact|compress|usage|context-stats)", re.IGNORECASE)
+COMMAND_NAME = re.compile(r"/(?:compact|compress|usage|context-stats)", re.IGNORECASE)
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -223,4 +223,4 @@ def _is_command(messages: Sequence[BaseMessage], index: int) -> bool:
     if COMMAND_REPLY not in pair[-1].response_metadata:
         return False
     # If a command was removed and its answer left, what the user said before it now stands in its place.
-    return not is_user or bool(_COMMAND_NAME.search(messages[index].text))
+    return not is_user or bool(COMMAND_NAME.search(messages[index].text))
