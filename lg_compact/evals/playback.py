@@ -20,7 +20,8 @@ from lg_compact.evals.structure import flaws_of
 from lg_compact.evals.wording import mentions, text_in
 from lg_compact.graph.choice import Model
 from lg_compact.graph.compactor import CompactionResult, Compactor
-from lg_compact.graph.tools import context_tools, schema_of
+from lg_compact.graph.schemas import schema_of
+from lg_compact.graph.tools import context_tools
 from lg_compact.models.backend import resolve_model
 
 

@@ -24,6 +24,7 @@ from lg_compact.engine.request import Request
 from lg_compact.engine.tools import recall_page
 from lg_compact.graph.choice import Model, ModelChoice, ModelFunction
 from lg_compact.graph.loan import are_the_same
+from lg_compact.graph.schemas import schema_of
 from lg_compact.graph.sharing import SharedLedger, SharingOwner
 from lg_compact.graph.state import (
     HOOK_KEY,
@@ -35,7 +36,7 @@ from lg_compact.graph.state import (
     values_to_keep,
 )
 from lg_compact.graph.storage import StorageAdvice
-from lg_compact.graph.tools import check_names, has_usage_tool, recall_name, schema_of
+from lg_compact.graph.tools import check_names, has_usage_tool, recall_name
 from lg_compact.summaries.warm import rehearse_plainly
 
 # The node that `create_react_agent` runs before its model.

@@ -1,29 +1,24 @@
 """The tools that let a model look back, look at its own usage, and compact."""
 
 import logging
-import threading
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
-from cachetools import LRUCache, cached
 from langchain_core.embeddings import Embeddings
 from langchain_core.messages import BaseMessage, convert_to_messages
 from langchain_core.runnables import RunnableConfig
 from langchain_core.tools import BaseTool, StructuredTool
-from langchain_core.utils.function_calling import convert_to_openai_tool
-from pydantic_core import to_json
 
 from lg_compact.core.errors import SettingsError
 from lg_compact.core.history.ledger import StoredLedger
 from lg_compact.core.history.messages import calls_of
 from lg_compact.core.settings import Settings
-from lg_compact.core.tokens.counting import ToolSchema
 from lg_compact.engine.request import thread_id_in
 from lg_compact.engine.tools import RECALL_DESCRIPTION, RECALL_SCHEMA, USAGE_DESCRIPTION, recall_page, usage_report
 from lg_compact.graph.langgraph_internals import channels_of, read_channel
 from lg_compact.graph.loan import current_loan
+from lg_compact.graph.schemas import schema_of
 from lg_compact.graph.state import HOOK_KEY, HOOK_METER, MESSAGES_KEY, compacted_keys, ledger_key
-from lg_compact.models.filtering import as_deferred
 from lg_compact.recall.search import Searcher
 
 logger = logging.getLogger("lg_compact")
@@ -40,8 +35,6 @@ _NO_TRANSCRIPT = (
     "The program must answer the call with compactor.recall(messages, ledger, **arguments), "
     "or name the key with context_tools(messages_key=...)."
 )
-# More tools than any one process binds, and a few megabytes at most.
-_MOST_SCHEMAS = 4096
 
 
 def context_tools(
@@ -154,33 +147,3 @@ def check_names(tools: Sequence[Any]) -> None:
                 f'One of your tools is already named `{tool.name}`. Give ours another name with {setting}="...", '
                 f"or leave it out with {setting}=None."
             )
-
-
-def schema_of(tool: Any) -> ToolSchema:
-    """The tool as a request carries it."""
-    if isinstance(tool, BaseTool):
-        return _schema_of_tool(tool)
-    if not isinstance(tool, dict):
-        return convert_to_openai_tool(tool)
-    is_bare_schema = "type" not in tool and ("name" in tool or "title" in tool)
-    if not is_bare_schema:
-        return tool
-    schema = convert_to_openai_tool(tool)
-    return as_deferred(schema) if tool.get("defer_loading") else schema
-
-
-def _is_deferred(tool: BaseTool) -> bool:
-    """LangChain keeps the mark for tool search beside a tool's schema."""
-    return bool((tool.extras or {}).get("defer_loading"))
-
-
-def _all_that_shapes_the_schema(tool: BaseTool) -> Hashable:
-    arguments = to_json(tool.args_schema, fallback=repr) if isinstance(tool.args_schema, dict) else tool.args_schema
-    return type(tool), tool.name, tool.description, arguments, _is_deferred(tool)
-
-
-@cached(LRUCache(_MOST_SCHEMAS), key=_all_that_shapes_the_schema, lock=threading.Lock())
-def _schema_of_tool(tool: BaseTool) -> ToolSchema:
-    """Deriving it takes about a millisecond, and an agent may bind hundreds of tools at every step."""
-    schema = convert_to_openai_tool(tool)
-    return as_deferred(schema) if _is_deferred(tool) else schema

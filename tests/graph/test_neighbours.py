@@ -26,7 +26,7 @@ from pydantic import BaseModel
 from lg_compact import CompactionMiddleware, CompactionState, context_tools
 from lg_compact.graph import storage
 from lg_compact.graph.langgraph_internals import WRITES_DELTAS
-from lg_compact.graph.tools import schema_of
+from lg_compact.graph.schemas import schema_of
 from tests.support.agents import (
     TASK,
     WAYS,
