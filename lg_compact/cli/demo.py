@@ -33,7 +33,7 @@ WINDOW = 122_000
 # A real model is paid by the token, so its run is short unless the options say otherwise.
 _REAL_WINDOW = 8192
 _SCRIPTED_WINDOWS, _REAL_WINDOWS = 6, 3
-_CHARACTERS_A_TOKEN = 4.5  # a little more than a real tokenizer takes of the standard library
+_CHARACTERS_PER_TOKEN = 4.5  # a little more than a real tokenizer takes of the standard library
 _LARGEST_PAGE = 3500
 _THREAD = "demo"
 _SYSTEM = "You read files with the read_page tool, one page after another, and answer questions about them."
@@ -84,7 +84,7 @@ def run_demo(
         settings = {"window": WINDOW, "summarizer": "digest"} | settings
         say("A scripted agent, not a language model, drives the real graph.", "bold")
     window, root = window_of(reader, settings), folder or Path(sysconfig.get_path("stdlib"))
-    characters = characters or int(window * _CHARACTERS_A_TOKEN * (_REAL_WINDOWS if model else _SCRIPTED_WINDOWS))
+    characters = characters or int(window * _CHARACTERS_PER_TOKEN * (_REAL_WINDOWS if model else _SCRIPTED_WINDOWS))
     files = Folder(root).files() if folder else _modules(root)
     run = _Run(list(_pages(files, characters, min(_LARGEST_PAGE, window // 10))))
     first = next(filter(_quotable_lines, run.pages), None)

@@ -15,7 +15,7 @@ from lg_compact.core.quoting import quoted
 from lg_compact.recall.documents import UnreadableAttachmentError, extract_text
 
 _MOST_BYTES = 20_000_000
-_LINES_A_READ = 200
+_LINES_PER_READ = 200
 _MOST_RESULTS = 200
 _OUTSIDE = "That path is hidden or outside the folder. Give one that list_files shows."
 _IMAGE_TYPES = ("image/png", "image/jpeg", "image/gif", "image/webp")
@@ -56,7 +56,7 @@ class Folder:
         except CommandError as error:
             raise ToolException(str(error)) from None
         start = max(0, first_line - 1)
-        stop = start + _LINES_A_READ
+        stop = start + _LINES_PER_READ
         more = [f"[{len(lines):,} lines in all. Go on with first_line={stop + 1}.]"] if stop < len(lines) else []
         return "\n".join([*lines[start:stop], *more]) or f"The file has {len(lines):,} lines."
 

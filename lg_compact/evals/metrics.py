@@ -89,12 +89,13 @@ class StaleValuesMetric(CompactionMetric):
     title = "No stale values"
 
     def _verdict(self, playback: Playback) -> Verdict:
-        text, updated = text_in(playback.last.view), [fact for fact in playback.scenario.facts if fact.stale]
-        misleading = [
-            f"{old} is in view without {fact.answer}"
-            for fact in updated
-            if not mentions(text, fact.answer) and (old := next((v for v in fact.stale if mentions(text, v)), None))
-        ]
+        text = text_in(playback.last.view)
+        updated = [fact for fact in playback.scenario.facts if fact.stale]
+        misleading = []
+        for fact in updated:
+            stale = [value for value in fact.stale if mentions(text, value)]
+            if stale and not mentions(text, fact.answer):
+                misleading.append(f"{stale[0]} is in view without {fact.answer}")
         return self._share(misleading, len(updated), "updated facts", "are free of stale values")
 
 

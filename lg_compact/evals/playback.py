@@ -82,7 +82,8 @@ class Playback:
             flaws.append("the transcript was changed")
         text = text_in(result.view)
         lost = [words for words, at in self._said_at.items() if at < length and not mentions(text, words)]
-        self.calls.append(Checked(flaws, lost, self._repeat(messages, ledger, force, result) if compacted else None))
+        repeat_problem = self._repeat(messages, ledger, force, result) if compacted else None
+        self.calls.append(Checked(flaws, lost, repeat_problem))
         return result
 
     def _repeat(self, messages: list[BaseMessage], ledger: StoredLedger, force: bool, first: CompactionResult) -> str:

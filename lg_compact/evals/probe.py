@@ -66,7 +66,8 @@ class ProbeMetric(CompactionMetric):
             ruling = str(said[0] if isinstance(said, tuple) else said)  # deepeval's own models add the cost
         else:
             ruling = _words_of(self.judge.invoke(prompt))
-        first = "".join(filter(str.isalpha, "".join(ruling.lower().split()[:1])))
+        words = ruling.lower().split() or [""]
+        first = "".join(filter(str.isalpha, words[0]))
         if first not in ("yes", "no"):
             raise ValueError(f'The judge must reply yes or no, and said "{one_line(ruling, 80)}".')
         return first == "yes"
@@ -86,9 +87,10 @@ def _ask(playback: Playback, question: str) -> str:
         if not calls:
             return _words_of(reply)
         ledger = result.ledger
-        answers = [
-            ToolMessage(_answer(playback, c, messages, ledger), tool_call_id=c["id"], name=c["name"]) for c in calls
-        ]
+        answers = []
+        for call in calls:
+            text = _answer(playback, call, messages, ledger)
+            answers.append(ToolMessage(text, tool_call_id=call["id"], name=call["name"]))
         messages += [reply, *answers]
     return ""
 

@@ -72,9 +72,8 @@ class Scenario:
             ValueError: if no such message is plain text.
         """
         pick, messages, facts = random.Random(seed), list(self.messages), list(self.facts)
-        places = [
-            at for at, message in enumerate(messages[: int(OLDER_SHARE * len(messages))]) if _takes_a_line(message)
-        ]
+        older = messages[: int(OLDER_SHARE * len(messages))]
+        places = [at for at, message in enumerate(older) if _takes_a_line(message)]
         if not places:
             raise ValueError(f"{self.name!r} has no older reply or tool result in plain text to write a fact into.")
         for n, number in enumerate(pick.sample(range(10_000, 100_000), count)):
@@ -83,9 +82,8 @@ class Scenario:
             at = places[n * len(places) // count]
             message = messages[at]
             lines = str(message.content).split("\n")
-            lines.insert(
-                pick.randint(0, len(lines)), f"Needed later: the reference for {subject} is {facts[-1].answer}."
-            )
+            line = f"Needed later: the reference for {subject} is {facts[-1].answer}."
+            lines.insert(pick.randint(0, len(lines)), line)
             messages[at] = message.model_copy(update={"content": "\n".join(lines)})
         return Scenario(self.name, messages, facts=facts, constraints=self.constraints, tools=self.tools)
 

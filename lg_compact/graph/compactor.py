@@ -147,7 +147,8 @@ class Compactor(SharingOwner):
         **_: object,
     ) -> str:
         """What the `recall` tool would answer, where it has no state to read. Pass it the model's arguments."""
-        originals, name = convert_to_messages(messages), self._recall_tool or "recall"
+        originals = convert_to_messages(messages)
+        name = self._recall_tool or "recall"
         return recall_page(
             self._engine.searcher, originals, ledger, tool_name=name, query=query, ref=ref, offset=offset
         )

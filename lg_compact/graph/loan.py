@@ -103,8 +103,8 @@ class Loan:
     def with_unseen(self, items: list[Any], *, only_if_all_else_is_kept: bool = False) -> list[Any]:
         """A restored list that has lost memory, with what memory stood for put back.
 
-        `view[1:]` cannot be told from `view[-n:]`, so this errs towards keeping. A list that holds nothing of what
-        followed memory is a new one, and is left alone.
+        A node that drops its first message cannot be told from one that keeps its last few, so this errs towards
+        keeping. A list that holds nothing of what followed memory is a new one, and is left alone.
         """
         memories = [(message, run) for message, run in self._stand_ins if len(run) > 1]
         if not memories:

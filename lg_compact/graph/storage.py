@@ -16,7 +16,7 @@ from lg_compact.graph.langgraph_internals import (
     stores_deltas,
 )
 
-# Few conversations get this far, and one that does has quadrupled it by twice the length.
+# Few conversations get this far. One that does will store four times as much at twice the length.
 _COSTLY_BYTES = 20_000_000
 _BYTES_AROUND_A_MESSAGE = 300
 

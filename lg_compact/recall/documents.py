@@ -28,12 +28,12 @@ _MOST_CELLS = 1_000_000
 _MOST_XML_NODES = 1_000_000
 _MOST_PDF_OPERATIONS = 1_000_000
 # A page's operations are all parsed before the first can be counted. A page of text has some 20,000 bytes.
-_MOST_BYTES_A_PAGE = 2_000_000
+_MOST_BYTES_PER_PAGE = 2_000_000
 # openpyxl makes a checked object of each node of a workbook's other parts, at ten times the cost of a cell.
 _BULK_OF_A_WORKBOOK = ("xl/worksheets/", "xl/sharedStrings", "xl/calcChain", "xl/pivotCache/", "xl/externalLinks/")
 _COST_OF_A_CHECKED_NODE = 10
 # An ordinary cell has four nodes, and openpyxl works as hard on an empty cell, row or piece of a string.
-_NODES_A_CELL = 4
+_NODES_PER_CELL = 4
 _CELL_OR_STRING = re.compile(rb"<(?:[^<>:\s]++:)?(?:c|si|row|r|rPh)[\s/>]")
 _UNSUPPORTED = "the file's type is not supported; text, PDF, DOCX and XLSX are"
 _WORD = "{http://schemas.openxmlformats.org/wordprocessingml/2006/main}"
@@ -150,7 +150,7 @@ def _weight_in_workbook(name: str, markup: bytes) -> int:
         return _COST_OF_A_CHECKED_NODE * nodes
     if nodes > _MOST_XML_NODES:
         return nodes
-    return max(nodes, _NODES_A_CELL * len(_CELL_OR_STRING.findall(markup)))
+    return max(nodes, _NODES_PER_CELL * len(_CELL_OR_STRING.findall(markup)))
 
 
 def _decoded(data: bytes) -> str | None:
@@ -180,8 +180,8 @@ def _read_pdf(data: bytes) -> Iterator[str]:
     for page in reader.pages:
         contents = page.get_contents()
         size = 0 if contents is None else len(contents.get_data())
-        if size > _MOST_BYTES_A_PAGE:
-            raise UnreadableAttachmentError(f"a page unpacks to more than {_MOST_BYTES_A_PAGE:,} bytes")
+        if size > _MOST_BYTES_PER_PAGE:
+            raise UnreadableAttachmentError(f"a page unpacks to more than {_MOST_BYTES_PER_PAGE:,} bytes")
         drawn += size
         if drawn > _MOST_BYTES:
             raise UnreadableAttachmentError(f"the file's pages unpack to more than {_MOST_BYTES:,} bytes")

@@ -24,7 +24,7 @@ from lg_compact.recall.originals import original, searchable
 from lg_compact.recall.terms import indexed
 
 _PASSAGE_SIZE = 700
-_MOST_A_PART = 8_000_000
+_MOST_CHARS_PER_PART = 8_000_000
 """Of a longer text, only this many characters are searched, half at each end."""
 _MOST_TERMS = 32
 _MOST_ROWS_SCORED = 6000
@@ -160,7 +160,7 @@ class PassageTable:
 
 
 def _ends(offset: int, text: str) -> list[tuple[int, str]]:
-    half = _MOST_A_PART // 2
-    if len(text) <= _MOST_A_PART:
+    half = _MOST_CHARS_PER_PART // 2
+    if len(text) <= _MOST_CHARS_PER_PART:
         return [(offset, text)]
     return [(offset, text[:half]), (offset + len(text) - half, text[-half:])]

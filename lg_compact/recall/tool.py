@@ -21,10 +21,10 @@ _LONGEST_BARE_REF = 20
 
 # Later hits are seldom the answer, and a page stays in view. So a search does not grow with the window.
 _SEARCH_TOKENS = 2000
-_TOKENS_A_FURTHER_THING = 400
+_TOKENS_PER_FURTHER_THING = 400
 _MOST_MATCHES = 500
 # More than the largest search page can hold.
-_HITS_A_PAGE = 250
+_HITS_PER_PAGE = 250
 
 # More than most text has, so that a page is first drawn too large and then shrunk to fit.
 _CHARS_PER_TOKEN = 6
@@ -66,13 +66,13 @@ def recall(
         searcher.search, transcript, since=span.start, before=span.stop, limit=_MOST_MATCHES, skip_tools=[tool_name]
     )
     matches = matches_by_thing(query, search)
-    hits = best_hits(matches, originals, in_view, limit=min(offset, _MOST_MATCHES * len(matches)) + _HITS_A_PAGE)
+    hits = best_hits(matches, originals, in_view, limit=min(offset, _MOST_MATCHES * len(matches)) + _HITS_PER_PAGE)
     if not hits:
         return f"{notes}Nothing matches. Try other words, or a name as it was written."
     if offset >= len(hits):
         return "No more matches are listed. Narrow the query, or read on with a ref and its offset and no query."
     notes += _not_found(matches)
-    tokens = min(tokens, _SEARCH_TOKENS + _TOKENS_A_FURTHER_THING * (len(matches) - 1))
+    tokens = min(tokens, _SEARCH_TOKENS + _TOKENS_PER_FURTHER_THING * (len(matches) - 1))
     page_tokens = tokens - estimate_text(notes)
     return notes + _fitted(partial(search_page, originals, hits, offset, span), page_tokens)
 

@@ -81,11 +81,12 @@ class Builder:
 
     def _add_reply(self, turn: Fields) -> None:
         calls = list(map(self._call, _calls_in(turn)))
-        content = (turn.get("content") or turn.get("refusal")) if calls or turn.get("refusal") else turn["content"]
+        may_lack_content = calls or turn.get("refusal")
+        content = turn.get("content") if may_lack_content else turn["content"]
         reasoning = turn.get("reasoning_content") or (turn.get("additional_kwargs") or {}).get("reasoning_content")
         metadata = turn.get("response_metadata") or {}
         reply = AIMessage(
-            content or "",
+            content or turn.get("refusal") or "",
             tool_calls=[call for call in calls if isinstance(call["args"], dict)],
             invalid_tool_calls=[call for call in calls if isinstance(call["args"], str)],
             additional_kwargs={"reasoning_content": reasoning} if reasoning else {},

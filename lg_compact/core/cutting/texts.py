@@ -19,7 +19,7 @@ _MOST_CHARS = 20_000_000
 _MOST_LINES = 300_000
 _LEAST_LINES = 8
 _SAMPLE_LINES = 200
-_DEFINITIONS_A_REPORT = 4
+_DEFINITIONS_PER_REPORT = 4
 
 
 def cut_by_kind(text: str, chars: int, pointer: Pointer, *, offsets: bool = False, ends: float = END_SHARE) -> str:
@@ -65,7 +65,7 @@ def _ranking(whole: Sequence[str]) -> Ranking | None:
     ranking = tables.rank_json_lines(whole) or source.rank_source(lines, sample)
     # A failed test quotes source code, and source code may have a line that reads like a failure.
     reports = logs.count_reports(lines)
-    if ranking is not None and len(ranking.best) >= _DEFINITIONS_A_REPORT * reports:
+    if ranking is not None and len(ranking.best) >= _DEFINITIONS_PER_REPORT * reports:
         return ranking
     return logs.rank_log(lines) if reports or logs.is_repetitive(lines) else logs.rank_alarms(lines)
 

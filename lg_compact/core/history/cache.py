@@ -1,9 +1,9 @@
 """What is remembered of transcripts between calls. It only saves time, so it may forget anything at any moment.
 
-An entry holds a thread's last reading, and a private copy of the messages' fields. The next
-call compares its messages with that copy, and reads only from the first difference on. Comparing is far cheaper than
-hashing, and it goes by value: it notices an edit in place, and it recognises a thread that a checkpointer has loaded
-anew. It also makes a wrong key harmless.
+An entry holds a thread's last reading, and a private copy of the messages' fields. The next call compares its messages
+with that copy, and reads only from the first difference on. Comparing is far cheaper than hashing, and it goes by
+value: it notices an edit in place, and it recognises a thread that a checkpointer has loaded anew. It also makes a
+wrong key harmless.
 """
 
 import operator
@@ -30,6 +30,8 @@ _DEEPEST = 50
 
 
 class _Anything:
+    """Stands in a copy for a field that must not count in the comparison."""
+
     def __eq__(self, other: object) -> bool:
         return True
 

@@ -1,7 +1,7 @@
 """Remembering a measurement of a message by what the message says.
 
 Every call measures the whole view again, and all but its newest messages say what they said before. Keys are hashes
-and values must be numbers, so no text is held, and a message that is edited in place simply has another key.
+and values should be measurements, so that no text is held. A message that is edited in place simply has another key.
 """
 
 from collections.abc import Callable, Hashable

@@ -9,6 +9,7 @@ Whatever is quoted out of turn brings with it the later words that may lift or c
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from functools import cached_property
+from typing import NamedTuple
 
 from lg_compact.core.history.messages import text_of
 from lg_compact.core.history.transcript import Transcript
@@ -27,8 +28,13 @@ _SHORT_ANSWER, _QUESTION_CHARS = 40, 160
 # A change that has no cue and no word of its rule is mostly a short statement, such as "It's Robert."
 _SHORT_STATEMENT, _NEWEST_STATEMENTS = 80, 3
 
-Passage = tuple[int, int | None]
-"""A message's position, with the number of one of its sentences, or None for all of it."""
+
+class Extract(NamedTuple):
+    """A message, or one sentence of it."""
+
+    position: int
+    sentence: int | None = None
+    """Its number, or None for the whole message."""
 
 
 class UserWords:
@@ -37,39 +43,39 @@ class UserWords:
         self._transcript, self._verdict = transcript, verdict
         newest = {(transcript.roles[at], wording_of(transcript, at)): at for at in positions}
         self.positions = sorted(at for at in newest.values() if text_of(transcript.messages[at]).strip())
-        self._amendments: dict[Passage, list[Passage]] = {}
+        self._amendments: dict[Extract, list[Extract]] = {}
 
     def choose(self, chars: int, beside: Collection[int] = ()) -> dict[int, str]:
         """`<said>` elements by position, within so many characters. The messages at `beside` are quoted anyway."""
         quotes = _Quotes(self, chars, beside)
-        if quotes.add([(at, None) for at in self.positions]):
+        if quotes.add([Extract(at) for at in self.positions]):
             return quotes.elements
         for rule in (rule for at in beside for rule in self._rules_in(at)):
             quotes.add(self._amendments_of(rule))
-        for passage in self.binding:
+        for extract in self.binding:
             # The whole message reads better than its rule alone, where that is cheap.
-            if not quotes.add_with_amendments((passage[0], None), at_most=chars // 4):
-                quotes.add_with_amendments(passage)
+            if not quotes.add_with_amendments(Extract(extract.position), at_most=chars // 4):
+                quotes.add_with_amendments(extract)
         for at in (*self.positions[:1], *self._substantial[-1:], *self._statements, *reversed(self.positions)):
-            quotes.add_with_amendments((at, None))
+            quotes.add_with_amendments(Extract(at))
         return quotes.elements
 
     @cached_property
-    def binding(self) -> list[Passage]:
+    def binding(self) -> list[Extract]:
         """What may still bind, the surest first."""
         transcript, verdict = self._transcript, self._verdict
         picked = [at for at in reversed(self.positions) if transcript.refs[at] in verdict.binding]
         unjudged = [at for at in reversed(self._read) if at >= verdict.judged or transcript.roles[at] == "system"]
         rules = [rule for at in (*picked, *unjudged) for rule in self._rules_in(at)]
-        rules.sort(key=lambda rule: -self._sentences(rule[0])[rule[1]].firmness)
-        whole: list[Passage] = [(at, None) for at in picked]
+        rules.sort(key=self._firmness_of, reverse=True)
+        whole = [Extract(at) for at in picked]
         return [*whole, *rules[:_MOST_RULES]]
 
-    def with_amendments(self, passage: Passage) -> list[Passage]:
-        subjects: Sequence[Passage] = [passage]
-        if passage[1] is None:
-            subjects = self._rules_in(passage[0]) or subjects
-        return [passage, *(later for subject in subjects for later in self._amendments_of(subject))]
+    def with_amendments(self, extract: Extract) -> list[Extract]:
+        subjects: Sequence[Extract] = [extract]
+        if extract.sentence is None:
+            subjects = self._rules_in(extract.position) or subjects
+        return [extract, *(later for subject in subjects for later in self._amendments_of(subject))]
 
     def element(self, position: int, numbers: Collection[int | None]) -> str:
         """The message, or these of its sentences with a mark for what is left out."""
@@ -121,19 +127,25 @@ class UserWords:
     def _sentences(self, position: int) -> list[Sentence]:
         return self._transcript.derived(position, sentences_in)
 
-    def _rules_in(self, position: int) -> list[tuple[int, int]]:
-        return [(position, number) for number, sentence in enumerate(self._sentences(position)) if sentence.firmness]
+    def _rules_in(self, position: int) -> list[Extract]:
+        sentences = enumerate(self._sentences(position))
+        return [Extract(position, number) for number, sentence in sentences if sentence.firmness]
 
-    def _amendments_of(self, passage: Passage) -> list[Passage]:
-        if passage not in self._amendments:
-            self._amendments[passage] = list(self._find_amendments(*passage))
-        return self._amendments[passage]
+    def _firmness_of(self, rule: Extract) -> int:
+        if rule.sentence is None:
+            return 0
+        return self._sentences(rule.position)[rule.sentence].firmness
 
-    def _find_amendments(self, position: int, number: int | None) -> Iterator[Passage]:
+    def _amendments_of(self, extract: Extract) -> list[Extract]:
+        if extract not in self._amendments:
+            self._amendments[extract] = list(self._find_amendments(*extract))
+        return self._amendments[extract]
+
+    def _find_amendments(self, position: int, number: int | None) -> Iterator[Extract]:
         own = self._sentences(position)
         is_rule = number is not None
         subject = frozenset().union(*(sentence.words for at, sentence in enumerate(own) if number in (at, None)))
-        mentions: list[Passage] = []
+        mentions: list[Extract] = []
         # The very next message may change a rule without naming it.
         following = next((at for at in self._read if at > position), None)
         for later in (at for at in self._read if at > position):
@@ -142,9 +154,10 @@ class UserWords:
                 is_reply = is_rule and sentence.changes and not sentence.firmness and later == following
                 if is_reply or sentence.takes_back or (sentence.changes and shared >= (1 if is_rule else 2)):
                     # The sentences around a change may say what it is.
-                    yield later, None if self.size(later) < 3 * _QUESTION_CHARS else later_number
+                    is_short = self.size(later) < 3 * _QUESTION_CHARS
+                    yield Extract(later) if is_short else Extract(later, later_number)
                 elif is_rule and shared >= min(2, max(1, len(subject) - 1)):
-                    mentions.append((later, later_number))
+                    mentions.append(Extract(later, later_number))
         yield from mentions[-_NEWEST_MENTIONS:]
 
 
@@ -157,19 +170,19 @@ class _Quotes:
         self._room = chars + 1  # the last element needs no line break
         self._numbers: dict[int, frozenset[int | None]] = {}
 
-    def add_with_amendments(self, passage: Passage, at_most: int | None = None) -> bool:
-        position, number = passage
+    def add_with_amendments(self, extract: Extract, at_most: int | None = None) -> bool:
+        position, number = extract
         if position in self._beside or None in self._numbers.get(position, ()):
             return True
         # Asked first, because finding amendments reads every later message.
         is_too_long = number is None and self._words.size(position) > min(self._room, at_most or self._room)
-        if is_too_long or self._cost(self._grown([passage])) > self._room:
+        if is_too_long or self._cost(self._grown([extract])) > self._room:
             return False
-        return self.add(self._words.with_amendments(passage))
+        return self.add(self._words.with_amendments(extract))
 
-    def add(self, passages: Sequence[Passage]) -> bool:
+    def add(self, extracts: Sequence[Extract]) -> bool:
         """All of them, or none."""
-        grown = self._grown(passages)
+        grown = self._grown(extracts)
         whole = [at for at, numbers in grown.items() if None in numbers and at not in self.elements]
         if sum(map(self._words.size, whole)) > self._room or self._cost(grown) > self._room:
             return False
@@ -178,9 +191,9 @@ class _Quotes:
         self.elements |= {at: self._words.element(at, numbers) for at, numbers in grown.items()}
         return True
 
-    def _grown(self, passages: Sequence[Passage]) -> dict[int, frozenset[int | None]]:
+    def _grown(self, extracts: Sequence[Extract]) -> dict[int, frozenset[int | None]]:
         grown: dict[int, frozenset[int | None]] = {}
-        for position, number in passages:
+        for position, number in extracts:
             if position not in self._beside:
                 grown[position] = grown.get(position, self._numbers.get(position, frozenset())) | {number}
         return grown
