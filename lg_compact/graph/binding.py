@@ -30,9 +30,6 @@ from lg_compact.summaries.warm import rehearse_plainly
 
 T = TypeVar("T")
 
-# A server may be restarted with tool support, and a gateway updated. Asking again costs one refused request.
-_RETRY_SECONDS = 600
-
 
 class Binding:
     """Construction may block. Callers read `model`, `tools` and `settings` back when they make the call."""
@@ -114,17 +111,15 @@ class Binding:
         return request
 
     def _withdraw(self, call: Call, error: BaseException, *, remember: bool) -> bool:
-        lessons, seconds = self._lessons, _RETRY_SECONDS if remember else 0
+        lessons = self._lessons
         if self.tools and all(map(is_ours, self.tools)) and refuses_tools(error):
             self.tools = []
-            lessons.tools.start(seconds)
+            lessons.learn_tools_refused(remember=remember)
             if not lessons.told_of_missing_tools:
                 self._say_that_tools_are_left_out(call)
         elif self.settings != self._given_settings and refuses_caching(error):
             self.settings = self._given_settings
-            lessons.cache_marker.start(seconds)
-            message = f"A request for {call.backend.name} was refused for its cache marker; sending none for now."
-            lessons.notices.add("caching", message)
+            lessons.learn_marker_refused(remember=remember)
         else:
             return False
         call.request = self.request()

@@ -21,9 +21,6 @@ from lg_compact.models.backend import Backend
 from lg_compact.models.description import describe
 from lg_compact.models.errors import refuses_caching
 
-# A gateway may be updated. Asking again costs one refused request.
-_RETRY_SECONDS = 600
-
 _Content = str | list[str | dict[str, Any]]
 
 
@@ -49,9 +46,7 @@ class CacheMarker:
         if not (self._marker and refuses_caching(error)):
             return False
         self._marker = {}
-        call.lessons.cache_marker.start(_RETRY_SECONDS if remember else 0)
-        message = f"A request for {call.backend.name} was refused for its cache marker; sending none for now."
-        call.lessons.notices.add("caching", message)
+        call.lessons.learn_marker_refused(remember=remember)
         return True
 
     def placed(self, prompt: Sequence[BaseMessage]) -> list[BaseMessage]:
@@ -79,7 +74,9 @@ class CacheMarker:
 
     def _place_in(self, view: Sequence[BaseMessage]) -> int | None:
         """That of the last user message or result that can take the marker."""
-        places = reversed(range(len(view) if self._marker else 0))
+        if not self._marker:
+            return None
+        places = reversed(range(len(view)))
         return next((place for place in places if _can_be_marked(view[place])), None)
 
     def _marked_content(self, message: BaseMessage) -> _Content:

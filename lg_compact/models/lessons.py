@@ -31,6 +31,8 @@ _GUESS_SECONDS = 600
 _IMPLAUSIBLE_SHARE = 0.125
 # For a limit that came with a figure. Finding it again costs more, and it seldom changes.
 _FIGURE_SECONDS = 3600
+# A server may be restarted with tool support, and a gateway updated. Asking again costs one refused request.
+_REFUSAL_SECONDS = 600
 _MEDIA_LIMITS = {"image": "images", "document": "documents", "page": "pages"}
 
 # A thread's lessons take some 50 kB, most of it the estimator's.
@@ -130,6 +132,14 @@ class Lessons:
             guess.calls_left -= 1
             if guess.calls_left <= 0 or tokens > guess.tokens or stand_in != guess.model:
                 self._guess.clear()
+
+    def learn_tools_refused(self, *, remember: bool) -> None:
+        self.tools.start(_REFUSAL_SECONDS if remember else 0)
+
+    def learn_marker_refused(self, *, remember: bool) -> None:
+        self.cache_marker.start(_REFUSAL_SECONDS if remember else 0)
+        message = f"A request for {self.backend.name} was refused for its cache marker; sending none for now."
+        self.notices.add("caching", message)
 
     def learn_silent_limit(self, tokens: int) -> None:
         """The provider seems to read no more than this of a prompt."""

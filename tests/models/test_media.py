@@ -13,7 +13,7 @@ from pypdf import PdfWriter
 
 from lg_compact.core.tokens import media
 from lg_compact.core.tokens.estimate import media_tokens
-from lg_compact.core.tokens.media import media_bytes, media_in, page_count
+from lg_compact.core.tokens.media import media_in
 
 
 def picture(width, height, kind="PNG"):
@@ -44,11 +44,15 @@ def test_an_image_counts_by_its_dimensions(kind, sides, tokens):
     assert (media_tokens(message), media_in(message)[0].longest_side) == (tokens, sides[0])
 
 
+def page_count(message):
+    return sum(medium.pages for medium in media_in(message))
+
+
 def test_a_pdf_counts_by_its_pages_and_not_by_its_bytes():
     scan, book = holding(pdf(3, ballast=2_000_000)), holding(pdf(30))
     assert (page_count(scan), page_count(book)) == (3, 30)
     assert media_tokens(book) == 10 * media_tokens(scan) == pytest.approx(70_000, rel=0.05)
-    assert media_bytes(scan) == len(scan.content[0]["base64"]) > 100 * media_bytes(book)
+    assert media_in(scan)[0].size == len(scan.content[0]["base64"]) > 100 * media_in(book)[0].size
 
 
 @pytest.mark.parametrize(

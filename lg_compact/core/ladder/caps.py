@@ -13,7 +13,7 @@ from lg_compact.core.context import Context
 from lg_compact.core.cutting.cuts import Pointer, share_out
 from lg_compact.core.cutting.edits import edited
 from lg_compact.core.cutting.provider_blocks import size_of
-from lg_compact.core.cutting.workspace import PROTOCOL, is_envelope
+from lg_compact.core.cutting.workspace import is_envelope, may_be_envelope
 from lg_compact.core.history.ledger import Edit, Ledger
 from lg_compact.core.history.messages import (
     block_text,
@@ -84,7 +84,7 @@ def _is_structured(context: Context, position: int) -> bool:
 
 def _is_workspace_result(message: BaseMessage) -> bool:
     text = text_of(message)
-    return PROTOCOL.partition("/")[0] in text and is_envelope(json_in(text))
+    return may_be_envelope(text) and is_envelope(json_in(text))
 
 
 def _may_stay_intact(context: Context, ledger: Ledger, positions: range) -> bool:

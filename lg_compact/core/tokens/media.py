@@ -53,15 +53,6 @@ def media_in(message: BaseMessage) -> tuple[Medium, ...]:
     return () if isinstance(message.content, str) else _media_in(message)
 
 
-def media_bytes(message: BaseMessage) -> int:
-    return sum(medium.size for medium in media_in(message))
-
-
-def page_count(message: BaseMessage) -> int:
-    """The pages of all PDFs in the message."""
-    return sum(medium.pages for medium in media_in(message))
-
-
 @per_message
 def _media_in(message: BaseMessage) -> tuple[Medium, ...]:
     return tuple(map(_measure, attachments_of(message)))
@@ -107,12 +98,12 @@ class _RationedFile(BytesIO):
         return super().read(size)
 
 
-def _fingerprint(content: str) -> tuple[int, int]:
+def _cache_key(content: str) -> tuple[int, int]:
     """A cache key that does not keep the content alive. A checkpointer hands back equal content in new messages."""
     return len(content), hash(content)
 
 
-@cached(LRUCache(4_096), key=_fingerprint, lock=threading.Lock())
+@cached(LRUCache(4_096), key=_cache_key, lock=threading.Lock())
 def _image_sides(content: str) -> tuple[int, int] | None:
     from PIL import Image  # slow to import, and most threads have no media
 
@@ -123,7 +114,7 @@ def _image_sides(content: str) -> tuple[int, int] | None:
         return None
 
 
-@cached(LRUCache(4_096), key=_fingerprint, lock=threading.Lock())
+@cached(LRUCache(4_096), key=_cache_key, lock=threading.Lock())
 def _pdf_pages(content: str) -> int:
     data = _decoded(content)
     return _stated_pages(data) or len(_PDF_PAGE.findall(data)) or 1
