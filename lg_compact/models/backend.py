@@ -76,9 +76,8 @@ class Backend:
         chars_per_token: float | None = None,
     ) -> None:
         self.name = description.name
-        self.identity = " ".join(
-            filter(None, (description.class_name, self.name, description.url, description.sampling))
-        )
+        parts = (description.class_name, self.name, description.url, description.sampling)
+        self.identity = " ".join(filter(None, parts))
         """The same in every process, and free of secrets."""
         self.reply_tokens = description.reply_tokens
         self.binds_reasoning = quirks.binds_reasoning(description)
@@ -129,8 +128,11 @@ class Backend:
 
         `tokens` is our count of the request, and `read_before` that of the thread's last one.
         """
-        overflow = overflow_in(error, tokens if self._meters_cached_tokens else tokens - read_before)
-        return overflow or (Overflow() if is_empty_stream(error) and self._overflows_mutely() else None)
+        metered = tokens if self._meters_cached_tokens else tokens - read_before
+        overflow = overflow_in(error, metered)
+        if not overflow and is_empty_stream(error) and self._overflows_mutely():
+            return Overflow()
+        return overflow
 
     def learn(self, overflow: Overflow) -> None:
         """Take note of the limit on tokens that this model's provider stated in refusing a request, if it did."""
@@ -218,9 +220,8 @@ class Backend:
     def for_summary(self, model: Runnable[Any, Any], max_tokens: int) -> Runnable[Any, Any]:
         """The model set to write at most `max_tokens` of plain text, with as little reasoning as it allows."""
         finding = self._discovery.current()
-        return quirks.for_summary(
-            model, max_tokens, finding.server.no_thinking(finding.facts) if finding.server else None
-        )
+        server_fields = finding.server.no_thinking(finding.facts) if finding.server else None
+        return quirks.for_summary(model, max_tokens, server_fields)
 
     def cache_settings(
         self, messages: Sequence[BaseMessage], tools: Sequence[Any], settings: Mapping[str, Any]

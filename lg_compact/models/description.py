@@ -68,7 +68,8 @@ def describe(runnable: object, name: str | None = None) -> Description:
     else:
         values = fields | bound
         for overrides in ("model_kwargs", "extra_body"):
-            values |= values[overrides] if isinstance(values.get(overrides), Mapping) else {}
+            if isinstance(values.get(overrides), Mapping):
+                values |= values[overrides]
     names = [each for each in (name, *map(values.get, _NAMES)) if isinstance(each, str) and each]
     unnamed = "the model" if runnable is None else type(model).__name__
     name = names[0] if names else unnamed

@@ -11,7 +11,6 @@ import threading
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import accumulate
 from operator import mul
 from typing import NamedTuple
 
@@ -79,9 +78,8 @@ BY_FEATURES = Gauge("estimate", estimate.text_features, estimate.WEIGHTS, doubt=
 
 
 def by_characters(chars_per_token: float) -> Gauge:
-    return Gauge(
-        f"estimate at {chars_per_token:g} characters a token", lambda text: [len(text)], [1 / chars_per_token], 0.05
-    )
+    name = f"estimate at {chars_per_token:g} characters a token"
+    return Gauge(name, features=lambda text: [len(text)], weights=[1 / chars_per_token], doubt=0.05)
 
 
 class _Framing(NamedTuple):
@@ -203,16 +201,20 @@ class Estimator:
 
     def _measure(self, messages: Sequence[BaseMessage], tools: Sequence[ToolSchema], *, whole: bool) -> _Measure:
         schemas = sum(self._gauge.size(to_json(tool)) for tool in tools) if whole else 0
-        request = self._gauge.sized(
-            [*self._gauge.features(""), *_Framing(whole, whole and bool(tools), schemas=schemas)]
-        )
+        framing = _Framing(request=whole, tool_preamble=whole and bool(tools), schemas=schemas)
+        request = self._gauge.sized([*self._gauge.features(""), *framing])
         vectors, sizes = zip(request, *map(self._gauge.sized_message, messages), strict=True)
-        return list(map(sum, zip(*vectors, strict=True))), math.hypot(*sizes) / max(1, sum(sizes))
+        features = list(map(sum, zip(*vectors, strict=True)))
+        unevenness = math.hypot(*sizes) / max(1, sum(sizes))
+        return features, unevenness
 
 
 def prefix_keys(messages: Sequence[BaseMessage], tools: Sequence[ToolSchema]) -> list[int]:
     """A key for each prefix of the request, from the empty one to the whole. They hold within one process."""
-    return list(accumulate(map(_key, messages), lambda *pair: hash(pair), initial=hash(to_json(list(tools)))))
+    keys = [hash(to_json(list(tools)))]
+    for message in messages:
+        keys.append(hash((keys[-1], _key(message))))
+    return keys
 
 
 @per_message

@@ -26,7 +26,7 @@ _DESCRIPTION_TOKENS = 400
 
 @dataclass
 class AttachmentMemory:
-    """A `Describer` for one step."""
+    """A `Describer` for one call."""
 
     enabled: bool
     cache: ScopedCache
@@ -39,7 +39,8 @@ class AttachmentMemory:
         if self.enabled and attachment.kind == "file":
             return fact_sheet(self._sheet(attachment))
         if self.enabled and attachment.kind == "image" and attachment.base64:
-            return condense((yield from self._description(attachment, ask_model)) or NOT_RETAINED)
+            description = yield from self._description(attachment, ask_model)
+            return condense(description or NOT_RETAINED)
         return condense(NOT_RETAINED)
 
     def whole_text(self, attachment: Attachment) -> str:

@@ -1,4 +1,4 @@
-"""The summary cache, as one step of one thread uses it.
+"""The summary cache, as one call of one thread uses it.
 
 A key is the hash of everything that the summarizer saw, and of which summarizer it was, so no thread can be given
 text made from another's. A store that fails costs a warning, never the run.
@@ -72,7 +72,7 @@ class ScopedCache:
 
     @contextmanager
     def _failure_as_warning(self, *lost: _Access) -> Iterator[None]:
-        """One failure is enough: this step does not try those kinds of access again."""
+        """One failure is enough: this call does not try those kinds of access again."""
         began = time.monotonic()
         try:
             yield

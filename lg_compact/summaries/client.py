@@ -74,7 +74,8 @@ class Client:
         if reply.usage_metadata:
             self._spending.input_tokens += reply.usage_metadata["input_tokens"]
             self._spending.output_tokens += reply.usage_metadata["output_tokens"]
-        self._spending.charges += Charges.of(*billed(reply) or _estimated(messages, reply), self._backend.prices)
+        fresh, cached, output = billed(reply) or _estimated(messages, reply)
+        self._spending.charges += Charges.of(fresh, cached, output, self._backend.prices)
         return reply
 
 

@@ -86,13 +86,15 @@ class ModelSummarizer:
         # An answer that also gave the state still serves once its chunk is no longer the newest. If it drew on the
         # notes so far, it is filed under the whole conversation before it, from which those follow.
         alone = content_hash(self.backend.identity, self._prompt_for(request).render(replace(request, state=None)))
-        with_state, in_lineage = content_hash(alone, "state"), content_hash(alone, request.lineage)
+        with_state = content_hash(alone, "state")
+        in_lineage = content_hash(alone, request.lineage)
         state = request.state
         saw_notes = bool(state and (state.previous or state.entries))
         key = alone
         if state:
             key = in_lineage if saw_notes or state.user_messages else with_state
-        for known in [key] if state or request.is_merge else [alone, with_state, in_lineage]:
+        candidates = [key] if state or request.is_merge else [alone, with_state, in_lineage]
+        for known in candidates:
             text = self.cache.get(known)
             if text is not None:
                 saw_lineage = saw_notes if state else known == in_lineage
@@ -141,7 +143,8 @@ class ModelSummarizer:
         if text is not None:
             return replace(self._read(text, request), cached=True)
         try:
-            text = usable_text((yield from self.client.ask(outgoing.model, outgoing.messages, vital=False)))
+            reply = yield from self.client.ask(outgoing.model, outgoing.messages, vital=False)
+            text = usable_text(reply)
         except SummaryError as error:
             if error.outage:
                 return None

@@ -28,7 +28,7 @@ def rehearse_plainly(bind: Callable[[], Runnable[Any, Any]], system: Sequence[Ba
     """For an agent that binds its model, puts its system prompt first, and does nothing else."""
 
     def rehearse(view: Sequence[BaseMessage]) -> Flow[Outgoing | None]:
-        yield from ()
+        yield from ()  # a flow, though it waits for nothing
         return Outgoing(bind(), [*system, *view])
 
     return rehearse

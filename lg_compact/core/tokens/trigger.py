@@ -62,9 +62,9 @@ def choose_trigger(settings: Settings, frame: Frame, prices: Prices, growth: int
     """`growth` is how many tokens the thread has gained with each call."""
     window, limit, fixed = frame.window, frame.limit, frame.fixed
     if settings.trigger == "cost":
-        trigger = min(
-            _usual(frame, prices), _cheapest(fixed + frame.task, prices, growth), key=lambda each: each.tokens
-        )
+        usual = _usual(frame, prices)
+        cheapest = _cheapest(fixed + frame.task, prices, growth)
+        trigger = cheapest if cheapest.tokens < usual.tokens else usual
     elif "trigger" not in settings.model_fields_set:
         trigger = _usual(frame, prices)
     elif settings.trigger <= 1:

@@ -68,9 +68,9 @@ class Discovery:
             server = self._finding.server or _identify(self._description)
             self._finding = Finding(server, server.facts() if server else Facts())
         except (ServerError, LookupError, TypeError, AttributeError) as error:
-            problem = (
-                str(error) if isinstance(error, ServerError) else f"its server's answer was unexpected ({error!r})"
-            )
+            problem = str(error)
+            if not isinstance(error, ServerError):
+                problem = f"its server's answer was unexpected ({error!r})"
             pending = server is not None or not getattr(error, "refused", True)
             self._finding = replace(self._finding, problem=problem, pending=pending)
             if pending:

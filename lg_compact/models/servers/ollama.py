@@ -74,10 +74,10 @@ class Ollama(Server, Tokenizer):
         self._chat({"messages": []})
         loaded = self.endpoint.ask("/api/ps")["models"]
         name = self.description.name.lower()
-        # Models that share their weights share a runner too, which is listed under the name that started it.
-        ours = [model for model in loaded if model["name"].lower() in (name, f"{name}:latest")] or [
-            model for model in loaded if all(model["details"].get(key) == shown["details"].get(key) for key in _WEIGHTS)
-        ]
+        ours = [model for model in loaded if model["name"].lower() in (name, f"{name}:latest")]
+        if not ours:
+            # Models that share their weights share a runner too, which is listed under the name that started it.
+            ours = [model for model in loaded if _have_the_same_weights(model, shown)]
         return min(filter(None, (model.get("context_length") for model in ours)), default=None)
 
     def _vocabulary(self) -> "Vocabulary":
@@ -95,9 +95,8 @@ class Ollama(Server, Tokenizer):
     def _downloaded_vocabulary(self) -> "Vocabulary":
         from lg_compact.models.servers.gguf import Vocabulary
 
-        return Vocabulary(
-            self.endpoint.ask("/api/show", {"model": self.description.name, "verbose": True})["model_info"]
-        )
+        shown = self.endpoint.ask("/api/show", {"model": self.description.name, "verbose": True})
+        return Vocabulary(shown["model_info"])
 
     def _prompt(self, messages: Sequence[BaseMessage], tools: Sequence[ToolSchema]) -> str:
         match messages:
@@ -132,6 +131,10 @@ class Ollama(Server, Tokenizer):
     def _chat(self, request: dict[str, Any], **options: int) -> dict[str, Any]:
         common = {"model": self.description.name, "stream": False, "options": self._options | options}
         return self.endpoint.ask("/api/chat", common | request, LOADING_SECONDS)
+
+
+def _have_the_same_weights(first: Mapping[str, Any], second: Mapping[str, Any]) -> bool:
+    return all(first["details"].get(key) == second["details"].get(key) for key in _WEIGHTS)
 
 
 def _translated_request(messages: Sequence[BaseMessage], tools: Sequence[ToolSchema]) -> dict[str, Any]:
