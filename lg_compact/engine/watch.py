@@ -93,9 +93,7 @@ class Watch(BaseCallbackHandler):
                 self._run, self.altered = kwargs["run_id"], True
             return
         self._run, self.altered = kwargs["run_id"], False
-        name = (kwargs.get("metadata") or {}).get("ls_model_name")
-        is_ours = self._call.backend.is_model_of(serialized or {}, name)
-        self._models.append("" if is_ours else name or "another model")
+        self._models.append(self._call.backend.other_model_in(serialized, kwargs.get("metadata")))
         self._measure(messages[0], bound)
 
         budget, presumed = self._call.context.budget, self._call.lessons.filtering

@@ -99,8 +99,7 @@ class _Marking(BaseCallbackHandler):
         self._lock = threading.Lock()  # a node may make several calls at once
 
     def on_chat_model_start(self, serialized: dict[str, Any], messages: list[list[BaseMessage]], **kwargs: Any) -> None:
-        name = (kwargs.get("metadata") or {}).get("ls_model_name")
-        if not self._backend.is_model_of(serialized or {}, name):
+        if self._backend.other_model_in(serialized, kwargs.get("metadata")):
             return
         with self._lock:
             self._waiting.add(kwargs["run_id"])

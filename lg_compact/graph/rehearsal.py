@@ -67,9 +67,8 @@ class _StopAnyModel(BaseCallbackHandler):
         self._backend = backend
 
     def on_chat_model_start(self, serialized: dict[str, Any], messages: list[list[BaseMessage]], **kwargs: Any) -> None:
-        name = (kwargs.get("metadata") or {}).get("ls_model_name")
-        is_ours = self._backend.is_model_of(serialized or {}, name)
-        raise _Stopped(messages[0], None, "" if is_ours else name or "another model")
+        other = self._backend.other_model_in(serialized, kwargs.get("metadata"))
+        raise _Stopped(messages[0], None, other)
 
 
 # A hook reaches even a call that is given callbacks of its own.

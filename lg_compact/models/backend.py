@@ -153,7 +153,14 @@ class Backend:
         if stated and tokens > stated.window.tokens:
             self._stated.clear()
 
-    def is_model_of(self, serialized: Mapping[str, Any], name: str | None) -> bool:
+    def other_model_in(self, serialized: Mapping[str, Any] | None, metadata: Mapping[str, Any] | None) -> str:
+        """The name of the model that a callback's run is of. Empty if it is this one."""
+        name = (metadata or {}).get("ls_model_name")
+        if self._is_model_of(serialized or {}, name):
+            return ""
+        return name or "another model"
+
+    def _is_model_of(self, serialized: Mapping[str, Any], name: str | None) -> bool:
         """Whether a chat model's run, as LangChain's callbacks describe it, is one of this model at this address."""
         description = self._description
         if not isinstance(description.model, BaseChatModel):  # a chain, whose model we cannot see
