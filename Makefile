@@ -1,9 +1,13 @@
 # Needs only Python 3.11 or later. Each target installs what it uses into .venv.
 PYTHON ?= python3
 BIN := .venv/bin
-INSTALL := $(BIN)/uv pip install --quiet --compile-bytecode --python $(BIN)/python --constraint constraints.txt --editable .
+INSTALL := $(BIN)/uv pip install --quiet --python $(BIN)/python --constraint constraints.txt --editable .
+MARATHON := tests/live/test_marathon.py::test_real_tool_calls_and_real_summaries_for_three_windows
 
-.PHONY: demo test oldest lint live bench constraints
+# Many containers set this, and then every process that a test starts would compile its imports again.
+unexport PYTHONDONTWRITEBYTECODE
+
+.PHONY: demo test oldest lint servers live live-marathon live-others bench constraints
 
 demo: .venv/base
 	$(BIN)/lg-compact demo
@@ -21,10 +25,18 @@ lint: .venv/dev
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-# The tests that need real servers. Installing those needs micromamba, and the report's tests need Chromium.
-live: .venv/dev
+# This needs micromamba.
+servers: .venv/dev
 	PATH="$(CURDIR)/$(BIN):$$PATH" .ci/servers
-	$(BIN)/pytest -q -m live --durations 10
+
+# The tests that need real servers, or Chromium. The marathon takes as long as all the others, so `make -j2` helps.
+live: live-marathon live-others
+
+live-marathon: servers
+	$(BIN)/pytest -q -m live $(MARATHON)
+
+live-others: servers
+	$(BIN)/pytest -q -m live --deselect $(MARATHON) --durations 10
 
 bench: .venv/dev
 	$(BIN)/python -m bench
@@ -50,5 +62,5 @@ $(BIN)/uv:
 
 .venv/oldest/installed: $(BIN)/uv pyproject.toml constraints-oldest.txt
 	$(BIN)/uv venv --quiet --clear --python $(BIN)/python $(@D)
-	$(BIN)/uv pip install --quiet --compile-bytecode --python $(@D)/bin/python --requirements constraints-oldest.txt --editable .
+	$(BIN)/uv pip install --quiet --python $(@D)/bin/python --requirements constraints-oldest.txt --editable .
 	touch $@

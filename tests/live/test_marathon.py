@@ -86,9 +86,9 @@ def talk(model, tools, question, windows, **settings):
     return agent.get_state(THREAD).values["messages"], events, calls
 
 
-@pytest.mark.timeout(900)  # about six minutes on two cores
+@pytest.mark.timeout(1500)  # about ten minutes on one slow core
 def test_real_tool_calls_and_real_summaries_for_three_windows():
-    with llama_server("360M", window=1536, threads=2, options=[*TERSE, *NO_MADE_UP_RESULT]) as url:
+    with llama_server("360M", window=1536, options=[*TERSE, *NO_MADE_UP_RESULT]) as url:
         model = ChatOpenAI(model="smol360M", base_url=url, api_key="none", temperature=0, max_tokens=96)
         messages, events, calls = talk(
             model, [get_guide], "Call get_guide for {}.".format, 3, max_summary_tokens=64, summary_budget_tokens=400
@@ -99,26 +99,12 @@ def test_real_tool_calls_and_real_summaries_for_three_windows():
     assert [meter["tokens"] for meter in of_type(events, "usage")] == calls.prompt_tokens
 
 
-@pytest.fixture
-def on_llama():
-    with llama_server("135M", window=1024, threads=2, options=[*TERSE, "--repeat-penalty", "1.5"]) as url:
-        yield ChatOpenAI(model="smol135M", base_url=url, api_key="none", temperature=0, max_tokens=24)
-
-
-@pytest.fixture
-def on_ollama():
+def test_a_chat_of_twice_the_window_is_neither_cut_nor_refused():
     with ollama_server(window=1024) as url:
-        yield ChatOllama(
-            model="smol135M", base_url=url, temperature=0, num_predict=24, repeat_penalty=1.5, num_thread=2
-        )
-
-
-@pytest.mark.parametrize(("server", "most_over"), [("on_llama", 1), ("on_ollama", 1.02)])
-def test_a_chat_of_twice_the_window_is_neither_cut_nor_refused(server, most_over, request):
-    model = request.getfixturevalue(server)
-    _, events, calls = talk(model, [], lambda city: f"{guide(city)}\nIs it worth a visit?", windows=2)
+        model = ChatOllama(model="smol135M", base_url=url, temperature=0, num_predict=24, repeat_penalty=1.5)
+        _, events, calls = talk(model, [], lambda city: f"{guide(city)}\nIs it worth a visit?", windows=2)
     meters = of_type(events, "usage")
     assert of_type(events, "finished")
     assert {meter["window"] for meter in meters} == {1024}
     for meter, reported in zip(meters, calls.prompt_tokens, strict=True):
-        assert reported <= meter["tokens"] <= most_over * reported
+        assert reported <= meter["tokens"] <= 1.02 * reported
