@@ -38,17 +38,18 @@ class _Prepared(BaseModel):
 
 
 def write_ahead(call: Call) -> Flow[bool]:
-    """Start the work if it is time. Returns whether it is under way."""
+    """Start the work if it is time. Returns whether its log is still being written."""
     context = call.context
     due_at = threshold(context, call.ledger)
     lead = max(call.growth, _CALLS_TO_WAIT * call.growth - (context.budget.limit - due_at))
     if not context.summarizer or call.tokens + min(lead, _MOST_LEAD * due_at) <= due_at:
         return False
     key = _key(call)
-    if call.engine.background.is_running(key):
-        return True
+    is_running = call.engine.background.is_running(key)  # asked first, since the work may end at any moment
     if context.archive.get(key) is not None:
         return False
+    if is_running:
+        return True
 
     warnings: list[WarningEvent] = []
 
@@ -71,9 +72,9 @@ def write_ahead(call: Call) -> Flow[bool]:
         prepared = _Prepared(summaries=summaries, warnings=warnings, spending=summarizer.spending)
         # Now, since the thread may never come back for it.
         call.engine.reporter.add_bill(Bill(summarizer=summarizer.spending.charges))
+        context.archive.put(key, prepared.model_dump_json())
         # Most of the work on the index is reading the messages, and the transcript remembers what was read.
         index(apart.screened, range(apart.transcript.start, stop))
-        context.archive.put(key, prepared.model_dump_json())
 
     return call.engine.background.start(key, work)
 
