@@ -89,7 +89,8 @@ def talk(model, tools, question, windows, **settings):
 @pytest.mark.timeout(1500)  # about ten minutes on one slow core
 def test_real_tool_calls_and_real_summaries_for_three_windows():
     with llama_server("360M", window=1536, options=[*TERSE, *NO_MADE_UP_RESULT]) as url:
-        model = ChatOpenAI(model="smol360M", base_url=url, api_key="none", temperature=0, max_tokens=96)
+        # A summary ends with its first paragraph. After that, so small a model repeats itself at three tokens a second.
+        model = ChatOpenAI(model="smol360M", base_url=url, api_key="none", temperature=0, max_tokens=96, stop=["\n\n"])
         messages, events, calls = talk(
             model, [get_guide], "Call get_guide for {}.".format, 3, max_summary_tokens=64, summary_budget_tokens=400
         )
