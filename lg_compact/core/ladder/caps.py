@@ -71,8 +71,14 @@ def _caps(context: Context, ledger: Ledger, results: Sequence[int], free: Sequen
 
 
 def _may_be_within_cap(context: Context, ledger: Ledger, results: Sequence[int]) -> bool:
-    """The default cap is only a rule of thumb, so an estimate that is a little above it cuts nothing."""
-    if context.scale.counter.exact or "max_tool_result_tokens" in context.settings.model_fields_set:
+    """The default cap is only a rule of thumb, so an estimate that is a little above it cuts nothing.
+
+    A small window gets no such benefit of the doubt, since memory would pay for it.
+    """
+    settings = context.settings
+    if context.scale.counter.exact or "max_tool_result_tokens" in settings.model_fields_set:
+        return False
+    if context.budget.result <= settings.max_tool_result_tokens:
         return False
     text = "\n".join(plain(shown(context.transcript, ledger, position)) for position in results)
     return not context.scale.exceeds(text, int(_USUAL_OVERESTIMATE * context.budget.result))
