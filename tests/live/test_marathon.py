@@ -17,7 +17,10 @@ from tests.live.servers import TERSE, llama_server, ollama_server
 from tests.support.agents import THREAD, of_type, streamed, warnings_in
 
 CITIES = ("Oslo", "Lima", "Cairo", "Perth", "Quito", "Hanoi", "Dakar", "Turin", "Osaka", "Accra", "Porto", "Delhi")
-NO_MADE_UP_RESULT = ("--logit-bias", "7639-100")  # bans `response`, or SmolLM2 writes a `<tool_response>` itself
+# Bans `response`, `record` and `memory`, or SmolLM2 writes such an element in place of its `<tool_call>`.
+NO_OTHER_TAGS = ("--logit-bias", "7639-100", "--logit-bias", "12757-100", "--logit-bias", "18210-100")
+# Left to itself, it repeats a summary's first lines until it is cut off, at three tokens a second.
+ONE_LINE = ("--grammar", r"root ::= [A-Z] [^\n]{20,80}")  # for requests without tools
 
 
 class Calls(BaseCallbackHandler):
@@ -88,12 +91,9 @@ def talk(model, tools, question, windows, **settings):
 
 @pytest.mark.timeout(1500)  # about ten minutes on one slow core
 def test_real_tool_calls_and_real_summaries_for_three_windows():
-    with llama_server("360M", window=1536, options=[*TERSE, *NO_MADE_UP_RESULT]) as url:
-        # A summary ends with its first paragraph. After that, so small a model repeats itself at three tokens a second.
-        model = ChatOpenAI(model="smol360M", base_url=url, api_key="none", temperature=0, max_tokens=96, stop=["\n\n"])
-        messages, events, calls = talk(
-            model, [get_guide], "Call get_guide for {}.".format, 3, max_summary_tokens=64, summary_budget_tokens=400
-        )
+    with llama_server("360M", window=1536, options=[*TERSE, *NO_OTHER_TAGS, *ONE_LINE]) as url:
+        model = ChatOpenAI(model="smol360M", base_url=url, api_key="none", temperature=0, max_tokens=64)
+        messages, events, calls = talk(model, [get_guide], "Call get_guide for {}.".format, windows=3)
     finished = of_type(events, "finished")
     assert sum(message.type == "tool" and message.name == "get_guide" for message in messages) >= 6
     assert sum(event["chunks"] - event["digests"] for event in finished) >= 2
