@@ -45,6 +45,8 @@ class Erased:
     """Passages of this process's search tables that held it."""
     other_keys: tuple[str, ...]
     """Keys of the state that still hold it. The application's own are not changed, nor are ids."""
+    cache_errors: tuple[str, ...]
+    """One for each summary cache of this process that could not be searched, and so may still hold it."""
 
     def __str__(self) -> str:
         lines = [
@@ -58,6 +60,8 @@ class Erased:
                 f"These keys of the state still hold it too: {', '.join(self.other_keys)}. Those in `keep_state` "
                 "are sent to the model."
             )
+        for error in self.cache_errors:
+            lines.append(f"A summary cache failed with {error}. Once it works, call clear_cache() for this thread.")
         return "\n".join(lines)
 
 
@@ -98,15 +102,19 @@ def _erase(graph: Graph, config: RunnableConfig, text: str, messages_key: str) -
     cached = passages = 0
     if changed:
         cached += IN_PROCESS.clear(thread_id=thread_id_in(config))
+    errors = []
     for engine in Engine.all():
-        cached += _erase_cached(engine, thread, scrubber, is_affected=bool(changed or parts))
+        try:
+            cached += _erase_cached(engine, thread, scrubber, is_affected=bool(changed or parts))
+        except Exception as error:  # it may be another agent's, and must not leave the text in all the rest
+            errors.append(repr(error))
     for searcher in Searcher.all():
         passages += searcher.forget(text)
         searcher.transcripts.clear(thread_id_in(config))
     forget_shared_texts()
     left = {**thread.snapshot.values, messages_key: list(map(dict, messages)), ledger_key(messages_key): None}
     others = tuple(key for key, value in left.items() if scrubber.finds(value))
-    return Erased(changed, parts, cached, passages, others)
+    return Erased(changed, parts, cached, passages, others, tuple(errors))
 
 
 def _without(scrubber: Scrubber, thread: StoredThread, transcript: Transcript) -> tuple[Ledger, int]:

@@ -12,6 +12,7 @@ from langchain.agents.middleware import HumanInTheLoopMiddleware
 from langchain_core.messages import AIMessage, HumanMessage, ToolMessage
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.checkpoint.sqlite import SqliteSaver
+from langgraph.store.sqlite import SqliteStore
 from langgraph.types import Command
 
 import lg_compact
@@ -207,9 +208,22 @@ def test_search_tables_are_counted_and_a_text_that_is_not_there_changes_nothing(
     model.log.script += [AIMessage("", tool_calls=[call("recall", "r", query="shelf3")])]
     say(agent, "Look it up.")
     before = agent.get_state(THREAD).config
-    assert erase(agent, THREAD, "no such text") == lg_compact.Erased(0, 0, 0, 0, ())
+    erased = erase(agent, THREAD, "no such text")
+    assert (erased.messages, erased.ledger, erased.cache, erased.search, erased.other_keys) == (0, 0, 0, 0, ())
     assert agent.get_state(THREAD).config == before
     assert erase(agent, THREAD, "44z1").search > 0
+
+
+def test_another_agents_broken_cache_is_named_and_stops_no_erasing(tmp_path):
+    with SqliteStore.from_conn_string(":memory:") as store:
+        other = CompactionMiddleware(cache=store)
+    _, agent = started(messages=with_the_secret(), summarize=paraphrase, cache=tmp_path / "cache.db")
+
+    erased = erase(agent, THREAD, SECRET)
+    del other
+
+    assert "closed database" in str(erased)
+    assert not re.search(b"44z1|four-four", (tmp_path / "cache.db").read_bytes())
 
 
 def test_after_a_move_and_a_deletion_the_database_no_longer_holds_the_text(tmp_path):
