@@ -11,10 +11,10 @@ from langchain_core.language_models import BaseChatModel
 from lg_compact.cli.errors import CommandError
 from lg_compact.cli.terminal import brief
 from lg_compact.core.errors import CompactionError
-from lg_compact.models.backend import Backends, resolve_model
-from lg_compact.models.description import describe
-from lg_compact.models.errors import is_transient, status_of
-from lg_compact.models.servers.discovery import Discovery
+from lg_compact.providers.backend import Backends, resolve_model
+from lg_compact.providers.description import describe
+from lg_compact.providers.errors import is_transient, status_of
+from lg_compact.providers.servers.discovery import Discovery
 
 _FIXES: dict[int | None, str] = {
     400: "Check that the model takes what was sent, such as images or tools.",

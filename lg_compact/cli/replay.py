@@ -22,7 +22,7 @@ from lg_compact.core.settings import Settings
 from lg_compact.core.tokens.estimate import estimate_message
 from lg_compact.graph.compactor import CompactionResult, Compactor
 from lg_compact.graph.tools import context_tools
-from lg_compact.models.backend import Backends
+from lg_compact.providers.backend import Backends
 
 VERSION = 1
 

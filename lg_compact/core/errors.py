@@ -1,4 +1,4 @@
-"""The errors that users can catch."""
+"""The errors of this library. Users can catch those that extend `CompactionError`."""
 
 
 class CompactionError(Exception):
@@ -15,3 +15,11 @@ class UnknownWindowError(CompactionError):
 
 class ContextFitError(CompactionError):
     """The request cannot be made to fit. The thread is unharmed, and works again once the cause is removed."""
+
+
+class ServerError(Exception):
+    """The server gave no usable answer. `refused` means that it is up, and would say the same again."""
+
+    def __init__(self, message: str, *, refused: bool) -> None:
+        super().__init__(message)
+        self.refused = refused

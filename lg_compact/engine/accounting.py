@@ -10,7 +10,7 @@ from langchain_core.messages import AIMessage
 from lg_compact.core.tokens.bill import Bill, Charges
 from lg_compact.core.tokens.estimate import estimate_message
 from lg_compact.engine.call import Call
-from lg_compact.models.replies import Billed, billed
+from lg_compact.providers.replies import Billed, billed
 
 
 def enter_reply(call: Call, reply: AIMessage) -> None:

@@ -15,7 +15,7 @@ from lg_compact.engine.call import Call
 from lg_compact.engine.engine import Engine
 from lg_compact.engine.limits import Limits, limits_of
 from lg_compact.engine.request import thread_id_in
-from lg_compact.models.backend import Backend
+from lg_compact.providers.backend import Backend
 from lg_compact.summaries.attachments import AttachmentMemory
 from lg_compact.summaries.cache import ScopedCache
 from lg_compact.summaries.summarizer import AgentCall, ModelSummarizer

@@ -7,8 +7,8 @@ from langchain_core.messages import AIMessage, BaseMessage
 from lg_compact.core.tokens.scale import as_read, estimated
 from lg_compact.engine.assembly import equip
 from lg_compact.engine.call import Call
-from lg_compact.models.plateau import Flat
-from lg_compact.models.replies import prompt_tokens
+from lg_compact.providers.plateau import Flat
+from lg_compact.providers.replies import prompt_tokens
 
 
 def calibrate(call: Call, last_view: Sequence[BaseMessage], reply: AIMessage) -> None:

@@ -16,8 +16,8 @@ from lg_compact.core.usage import Usage
 from lg_compact.engine.engine import Engine
 from lg_compact.engine.limits import Adjustments
 from lg_compact.engine.request import Request
-from lg_compact.models.backend import Backend
-from lg_compact.models.lessons import Lessons
+from lg_compact.providers.backend import Backend
+from lg_compact.providers.lessons import Lessons
 from lg_compact.summaries.summarizer import ModelSummarizer
 
 _RAISED = "raised for now, because the last compaction could not reach its target"

@@ -13,8 +13,8 @@ from lg_compact.core.history.cache import TranscriptCache
 from lg_compact.core.settings import Settings
 from lg_compact.engine.reporting import Reporter, Stats
 from lg_compact.engine.request import Request
-from lg_compact.models.backend import Backend, Backends, resolve_model
-from lg_compact.models.lessons import Lessons, LessonStore
+from lg_compact.providers.backend import Backend, Backends, resolve_model
+from lg_compact.providers.lessons import Lessons, LessonStore
 from lg_compact.recall import documents
 from lg_compact.recall.search import Searcher
 from lg_compact.summaries.background import Background

@@ -21,8 +21,8 @@ from lg_compact.core.tokens.counting import ToolSchema
 from lg_compact.core.tokens.estimate import estimate_text, media_tokens
 from lg_compact.core.tokens.scale import Scale, estimated
 from lg_compact.engine.request import Request
-from lg_compact.models.filtering import Filtering
-from lg_compact.models.lessons import Lessons
+from lg_compact.providers.filtering import Filtering
+from lg_compact.providers.lessons import Lessons
 
 _SAFE_SHARE_OF_AN_ESTIMATE = 0.96
 # How many times too high a first estimate can be. On recorded agent runs it was up to 1.57. On digits and other

@@ -12,8 +12,8 @@ from lg_compact.core.tokens.media import Medium, media_in
 from lg_compact.core.view import carried_request, shown
 from lg_compact.engine.assembly import equip
 from lg_compact.engine.call import Call
-from lg_compact.models.errors import Overflow
-from lg_compact.models.limits import MANY_IMAGES, MediaLimits
+from lg_compact.providers.errors import Overflow
+from lg_compact.providers.limits import MANY_IMAGES, MediaLimits
 
 _BYTES_PER_TOKEN = 4
 # Below this share of a request's bytes, it is the text that has to shrink.

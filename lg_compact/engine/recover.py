@@ -4,7 +4,7 @@ from lg_compact.core.ladder.rules import without_reasoning
 from lg_compact.engine.assembly import equip
 from lg_compact.engine.call import Call
 from lg_compact.engine.media import retire_refused_media
-from lg_compact.models.errors import Overflow
+from lg_compact.providers.errors import Overflow
 
 # With no figure to go by, four such steps reach a third of the size, and one costs little if the miss was narrow.
 _SHRINK_AFTER_REFUSAL = 0.75

@@ -19,9 +19,9 @@ from lg_compact.engine.limits import may_not_fit
 from lg_compact.engine.prepare import announce, prepare
 from lg_compact.engine.recover import hide_reasoning, meet_media_limit, shrink_limit
 from lg_compact.engine.watch import Outgrown, Refused, Watch
-from lg_compact.models.errors import Overflow, is_dropped_connection, refuses_reasoning
-from lg_compact.models.filtering import Filtering
-from lg_compact.models.replies import prompt_tokens
+from lg_compact.providers.errors import Overflow, is_dropped_connection, refuses_reasoning
+from lg_compact.providers.filtering import Filtering
+from lg_compact.providers.replies import prompt_tokens
 
 T = TypeVar("T")
 

@@ -14,7 +14,7 @@ from lg_compact.core.flow import Escape
 from lg_compact.core.tokens.counting import ToolSchema
 from lg_compact.engine.call import Call
 from lg_compact.engine.limits import tools_read
-from lg_compact.models.filtering import Filtering, name_of, tools_in
+from lg_compact.providers.filtering import Filtering, name_of, tools_in
 
 # A request that lost more than this share after us is no longer the one that we counted.
 _NOTABLE_LOSS = 0.05

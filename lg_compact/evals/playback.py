@@ -22,7 +22,7 @@ from lg_compact.graph.choice import Model
 from lg_compact.graph.compactor import CompactionResult, Compactor
 from lg_compact.graph.schemas import schema_of
 from lg_compact.graph.tools import context_tools
-from lg_compact.models.backend import resolve_model
+from lg_compact.providers.backend import resolve_model
 
 
 @dataclass(frozen=True)

@@ -16,7 +16,7 @@ from lg_compact.evals.metrics import CompactionMetric, Verdict
 from lg_compact.evals.playback import Playback
 from lg_compact.evals.scenario import Fact
 from lg_compact.evals.wording import mentions
-from lg_compact.models.backend import resolve_model
+from lg_compact.providers.backend import resolve_model
 
 _MOST_CALLS = 4
 _QUESTION = "Pause the task and answer from what has happened so far, in a few words: {}"

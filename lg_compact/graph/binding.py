@@ -24,8 +24,8 @@ from lg_compact.engine.request import Request
 from lg_compact.engine.sending import send
 from lg_compact.graph.schemas import schema_of
 from lg_compact.graph.tools import is_ours, recall_name
-from lg_compact.models.errors import refuses_caching, refuses_tools
-from lg_compact.models.filtering import Filtering
+from lg_compact.providers.errors import refuses_caching, refuses_tools
+from lg_compact.providers.filtering import Filtering
 from lg_compact.summaries.warm import rehearse_plainly
 
 T = TypeVar("T")

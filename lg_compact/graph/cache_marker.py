@@ -17,9 +17,9 @@ from langchain_core.tracers.context import register_configure_hook
 
 from lg_compact.engine.call import Call
 from lg_compact.graph.loan import Loan
-from lg_compact.models.backend import Backend
-from lg_compact.models.description import describe
-from lg_compact.models.errors import refuses_caching
+from lg_compact.providers.backend import Backend
+from lg_compact.providers.description import describe
+from lg_compact.providers.errors import refuses_caching
 
 _Content = str | list[str | dict[str, Any]]
 

@@ -13,7 +13,7 @@ from lg_compact.core.errors import SettingsError
 from lg_compact.core.flow import Flow
 from lg_compact.engine.drivers import result_of
 from lg_compact.graph.langchain_internals import configured
-from lg_compact.models.backend import resolve_model
+from lg_compact.providers.backend import resolve_model
 
 Model = str | BaseChatModel | Runnable[Any, Any]
 ModelFunction = Callable[..., Model | Awaitable[Model]]

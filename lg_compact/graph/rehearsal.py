@@ -28,8 +28,8 @@ from langsmith import tracing_context
 from lg_compact.core.events import WarningEvent, warning
 from lg_compact.core.flow import Escape, Flow, wait_on
 from lg_compact.graph.langgraph_internals import with_runtime
-from lg_compact.models.backend import Backend
-from lg_compact.models.copies import borrowing_class, copy_as
+from lg_compact.providers.backend import Backend
+from lg_compact.providers.copies import borrowing_class, copy_as
 from lg_compact.summaries.warm import Outgoing
 
 _WITHHELD = "[withheld]"

@@ -10,7 +10,7 @@ from langchain_core.utils.function_calling import convert_to_openai_tool
 from pydantic_core import to_json
 
 from lg_compact.core.tokens.counting import ToolSchema
-from lg_compact.models.filtering import as_deferred
+from lg_compact.providers.filtering import as_deferred
 
 # More tools than any one process binds, and a few megabytes at most.
 _MOST_SCHEMAS = 4096

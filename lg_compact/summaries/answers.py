@@ -6,7 +6,7 @@ from langchain_core.messages import AIMessage, BaseMessage
 
 from lg_compact.core.history.messages import encodable, text_of
 from lg_compact.core.summarizing import SummaryRequest, Written
-from lg_compact.models.replies import was_cut_off, was_refused
+from lg_compact.providers.replies import was_cut_off, was_refused
 
 _THINKING = re.compile(r"\A(?:.*</think(?:ing)?>|\s*<think(?:ing)?>.*)", re.DOTALL)
 _FENCED = re.compile(r"\A```\w*\n(.*)\n```\Z", re.DOTALL)

@@ -11,7 +11,7 @@ from lg_compact.core.history.messages import Attachment, encodable
 from lg_compact.core.history.transcript import content_hash
 from lg_compact.core.memory.digest import condense
 from lg_compact.core.summarizing import SummaryError
-from lg_compact.models.replies import was_refused
+from lg_compact.providers.replies import was_refused
 from lg_compact.recall.documents import UnreadableAttachmentError, extract_text, fact_sheet
 from lg_compact.summaries.answers import usable_text
 from lg_compact.summaries.cache import ScopedCache

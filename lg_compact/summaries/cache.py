@@ -11,7 +11,7 @@ from typing import Literal
 
 from lg_compact.core.errors import CompactionError
 from lg_compact.core.events import WarningEvent, warning
-from lg_compact.models.pause import Pause, rest_after
+from lg_compact.core.pause import Pause, rest_after
 from lg_compact.summaries.stores import Entry, MemoryStore, Store
 
 _Access = Literal["read", "written"]

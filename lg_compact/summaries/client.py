@@ -10,14 +10,14 @@ from langchain_core.runnables import Runnable, RunnableConfig
 from langgraph.constants import TAG_NOSTREAM
 
 from lg_compact.core.flow import Flow, OutOfTimeError, wait_on
+from lg_compact.core.pause import rest_after
 from lg_compact.core.settings import Settings
 from lg_compact.core.summarizing import Spending, SummaryError
 from lg_compact.core.tokens.bill import Charges
 from lg_compact.core.tokens.scale import estimated
-from lg_compact.models.errors import is_refused_content, is_transient, overflow_in, status_of
-from lg_compact.models.lessons import Lessons
-from lg_compact.models.pause import rest_after
-from lg_compact.models.replies import Billed, billed
+from lg_compact.providers.errors import is_refused_content, is_transient, overflow_in, status_of
+from lg_compact.providers.lessons import Lessons
+from lg_compact.providers.replies import Billed, billed
 
 # A wrong key, an empty account, a missing right or an unknown model: any other request would fail as well.
 _ABOUT_EVERY_REQUEST = frozenset({401, 402, 403, 404})

@@ -21,10 +21,10 @@ from lg_compact.core.settings import Settings
 from lg_compact.core.summarizing import NO_SHORTER, AskOnPrompt, Spending, SummaryError, SummaryRequest, Written
 from lg_compact.core.tokens.estimate import estimate_text
 from lg_compact.core.tokens.scale import Scale
-from lg_compact.models.errors import is_refused_content
-from lg_compact.models.lessons import Lessons
-from lg_compact.models.quirks import forces_a_form
-from lg_compact.models.replies import prompt_tokens
+from lg_compact.providers.errors import is_refused_content
+from lg_compact.providers.lessons import Lessons
+from lg_compact.providers.quirks import forces_a_form
+from lg_compact.providers.replies import prompt_tokens
 from lg_compact.summaries.answers import is_refusal, parse, usable_text
 from lg_compact.summaries.cache import ScopedCache
 from lg_compact.summaries.client import Client

@@ -8,7 +8,7 @@ from langgraph.checkpoint.memory import InMemorySaver
 
 from lg_compact import context_tools
 from lg_compact.core.tokens.prices import Prices
-from lg_compact.models.backend import Backend
+from lg_compact.providers.backend import Backend
 from tests.support.agents import (
     TASK,
     compactor_for,

@@ -10,7 +10,7 @@ from langchain_core.messages import AIMessage, HumanMessage, RemoveMessage
 from langgraph.checkpoint.memory import InMemorySaver
 
 from lg_compact import CompactionMiddleware
-from lg_compact.models import pause
+from lg_compact.core import pause
 from tests.support.agents import (
     TASK,
     THREAD,

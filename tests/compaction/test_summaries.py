@@ -5,7 +5,7 @@ import threading
 import pytest
 from langchain_core.messages import AIMessage, HumanMessage, ToolMessage
 
-from lg_compact.models import pause
+from lg_compact.core import pause
 from lg_compact.summaries import client
 from tests.support.agents import (
     TASK,

@@ -5,10 +5,10 @@ from langchain_core.messages import AIMessage, HumanMessage, SystemMessage, Tool
 from langchain_ollama import ChatOllama
 from langchain_openai import ChatOpenAI
 
-from lg_compact.models.backend import Backends, Window
-from lg_compact.models.errors import Overflow, overflow_in, refuses_tools
-from lg_compact.models.lessons import Lessons
-from lg_compact.models.replies import prompt_tokens, was_cut_off
+from lg_compact.providers.backend import Backends, Window
+from lg_compact.providers.errors import Overflow, overflow_in, refuses_tools
+from lg_compact.providers.lessons import Lessons
+from lg_compact.providers.replies import prompt_tokens, was_cut_off
 from tests.live.servers import TOOL_TEMPLATE, hub_name, llama_server
 
 TOOL = {

@@ -4,7 +4,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from lg_compact.models import encodings
+from lg_compact.counting import encodings
 from tests.support.providers import TOKENIZER
 
 

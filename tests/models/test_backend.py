@@ -1,6 +1,6 @@
 """What a backend tells of a model besides its window and its count."""
 
-from lg_compact.models.backend import Backends
+from lg_compact.providers.backend import Backends
 from tests.support.providers import LlamaCpp, OpenAI
 
 

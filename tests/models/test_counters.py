@@ -8,10 +8,10 @@ from langchain_core.messages import AIMessage, HumanMessage, ToolMessage
 from tokenizers import Tokenizer
 
 from lg_compact import Compactor, SettingsError
-from lg_compact.models import encodings
-from lg_compact.models.backend import Backends
-from lg_compact.models.lessons import Lessons
-from lg_compact.models.servers.gguf import Vocabulary
+from lg_compact.counting import encodings
+from lg_compact.providers.backend import Backends
+from lg_compact.providers.lessons import Lessons
+from lg_compact.providers.servers.gguf import Vocabulary
 from tests.support.agents import call, of_type
 from tests.support.model import scripted
 from tests.support.providers import DROP, TOKENIZER, LlamaCpp, Ollama

@@ -3,7 +3,7 @@
 import pytest
 from langchain_core.messages import AIMessage, ToolMessage
 
-from lg_compact.models.deferred import counted_tools
+from lg_compact.providers.deferred import counted_tools
 
 
 def function(name, **marks):

@@ -7,8 +7,8 @@ from langchain_aws import ChatBedrock, ChatBedrockConverse
 from langchain_google_genai import ChatGoogleGenerativeAI
 from langchain_openai import AzureChatOpenAI, ChatOpenAI
 
-from lg_compact.models.description import describe
-from lg_compact.models.limits import MediaLimits, media_limits
+from lg_compact.providers.description import describe
+from lg_compact.providers.limits import MediaLimits, media_limits
 from tests.support.providers import Anthropic, Bedrock, BedrockInvoke, Gemini, OpenAI
 
 URL = "http://127.0.0.1:9"  # never called

@@ -7,8 +7,8 @@ import pytest
 from langchain_core.messages import AIMessage, HumanMessage, SystemMessage, ToolMessage
 from langchain_core.utils.function_calling import convert_to_openai_tool
 
-from lg_compact.models.description import describe
-from lg_compact.models.endpoints import count_at_provider
+from lg_compact.providers.description import describe
+from lg_compact.providers.endpoints import count_at_provider
 from tests.support.agents import read
 from tests.support.providers import Answer, Anthropic, Bedrock, BedrockInvoke, Gemini, Ollama, OpenAI, Responses
 

@@ -4,7 +4,7 @@ import httpx
 import pytest
 from langchain_core.exceptions import ContextOverflowError
 
-from lg_compact.models.errors import (
+from lg_compact.providers.errors import (
     Overflow,
     is_dropped_connection,
     is_refused_content,

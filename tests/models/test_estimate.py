@@ -10,7 +10,7 @@ from langchain_core.messages import AIMessage, HumanMessage
 
 from lg_compact.core.tokens import estimate
 from lg_compact.core.tokens.estimate import estimate_message, estimate_text
-from lg_compact.models.estimator import Estimator, by_characters
+from lg_compact.counting.estimator import Estimator, by_characters
 from tests.support.agents import history
 from tests.support.exchanges import code
 from tests.support.providers.base import tokens

@@ -17,10 +17,10 @@ from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.graph import START, MessagesState, StateGraph
 
 from lg_compact import CompactionMiddleware, add_compaction
-from lg_compact.models import pause
-from lg_compact.models.backend import Backends
-from lg_compact.models.errors import Overflow
-from lg_compact.models.estimator import Estimator
+from lg_compact.core import pause
+from lg_compact.counting.estimator import Estimator
+from lg_compact.providers.backend import Backends
+from lg_compact.providers.errors import Overflow
 from tests.support.agents import (
     TASK,
     THREAD,

@@ -10,8 +10,8 @@ from langchain_ollama import ChatOllama
 from langchain_openai import AzureChatOpenAI, ChatOpenAI
 
 from lg_compact.core.tokens.prices import Prices
-from lg_compact.models.description import describe
-from lg_compact.models.prices import prices_of
+from lg_compact.providers.description import describe
+from lg_compact.providers.prices import prices_of
 from tests.support.model import scripted
 from tests.support.providers import Bedrock, Gemini
 
@@ -72,5 +72,5 @@ def test_an_unlisted_cache_costs_a_tenth_only_where_there_is_one(start):
 
 
 def test_the_table_is_not_loaded_on_import():
-    check = "import sys, lg_compact.models.prices; sys.exit('genai_prices' in sys.modules)"
+    check = "import sys, lg_compact.providers.prices; sys.exit('genai_prices' in sys.modules)"
     subprocess.run([sys.executable, "-c", check], check=True)

@@ -2,7 +2,7 @@
 
 import pytest
 
-from lg_compact.models.backend import Backends
+from lg_compact.providers.backend import Backends
 from tests.support.agents import read
 from tests.support.model import scripted
 from tests.support.providers import Anthropic, Bedrock, BedrockInvoke, Gemini, LlamaCpp, Ollama, OpenAI

@@ -12,8 +12,8 @@ from langchain_openai import AzureChatOpenAI
 from langgraph.checkpoint.memory import InMemorySaver
 
 from lg_compact import CompactionMiddleware, ContextFitError
-from lg_compact.models.backend import Backends
-from lg_compact.models.plateau import Flat, Plateau
+from lg_compact.providers.backend import Backends
+from lg_compact.providers.plateau import Flat, Plateau
 from tests.models.test_lessons import HttpError, meter, thread
 from tests.models.test_media import pdf, picture
 from tests.support.agents import (

@@ -3,7 +3,7 @@
 import pytest
 from langchain_core.messages import AIMessage
 
-from lg_compact.models.replies import billed, prompt_tokens, was_refused
+from lg_compact.providers.replies import billed, prompt_tokens, was_refused
 from tests.support.providers import HOSTED, Answer, Anthropic, Gemini
 
 

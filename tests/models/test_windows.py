@@ -5,11 +5,11 @@ from langchain_core.messages import AIMessage
 from langchain_openai import AzureChatOpenAI, ChatOpenAI
 
 from lg_compact import Compactor, SettingsError, UnknownWindowError
-from lg_compact.models.backend import Backends, Window, resolve_model
-from lg_compact.models.errors import Overflow
-from lg_compact.models.lessons import Lessons
-from lg_compact.models.servers import discovery
-from lg_compact.models.servers.endpoint import Endpoint
+from lg_compact.providers.backend import Backends, Window, resolve_model
+from lg_compact.providers.errors import Overflow
+from lg_compact.providers.lessons import Lessons
+from lg_compact.providers.servers import discovery
+from lg_compact.providers.servers.endpoint import Endpoint
 from tests.support.model import scripted
 from tests.support.providers import DROP, Answer, LlamaCpp, LmStudio, Ollama, OpenAI, Vllm
 

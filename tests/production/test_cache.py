@@ -14,7 +14,7 @@ from langgraph.store.memory import InMemoryStore
 from langgraph.store.sqlite import SqliteStore
 
 from lg_compact import CompactionError, CompactionMiddleware
-from lg_compact.models import pause
+from lg_compact.core import pause
 from lg_compact.summaries import cache as cache_module
 from lg_compact.summaries import stores
 from tests.support.agents import (

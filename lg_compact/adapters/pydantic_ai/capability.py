@@ -31,8 +31,8 @@ from lg_compact.core.tokens.counting import ToolSchema
 from lg_compact.engine.engine import Engine
 from lg_compact.engine.request import Request
 from lg_compact.engine.sending import Attempts
-from lg_compact.models.errors import Overflow
-from lg_compact.models.replies import prompt_tokens
+from lg_compact.providers.errors import Overflow
+from lg_compact.providers.replies import prompt_tokens
 
 
 class _Keywords(Keywords, total=False):

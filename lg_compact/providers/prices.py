@@ -4,7 +4,7 @@ import re
 from typing import TYPE_CHECKING, Any
 
 from lg_compact.core.tokens.prices import Prices
-from lg_compact.models.description import Description, package_of
+from lg_compact.providers.description import Description, package_of
 
 if TYPE_CHECKING:
     from genai_prices.types import ModelPrice, PriceCalculation

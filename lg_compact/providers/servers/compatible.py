@@ -6,11 +6,12 @@ from urllib.parse import urlencode
 
 from langchain_core.messages import BaseMessage
 
+from lg_compact.core.errors import ServerError
 from lg_compact.core.tokens.counting import ToolSchema
-from lg_compact.models.client_internals import request_payload
-from lg_compact.models.counters import Tokenizer
-from lg_compact.models.servers.base import Facts, Server
-from lg_compact.models.servers.endpoint import LOADING_SECONDS, ServerError
+from lg_compact.counting.counters import Tokenizer
+from lg_compact.providers.client_internals import request_payload
+from lg_compact.providers.servers.base import Facts, Server
+from lg_compact.providers.servers.endpoint import LOADING_SECONDS
 
 _TEMPLATE_FIELDS = ("model", "messages", "tools", "chat_template", "chat_template_kwargs", "reasoning_effort")
 

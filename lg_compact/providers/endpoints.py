@@ -9,14 +9,14 @@ from typing import Any, NoReturn
 from langchain_core.messages import BaseMessage
 
 from lg_compact.core.tokens.counting import ToolSchema
-from lg_compact.models.client_internals import (
+from lg_compact.providers.client_internals import (
     anthropic_client,
     as_converse,
     gemini_request,
     generate_unseen,
     request_payload,
 )
-from lg_compact.models.description import Description, Family
+from lg_compact.providers.description import Description, Family
 
 logger = logging.getLogger("lg_compact")
 

@@ -15,10 +15,10 @@ import tiktoken
 from cachetools import LRUCache, cached
 from langchain_core.messages import BaseMessage
 
+from lg_compact.core.notices import Notices
 from lg_compact.core.tokens.counting import Counter, ToolSchema
 from lg_compact.core.tokens.estimate import estimate_text
-from lg_compact.models.estimator import Estimator, Gauge
-from lg_compact.models.notices import Notices
+from lg_compact.counting.estimator import Estimator, Gauge
 
 WAIT_SECONDS = 5.0
 _OPENAI_NAME = re.compile(r"(openai/|ft:)?(gpt-|chatgpt-|codex-|o\d)")

@@ -6,7 +6,7 @@ from langchain_core.messages import BaseMessage
 
 from lg_compact.core.history.memo import per_message
 from lg_compact.core.tokens.counting import ToolSchema
-from lg_compact.models.description import Family
+from lg_compact.providers.description import Family
 
 
 def counted_tools(

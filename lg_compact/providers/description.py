@@ -10,7 +10,7 @@ from langchain_core.runnables import RunnableWithFallbacks
 from langchain_core.runnables.base import RunnableBindingBase
 from pydantic import SecretStr
 
-from lg_compact.models import client_internals
+from lg_compact.providers import client_internals
 
 Family = Literal["openai", "ollama", "anthropic", "bedrock", "gemini", "other"]
 Cloud = Literal["aws", "azure", "vertex"]

@@ -20,25 +20,25 @@ from langchain_core.runnables import Runnable
 
 from lg_compact.core.errors import SettingsError, UnknownWindowError
 from lg_compact.core.history.messages import calls_of, reasoning_of
+from lg_compact.core.notices import Notices
+from lg_compact.core.pause import Expiring
 from lg_compact.core.settings import SMALLEST_WINDOW
 from lg_compact.core.tokens.counting import Counter, ToolSchema
 from lg_compact.core.tokens.prices import Prices
-from lg_compact.models import quirks
-from lg_compact.models.client_internals import run_name
-from lg_compact.models.counters import CountFunction, FunctionCounter, Tokenizer, TokenizerCounter
-from lg_compact.models.deferred import counted_tools
-from lg_compact.models.description import Description, describe
-from lg_compact.models.encodings import TiktokenCounter, is_openai_name
-from lg_compact.models.endpoints import count_at_provider
-from lg_compact.models.errors import Overflow, is_empty_stream, overflow_in
-from lg_compact.models.estimator import BY_FEATURES, Estimator, by_characters
-from lg_compact.models.huggingface import HuggingFaceTokenizer
-from lg_compact.models.limits import media_limits
-from lg_compact.models.notices import Notices
-from lg_compact.models.pause import Expiring
-from lg_compact.models.prices import listed_window, prices_of
-from lg_compact.models.replies import prompt_tokens, stop_reason
-from lg_compact.models.servers.discovery import Discovery
+from lg_compact.counting.counters import CountFunction, FunctionCounter, Tokenizer, TokenizerCounter
+from lg_compact.counting.encodings import TiktokenCounter, is_openai_name
+from lg_compact.counting.estimator import BY_FEATURES, Estimator, by_characters
+from lg_compact.counting.huggingface import HuggingFaceTokenizer
+from lg_compact.providers import quirks
+from lg_compact.providers.client_internals import run_name
+from lg_compact.providers.deferred import counted_tools
+from lg_compact.providers.description import Description, describe
+from lg_compact.providers.endpoints import count_at_provider
+from lg_compact.providers.errors import Overflow, is_empty_stream, overflow_in
+from lg_compact.providers.limits import media_limits
+from lg_compact.providers.prices import listed_window, prices_of
+from lg_compact.providers.replies import prompt_tokens, stop_reason
+from lg_compact.providers.servers.discovery import Discovery
 
 CounterSetting = CountFunction | str | Path
 """A function of messages and tools, a Hugging Face name or folder, `"tiktoken"` or `"estimate"`."""

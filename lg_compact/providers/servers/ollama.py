@@ -13,14 +13,14 @@ from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, ToolMe
 
 from lg_compact.core.history.messages import block_text, blocks_of, role_of
 from lg_compact.core.tokens.counting import ToolSchema
-from lg_compact.models.client_internals import ollama_messages
-from lg_compact.models.counters import Tokenizer
-from lg_compact.models.description import Description
-from lg_compact.models.servers.base import Facts, Server
-from lg_compact.models.servers.endpoint import LOADING_SECONDS, Endpoint
+from lg_compact.counting.counters import Tokenizer
+from lg_compact.providers.client_internals import ollama_messages
+from lg_compact.providers.description import Description
+from lg_compact.providers.servers.base import Facts, Server
+from lg_compact.providers.servers.endpoint import LOADING_SECONDS, Endpoint
 
 if TYPE_CHECKING:
-    from lg_compact.models.servers.gguf import Vocabulary
+    from lg_compact.providers.servers.gguf import Vocabulary
 
 _PLACEHOLDER = "lgcompactplaceholder"
 _WEIGHTS = ("family", "parameter_size", "quantization_level")
@@ -93,7 +93,7 @@ class Ollama(Server, Tokenizer):
 
     @cached_property
     def _downloaded_vocabulary(self) -> "Vocabulary":
-        from lg_compact.models.servers.gguf import Vocabulary
+        from lg_compact.providers.servers.gguf import Vocabulary
 
         shown = self.endpoint.ask("/api/show", {"model": self.description.name, "verbose": True})
         return Vocabulary(shown["model_info"])

@@ -13,16 +13,16 @@ from dataclasses import dataclass, replace
 from cachetools import LRUCache, TTLCache
 from langchain_core.messages import BaseMessage
 
+from lg_compact.core.notices import Notices
+from lg_compact.core.pause import Expiring, Pause
 from lg_compact.core.tokens.counting import Counter, ToolSchema
 from lg_compact.core.tokens.scale import as_read
-from lg_compact.models.backend import Backend, Window
-from lg_compact.models.errors import Overflow
-from lg_compact.models.estimator import prefix_keys
-from lg_compact.models.filtering import Filtering
-from lg_compact.models.limits import MediaLimits
-from lg_compact.models.notices import Notices
-from lg_compact.models.pause import Expiring, Pause
-from lg_compact.models.plateau import Plateau
+from lg_compact.counting.estimator import prefix_keys
+from lg_compact.providers.backend import Backend, Window
+from lg_compact.providers.errors import Overflow
+from lg_compact.providers.filtering import Filtering
+from lg_compact.providers.limits import MediaLimits
+from lg_compact.providers.plateau import Plateau
 
 # One refusal is thin evidence. If the guess was right, trying again costs one refusal for this many calls.
 _GUESS_CALLS = 30

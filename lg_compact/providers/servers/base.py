@@ -3,9 +3,9 @@
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
-from lg_compact.models.counters import Tokenizer
-from lg_compact.models.description import Description
-from lg_compact.models.servers.endpoint import Endpoint
+from lg_compact.counting.counters import Tokenizer
+from lg_compact.providers.description import Description
+from lg_compact.providers.servers.endpoint import Endpoint
 
 
 @dataclass(frozen=True)

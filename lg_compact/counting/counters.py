@@ -9,15 +9,15 @@ from collections.abc import Callable, Sequence
 from cachetools import LRUCache
 from langchain_core.messages import BaseMessage
 
+from lg_compact.core.errors import ServerError
 from lg_compact.core.history.messages import is_media
+from lg_compact.core.notices import Notices
+from lg_compact.core.pause import Pause, rest_after
 from lg_compact.core.tokens.counting import Counter, ToolSchema
 from lg_compact.core.tokens.estimate import media_tokens
 from lg_compact.core.tokens.scale import estimated
-from lg_compact.models.estimator import prefix_keys
-from lg_compact.models.notices import Notices
-from lg_compact.models.pause import Pause, rest_after
-from lg_compact.models.servers.endpoint import ServerError
-from lg_compact.models.surprises import Surprises
+from lg_compact.counting.estimator import prefix_keys
+from lg_compact.counting.surprises import Surprises
 
 CountFunction = Callable[[Sequence[BaseMessage], Sequence[ToolSchema]], int]
 

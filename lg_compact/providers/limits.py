@@ -3,7 +3,7 @@
 from dataclasses import dataclass, replace
 from urllib.parse import urlsplit
 
-from lg_compact.models.description import Cloud, Description
+from lg_compact.providers.description import Cloud, Description
 
 MANY_IMAGES = 20
 """Claude takes only small images in a request that has more than this many."""

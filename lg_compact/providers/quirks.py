@@ -9,9 +9,9 @@ from langchain_core.runnables import Runnable, RunnableWithFallbacks
 from langchain_core.runnables.base import RunnableBindingBase
 
 from lg_compact.core.history.memo import per_message
-from lg_compact.models.client_internals import uses_vertex
-from lg_compact.models.copies import changed_copy
-from lg_compact.models.description import REPLY_LIMITS, Description, Family, family_of, unwrap
+from lg_compact.providers.client_internals import uses_vertex
+from lg_compact.providers.copies import changed_copy
+from lg_compact.providers.description import REPLY_LIMITS, Description, Family, family_of, unwrap
 
 Fields = dict[str, Any]
 

@@ -9,12 +9,13 @@ import time
 from dataclasses import dataclass, field, replace
 from urllib.parse import urlsplit
 
-from lg_compact.models.description import Description
-from lg_compact.models.pause import rest_after
-from lg_compact.models.servers.base import Facts, Server
-from lg_compact.models.servers.compatible import LlamaCpp, LmStudio, SgLang, Vllm
-from lg_compact.models.servers.endpoint import OllamaEndpoint, OpenAIEndpoint, ServerError
-from lg_compact.models.servers.ollama import Ollama
+from lg_compact.core.errors import ServerError
+from lg_compact.core.pause import rest_after
+from lg_compact.providers.description import Description
+from lg_compact.providers.servers.base import Facts, Server
+from lg_compact.providers.servers.compatible import LlamaCpp, LmStudio, SgLang, Vllm
+from lg_compact.providers.servers.endpoint import OllamaEndpoint, OpenAIEndpoint
+from lg_compact.providers.servers.ollama import Ollama
 
 FRESH_SECONDS = 60.0
 RETRY_SECONDS = 1.0

@@ -11,7 +11,7 @@ from langchain_core.messages import BaseMessage, ToolMessage
 from lg_compact.core.errors import SettingsError
 from lg_compact.core.history.messages import calls_of, encodable, reasoning_of, role_of, text_of, to_json
 from lg_compact.core.tokens.counting import ToolSchema
-from lg_compact.models.counters import Tokenizer
+from lg_compact.counting.counters import Tokenizer
 
 
 class HuggingFaceTokenizer(Tokenizer):

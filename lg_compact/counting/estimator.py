@@ -21,7 +21,7 @@ from lg_compact.core.history.memo import per_message
 from lg_compact.core.history.messages import blocks_of, calls_of, is_reasoning, reasoning_of, to_json
 from lg_compact.core.tokens import estimate
 from lg_compact.core.tokens.counting import ToolSchema
-from lg_compact.models.surprises import Surprises
+from lg_compact.counting.surprises import Surprises
 
 Vector = Sequence[float]
 _Measure = tuple[Vector, float]

@@ -8,9 +8,9 @@ from dataclasses import dataclass
 from http import HTTPStatus
 from typing import Literal
 
-from lg_compact.models import wordings
-from lg_compact.models.limits import MANY_IMAGES
-from lg_compact.models.wordings import number_in
+from lg_compact.providers import wordings
+from lg_compact.providers.limits import MANY_IMAGES
+from lg_compact.providers.wordings import number_in
 
 MediumKind = Literal["image", "document", "page"]
 

@@ -7,20 +7,13 @@ import json
 from collections.abc import Mapping
 from typing import Any
 
+from lg_compact.core.errors import ServerError
 from lg_compact.core.history.messages import encodable, to_json
-from lg_compact.models.client_internals import ask_ollama
-from lg_compact.models.errors import status_of
+from lg_compact.providers.client_internals import ask_ollama
+from lg_compact.providers.errors import status_of
 
 QUICK_SECONDS = 20.0
 LOADING_SECONDS = 600.0  # for requests that make the server load the model
-
-
-class ServerError(Exception):
-    """The server gave no usable answer. `refused` means that it is up, and would say the same again."""
-
-    def __init__(self, message: str, *, refused: bool) -> None:
-        super().__init__(message)
-        self.refused = refused
 
 
 class Endpoint:
