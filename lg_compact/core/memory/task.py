@@ -123,9 +123,7 @@ class Tasks:
         return not has_begun and self._last_result > before
 
     def _turn(self, positions: range) -> _Turn:
-        # By the user's own words, without what other middleware has added to them.
-        transcript, stored = self._transcript, self._transcript.as_stored
-        shapes = [_shape(stored[at]) if at in stored else transcript.derived(at, _shape) for at in positions]
+        shapes = [self._transcript.derived(at, _shape) for at in positions]
         sizes, wordings, reminders, assents = zip(*shapes, strict=True)
         return _Turn(positions, sum(sizes), hash(wordings), all(reminders), all(assents))
 
