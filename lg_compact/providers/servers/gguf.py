@@ -2,13 +2,16 @@
 
 The metadata only names the rule that splits text before merging, and Ollama's two engines read some names
 differently. So the name gives a first guess, and the server's own counts settle it.
+
+It is described in the format of `tokenizer.json`, which `tokenizers` reads both before and after its version 1.0.
 """
 
+import json
 import threading
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from tokenizers import AddedToken, Regex, Tokenizer, models, pre_tokenizers
+from tokenizers import Tokenizer
 
 from lg_compact.core.history.messages import encodable
 
@@ -32,6 +35,7 @@ _SPLITS: dict[tuple[str, ...], Sequence[str]] = {
     ("gpt-4o", "llama4"): [rf"{_CASED_WORD}(?i:{_ENDINGS})?|\p{{N}}{{1,3}}|{_REST_WITH_SLASH}"],
 }
 _WHOLE_TOKEN_TYPES = (3, 4)  # control and user-defined
+_MOST_FAILED_SEARCHES = 2  # each builds a tokenizer for every rule, which takes seconds with a large vocabulary
 _SPACE = "\u2581"
 
 
@@ -48,46 +52,63 @@ class Vocabulary:
             merges = list(map(_halves, fields["merges"]))
         else:
             merges = _merges_by_score(ids, fields["scores"])
-        self._byte_level = kind == "gpt2"
-        self._tokenizer = Tokenizer(models.BPE(ids, merges, byte_fallback=not self._byte_level))
-        whole = (
-            token for token, type_ in zip(tokens, fields["token_type"], strict=False) if type_ in _WHOLE_TOKEN_TYPES
-        )
-        self._tokenizer.add_tokens([AddedToken(token, normalized=False) for token in whole])
+        is_byte_level = kind == "gpt2"
+        types = zip(tokens, fields["token_type"], strict=False)
+        whole = [_whole_token(token, ids[token]) for token, type_ in types if type_ in _WHOLE_TOKEN_TYPES]
+        model = {"type": "BPE", "vocab": ids, "merges": merges, "byte_fallback": not is_byte_level}
+        self._description = {"version": "1.0", "model": model, "added_tokens": whole}
         self._lock = threading.Lock()
+        self._failed_searches = 0
         self._adds_start = bool(
-            fields.get("add_bos_token", not self._byte_level or fields.get("pre") in ("llama-bpe", "llama3", "tekken"))
+            fields.get("add_bos_token", not is_byte_level or fields.get("pre") in ("llama-bpe", "llama3", "tekken"))
         )
-        if self._byte_level:
+        if is_byte_level:
             self._splitters = [_byte_splitter(patterns) for patterns in _SPLITS.values()]
             guess = next((index for index, names in enumerate(_SPLITS) if fields.get("pre") in names), 0)
         else:
-            self._splitters = [pre_tokenizers.Metaspace(_SPACE, scheme, split=False) for scheme in ("never", "always")]
+            self._splitters = [_space_marker(scheme) for scheme in ("never", "always")]
             guess = bool(fields.get("add_space_prefix", kind == "llama"))
-        self._tokenizer.pre_tokenizer = self._splitters[guess]
+        self._tokenizer = self._build(self._splitters[guess])
 
     def count(self, prompt: str) -> int:
-        with self._lock:
-            return self._count(prompt)
+        return self._count(self._tokenizer, prompt)
 
     def adapt(self, prompt: str, reported: int) -> bool:
         """Switch to a splitting rule under which the prompt has the reported size, if there is one."""
         with self._lock:
-            current = self._tokenizer.pre_tokenizer
-            for splitter in self._splitters:
-                self._tokenizer.pre_tokenizer = splitter
-                if self._count(prompt) == reported:
+            if self._failed_searches >= _MOST_FAILED_SEARCHES:
+                return False
+            for tokenizer in map(self._build, self._splitters):
+                if self._count(tokenizer, prompt) == reported:
+                    self._tokenizer = tokenizer
                     return True
-            self._tokenizer.pre_tokenizer = current
+            self._failed_searches += 1
         return False
 
-    def _count(self, prompt: str) -> int:
-        return len(self._tokenizer.encode(encodable(prompt), add_special_tokens=False)) + self._adds_start
+    def _build(self, splitter: Mapping[str, Any]) -> Any:
+        tokenizer = Tokenizer.from_str(json.dumps({**self._description, "pre_tokenizer": splitter}))
+        # From version 1.0 on, only a compiled tokenizer encodes.
+        return tokenizer.compile() if hasattr(tokenizer, "compile") else tokenizer
+
+    def _count(self, tokenizer: Any, prompt: str) -> int:
+        return len(tokenizer.encode(encodable(prompt), add_special_tokens=False)) + self._adds_start
 
 
-def _byte_splitter(patterns: Sequence[str]) -> Any:
-    splits = [pre_tokenizers.Split(Regex(pattern), "isolated") for pattern in patterns]
-    return pre_tokenizers.Sequence([*splits, pre_tokenizers.ByteLevel(add_prefix_space=False, use_regex=False)])
+def _whole_token(token: str, index: int) -> dict[str, Any]:
+    switches = dict.fromkeys(("single_word", "lstrip", "rstrip", "normalized", "special"), False)
+    return {"id": index, "content": token, **switches}
+
+
+def _byte_splitter(patterns: Sequence[str]) -> dict[str, Any]:
+    splits = [
+        {"type": "Split", "pattern": {"Regex": each}, "behavior": "Isolated", "invert": False} for each in patterns
+    ]
+    to_bytes = {"type": "ByteLevel", "add_prefix_space": False, "trim_offsets": False, "use_regex": False}
+    return {"type": "Sequence", "pretokenizers": [*splits, to_bytes]}
+
+
+def _space_marker(scheme: str) -> dict[str, Any]:
+    return {"type": "Metaspace", "replacement": _SPACE, "prepend_scheme": scheme, "split": False}
 
 
 def _halves(merge: str) -> tuple[str, str]:
