@@ -32,7 +32,7 @@ from lg_compact.counting.huggingface import HuggingFaceTokenizer
 from lg_compact.providers import quirks
 from lg_compact.providers.client_internals import run_name
 from lg_compact.providers.deferred import counted_tools
-from lg_compact.providers.description import Description, describe
+from lg_compact.providers.description import Description, describe, limits_input_only
 from lg_compact.providers.endpoints import count_at_provider
 from lg_compact.providers.errors import Overflow, is_empty_stream, overflow_in
 from lg_compact.providers.limits import media_limits
@@ -98,6 +98,11 @@ class Backend:
         return self._discovery.current().server is not None
 
     @property
+    def shares_window(self) -> bool:
+        """Whether requests that run at the same time must fit in the window together."""
+        return self._discovery.current().facts.shares_window
+
+    @property
     def prices(self) -> Prices:
         """The first use loads the price table. A local model may go by a hosted one's name, but has no list price."""
         return Prices() if self.self_hosted else self._list_prices
@@ -113,7 +118,7 @@ class Backend:
         return bool(self._description.profile_images if said is None else said)
 
     def window(self) -> Window:
-        """From the settings, server, profile or price table, unless the provider has stated a smaller one."""
+        """Find the window in the settings, server, profile or price table, unless an error stated a smaller one."""
         known = [window for window in (self._declared_window(), self._stated_window()) if window]
         if known:
             return min(known, key=self._room_for_prompt)
@@ -256,11 +261,18 @@ class Backend:
         finding = self._discovery.current()
         if finding.server and finding.facts.window:
             return Window(finding.facts.window, input_only=False)
+        known = []
         if self._description.profile_limit:
-            return Window(self._description.profile_limit, self._description.profile_is_input_only)
-        if not finding.server and self._listed_window:
-            return Window(self._listed_window, input_only=False)
-        return None
+            known.append(Window(self._description.profile_limit, self._description.profile_is_input_only))
+        if finding.facts.window:  # a gateway may serve any model under a name that has a profile
+            known.append(self._as_listed(finding.facts.window))
+        if known or finding.server:
+            return min(known, key=lambda window: window.tokens, default=None)
+        listed = self._listed_window or (None if finding.problem else self._discovery.ask_for_window())
+        return self._as_listed(listed) if listed else None
+
+    def _as_listed(self, tokens: int) -> Window:
+        return Window(tokens, limits_input_only(self.name, tokens))
 
     def _stated_window(self) -> Window | None:
         stated = self._stated.get()

@@ -57,6 +57,10 @@ class Description:
     """A hash of the credentials, so that one user's text is never sent with another's key."""
     model: Any = field(compare=False, repr=False)
 
+    @property
+    def host(self) -> str:
+        return urlsplit(self.url).hostname or ""
+
 
 def describe(runnable: object, name: str | None = None) -> Description:
     model, bound = unwrap(runnable)
@@ -128,12 +132,16 @@ def _cloud(model: Any, url: str) -> Cloud | None:
 
 
 def _is_input_limit(model: Any, name: str, limit: int | None) -> bool:
-    """LangChain's profiles mostly state the whole window. Only Gemini has its limits on input and output apart."""
     if limit is None:
         return False
     listed = client_internals.listed_profile(model)
     if limit != listed.get("max_input_tokens"):  # the user wrote it, and it means what it says
         return True
+    return limits_input_only(name, limit)
+
+
+def limits_input_only(name: str, limit: int) -> bool:
+    """Tell whether a limit from a table of models leaves the reply out. Most state the whole window."""
     return "gemini" in name or limit == _GPT_5_INPUT_LIMIT
 
 

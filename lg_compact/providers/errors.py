@@ -4,6 +4,7 @@ No provider package is imported. An error is read by its status, code, text and 
 """
 
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from http import HTTPStatus
 from typing import Literal
@@ -13,6 +14,8 @@ from lg_compact.providers.limits import MANY_IMAGES
 from lg_compact.providers.wordings import number_in
 
 MediumKind = Literal["image", "document", "page"]
+
+BUSY_SECONDS = 2.0
 
 
 @dataclass(frozen=True)
@@ -50,6 +53,7 @@ _REFUSED = frozenset(
 
 _ABOUT_THE_ACCOUNT = frozenset({HTTPStatus.UNAUTHORIZED, HTTPStatus.PAYMENT_REQUIRED})
 _TRANSIENT = frozenset({408, 500, 502, 503, 504, 529})
+_OVERLOADED = frozenset({503, 529})
 _MEDIA: dict[str, MediumKind] = {
     "image": "image",
     "page": "page",
@@ -67,7 +71,7 @@ def overflow_in(error: BaseException, metered: int = 0) -> Overflow | None:
     statuses = {status_of(link) for link in _causes(error)}
     if _is_rate_limit(error):
         return _above_allowance(text, metered)
-    if statuses & _ABOUT_THE_ACCOUNT:
+    if statuses & _ABOUT_THE_ACCOUNT or _is_shared_window_full(error):
         return None
     if wordings.TOO_MANY_TOKENS.search(text):
         return _too_many_tokens(text)
@@ -123,6 +127,16 @@ def is_transient(error: BaseException) -> bool:
     if is_dropped_connection(error) or _is_rate_limit(error) or _is_one_of(error, _UNREACHED):
         return True
     return any(getattr(link, "is_retryable", False) is True or status_of(link) in _TRANSIENT for link in _causes(error))
+
+
+def seconds_to_wait(error: BaseException) -> float:
+    """Return how long to wait before a retry: as the provider asks, or a moment if it is only known to be busy."""
+    for link in _causes(error):
+        headers = getattr(getattr(link, "response", None), "headers", None) or {}
+        with suppress(ValueError):  # the header is missing, or is a date
+            return max(0, float(headers.get("retry-after", "")))
+    is_overloaded = any(status_of(link) in _OVERLOADED for link in _causes(error))
+    return BUSY_SECONDS if is_overloaded or _is_rate_limit(error) or _is_shared_window_full(error) else 0
 
 
 def is_dropped_connection(error: BaseException) -> bool:
@@ -183,6 +197,11 @@ def _is_rate_limit(error: BaseException) -> bool:
     if any(status_of(link) == HTTPStatus.TOO_MANY_REQUESTS for link in _causes(error)):
         return True
     return _is_one_of(error, _RATE_LIMITED) or wordings.RATE_LIMIT.search(_text(error)) is not None
+
+
+def _is_shared_window_full(error: BaseException) -> bool:
+    is_server_error = any(status_of(link) == HTTPStatus.INTERNAL_SERVER_ERROR for link in _causes(error))
+    return is_server_error and wordings.SHARED_WINDOW_IS_FULL.search(_text(error)) is not None
 
 
 def _is_one_of(error: BaseException, class_names: frozenset[str]) -> bool:

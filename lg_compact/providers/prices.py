@@ -24,9 +24,8 @@ def prices_of(description: Description) -> Prices:
 
 
 def listed_window(description: Description) -> int | None:
-    """For a model that LangChain has no profile of. Anyone may serve an open model with less, so those have none."""
-    is_closed = _CLOSED_MODEL.search(description.base_name.lower())
-    entry = _look_up(description) if is_closed and description.family != "ollama" else None
+    """Look the window up. An open model has one only with a seller in the table, since any host may give it less."""
+    entry = None if description.family == "ollama" else _look_up(description)
     return entry.model.context_window if entry else None
 
 
@@ -55,7 +54,7 @@ def _listings(description: Description) -> list[tuple[str, dict[str, Any]]]:
     elif description.family == "other":  # an integration is named after its provider, as `langchain_groq` is
         sellers.append({"provider_id": package_of(type(description.model)).removeprefix("langchain_")})
     listings = [(each, seller) for seller in sellers for each in (name, last_part)]
-    closed = _CLOSED_MODEL.match(last_part.removeprefix("anthropic."))
+    closed = _CLOSED_MODEL.match(last_part.rpartition("anthropic.")[2])
     if closed:
         listings.append((closed.string, {}))
     return listings

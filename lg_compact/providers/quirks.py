@@ -11,21 +11,26 @@ from langchain_core.runnables.base import RunnableBindingBase
 from lg_compact.core.history.memo import per_message
 from lg_compact.providers.client_internals import uses_vertex
 from lg_compact.providers.copies import changed_copy
-from lg_compact.providers.description import REPLY_LIMITS, Description, Family, family_of, unwrap
+from lg_compact.providers.description import REPLY_LIMITS, Description, Family, describe, family_of, unwrap
 
 Fields = dict[str, Any]
 
-# What would make a summary anything but short, whole, plain text.
-_NOT_FOR_SUMMARIES = frozenset(
+_THINKING = frozenset(
     {
-        *REPLY_LIMITS,
-        *("tools", "tool_choice", "parallel_tool_calls", "tool_config", "stop", "stop_sequences"),
-        *("format", "response_format", "text", "response_schema", "response_json_schema", "response_mime_type"),
-        *("json_schema", "grammar", "structured_outputs", "guided_json", "guided_regex", "guided_choice"),
-        *("output_config", "ls_structured_output_format", "thinking", "reasoning", "reasoning_config"),
-        *("reasoning_effort", "thinking_budget", "thinking_level", "thinking_config"),
+        *("thinking", "thinking_budget", "thinking_level", "thinking_config"),
+        *("reasoning", "reasoning_effort", "reasoning_config"),
     }
 )
+# What would make a summary anything but short, whole, plain text.
+_NOT_FOR_SUMMARIES = _THINKING | {
+    *REPLY_LIMITS,
+    *("tools", "tool_choice", "parallel_tool_calls", "tool_config", "stop", "stop_sequences"),
+    *("format", "response_format", "text", "response_schema", "response_json_schema", "response_mime_type"),
+    *("json_schema", "grammar", "structured_outputs", "guided_json", "guided_regex", "guided_choice"),
+    *("output_config", "ls_structured_output_format"),
+}
+# The keys under which a thinking setting that is a mapping says whether it is on.
+_THINKING_SWITCHES = ("type", "effort", "enabled", "thinking_budget")
 _FORMS = ("response_format", "format", "output_format", "textFormat", "response_schema", "response_json_schema")
 _FREE_CHOICES: tuple[object, ...] = (None, "auto", {"type": "auto"}, {"auto": {}})
 _SERVER_HELD_HISTORY = ("use_previous_response_id", "use_previous_interaction_id")
@@ -51,13 +56,15 @@ def for_agent(runnable: Any, *, self_hosted: bool) -> Any:
 
 def for_summary(runnable: Any, max_tokens: int, server_fields: Fields | None) -> Runnable[Any, Any]:
     """`server_fields` are those that stop a self-hosted server's reasoning, and `None` for any other server."""
-    main, _ = unwrap(runnable)
+    main, bound_to_main = unwrap(runnable)
 
     def changes(model: Any) -> Fields:
         family = family_of(model)
         if family == "other":
             return {}
         own = _SUMMARY_FIELDS[family](model, max_tokens, server_fields if model is main else None)
+        if family != "ollama" and _has_thinking_off(model, bound_to_main):  # Ollama's fields turn it off already
+            own = {key: value for key, value in own.items() if key not in _THINKING}
         free_form = {"model_kwargs": _plain(model.model_kwargs)} if vars(model).get("model_kwargs") else {}
         return _sending_the_history(model) | free_form | own
 
@@ -136,7 +143,22 @@ def _sending_the_history(model: Any) -> Fields:
 
 
 def _plain(fields: Mapping[str, Any] | None) -> Fields:
-    return {key: value for key, value in (fields or {}).items() if key not in _NOT_FOR_SUMMARIES}
+    """Drop the fields that are not for summaries. Many models think unless told not to, so such a switch stays."""
+    given = (fields or {}).items()
+    return {key: value for key, value in given if key not in _NOT_FOR_SUMMARIES or _turns_thinking_off(key, value)}
+
+
+def _has_thinking_off(model: Any, bound: Mapping[str, Any]) -> bool:
+    fields = vars(model)
+    places = (fields, bound, fields.get("model_kwargs"), fields.get("extra_body"), bound.get("extra_body"))
+    return any(_turns_thinking_off(key, value) for place in places for key, value in (place or {}).items())
+
+
+def _turns_thinking_off(key: str, value: object) -> bool:
+    if key not in _THINKING:
+        return False
+    switches = map(value.get, _THINKING_SWITCHES) if isinstance(value, Mapping) else [value]
+    return any(switch in (False, "none", "disabled") for switch in switches)  # a budget of 0 equals False
 
 
 def _least_effort(model: Any) -> str | None:
@@ -153,11 +175,14 @@ def _extra_body(body: Mapping[str, Any] | None, max_tokens: int, server_fields: 
 
 
 def _openai(model: Any, max_tokens: int, server_fields: Fields | None) -> Fields:
-    fields = {
+    fields: Fields = {
         "max_tokens": max_tokens,
         "stop": None,
         "extra_body": _extra_body(model.extra_body, max_tokens, server_fields) or None,
     }
+    if describe(model).host == "api.deepseek.com":  # it thinks at length by default, and the summary would be cut off
+        extra_body = {**(fields["extra_body"] or {}), "thinking": {"type": "disabled"}}
+        return fields | {"extra_body": extra_body, "reasoning_effort": None}
     effort = _least_effort(model) or ("low" if model.reasoning_effort not in (None, "none", "minimal") else None)
     if effort is None or "-pro" in model.model_name:  # the pro models refuse the lower efforts
         return fields

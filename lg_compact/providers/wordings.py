@@ -99,6 +99,8 @@ PROMPT_TOKENS = _any_of(
 
 # Allowances
 
+SHARED_WINDOW_IS_FULL = _any_of(r"context size has been exceeded")
+"""With status 500, llama.cpp's answer to all the requests that have overfilled its pool together."""
 RATE_LIMIT = _any_of(r"rate[ _]limit|tokens per (?:min|day)|too many tokens, please wait|ThrottlingException")
 ALLOWANCE = _any_of(
     r"(?<!output )tokens per min.{0,20}?limit:? <N>",

@@ -1,5 +1,6 @@
 """Calling a model on our own account: out of the message stream, in limited time, and not at all while it is down."""
 
+import asyncio
 import time
 from collections.abc import Sequence
 from functools import partial
@@ -15,13 +16,15 @@ from lg_compact.core.settings import Settings
 from lg_compact.core.summarizing import Spending, SummaryError
 from lg_compact.core.tokens.bill import Charges
 from lg_compact.core.tokens.scale import estimated
-from lg_compact.providers.errors import is_refused_content, is_transient, overflow_in, status_of
+from lg_compact.providers.errors import is_refused_content, is_transient, overflow_in, seconds_to_wait, status_of
 from lg_compact.providers.lessons import Lessons
 from lg_compact.providers.replies import Billed, billed
 
 # A wrong key, an empty account, a missing right or an unknown model: any other request would fail as well.
 _ABOUT_EVERY_REQUEST = frozenset({401, 402, 403, 404})
 _MOST_ERROR_CHARS = 300
+# The agent waits too. Past this, a digest now and a summary later serve it better.
+_LONGEST_WAIT_SECONDS = 30
 
 
 class Client:
@@ -59,8 +62,11 @@ class Client:
         try:
             return (yield from self._invoke(model, messages))
         except Exception as error:
-            if not is_transient(error):
+            seconds = seconds_to_wait(error)
+            if not is_transient(error) or seconds > min(self._seconds, _LONGEST_WAIT_SECONDS):
                 raise
+        if seconds:
+            yield from wait_on(partial(time.sleep, seconds), partial(asyncio.sleep, seconds))
         return (yield from self._invoke(model, messages))
 
     def _invoke(self, model: Runnable[Any, Any], messages: Sequence[BaseMessage]) -> Flow[AIMessage]:

@@ -122,7 +122,7 @@ def error_of(text, cause=None, **attributes):
 def test_an_overflow_is_read_from_the_message_the_body_or_a_cause(text, prompt, window):
     for error in (error_of(text), error_of("400", body={"error": text}), error_of("failed", error_of(text))):
         assert overflow_in(error) == Overflow(prompt, window)
-    assert not is_transient(error_of(text, status_code=500))
+    assert not is_transient(error_of(text, status_code=502))
 
 
 def test_an_overflow_is_known_by_its_code_or_its_class():

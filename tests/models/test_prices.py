@@ -51,8 +51,11 @@ def test_resellers_names_are_found(start):
     assert openai("meta-llama/llama-3.3-70b-instruct", "https://openrouter.ai/api/v1").in_dollars
 
 
-def test_a_gateway_passes_on_the_prices_of_a_model_that_nobody_can_host():
-    assert openai("anthropic/claude-sonnet-4-5", "http://127.0.0.1:4000/v1") == claude()
+@pytest.mark.parametrize(
+    "name", ["anthropic/claude-sonnet-4-5", "bedrock/us.anthropic.claude-sonnet-4-5-20250929-v1:0"]
+)
+def test_a_gateway_passes_on_the_prices_of_a_model_that_nobody_can_host(name):
+    assert openai(name, "http://127.0.0.1:4000/v1") == claude()
 
 
 @pytest.mark.parametrize("name", ["gpt-oss-20b", "deepseek-chat", "mistral-small", "house-model"])

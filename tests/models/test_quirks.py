@@ -1,8 +1,10 @@
 """How a model is set up for a summary, as the provider receives it."""
 
 import pytest
+from langchain_openai import ChatOpenAI
 
 from lg_compact.providers.backend import Backends
+from lg_compact.providers.quirks import for_summary
 from tests.support.agents import read
 from tests.support.model import scripted
 from tests.support.providers import Anthropic, Bedrock, BedrockInvoke, Gemini, LlamaCpp, Ollama, OpenAI
@@ -36,6 +38,41 @@ def test_a_summary_does_not_make_ollama_load_the_model_anew(start):
 def test_a_model_that_always_thinks_is_asked_for_little(start):
     provider = start(Ollama, name="gpt-oss")
     assert summary_body(provider, provider.model())["think"] == "low"
+
+
+@pytest.mark.parametrize("is_bound", [False, True])
+@pytest.mark.parametrize(
+    "switch",
+    [{"thinking": {"type": "disabled"}}, {"reasoning": {"effort": "none"}}, {"reasoning": {"enabled": False}}],
+    ids=str,
+)
+def test_a_switch_that_turns_thinking_off_holds_for_summaries(start, switch, is_bound):
+    provider = start(OpenAI)
+    model = provider.model().bind(extra_body=switch) if is_bound else provider.model(extra_body=switch)
+    body = summary_body(provider, model)
+    assert {key: body[key] for key in body.keys() & {"thinking", "reasoning", "reasoning_effort"}} == switch
+
+
+@pytest.mark.parametrize(
+    ("kind", "name", "switch"),
+    [
+        (OpenAI, "o3", {"reasoning_effort": "none"}),
+        (Anthropic, "claude-sonnet-4-6", {"thinking": {"type": "disabled"}}),
+    ],
+)
+def test_so_does_a_field_of_the_model(start, kind, name, switch):
+    provider = start(kind, name=name)
+    assert switch.items() <= summary_body(provider, provider.model(**switch)).items()
+
+
+def test_a_switch_that_turns_thinking_on_is_dropped(start):
+    provider = start(OpenAI, name="house-model")
+    assert "thinking" not in summary_body(provider, provider.model(extra_body={"thinking": {"type": "enabled"}}))
+
+
+def test_deepseek_is_told_not_to_think_since_it_would_by_default():
+    model = ChatOpenAI(model="deepseek-v4-flash", base_url="https://api.deepseek.com", api_key="none")
+    assert for_summary(model, 99, None).extra_body == {"thinking": {"type": "disabled"}}
 
 
 def test_a_model_that_never_thinks_gets_no_switch(start):

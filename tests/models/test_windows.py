@@ -120,7 +120,7 @@ def test_a_server_that_was_down_is_asked_again(start, monkeypatch):
     assert backend.window().tokens == 4096
 
 
-def test_a_known_hosted_api_is_never_asked(monkeypatch):
+def test_a_known_hosted_api_is_not_asked_for_a_window_that_the_profile_has(monkeypatch):
     asked = []
     monkeypatch.setattr(Endpoint, "ask", lambda endpoint, path: asked.append(path))
     common = {"model": "gpt-5.4", "api_key": "none"}
@@ -151,6 +151,52 @@ def test_any_other_gateway_is_asked_once_and_then_the_profile_counts(start, mode
     assert backend.window().tokens == provider.model().profile["max_input_tokens"]
     assert Lessons(backend).counter.name == "tiktoken o200k_base"
     assert provider.paths in (["/v1/models"], ["/v1/models", "/api/version"])
+
+
+@pytest.mark.parametrize("field", ["max_input_tokens", "context_length", "context_window", "max_context_length"])
+@pytest.mark.parametrize("name", ["house-model", "vendor/model-v1:0"])
+def test_a_gateways_list_of_models_gives_the_window(start, field, name):
+    cards = [{"id": "other:1", field: 1000}, {"id": name, field: 50_000}]
+    provider = start(OpenAI, name=name, serve=lambda path, body: {"data": cards})
+    assert window_of(provider.model()) == Window(50_000, input_only=False)
+    assert provider.paths == ["/v1/models"]
+
+
+@pytest.mark.parametrize(("listed", "window"), [(32_000, 32_000), (900_000, 128_000), ("many", 128_000), (0, 128_000)])
+def test_the_smaller_of_a_gateways_window_and_the_profiles_counts(start, listed, window):
+    provider = start(OpenAI, name="gpt-4o", card=lambda: {"id": "gpt-4o", "max_input_tokens": listed})
+    assert window_of(provider.model()).tokens == window
+
+
+def test_an_old_litellm_gives_the_window_of_its_smallest_deployment(start):
+    deployments = [{"model_name": "pool", "model_info": {"max_input_tokens": size}} for size in (64_000, 32_000)]
+    answers = {"/v1/models": {"data": [{"id": "pool"}]}, "/v1/model/info": {"data": deployments}}
+    provider = start(OpenAI, name="pool", serve=lambda path, body: answers[path])
+    backend = Backends().of(provider.model())
+    assert [backend.window().tokens for _ in range(3)] == [32_000] * 3
+    assert provider.paths == ["/v1/models", "/v1/model/info"]
+
+
+@pytest.mark.parametrize(
+    ("url", "name", "window", "asked"),
+    [
+        ("https://api.groq.com/openai/v1", "openai/gpt-oss-120b", 131_072, []),
+        ("https://api.moonshot.ai/v1", "kimi-k2.5", 262_144, []),
+        ("https://openrouter.ai/api/v1", "lab/new-model", 77_000, ["/v1/models"]),
+        ("https://openrouter.ai/api/v1", "lab/new-model:nitro", 77_000, ["/v1/models"]),
+        ("https://ollama.com/v1", "new-model", 88_000, ["/api/show"]),
+    ],
+)
+def test_a_hosted_api_is_asked_once_and_only_if_the_price_table_has_no_window(monkeypatch, url, name, window, asked):
+    answers = {
+        "/v1/models": {"data": [{"id": "lab/new-model", "context_length": 77_000}]},
+        "/api/show": {"model_info": {"general.architecture": "new", "new.context_length": 88_000}},
+    }
+    paths = []
+    monkeypatch.setattr(Endpoint, "ask", lambda endpoint, path, body=None: paths.append(path) or answers[path])
+    backend = Backends().of(ChatOpenAI(model=name, base_url=url, api_key="none"))
+    assert (backend.window().tokens, backend.window().tokens, backend.self_hosted) == (window, window, False)
+    assert paths == asked
 
 
 def test_a_learned_window_only_shrinks():

@@ -16,6 +16,8 @@ class Facts:
     tools: bool | None = None
     images: bool | None = None
     thinks: bool | None = None
+    shares_window: bool = False
+    """Whether requests that run at the same time must fit in the window together."""
 
 
 class Server:

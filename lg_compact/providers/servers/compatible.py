@@ -14,6 +14,8 @@ from lg_compact.providers.servers.base import Facts, Server
 from lg_compact.providers.servers.endpoint import LOADING_SECONDS
 
 _TEMPLATE_FIELDS = ("model", "messages", "tools", "chat_template", "chat_template_kwargs", "reasoning_effort")
+# Started without `--parallel`, llama.cpp has four slots in one pool of tokens. `/props` shows only their number.
+_DEFAULT_SLOTS = 4
 
 
 class _TokenizingServer(Server, Tokenizer):
@@ -44,6 +46,7 @@ class LlamaCpp(_TokenizingServer):
             window=props.get("default_generation_settings", {}).get("n_ctx"),
             tools=abilities.get("supports_tools") or abilities.get("supports_tool_calls"),
             images=props.get("modalities", {}).get("vision"),
+            shares_window=props.get("total_slots") == _DEFAULT_SLOTS,
         )
 
     def count(self, messages: Sequence[BaseMessage], tools: Sequence[ToolSchema]) -> int:

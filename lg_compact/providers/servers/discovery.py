@@ -1,27 +1,33 @@
-"""Finding out which server a model talks to, and keeping what it says for a short while.
+"""Finds out which server a model talks to, and keeps what it says for a short while.
 
-A known hosted API is never asked. Any other address is asked for the standard list of models, and for nothing more
-unless that list shows which server it is.
+An unknown address is asked for the standard list of models, and for more only if that list shows which server it is.
+A known hosted API is asked nothing, unless there is no other way to learn the window.
 """
 
 import threading
 import time
 from dataclasses import dataclass, field, replace
-from urllib.parse import urlsplit
 
 from lg_compact.core.errors import ServerError
-from lg_compact.core.pause import rest_after
+from lg_compact.core.pause import Expiring, rest_after
 from lg_compact.providers.description import Description
 from lg_compact.providers.servers.base import Facts, Server
 from lg_compact.providers.servers.compatible import LlamaCpp, LmStudio, SgLang, Vllm
-from lg_compact.providers.servers.endpoint import OllamaEndpoint, OpenAIEndpoint
+from lg_compact.providers.servers.endpoint import Endpoint, OllamaEndpoint, OpenAIEndpoint
+from lg_compact.providers.servers.listings import ask_hosted_api, ask_litellm, window_in
 from lg_compact.providers.servers.ollama import Ollama
 
 FRESH_SECONDS = 60.0
 RETRY_SECONDS = 1.0
-_HOSTED = (
+_LISTING_SECONDS = 3600.0
+_BAD_ANSWERS = (ServerError, LookupError, TypeError, AttributeError)
+_HOSTED_WITHOUT_WINDOWS = (
     *("openai.com", "openai.azure.com", "services.ai.azure.com", "cognitiveservices.azure.com", "anthropic.com"),
-    *("googleapis.com", "api.aws", "ollama.com", "openrouter.ai", "groq.com", "x.ai", "mistral.ai", "deepseek.com"),
+    *("googleapis.com", "api.aws"),
+)
+_HOSTED = (
+    *_HOSTED_WITHOUT_WINDOWS,
+    *("ollama.com", "openrouter.ai", "groq.com", "x.ai", "mistral.ai", "deepseek.com"),
     *("together.ai", "together.xyz", "fireworks.ai", "cerebras.ai", "perplexity.ai", "cohere.ai", "moonshot.ai"),
     *("deepinfra.com", "sambanova.ai", "api.nvidia.com", "huggingface.co", "aliyuncs.com", "z.ai", "langchain.com"),
 )
@@ -49,6 +55,7 @@ class Discovery:
         self._description = description
         self._lock = threading.Lock()
         self._finding = Finding()
+        self._listed: Expiring[int] = Expiring()
         self._fresh_until = 0.0 if _may_ask(description) else float("inf")
 
     def current(self) -> Finding:
@@ -62,13 +69,28 @@ class Discovery:
         if _may_ask(self._description):
             self._fresh_until = 0.0
 
+    def ask_for_window(self) -> int | None:
+        """Ask a hosted API or a gateway for the window, as a last resort. The answer is kept for an hour."""
+        description = self._description
+        if not _has_client(description) or _is_at(description, _HOSTED_WITHOUT_WINDOWS):
+            return None
+        ask = ask_hosted_api if _is_at(description, _HOSTED) else ask_litellm
+        with self._lock:
+            if self._listed.get() is None:
+                try:
+                    self._listed.set(ask(_endpoint(description), description) or 0, _LISTING_SECONDS)
+                except _BAD_ANSWERS as error:
+                    self._listed.set(0, _LISTING_SECONDS if getattr(error, "refused", True) else FRESH_SECONDS)
+            return self._listed.get() or None
+
     def _ask(self, started: float) -> float:
         """Renew the finding, and return the time until which it holds."""
         server = None
         try:
-            server = self._finding.server or _identify(self._description)
-            self._finding = Finding(server, server.facts() if server else Facts())
-        except (ServerError, LookupError, TypeError, AttributeError) as error:
+            found = self._finding if self._finding.server else _identify(self._description)
+            server = found.server
+            self._finding = Finding(server, server.facts()) if server else found
+        except _BAD_ANSWERS as error:
             problem = str(error)
             if not isinstance(error, ServerError):
                 problem = f"its server's answer was unexpected ({error!r})"
@@ -80,22 +102,39 @@ class Discovery:
 
 
 def _may_ask(description: Description) -> bool:
-    host = urlsplit(description.url).hostname or ""
-    if not host or host.startswith("bedrock-") or any(f".{host}".endswith(f".{domain}") for domain in _HOSTED):
+    return _has_client(description) and not _is_at(description, _HOSTED)
+
+
+def _is_at(description: Description, domains: tuple[str, ...]) -> bool:
+    return any(f".{description.host}".endswith(f".{domain}") for domain in domains)
+
+
+def _has_client(description: Description) -> bool:
+    """Tell whether the model has a client through which its server can be asked."""
+    if not description.host or description.host.startswith("bedrock-"):
         return False
     if description.family == "openai":  # Azure's addresses are per deployment; an async-only key leaves no client
         return not description.class_name.startswith("Azure") and description.model.root_client is not None
     return description.family == "ollama"
 
 
-def _identify(description: Description) -> Server | None:
+def _endpoint(description: Description) -> Endpoint:
+    kind = OllamaEndpoint if description.family == "ollama" else OpenAIEndpoint
+    return kind(description.url, description.model)
+
+
+def _identify(description: Description) -> Finding:
+    """Find the kind of server. For a gateway, which is none of them, find the window that it lists."""
+    endpoint = _endpoint(description)
     if description.family == "ollama":
-        return Ollama(OllamaEndpoint(description.url, description.model), description)
-    endpoint = OpenAIEndpoint(description.url, description.model)
+        return Finding(Ollama(endpoint, description))
     cards = endpoint.ask("/v1/models")["data"] or []
     owners = [card.get("owned_by") for card in cards]
     kind = next((_BY_OWNER[owner] for owner in owners if owner in _BY_OWNER), None)
-    if kind is None and cards and all(":" in card["id"] for card in cards):  # Ollama's `user/model:tag`
+    if kind:
+        return Finding(kind(endpoint, description))
+    window = window_in(cards, description.name)
+    if not window and cards and all(":" in card["id"] for card in cards):  # Ollama's `user/model:tag`
         endpoint.ask("/api/version")  # a gateway with such names refuses this
-        kind = Ollama
-    return kind(endpoint, description) if kind else None
+        return Finding(Ollama(endpoint, description))
+    return Finding(facts=Facts(window))

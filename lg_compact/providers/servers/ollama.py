@@ -41,8 +41,7 @@ class Ollama(Server, Tokenizer):
 
     def facts(self) -> Facts:
         shown = self.endpoint.ask("/api/show", {"model": self.description.name})
-        details = shown.get("model_info") or {}
-        window = details.get(f"{details.get('general.architecture')}.context_length")
+        window = trained_window(shown)
         self._remote = bool(shown.get("remote_host")) or self.description.name.endswith((":cloud", "-cloud"))
         if not self._remote:  # a cloud model always has its whole window
             asked = self._options.get("num_ctx")
@@ -131,6 +130,12 @@ class Ollama(Server, Tokenizer):
     def _chat(self, request: dict[str, Any], **options: int) -> dict[str, Any]:
         common = {"model": self.description.name, "stream": False, "options": self._options | options}
         return self.endpoint.ask("/api/chat", common | request, LOADING_SECONDS)
+
+
+def trained_window(shown: Mapping[str, Any]) -> int | None:
+    """Read the model's own window from an answer of `/api/show`. A local server may load it with less."""
+    details = shown.get("model_info") or {}
+    return details.get(f"{details.get('general.architecture')}.context_length")
 
 
 def _have_the_same_weights(first: Mapping[str, Any], second: Mapping[str, Any]) -> bool:
