@@ -6,12 +6,19 @@ The notice counts toward the size, so cutting twice changes nothing. Nothing get
 from bisect import bisect_right
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from lg_compact.core.history.messages import to_json
 
 MAX_JSON_CHARS = 20_000_000
 """Larger JSON is not parsed: it is cut as text, and that text is wrapped in an object."""
+
+
+class Anchor(NamedTuple):
+    """One place in a text whose wrapping was removed, and the same place before that."""
+
+    offset: int
+    original: int
 
 
 @dataclass(frozen=True)
@@ -22,19 +29,27 @@ class Pointer:
     recall_tool: str = ""
     start: int = 0
     """Where the text that is being cut begins in the original, if it is one block of several."""
+    anchors: Sequence[Anchor] = ()
+
+    def locate(self, offset: int) -> int:
+        """Convert an offset in the text that is being cut to one in the original."""
+        passed = bisect_right(self.anchors, offset, key=lambda anchor: anchor.offset)
+        anchor = self.anchors[passed - 1] if passed else Anchor(0, 0)
+        return self.start + anchor.original + offset - anchor.offset
 
     def notice(self, what: str, offset: int | None = None) -> str:
+        """Write the notice that says what is missing, and how to read it."""
         if not self.ref:
             return f"[… {what} …]"
         if not self.recall_tool:
             return f"[… {what}; ref {self.ref} …]"
-        position = 0 if offset is None else self.start + offset
+        position = 0 if offset is None else self.locate(offset)
         onward = f", offset={position}" if position else ""
         return f"[… {what}; {self.recall_tool}(ref='{self.ref}'{onward}) …]"
 
 
 def cut_text(text: str, chars: int, pointer: Pointer, *, offsets: bool = False) -> str:
-    """With `offsets`, the text is as `recall` has it, and the notice says where to read on."""
+    """Cut a text to its head and tail. With `offsets`, the notice says where in the original to read on."""
 
     def notice(missing: int, offset: int) -> str:
         return "\n" + pointer.notice(f"{missing:,} characters cut", offset if offsets else None) + "\n"
@@ -53,7 +68,7 @@ def cut_text(text: str, chars: int, pointer: Pointer, *, offsets: bool = False) 
 
 
 def wrapped(text: str, chars: int, pointer: Pointer) -> dict[str, str]:
-    """An object that holds the head and tail of JSON whose structure cannot be kept."""
+    """Return an object that holds the head and tail of JSON whose structure cannot be kept."""
 
     def build(level: int) -> dict[str, str]:
         return {"excerpt": cut_text(text, level, pointer)}
@@ -61,22 +76,26 @@ def wrapped(text: str, chars: int, pointer: Pointer) -> dict[str, str]:
     return largest(build, chars) or build(0)
 
 
-def largest(build: Callable[[int], Any], chars: int) -> Any:
-    """What `build` makes at the highest level of detail whose JSON fits, or None if none does."""
+def largest(build: Callable[[int], Any], chars: int, highest: int | None = None) -> Any:
+    """Return what `build` makes at the highest level of detail whose JSON fits, or None if none does.
+
+    Levels go up to `highest`, which is `chars` by default.
+    """
+    highest = chars if highest is None else highest
 
     def size(level: int) -> int:
         return len(to_json(build(level)))
 
     # Upward first, because a level far too high is slow to build.
     ceiling = 64
-    while ceiling < chars and size(ceiling) <= chars:
+    while ceiling < highest and size(ceiling) <= chars:
         ceiling *= 4
-    level = bisect_right(range(min(ceiling, chars) + 1), chars, key=size) - 1
+    level = bisect_right(range(min(ceiling, highest) + 1), chars, key=size) - 1
     return build(level) if level >= 0 else None
 
 
 def share_out(total: int, sizes: Sequence[int]) -> int:
-    """The highest cap on each size that keeps their sum within the total. Small ones stay whole."""
+    """Return the highest cap on each size that keeps their sum within the total. Small ones stay whole."""
     remaining = len(sizes)
     for size in sorted(sizes):
         if size * remaining > total:

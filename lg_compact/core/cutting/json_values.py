@@ -1,7 +1,8 @@
 """Cutting JSON so that it stays valid and keeps its shape.
 
 One level of detail sets how long a string and an array may be, and the highest level that fits is searched for.
-A long array keeps its first, last and odd rows, and its notice has the totals of all of them.
+An array spends its level on showing more items, and only what is left on showing more of each. One that is still too
+long keeps its first, last and odd rows, and its notice has the totals of all of them.
 """
 
 import json
@@ -25,11 +26,13 @@ _SHORTEST_STRING = 80  # ids, paths and hashes stay whole
 _CHARS_PER_ITEM = 16
 _KEYS_PER_ITEM = 8  # a record's fields say more than an array's rows, so objects keep more of them
 _TOTALS_PER_LEVEL = 4  # characters; the totals are worth about as much as the first few rows
+_LEAST_ITEM_LEVEL = 160  # enough for a URL or a sentence, and a short list
+_MOST_LEVELS_PER_CHAR = 64  # each array halves the level, so a string in six of them can still fill the room
 _BETWEEN_VALUES = re.compile(r"[\s,:]*")
 
 
 def cut_json(value: Any, chars: int, pointer: Pointer, source: str = "") -> Any:
-    """The value, shortened until its JSON fits. With the `source` that it was read from, gaps give their offsets."""
+    """Shorten a value until its JSON fits. With the `source` that it was read from, gaps give their offsets."""
     whole = to_json(value)
     # Asked first, because a notice can be longer than the few items that it stands for.
     if len(whole) <= chars:
@@ -37,9 +40,9 @@ def cut_json(value: Any, chars: int, pointer: Pointer, source: str = "") -> Any:
     document = _Document(whole, source if pointer.recall_tool else "")
 
     def build(level: int) -> Any:
-        return _Shrinker(document, level, chars, pointer).shrink(value, ())
+        return _Shrinker(document, chars, pointer).shrink(value, (), level)
 
-    return largest(build, chars) or wrapped(whole, chars, pointer)
+    return largest(build, chars, _MOST_LEVELS_PER_CHAR * chars) or wrapped(whole, chars, pointer)
 
 
 # A value is cut many times while its size is searched for. Few are kept, as each has an offset for every row.
@@ -91,40 +94,52 @@ class _Document:
         return between.end() if between else at
 
 
+def _is_split_text(value: Any) -> bool:
+    """Return whether a value is one text stored as an array of its lines, as in a notebook."""
+    if not isinstance(value, list) or len(value) < 2 or not isinstance(value[-1], str):
+        return False
+    return all(isinstance(line, str) and line.endswith("\n") for line in islice(value, len(value) - 1))
+
+
 class _Shrinker:
-    def __init__(self, document: _Document, level: int, chars: int, pointer: Pointer) -> None:
-        self._document, self._pointer = document, pointer
-        self._chars = max(level, _SHORTEST_STRING)
-        self._items = max(level // _CHARS_PER_ITEM, 1)
-        self._totals = min(_TOTALS_PER_LEVEL * level, chars // 3)
+    def __init__(self, document: _Document, chars: int, pointer: Pointer) -> None:
+        self._document, self._chars, self._pointer = document, chars, pointer
         self._has_given_ref = False
 
-    def shrink(self, value: Any, path: Path) -> Any:
+    def shrink(self, value: Any, path: Path, level: int) -> Any:
         if isinstance(value, str):
-            return self._string(value)
+            return self._string(value, level)
+        if _is_split_text(value):
+            text = "".join(value)
+            shorter = self._string(text, level)
+            return value if shorter == text else [shorter]
         if isinstance(value, list):
-            return self._array(value, path)
+            return self._array(value, path, level)
         if isinstance(value, dict):
-            return self._object(value, path)
+            return self._object(value, path, level)
         return value
 
-    def _string(self, text: str) -> str:
-        if len(text) <= self._chars:
+    def _string(self, text: str, level: int) -> str:
+        chars = max(level, _SHORTEST_STRING)
+        if len(text) <= chars:
             return text
-        shorter = cut_by_kind(text, self._chars, Pointer() if self._has_given_ref else self._pointer)
+        shorter = cut_by_kind(text, chars, Pointer() if self._has_given_ref else self._pointer)
         self._has_given_ref |= shorter != text
         return shorter
 
-    def _array(self, rows: list[Any], path: Path) -> list[Any]:
-        if len(rows) <= self._items:
-            return [self.shrink(row, (*path, at)) for at, row in enumerate(rows)]
+    def _array(self, rows: list[Any], path: Path, level: int) -> list[Any]:
+        items = max(level // _CHARS_PER_ITEM, 1)
+        # Halved, so that a record's own fields outlast the lists inside them.
+        item_level = max((level - _CHARS_PER_ITEM * len(rows)) // 2, min(level, _LEAST_ITEM_LEVEL))
+        if len(rows) <= items:
+            return [self.shrink(row, (*path, at), item_level) for at, row in enumerate(rows)]
         found = self._document.survey(rows, path)
         # A third of the rows stay ordinary ones, to show what the odd ones differ from.
-        odd = found.odd[: min(max(0, self._items - 2), 2 * self._items // 3)]
-        ends = self._items - len(odd)
+        odd = found.odd[: min(max(0, items - 2), 2 * items // 3)]
+        ends = items - len(odd)
         tail = max(1, ends // 3) if ends > 1 else 0
         kept = sorted({*range(ends - tail), *odd, *range(len(rows) - tail, len(rows))})
-        totals = leading(found.totals, self._totals)
+        totals = leading(found.totals, min(_TOTALS_PER_LEVEL * level, self._chars // 3))
         facts = [f"of all {len(rows):,}, {'; '.join(totals)}"] if totals else []
         shown = []
         for previous, at in pairwise([-1, *kept, len(rows)]):
@@ -133,18 +148,19 @@ class _Shrinker:
                 shown.append(self._notice(what, (*path, previous + 1)))
                 facts = []
             if at < len(rows):
-                shown.append(self.shrink(rows[at], (*path, at)))
+                shown.append(self.shrink(rows[at], (*path, at), item_level))
         return shown
 
-    def _object(self, fields: dict[str, Any], path: Path) -> dict[str, Any]:
-        kept = _KEYS_PER_ITEM * max(self._items, 2)
+    def _object(self, fields: dict[str, Any], path: Path, level: int) -> dict[str, Any]:
+        def shrunk(start: int, stop: int) -> dict[str, Any]:
+            return {key: self.shrink(item, (*path, key), level) for key, item in islice(fields.items(), start, stop)}
+
+        kept = _KEYS_PER_ITEM * max(level // _CHARS_PER_ITEM, 2)
         if len(fields) <= kept:
-            return {key: self.shrink(item, (*path, key)) for key, item in fields.items()}
+            return shrunk(0, len(fields))
         head, tail = kept - kept // 3, len(fields) - kept // 3
         notice = self._notice(f"{len(fields) - kept:,} keys cut", (*path, next(islice(fields, head - 1, None))))
-        first = {key: self.shrink(item, (*path, key)) for key, item in islice(fields.items(), head)}
-        last = {key: self.shrink(item, (*path, key)) for key, item in islice(fields.items(), tail, None)}
-        return first | {"…": notice} | last
+        return shrunk(0, head) | {"…": notice} | shrunk(tail, len(fields))
 
     def _notice(self, what: str, path: Path) -> str:
         """The ref is given once. Later notices are short."""
@@ -152,7 +168,7 @@ class _Shrinker:
         if not self._has_given_ref:
             self._has_given_ref = True
             return self._pointer.notice(what, offset)
-        return Pointer().notice(what if offset is None else f"{what}; offset={self._pointer.start + offset}")
+        return Pointer().notice(what if offset is None else f"{what}; offset={self._pointer.locate(offset)}")
 
 
 def forget() -> None:

@@ -1,17 +1,17 @@
 """Cutting a text to the lines that matter most.
 
-A `Ranking` orders a text's lines once, whatever the size. Each size then takes the start and the end, the ranked lines
-best first, and with any room that is left more of the start and the end. Lines keep their order and their wording,
-though a log's may lose their time stamps where that makes room for more of its failures.
+A `Ranking` orders a text's lines once, whatever the size. Each size then takes the start and the end, the heads of its
+records, the other ranked lines, and with any room that is left more of the start and the end. Lines keep their order
+and wording, though a log's may lose their time stamps where that makes room for more of its failures.
 The first gap has the full notice. Later ones give only the offset at which to read on.
 """
 
 import re
 from bisect import bisect_left
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import KW_ONLY, dataclass, field
 from itertools import chain, islice, pairwise
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 from lg_compact.core.cutting.cuts import Pointer, cut_text
 
@@ -31,11 +31,24 @@ _OPENING_TAG = re.compile(r"(?:</[\w-]+>)?<[\w-]+[^<>]*>")
 _MOST_TAG_LINES = 12  # an exit code and a warning may come first
 
 
+class Head(NamedTuple):
+    """A line that names a record, and how many of its characters are enough for that."""
+
+    line: int
+    chars: int = LONGEST_LINE
+
+
 @dataclass(frozen=True)
 class Ranking:
     """What to keep of a text. Lines are given by their index."""
 
-    best: Sequence[int]
+    best: Sequence[int] = ()
+    """Each is shown if it fits."""
+    _: KW_ONLY
+    heads: Sequence[Head] = ()
+    """These come before `best`. Once one does not fit no more is shown, so that no body stands under the wrong head."""
+    in_order: Sequence[int] = ()
+    """Running text, which is shown in this order until a line does not fit."""
     counts: Mapping[int, int] = field(default_factory=dict)
     """How many lines of the text are like this one."""
     facts: Sequence[str] = ()
@@ -44,6 +57,8 @@ class Ranking:
     """If set, a line after a gap is given its number, counted from this one."""
     stamps: Mapping[int, int] = field(default_factory=dict)
     """For each line that must not be missed, how many characters at its start it can do without."""
+    middle: range = range(0)
+    """Lines that are shown only by their rank, never as part of the start or the end: a page ends in its menus."""
     closing: str = ""
     """A last line, for a text whose own would mislead."""
 
@@ -51,26 +66,27 @@ class Ranking:
 def cut_lines(
     text: str, starts: Sequence[int], ranking: Ranking, chars: int, pointer: Pointer, *, offsets: bool, ends: float
 ) -> str:
-    """`starts` has the offset of each line, and then the length of the text."""
+    """Cut a text to its ranked lines. `starts` has the offset of each line, and then the length of the text."""
     closing = f"\n{ranking.closing}" if 2 * len(ranking.closing) < chars and ranking.closing else ""
     chars -= len(closing)
-    facts = leading(ranking.facts, chars // 3)
+    numbering = [] if ranking.line_one is None else ["lines count from the start of this output"]
+    facts = leading([*numbering, *ranking.facts], chars // 3)
     excerpt = _Excerpt(text, starts, ranking, pointer, offsets, facts, chars)
     if excerpt.room < _LEAST_ROOM:
         return cut_text(text, chars, pointer, offsets=offsets) + closing
-    excerpt.take_best(ends, {})
-    if not excerpt.has(ranking.stamps):
-        excerpt = _Excerpt(text, starts, ranking, pointer, offsets, facts, chars)
-        excerpt.take_best(ends, ranking.stamps)
-    lines = range(len(starts) - 1)
-    excerpt.take_run(reversed(lines), excerpt.room // 3)
-    excerpt.take_run(lines, excerpt.room)
-    excerpt.take_run(reversed(lines), excerpt.room)
+    excerpt.take_ranked(ends, {})
+    if not excerpt.has([*ranking.stamps, *(head.line for head in ranking.heads)]):
+        # Time stamps, and the offsets between heads, give way to more failures and more heads.
+        excerpt = _Excerpt(text, starts, ranking, pointer, offsets, facts, chars, short_marks=bool(ranking.heads))
+        excerpt.take_ranked(ends, ranking.stamps)
+    excerpt.take_run(excerpt.from_end, excerpt.room // 3)
+    excerpt.take_run(excerpt.from_start, excerpt.room)
+    excerpt.take_run(excerpt.from_end, excerpt.room)
     return excerpt.text() + closing
 
 
 def leading(facts: Iterable[str], chars: int) -> list[str]:
-    """The facts that fit in `chars`, the earlier ones first."""
+    """Return the facts that fit in `chars`, the earlier ones first."""
     kept = []
     for fact in facts:
         if len(fact) + 2 <= chars:
@@ -79,14 +95,20 @@ def leading(facts: Iterable[str], chars: int) -> list[str]:
     return kept
 
 
+def in_turns(groups: Iterable[Iterable[T]]) -> list[T]:
+    """Return the first item of each group, then the second of each, and so on."""
+    turns = [(turn, item) for group in groups for turn, item in enumerate(group)]
+    return [item for _, item in sorted(turns, key=lambda pair: pair[0])]
+
+
 def from_both_ends(items: Sequence[T]) -> list[T]:
-    """The first, the last, the second and so on: how a thing began and how it ended say the most."""
+    """Return the first, the last, the second and so on: how a thing began and how it ended say the most."""
     alternating = chain.from_iterable(zip(items, reversed(items), strict=True))
     return list(islice(alternating, len(items)))
 
 
 def opening_tags(lines: Sequence[str]) -> int:
-    """How many lines of tags, such as `<output>`, a tool has put before its output."""
+    """Count the lines of tags, such as `<output>`, that a tool has put before its output."""
     if not lines[0].startswith("<"):
         return 0
     opening = [at for at, line in enumerate(lines[:_MOST_TAG_LINES]) if _OPENING_TAG.fullmatch(line)]
@@ -105,9 +127,15 @@ class _Excerpt:
         offsets: bool,
         facts: Sequence[str],
         chars: int,
+        *,
+        short_marks: bool = False,
     ) -> None:
         self._text, self._starts, self._ranking = text, starts, ranking
         self._pointer, self._offsets, self._facts = pointer, offsets, facts
+        self._marks_give_offsets = bool(offsets and pointer.ref and pointer.recall_tool) and not short_marks
+        lines = range(len(starts) - 1)
+        self.from_start = lines[: ranking.middle.start] if ranking.middle else lines
+        self.from_end = lines[ranking.middle.stop :][::-1]
         self._lines: list[int] = []
         """Those that are taken, in order."""
         self._stops: dict[int, int] = {}
@@ -124,14 +152,19 @@ class _Excerpt:
     def has(self, lines: Iterable[int]) -> bool:
         return all(line in self._stops for line in lines)
 
-    def take_best(self, ends: float, stamps: Mapping[int, int]) -> None:
+    def take_ranked(self, ends: float, stamps: Mapping[int, int]) -> None:
         """Show the start, the end, and the ranking's lines without these stamps."""
-        room, lines = self.room, range(len(self._starts) - 1)
+        room = self.room
         longest = min(LONGEST_LINE, room // 3)
-        self.take(lines[0], longest)
-        self.take(lines[-1], min(longest, room // 4))
-        self.take_run(lines, max(int(ends * room), min(_START_CHARS, room // 6)))
-        self.take_run(reversed(lines), int(ends * room))
+        self.take(0, longest)
+        if self.from_end:
+            self.take(self.from_end[0], min(longest, room // 4))
+        self.take_run(self.from_start, max(int(ends * room), min(_START_CHARS, room // 6)))
+        self.take_run(self.from_end, int(ends * room))
+        if not all(self.take(head.line, min(head.chars, longest)) for head in self._ranking.heads):
+            return
+        if not all(self.take(line, LONGEST_LINE) for line in self._ranking.in_order):
+            return
         misses = 0
         for line in self._ranking.best:
             skip = stamps.get(line, 0)
@@ -211,8 +244,7 @@ class _Excerpt:
         return missing if missing <= self._mark_chars else self._mark_chars + 1 + len(self._number(line))
 
     def _mark(self, offset: int) -> str:
-        can_read_on = self._offsets and self._pointer.ref and self._pointer.recall_tool
-        return f"[… offset={self._pointer.start + offset}]" if can_read_on else "[…]"
+        return f"[… offset={self._pointer.locate(offset)}]" if self._marks_give_offsets else "[…]"
 
     def _count(self, line: int) -> str:
         count = self._ranking.counts.get(line)

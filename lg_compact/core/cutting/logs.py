@@ -136,7 +136,8 @@ def rank_log(lines: Sequence[str]) -> Ranking:
     counts = {kind.lines[0]: len(kind.lines) for kind in kinds if _is_worth_counting(kind, lines)}
     facts = ["[xN]: N lines like it in all"] if counts else []
     stamps = {at: _stamp(lines[at]) for at in (*failures, *warnings) if _stamp(lines[at])}
-    return Ranking(list(dict.fromkeys(best)), counts, facts, stamps=stamps, closing=_closing(lines, kind_at, verdicts))
+    closing = _closing(lines, kind_at, verdicts)
+    return Ranking(list(dict.fromkeys(best)), counts=counts, facts=facts, stamps=stamps, closing=closing)
 
 
 def rank_alarms(lines: Sequence[str]) -> Ranking | None:

@@ -5,9 +5,10 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from itertools import chain, islice, zip_longest
+from itertools import chain, islice
 from typing import Any
 
+from lg_compact.core.cutting.lines import in_turns
 from lg_compact.core.cutting.logs import speaks_of_trouble
 
 LEAST_ROWS = 20
@@ -21,6 +22,7 @@ _FENCE = 3  # Tukey's "far out": so many interquartile ranges beyond a quartile
 _LONGEST_NAME = 40
 _LONGEST_JUDGED = 200
 _LARGEST_NUMBER = 1e18  # sums of larger ones may overflow a float
+_DIGIT = re.compile(r"\d")
 _NOT_A_QUANTITY = re.compile(r"(?i:(?:^|[\W_])(?:id|year|zip|code|index|line|port|time|timestamp|at))$|[a-z]Id$|^$")
 
 
@@ -42,8 +44,7 @@ def survey(rows: Sequence[Any]) -> Survey:
             totals.append(f"{name[:_LONGEST_NAME] or 'index'}: {total}")
         oddities += odd
     oddities.sort(key=len)
-    in_turn = chain.from_iterable(zip_longest(*oddities))
-    return Survey(totals, [at for at in dict.fromkeys(in_turn) if at is not None])
+    return Survey(totals, list(dict.fromkeys(in_turns(oddities))))
 
 
 def _fields(row: Any) -> Mapping[str, Any]:
@@ -67,24 +68,27 @@ def _column(name: str, values: Sequence[Any]) -> tuple[str, list[list[int]]]:
     for at, value in enumerate(values):
         places[_label(value)].append(at)
     numbers = {at: value for at, value in enumerate(values) if _is_number(value)}
-    is_numeric = 2 * len(numbers) > len(values)
+    others = [at for at in range(len(values)) if at not in numbers]
+    # A code with a leading zero, or an amount such as "1,200", would be missing from a range or a sum.
+    is_numeric = len(numbers) > len(others) and not any(_DIGIT.search(_label(values[at])) for at in others)
     rare = _RARE * len(values)
     if len(places) <= min(_MOST_CATEGORIES, len(values) // 3):
         commonest = sorted(places, key=lambda label: -len(places[label]))
         total = ", ".join(f"{label[:_LONGEST_NAME]} x{len(places[label])}" for label in commonest[:_MOST_NAMED])
         if len(places) > _MOST_NAMED:
             total += f" and {len(places) - _MOST_NAMED} more"
-        if is_numeric and len(places) > _MOST_NAMED:
+        if not others and len(places) > _MOST_NAMED:
             total = _range(name, numbers.values())
-        return total, [rows for label, rows in places.items() if len(rows) <= rare or speaks_of_trouble(label)]
+        return total, [rows for label, rows in places.items() if len(rows) <= rare or _is_trouble(label)]
     empty = places.get("empty", [])
     if is_numeric:
-        others = [at for at in range(len(values)) if at not in numbers]
         total = _range(name, numbers.values())
+        if len(others) > len(empty):
+            total += f", no number x{len(others) - len(empty)}"
         odd = [others, *_outliers(numbers)]
     else:
         filled = [at for label, rows in places.items() if label != "empty" for at in rows]
-        troubled = [rows[0] for label, rows in places.items() if speaks_of_trouble(label)]
+        troubled = [rows[0] for label, rows in places.items() if _is_trouble(label)]
         distinct = len(places) - bool(empty)
         total = f"{distinct} distinct" if distinct < len(filled) else ""
         odd = [empty, filled, troubled]
@@ -98,7 +102,11 @@ def _label(value: Any) -> str:
         return "empty"
     if isinstance(value, bool):
         return str(value).lower()
-    return str(value)[:_LONGEST_JUDGED]
+    return str(value)
+
+
+def _is_trouble(label: str) -> bool:
+    return speaks_of_trouble(label[:_LONGEST_JUDGED])
 
 
 def _is_number(value: Any) -> bool:

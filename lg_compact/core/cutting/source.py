@@ -1,10 +1,9 @@
-"""Ranking the lines of source code and of diffs: the outline, from the outside in."""
+"""Find the outline of source code: its definitions, from the outside in."""
 
 import re
-from bisect import bisect_right
 from collections.abc import Sequence
 
-from lg_compact.core.cutting.lines import Ranking, opening_tags
+from lg_compact.core.cutting.lines import Head, Ranking, opening_tags
 
 # As `cat -n`, `nl`, `grep -n` and agents' file viewers write it.
 _LINE_NUMBER = re.compile(r" {0,8}\d{1,7}(?:\t|[:→|│-]| {2}|$)")
@@ -25,14 +24,13 @@ _SIGNATURE = re.compile(
     r"[\w$][\w$:<>\[\],*&~ ]*\([^;=]*"
 )
 _CODE = re.compile(r"[;{}(\[\]):,]$|^\s*(?:import|from|return|end|#include)\b| = ")
-_HUNK = re.compile(r"@@ -\d")
 
 _LEAST_CODE = 0.25  # documentation and comments may take up the rest
 _LEAST_DEFINITIONS = 2
 
 
 def rank_source(lines: Sequence[str], sample: Sequence[str]) -> Ranking | None:
-    """The outline, if this is source code."""
+    """Rank the definitions of source code. Return None for any other text."""
     is_numbered = 2 * sum(1 for line in sample if _LINE_NUMBER.match(line)) > len(sample)
     if is_numbered:
         lines, sample = list(map(_unnumbered, lines)), list(filter(None, map(_unnumbered, sample)))
@@ -42,23 +40,7 @@ def rank_source(lines: Sequence[str], sample: Sequence[str]) -> Ranking | None:
     if len(outline) < _LEAST_DEFINITIONS:
         return None
     outline.sort(key=lambda at: len(lines[at]) - len(lines[at].lstrip()))
-    if is_numbered:
-        return Ranking(outline)
-    return Ranking(outline, facts=["lines count from the start of this output"], line_one=opening_tags(lines))
-
-
-def rank_diff(lines: Sequence[str]) -> Ranking | None:
-    """Each file, then each hunk, then the changed lines, if this is a unified diff."""
-    hunks = [at for at, line in enumerate(lines) if _HUNK.match(line)]
-    in_hunks = sum(1 for line in lines if line.startswith(("+", "-", " ")))
-    if not hunks or 2 * in_hunks < len(lines):
-        return None
-    files = [at for at, line in enumerate(lines) if line.startswith("diff --git ")]
-    files = files or [at for at, line in enumerate(lines) if line.startswith("+++ ")]
-    changes = [at for at, line in enumerate(lines) if line.startswith(("+", "-")) and line[:4] not in ("+++ ", "--- ")]
-    # The hunks take turns, so that one large new file does not crowd out every small change.
-    changes.sort(key=lambda at: at - hunks[max(0, bisect_right(hunks, at) - 1)])
-    return Ranking([*files, *hunks, *changes])
+    return Ranking(heads=list(map(Head, outline)), line_one=None if is_numbered else opening_tags(lines))
 
 
 def _unnumbered(line: str) -> str:

@@ -93,13 +93,14 @@ def _delimited(lines: Sequence[str], delimiter: str, header: int) -> Ranking | N
     if len(rows) < max(LEAST_ROWS, _LEAST_REGULAR * len(below)):
         return None
     broken = [at for at in below if at not in rows]
-    return _ranking(rows, [header, *broken[:_MOST_BROKEN]])
+    return _ranking(rows, [header, *broken[:_MOST_BROKEN]], len(broken))
 
 
-def _ranking(rows: dict[int, Any], first: list[int]) -> Ranking:
+def _ranking(rows: dict[int, Any], first: list[int], broken: int = 0) -> Ranking:
     places = list(rows)
     found = survey(list(rows.values()))
-    return Ranking([*first, *(places[row] for row in found.odd)], facts=[f"{len(rows):,} rows in all", *found.totals])
+    count = f"{len(rows):,} rows in all" + (f", not counting {broken:,} of another width" if broken else "")
+    return Ranking([*first, *(places[row] for row in found.odd)], facts=[count, *found.totals])
 
 
 def _header(lines: Sequence[str], delimiter: str) -> int | None:

@@ -1,16 +1,19 @@
-"""Cutting a text by what it is: a table, a diff, a log, source code, or else prose, which keeps its head and tail."""
+"""Cut a text by what it is: a page, a list of records, a table, a log, or else prose, which keeps its head and tail."""
 
 import re
 import threading
 from array import array
 from collections.abc import Sequence
+from dataclasses import replace
 from itertools import accumulate
+from typing import NamedTuple
 
 from cachetools import LRUCache, cached
 
-from lg_compact.core.cutting import logs, source, tables
+from lg_compact.core.cutting import logs, records, source, tables
 from lg_compact.core.cutting.cuts import Pointer, cut_text
 from lg_compact.core.cutting.lines import END_SHARE, LONGEST_LINE, Ranking, cut_lines
+from lg_compact.core.cutting.wrapping import BASE64, Content, unwrap
 
 TERMINAL_CODE = re.compile(r"\x1b(?:\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b]*(?:\x07|\x1b\\))")
 
@@ -19,56 +22,104 @@ _MOST_CHARS = 20_000_000
 _MOST_LINES = 300_000
 _LEAST_LINES = 8
 _SAMPLE_LINES = 200
-_DEFINITIONS_PER_REPORT = 4
+_HEADS_PER_REPORT = 4
+_LEAST_ROOM = 120  # for the content, beside the notice of what was unwrapped
+_PIECE_OF_A_PARAGRAPH = re.compile(r".{1,300}(?:\n|\Z)|.{1,300} |.{1,300}|\n")
+_CACHED_CHARS = 2 * _MOST_CHARS
+_LEAST_CACHED_CHARS = _CACHED_CHARS // 1024
+
+
+class _Reading(NamedTuple):
+    """What is found out about a text once, for cuts of any size."""
+
+    content: Content | None
+    """None if it has no wrapping, so that the cache does not hold the text itself."""
+    starts: Sequence[int]
+    """The offset of each line, and then the length of the text."""
+    ranking: Ranking | None
 
 
 def cut_by_kind(text: str, chars: int, pointer: Pointer, *, offsets: bool = False, ends: float = END_SHARE) -> str:
-    """`ends` is the least share of the room that the start has, and the end too."""
-    if len(text) <= chars:
-        return text
-    reading = _read(text) if len(text) <= _MOST_CHARS else None
-    if reading is None:
+    """Cut a text to `chars`. `ends` is the least share of the room that the start has, and the end too."""
+    if len(text) <= chars or len(text) > _MOST_CHARS:
         return cut_text(text, chars, pointer, offsets=offsets)
-    return min(text, cut_lines(text, *reading, chars, pointer, offsets=offsets, ends=ends), key=len)
+    content, starts, ranking = _read(text)
+    shown, notice = text, ""
+    if content:
+        shown = content.text
+        # Base64 leaves a mark of its own, which needs a notice only to give the ref.
+        if pointer.ref or content.removed != BASE64:
+            notice = pointer.notice(f"{content.removed} left out") + "\n"
+        if chars - len(notice) < min(len(shown), _LEAST_ROOM):
+            return cut_text(text, chars, pointer, offsets=offsets)
+        chars, pointer = chars - len(notice), replace(pointer, anchors=content.anchors)
+    if ranking is None or len(shown) <= chars:
+        return notice + cut_text(shown, chars, pointer, offsets=offsets)
+    return notice + min(shown, cut_lines(shown, starts, ranking, chars, pointer, offsets=offsets, ends=ends), key=len)
 
 
-# A text is cut many times while its size is searched for. The key holds on to no text.
-@cached(LRUCache(128), key=lambda text: (len(text), hash(text)), lock=threading.Lock())
-def _read(text: str) -> tuple[Sequence[int], Ranking] | None:
-    """Where each line starts, and which to keep."""
-    rows = tables.printed_rows(text)
-    ranking = tables.rank_printed_rows(rows) if rows else None
-    if ranking is not None:
-        return array("q", accumulate(map(len, rows), initial=0)), ranking
+def _weight(reading: _Reading) -> int:
+    chars = reading.starts[-1] if reading.starts else len(reading.content.text) if reading.content else 0
+    return min(max(chars, _LEAST_CACHED_CHARS), _CACHED_CHARS)
+
+
+# A text is cut many times while its size is searched for.
+@cached(LRUCache(_CACHED_CHARS, _weight), key=lambda text: (len(text), hash(text)), lock=threading.Lock())
+def _read(text: str) -> _Reading:
+    content = unwrap(text)
+    pieces, ranking = _rank_page(content) if content.blocks else _rank_text(content.text)
+    if ranking and content.text.count("\n") != text.count("\n"):
+        ranking = replace(ranking, line_one=None)
+    starts = array("q", accumulate(map(len, pieces), initial=0) if ranking else ())
+    return _Reading(replace(content, blocks=[]) if content.removed else None, starts, ranking)
+
+
+def _rank_page(content: Content) -> tuple[list[str], Ranking]:
+    """Split a page's text into pieces that are short enough to be shown whole, and rank them."""
+    pieces = [
+        replace(block, text=piece)
+        for block in content.blocks
+        for piece in _PIECE_OF_A_PARAGRAPH.findall(block.text + "\n")
+    ]
+    pieces[-1].text = pieces[-1].text.removesuffix("\n")
+    return [piece.text for piece in pieces], records.rank_page(pieces)
+
+
+def _rank_text(text: str) -> tuple[list[str], Ranking | None]:
+    """Split a text into its lines, or into its records where many share a line, and rank them."""
+    for split, rank in ((tables.printed_rows, tables.rank_printed_rows), (records.split_xml, records.rank_xml)):
+        pieces = split(text)
+        ranking = rank(pieces) if _LEAST_LINES <= len(pieces) <= _MOST_LINES else None
+        if ranking:
+            return pieces, ranking
     if not _LEAST_LINES <= text.count("\n") <= _MOST_LINES:
-        return None
-    whole = text.removesuffix("\n").split("\n")
-    ranking = _ranking([line.rstrip("\r") for line in whole])
-    if ranking is None:
-        return None
-    starts = array("q", accumulate((len(line) + 1 for line in whole), initial=0))
-    starts[-1] = len(text)
-    return starts, ranking
+        return [], None
+    pieces = re.findall(r".*\n|.+", text)
+    return pieces, _rank_lines([line.rstrip("\r\n") for line in pieces])
 
 
-def _ranking(whole: Sequence[str]) -> Ranking | None:
+def _rank_lines(whole: Sequence[str]) -> Ranking | None:
     lines = [TERMINAL_CODE.sub("", line[:LONGEST_LINE]).rstrip() for line in whole]
     written = list(filter(None, lines))
     if not written:
         return None
     sample = written[:: max(1, len(written) // _SAMPLE_LINES)]
-    ranking = tables.rank_table(whole) or source.rank_diff(lines)
-    if ranking is not None:
+    search = records.rank_search(lines)
+    # Matching lines may all have the same number of commas, as a table's rows do.
+    ranking = None if search else tables.rank_table(whole)
+    ranking = ranking or records.rank_commits(lines) or records.rank_accessibility_tree(lines)
+    if ranking:
         return ranking
     if logs.is_log(lines, sample):
         return logs.rank_log(lines)
-    ranking = tables.rank_json_lines(whole) or source.rank_source(lines, sample)
+    ranking = search or tables.rank_json_lines(whole) or source.rank_source(lines, sample)
     # A failed test quotes source code, and source code may have a line that reads like a failure.
     reports = logs.count_reports(lines)
-    if ranking is not None and len(ranking.best) >= _DEFINITIONS_PER_REPORT * reports:
+    if ranking and len(ranking.heads) + len(ranking.best) >= _HEADS_PER_REPORT * reports:
         return ranking
     return logs.rank_log(lines) if reports or logs.is_repetitive(lines) else logs.rank_alarms(lines)
 
 
 def forget() -> None:
+    """Empty the cache of readings, some of which hold text."""
     _read.cache_clear()

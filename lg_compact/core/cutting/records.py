@@ -1,0 +1,182 @@
+"""Rank a text that is a list of records: every record's head before any record's body, failures first.
+
+Each function here only says which lines of its format are heads, the most important first. It returns None for a text
+of another format. The bodies then take turns, so that one large record does not crowd out the small ones.
+"""
+
+import heapq
+import re
+from bisect import bisect_right
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import accumulate, groupby, pairwise
+
+from lg_compact.core.cutting.lines import Head, Ranking, from_both_ends, in_turns
+from lg_compact.core.cutting.wrapping import Block
+
+_COMMIT = re.compile(r"commit [0-9a-f]{7,64}\b|From [0-9a-f]{40} |[0-9a-f]{7,40} \S")
+_SUBJECT = re.compile(r" {4}\S|Subject: ")
+_HEADER_LINES = 8  # between a commit's id and its subject: the author, the dates and the parents
+_HUNK = re.compile(r"@@ -\d")
+_CHANGED_LINE = re.compile(r"(?!\+\+\+ |--- )[+-]")
+
+_MATCH = re.compile(r"(?P<path>(?:[A-Z]:)?(?=[^\s:]*[./\\][\w-]*[A-Za-z])[^\s:\"'(<]++)(?::(?!:)(?:\d+:)?|$)")
+_CONTEXT = re.compile(r"\S+?\.\w+-\d+-|--$")
+_NUMBERED = re.compile(r"\s*(?:Line )?\d+[:-]")
+_LEAST_SEARCH_LINES = 0.9
+
+_XML_START = re.compile(r"^\ufeff?<(?:\?xml |testsuites?\b)", re.MULTILINE)
+_BEFORE_ELEMENT = re.compile(r"(?<=\n)|(?<=>)(?=<[A-Za-z_])")
+_ELEMENT = re.compile(r"\s*<([\w:.-]+)")
+_NAMED = re.compile(r"\s*<[^>]*name=", re.IGNORECASE)
+_FAILURE = re.compile(r'\s*<(?:(?:failure|error)[\s>/]|[^>]* (?:result|outcome|status)="(?:fail|error))', re.IGNORECASE)
+_FAILURE_END = re.compile(r"</(?:failure|error)>")
+_FAILURE_CHARS = 120
+_PREAMBLE_CHARS = 300
+
+# A node as Playwright, BrowserGym, Chrome's DevTools or browser-use write it.
+_NODE = re.compile(r"\s*(?:- '?/?|\*?\[\w+\] ?<?|uid=\S+ |(?=StaticText ))([A-Za-z]+)(?:$|[:>]| ['\"\[/]| [\w-]+=)")
+_HEAD_ROLES = re.compile(
+    r"alert|(?:alert)?dialog|heading|(?:text|search|combo|check|list)box|(?:spin)?button|radio|switch|slider|tab"
+    r"|input|select|textarea"
+)
+_LEAST_NODES = 0.6
+_SHAPE = re.compile(r"\[[^\]]*\]|\d")
+
+_PARAGRAPH_CHARS = 100  # a shorter line is as likely a label or a byline
+_MARK_CHARS = 20
+
+
+def rank_commits(lines: Sequence[str]) -> Ranking | None:
+    """Rank a diff or git's log: commits with their subjects, then files, then hunks."""
+    hunks = [at for at, line in enumerate(lines) if _HUNK.match(line)]
+    commits = [at for at, line in enumerate(lines) if _COMMIT.match(line)]
+    subjects = {at: _subject_of(at, lines) for at in commits}
+    indented = sum(1 for line in lines if line.startswith(("+", "-", " ", "Author: ", "Date: ")))
+    if not (hunks or any(subjects.values())) or 2 * indented < sum(map(bool, lines)):
+        return None
+    files = [at for at, line in enumerate(lines) if line.startswith("diff --git ")]
+    files = files or [at for at, line in enumerate(lines) if line.startswith("+++ ")]
+    # The last commit goes first, because the end of the text is shown under it.
+    titles = [line for at in commits[-1:] + commits[:-1] for line in (at, *subjects[at])]
+    heads = [*titles, *_in_turns_under(commits, files), *_in_turns_under(files, hunks)]
+    bodies = [[at for at in body if lines[at]] for body in _bodies(commits, [*heads, len(lines)])]
+    bodies += [[at for at in body if _CHANGED_LINE.match(lines[at])] for body in _bodies(hunks, [*heads, len(lines)])]
+    facts = [f"{len(commits):,} commits in all"] if len(commits) > 1 else []
+    return Ranking(in_turns(bodies), heads=list(map(Head, heads)), facts=facts)
+
+
+def rank_search(lines: Sequence[str]) -> Ranking | None:
+    """Rank the output of grep or ripgrep: each file's name, then its matches."""
+    heads: dict[str, Head] = {}
+    matches: dict[str, list[int]] = defaultdict(list)
+    path, strays = "", 0
+    for at, line in enumerate(lines):
+        if not line or _CONTEXT.match(line):
+            continue
+        match = _MATCH.match(line)
+        is_title = match and match.end() == len(line) and line.rstrip(":") == match["path"]
+        if match and (not is_title or _NUMBERED.match("".join(lines[at + 1 : at + 2]))):
+            path = match["path"]
+            heads.setdefault(path, Head(at, match.end() + bool(is_title)))
+            matches[path] += [] if is_title else [at]
+        elif path and (numbered := _NUMBERED.match(line)):
+            matches[path] += [at] if numbered[0].endswith(":") else []
+        else:
+            strays += 1
+    if len(heads) < 2 or strays > (1 - _LEAST_SEARCH_LINES) * len(lines):
+        return None
+    counts = {heads[path].line: len(found) for path, found in matches.items() if len(found) > 1}
+    facts = [f"{len(heads):,} files in all", "[xN]: N matching lines in that file"]
+    return Ranking(in_turns(matches.values()), heads=list(heads.values()), counts=counts, facts=facts)
+
+
+def rank_accessibility_tree(lines: Sequence[str]) -> Ranking | None:
+    """Rank a page's accessibility tree: its controls and headings, with the roles taking turns."""
+    roles = {at: node[1] for at, node in enumerate(map(_NODE.match, lines)) if node}
+    by_role: dict[str, list[int]] = defaultdict(list)
+    for at, role in roles.items():
+        if _HEAD_ROLES.fullmatch(role):
+            by_role[role].append(at)
+    if not by_role or len(roles) < _LEAST_NODES * len(lines):
+        return None
+    heads = in_turns(_distinct_first(nodes, lines) for nodes in by_role.values())
+    return Ranking(in_turns(_bodies(heads, [*heads, len(lines)])), heads=list(map(Head, heads)))
+
+
+def split_xml(text: str) -> list[str]:
+    """Split XML into lines, and a line at each element. Return nothing for any other text."""
+    is_xml = _XML_START.search(text, 0, _PREAMBLE_CHARS)
+    return list(filter(None, _BEFORE_ELEMENT.split(text))) if is_xml else []
+
+
+def rank_xml(pieces: Sequence[str]) -> Ranking:
+    """Rank XML, such as a test report: failures with their names and their text, then each tag in turn."""
+    by_tag: dict[str, list[int]] = defaultdict(list)
+    heads: list[Head] = []
+    failures, names, ends = [], [], [len(pieces)]
+    for at, piece in enumerate(pieces):
+        if element := _ELEMENT.match(piece):
+            by_tag[element[1]].append(at)
+        if _FAILURE_END.search(piece):
+            ends.append(at + 1)
+        if _NAMED.match(piece):
+            names.append(at)
+        if _FAILURE.match(piece):
+            heads += [*map(Head, names[-1:]), Head(at, _FAILURE_CHARS)]
+            failures.append(at)
+    traces = in_turns(map(from_both_ends, _bodies(failures, [*names, *ends])))
+    return Ranking([*failures, *traces, *in_turns(by_tag.values())], heads=heads)
+
+
+def rank_page(blocks: Sequence[Block]) -> Ranking:
+    """Rank a web page: its opening, its headings and fields, its article, and last its links and menus."""
+    has_main = any(block.is_main and _is_paragraph(block) for block in blocks)
+    inside = [at for at, block in enumerate(blocks) if not block.is_aside and (block.is_main or not has_main)]
+    plain = [at for at, block in enumerate(blocks) if block.is_plain]
+    first = next((at for at in inside if _is_paragraph(blocks[at])), 0)
+    article = [at for at in inside if at >= first and not blocks[at].is_link]
+    outline = [at for at in inside if blocks[at].is_field or (blocks[at].is_heading and not blocks[at].is_link)]
+    # A long outline would fill a small cut, so it shares the room with the article.
+    by_room = heapq.merge(_with_running_size(outline, blocks), _with_running_size(article, blocks))
+    order = [*(at for _, at in by_room), *plain, *inside, *range(len(blocks))]
+    page = [at for at, block in enumerate(blocks) if not block.is_plain]
+    title, last = page[0], page[-1]
+    return Ranking(in_order=list(dict.fromkeys(order)), middle=range(title + 1, last + 1))
+
+
+def _with_running_size(lines: Sequence[int], blocks: Sequence[Block]) -> Iterator[tuple[int, int]]:
+    """Pair each line with the room that it and those before it take."""
+    return zip(accumulate(len(blocks[at].text) + _MARK_CHARS for at in lines), lines, strict=True)
+
+
+def _is_paragraph(block: Block) -> bool:
+    return len(block.text) >= _PARAGRAPH_CHARS and not (block.is_link or block.is_heading or block.is_field)
+
+
+def _subject_of(commit: int, lines: Sequence[str]) -> list[int]:
+    """Find a commit's subject. The list is empty for a format that has it on the commit's own line."""
+    if not lines[commit].startswith(("commit ", "From ")):
+        return []
+    below = range(commit + 1, min(commit + _HEADER_LINES, len(lines)))
+    return [at for at in below if _SUBJECT.match(lines[at])][:1]
+
+
+def _bodies(heads: Iterable[int], ends: Iterable[int]) -> list[range]:
+    """Return the lines after each head, up to the next head or the next of `ends`."""
+    heads = list(heads)
+    following = dict(pairwise(sorted({*heads, *ends})))
+    return [range(head + 1, following[head]) for head in heads]
+
+
+def _in_turns_under(parents: Sequence[int], heads: Iterable[int]) -> list[int]:
+    """Order heads so that each parent, such as a commit, shows its first before any shows a second."""
+    return in_turns(group for _, group in groupby(heads, lambda head: bisect_right(parents, head)))
+
+
+def _distinct_first(nodes: Sequence[int], lines: Sequence[str]) -> list[int]:
+    """Put one "Place order" before the second of fifty "Add to cart"."""
+    alike: dict[str, list[int]] = defaultdict(list)
+    for at in nodes:
+        alike[_SHAPE.sub("", lines[at])].append(at)
+    return in_turns(alike.values())
