@@ -121,7 +121,7 @@ def _read_page(text: str, start: int, stop: int) -> list[Block]:
     from lxml.etree import HTMLParser, LxmlError  # most threads never fetch a page
 
     reader = _PageReader(start)
-    parser = HTMLParser(target=reader, huge_tree=True)  # type: ignore[call-arg, arg-type]  # the stubs lag behind
+    parser = HTMLParser(target=reader, huge_tree=True)  # type: ignore[arg-type]  # the stubs want every optional method
     try:
         # Fed a tag at a time, because lxml reports no offsets.
         for piece in _TAG_AND_TEXT.finditer(text, start, stop):
