@@ -2,12 +2,13 @@
 PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/uv pip install --quiet --python $(BIN)/python --constraint constraints.txt --editable .
+OLD_DEEPAGENTS := deepagents==0.7.6 langgraph==1.2.10 pytest pytest-asyncio pytest-timeout
 MARATHON := tests/live/test_marathon.py::test_real_tool_calls_and_real_summaries_for_three_windows
 
 # Many containers set this, and then every process that a test starts would compile its imports again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test oldest lint servers live live-marathon live-others bench constraints
+.PHONY: demo test oldest old-deepagents lint servers live live-marathon live-others bench constraints
 
 demo: .venv/base
 	$(BIN)/lg-compact demo
@@ -18,6 +19,10 @@ test: .venv/dev
 # The same tests on the lowest versions that we claim. .ci/oldest lists them, with what is left out and why.
 oldest: .venv/oldest/installed
 	.venv/oldest/bin/pytest -q -n auto --maxprocesses 4 $$(grep -v '^#' .ci/oldest)
+
+# deepagents stores deltas on releases of LangGraph where CompactionState does not.
+old-deepagents: .venv/old-deepagents/installed
+	.venv/old-deepagents/bin/pytest -q tests/production/test_adoption.py -k 'not plain_thread'
 
 lint: .venv/dev
 	$(BIN)/ruff check .
@@ -47,6 +52,8 @@ constraints: $(BIN)/uv
 	$(BIN)/uv pip compile --quiet pyproject.toml --extra openai --extra ollama --extra postgres --group oldest \
 		--resolution lowest-direct --universal --python-version 3.11 \
 		--no-header --no-annotate --output-file constraints-oldest.txt
+	printf '%s\n' $(OLD_DEEPAGENTS) | $(BIN)/uv pip compile --quiet pyproject.toml - --universal --python-version 3.11 \
+		--no-header --no-annotate --output-file constraints-old-deepagents.txt
 
 $(BIN)/uv:
 	$(PYTHON) -m venv .venv
@@ -60,7 +67,7 @@ $(BIN)/uv:
 	$(INSTALL) --requirements pyproject.toml --all-extras --group dev
 	touch $@
 
-.venv/oldest/installed: $(BIN)/uv pyproject.toml constraints-oldest.txt
+.venv/%/installed: constraints-%.txt $(BIN)/uv pyproject.toml
 	$(BIN)/uv venv --quiet --clear --python $(BIN)/python $(@D)
-	$(BIN)/uv pip install --quiet --python $(@D)/bin/python --requirements constraints-oldest.txt --editable .
+	$(BIN)/uv pip install --quiet --python $(@D)/bin/python --requirements $< --editable .
 	touch $@

@@ -24,7 +24,7 @@ from lg_compact.core.history.ledger import Ledger
 from lg_compact.core.history.transcript import Transcript
 from lg_compact.core.view import view
 from lg_compact.graph.langgraph_internals import stores_deltas, with_checkpointer
-from lg_compact.graph.state import LEDGER_KEY, ReadingState
+from lg_compact.graph.state import LEDGER_KEY, DeltaState
 
 _THREADS = (
     "select thread_id, count(*) from checkpoints where checkpoint_ns = '' "
@@ -140,7 +140,7 @@ def read_history(
 
 def _reader(saver: BaseCheckpointSaver[Any]) -> Pregel[Any, Any, Any, Any]:
     # Delta channels also load a plain value, so this one schema reads threads of either kind.
-    return StateGraph(ReadingState).add_node("idle", lambda state: None).add_edge(START, "idle").compile(saver)
+    return StateGraph(DeltaState).add_node("idle", lambda state: None).add_edge(START, "idle").compile(saver)
 
 
 @contextmanager

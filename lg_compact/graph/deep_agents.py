@@ -1,14 +1,16 @@
 """Compaction in place of deepagents' summarizer. Nothing here imports deepagents."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any, Unpack
+from typing import Any, Unpack, get_type_hints
 
 from langchain.agents.middleware import AgentMiddleware
+from typing_extensions import TypedDict
 
 from lg_compact.core.keywords import SettingsKeywords
 from lg_compact.core.settings import Settings
+from lg_compact.graph.langgraph_internals import READS_DELTAS, WRITES_DELTAS
 from lg_compact.graph.middleware import CompactionMiddleware
-from lg_compact.graph.state import CompactionState
+from lg_compact.graph.state import LEDGER_KEY, MESSAGES_KEY, CompactionState, DeltaState
 
 # deepagents swaps a built-in middleware for one of the same name.
 _BUILT_IN = "SummarizationMiddleware"
@@ -31,7 +33,7 @@ def for_deepagents(
     Args:
         middleware: Your other middleware. The `CompactionMiddleware` is put after it.
         subagents: Your subagents. One that is already compiled, is remote or names a summarizer is left as it is.
-        state_schema: Your state, if you have one. Let it extend `CompactionState`.
+        state_schema: Your state, if you have one. Let it extend `CompactionState` or `DeepAgentState`.
         settings: A `Settings` object.
         **keywords: Single settings, which override it. They hold for every agent, so give `window` as a table if
             their models differ.
@@ -47,5 +49,20 @@ def for_deepagents(
     return {
         "middleware": [*middleware, compaction],
         "subagents": [*map(equipped, subagents)],
-        "state_schema": state_schema,
+        "state_schema": _with_deltas(state_schema),
     }
+
+
+def _with_deltas(schema: type) -> type:
+    """Keep messages as deltas where `CompactionState` is plain, because that is how deepagents has stored them."""
+    if WRITES_DELTAS or not READS_DELTAS:
+        return schema
+    fields = _fields_of(schema)
+    if fields.get(MESSAGES_KEY) != _fields_of(CompactionState)[MESSAGES_KEY]:
+        return schema
+    deltas = {key: _fields_of(DeltaState)[key] for key in (MESSAGES_KEY, LEDGER_KEY)}
+    return TypedDict(schema.__name__, fields | deltas)  # type: ignore[operator, no-any-return]
+
+
+def _fields_of(schema: type) -> dict[str, Any]:
+    return get_type_hints(schema, include_extras=True)

@@ -3,29 +3,28 @@
 Nothing here may fail at import. What a release lacks either has a stated substitute, or fails when it is used.
 """
 
-from collections.abc import Mapping, Sequence
+import sys
+from collections.abc import Mapping
 from contextlib import suppress
 from importlib.metadata import version
 from typing import Any, cast
 
-from langchain_core.messages import AnyMessage, RemoveMessage
 from langchain_core.runnables import RunnableConfig
 from langgraph.channels import BaseChannel
 from langgraph.graph import StateGraph
-from langgraph.graph.message import REMOVE_ALL_MESSAGES
 from langgraph.types import Command
 from packaging.version import Version
 
 try:  # from LangGraph 1.2 on, and in beta
     from langgraph.channels.delta import DeltaChannel as DeltaChannel
-    from langgraph.graph.message import _messages_delta_reducer
 
     READS_DELTAS = True
 except ImportError:
     READS_DELTAS = False
 
-# Before this release, a sync run that writes deltas deadlocks once its checkpointer has fallen a few steps behind.
-DELTAS_SINCE = "1.2.15"
+# Before this release a plain channel takes a thread of deltas for an empty one, so there is no way back from them.
+# Before 1.2.15, a sync run that writes deltas also deadlocks once its checkpointer has fallen a few steps behind.
+DELTAS_SINCE = "1.2.16"
 WRITES_DELTAS = READS_DELTAS and Version(version("langgraph")) >= Version(DELTAS_SINCE)
 
 # Keys of a running task's `configurable`.
@@ -35,13 +34,14 @@ _DURABILITY = "__pregel_durability"
 _RUNTIME = "__pregel_runtime"
 
 
-def add_message_deltas(stored: list[AnyMessage], writes: Sequence[Any]) -> list[AnyMessage]:
-    """LangGraph's reducer for deltas. It ignores a removal of all messages in the earlier releases of 1.2."""
-    added = [item for write in writes for item in (write if isinstance(write, list) else [write])]
-    for index in reversed(range(len(added))):
-        if isinstance(added[index], RemoveMessage) and added[index].id == REMOVE_ALL_MESSAGES:
-            return _messages_delta_reducer([], [added[index + 1 :]])
-    return _messages_delta_reducer(stored, list(writes))
+def channels_written_before() -> Mapping[str, object]:
+    """Return the channel versions of the checkpoint that is being loaded. Call it from a channel's `from_checkpoint`.
+
+    LangGraph passes a channel only its value, which is missing both in a new thread and in a thread of deltas. The
+    releases that confuse the two keep the whole checkpoint in a local variable of the caller.
+    """
+    checkpoint = sys._getframe(2).f_locals.get("checkpoint")
+    return checkpoint.get("channel_versions", {}) if isinstance(checkpoint, Mapping) else {}
 
 
 def read_channel(config: RunnableConfig, key: str) -> Any:

@@ -7,13 +7,13 @@ from langchain.agents import AgentState
 from langchain_core.messages import AnyMessage
 from langchain_core.runnables import RunnableConfig
 from langgraph.config import get_stream_writer
-from langgraph.graph import add_messages
 from typing_extensions import TypedDict
 
-from lg_compact.core.history.ledger import StoredLedger, merge_ledger, merge_ledger_updates
+from lg_compact.core.history.ledger import StoredLedger, merge_ledger
 from lg_compact.core.settings import Settings
 from lg_compact.engine.reporting import Stream
 from lg_compact.graph import langgraph_internals as internals
+from lg_compact.graph.channels import DELTA_LEDGER, DELTA_MESSAGES, PLAIN_MESSAGES
 from lg_compact.graph.langchain_internals import PRIVATE
 
 MESSAGES_KEY = "messages"
@@ -23,19 +23,8 @@ HOOK_KEY = "llm_input_messages"
 HOOK_METER = "lg_compact_meter"
 """That agent has no key for a ledger. Its last call goes under this name in the metadata of the view's last message."""
 
-# A snapshot stores the whole value again, and a load replays the updates since the last one.
-_MESSAGE_UPDATES_PER_SNAPSHOT = 1000
-_LEDGER_UPDATES_PER_SNAPSHOT = 100
-
-_DELTA_MESSAGES: object = add_messages
-_DELTA_LEDGER: object = merge_ledger
-if internals.READS_DELTAS:
-    _DELTA_MESSAGES = internals.DeltaChannel(
-        internals.add_message_deltas, snapshot_frequency=_MESSAGE_UPDATES_PER_SNAPSHOT
-    )
-    _DELTA_LEDGER = internals.DeltaChannel(merge_ledger_updates, snapshot_frequency=_LEDGER_UPDATES_PER_SNAPSHOT)
-_MESSAGES = _DELTA_MESSAGES if internals.WRITES_DELTAS else add_messages
-_LEDGER = _DELTA_LEDGER if internals.WRITES_DELTAS else merge_ledger
+_MESSAGES = DELTA_MESSAGES if internals.WRITES_DELTAS else PLAIN_MESSAGES
+_LEDGER = DELTA_LEDGER if internals.WRITES_DELTAS else merge_ledger
 
 # Private, so that it stays out of subagents. The reducer must come last.
 _PlainLedger = Annotated[StoredLedger, PRIVATE, merge_ledger]
@@ -48,18 +37,19 @@ class MiddlewareState(AgentState[Any]):
 class CompactionState(AgentState[Any]):
     """A state whose messages and ledger are stored as deltas, so that checkpoints grow linearly.
 
-    Optional. It uses LangGraph's `DeltaChannel`, which is in beta. Before LangGraph 1.2.15 it is a plain state.
+    Optional. It uses LangGraph's `DeltaChannel`, which is in beta. Before LangGraph 1.2.16 it is a plain state, which
+    raises `CompactionError` on a thread that is stored as deltas.
     """
 
     messages: Required[Annotated[list[AnyMessage], _MESSAGES]]
     compaction: NotRequired[Annotated[StoredLedger, PRIVATE, _LEDGER]]
 
 
-class ReadingState(AgentState[Any]):
-    """For reading anyone's thread. A delta channel also loads a plain value."""
+class DeltaState(AgentState[Any]):
+    """A state of deltas on every LangGraph that has them. It loads any thread, be it stored as deltas or whole."""
 
-    messages: Required[Annotated[list[AnyMessage], _DELTA_MESSAGES]]
-    compaction: NotRequired[Annotated[StoredLedger, PRIVATE, _DELTA_LEDGER]]
+    messages: Required[Annotated[list[AnyMessage], DELTA_MESSAGES]]
+    compaction: NotRequired[Annotated[StoredLedger, PRIVATE, DELTA_LEDGER]]
 
 
 def ledger_key(messages_key: str) -> str:
