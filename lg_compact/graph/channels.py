@@ -28,7 +28,7 @@ def add_message_deltas(stored: Sequence[Any] | None, writes: Sequence[Any]) -> l
     messages = list(stored) if stored and isinstance(stored[0], BaseMessage) else convert_to_messages(stored)
     written_ids = {message.id for message in written} - {None}
     positions = {message.id: index for index, message in enumerate(messages) if message.id in written_ids}
-    removed = set()
+    removed: set[int] = set()
     for message in written:
         if not isinstance(message, RemoveMessage):
             if message.id in positions:
