@@ -6,6 +6,7 @@ import pytest
 from agents import (
     Agent,
     ModelProvider,
+    ModelSettings,
     OpenAIChatCompletionsModel,
     OpenAIResponsesModel,
     RunConfig,
@@ -225,3 +226,31 @@ async def test_a_strict_provider_accepts_every_request(kind, model):
     assert (result.final_output, server.refused, len(server.requests)) == ("Done.", [], 25)
     assert server.summary_requests
     assert fact(0) in server.requests[-1].prompt
+
+
+async def summary_bodies(settings, *, separate):
+    with providers.Responses(8192, 24) as server:
+        async with AsyncOpenAI(base_url=f"{server.url}/v1", api_key="none") as client:
+            model = OpenAIResponsesModel(server.name, client)
+            agent = Agent("checker", instructions=SYSTEM, model=model, tools=[READ], model_settings=settings)
+            compaction = Compaction(window=8192, summarizer=model if separate else None)
+            config = compaction.apply(RunConfig(model_settings=ModelSettings(metadata={"team": "a"})))
+            await Runner.run(agent, TASK, max_turns=None, run_config=config)
+    assert server.summary_requests
+    return [request.body for request in server.summary_requests]
+
+
+async def test_a_summary_request_keeps_the_agents_settings_but_not_its_form():
+    extra = {"provider": {"zdr": True}, "thinking": {"type": "disabled"}, "stop": ["."]}
+    settings = ModelSettings(
+        store=False, extra_body=extra, tool_choice="auto", max_tokens=64, reasoning={"effort": "high"}
+    )
+    for body in await summary_bodies(settings, separate=False):
+        assert (body["store"], body["provider"], body["metadata"]) == (False, {"zdr": True}, {"team": "a"})
+        assert body["thinking"] == {"type": "disabled"}
+        assert not body.keys() & {"stop", "tool_choice", "max_output_tokens", "reasoning"}
+
+
+async def test_a_separate_summarizer_stores_nothing_and_gets_none_of_the_agents_settings():
+    for body in await summary_bodies(ModelSettings(extra_body={"key": "the agent's"}), separate=True):
+        assert (body["store"], "key" in body) == (False, False)

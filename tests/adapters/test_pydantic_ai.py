@@ -255,3 +255,17 @@ async def test_a_strict_provider_accepts_every_request(kind, model, provider, pa
     assert len(server.paths) == len(server.answered)
     assert server.summary_requests
     assert fact(0) in server.requests[-1].prompt
+
+
+@pytest.mark.parametrize("separate", [False, True])
+async def test_a_summary_request_is_not_stored_and_only_the_agents_model_gets_its_settings(separate):
+    settings = {"openai_store": False, "extra_body": {"provider": {"zdr": True}, "stop": ["."]}, "max_tokens": 64}
+    with providers.Responses(8192, 24) as server:
+        model = OpenAIResponsesModel(server.name, provider=OpenAIProvider(base_url=f"{server.url}/v1", api_key="none"))
+        compaction = Compaction(window=8192, summarizer=model if separate else None)
+        agent = Agent(model, instructions=SYSTEM, tools=[read], capabilities=[compaction], model_settings=settings)
+        await agent.run(TASK, usage_limits=NO_LIMIT)
+    assert server.summary_requests
+    for request in server.summary_requests:
+        assert (request.body["store"], "provider" in request.body) == (False, not separate)
+        assert not request.body.keys() & {"stop", "max_output_tokens"}

@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import Callable, Sequence
 from contextvars import ContextVar
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
 from functools import partial
 from inspect import isawaitable
 from typing import Any, Unpack, cast
@@ -17,6 +17,7 @@ from agents import (
     Model,
     ModelSettings,
     ModelTracing,
+    OpenAIResponsesModel,
     RunConfig,
     RunContextWrapper,
     Tool,
@@ -34,6 +35,7 @@ from lg_compact.adapters.conversation import Conversation, parsed
 from lg_compact.adapters.openai_agents.reading import Item, Unit, read, read_as_in_v1, units_of
 from lg_compact.adapters.openai_agents.writing import write
 from lg_compact.adapters.sdk_model import SdkModel, reply
+from lg_compact.adapters.summary_settings import summary_settings
 from lg_compact.core.errors import CompactionError
 from lg_compact.core.history.ledger import StoredLedger
 from lg_compact.core.keywords import Keywords
@@ -75,7 +77,7 @@ class Compaction(Adapter):
         given: dict[str, Any] = dict(keywords)
         model = keywords.get("summarizer")
         if isinstance(model, Model):
-            given["summarizer"] = SdkModel(_name_of(model), partial(_ask, lambda: model))
+            given["summarizer"] = SdkModel(_name_of(model), partial(_ask, lambda: model, _unstored(model)))
         self._engine = Engine(Settings.of(given, settings))
         self.tools: list[Tool] = [self._tool(own) for own in self._own_tools()]
         """`recall` and `get_context_usage`, to add to an agent's tools."""
@@ -126,25 +128,34 @@ class Compaction(Adapter):
 
 
 def _described(agent: Agent[Any], config: RunConfig) -> SdkModel:
-    """The model that the runner is about to choose."""
+    """Return the model that the runner is about to choose, set up to summarize with the call's settings."""
     chosen = config.model or agent.model
 
     def resolve() -> Model:
         return chosen if isinstance(chosen, Model) else config.model_provider.get_model(chosen)
 
-    max_tokens = agent.model_settings.resolve(config.model_settings).max_tokens
-    return SdkModel(_name_of(chosen or get_default_model()), partial(_ask, resolve), max_tokens=max_tokens)
+    settings = agent.model_settings.resolve(config.model_settings)
+    given = {field.name: getattr(settings, field.name) for field in fields(ModelSettings) if field.init}
+    ask = partial(_ask, resolve, ModelSettings(**summary_settings(given)))
+    return SdkModel(_name_of(chosen or get_default_model()), ask, max_tokens=settings.max_tokens)
+
+
+def _unstored(summarizer: Model) -> ModelSettings:
+    """Return settings for a separate summarizer. It may be another provider's, so it gets none of the agent's."""
+    base_url = getattr(getattr(summarizer, "_client", None), "base_url", "")
+    stores_by_default = isinstance(summarizer, OpenAIResponsesModel) or "//api.openai.com/" in str(base_url)
+    return ModelSettings(store=False if stores_by_default else None)
 
 
 def _name_of(model: Model | str) -> str:
     return model if isinstance(model, str) else str(getattr(model, "model", type(model).__name__))
 
 
-async def _ask(resolve: Callable[[], Model], prompt: str) -> AIMessage:
+async def _ask(resolve: Callable[[], Model], settings: ModelSettings, prompt: str) -> AIMessage:
     response = await resolve().get_response(
         system_instructions=None,
         input=prompt,
-        model_settings=ModelSettings(),
+        model_settings=settings,
         tools=[],
         output_schema=None,
         handoffs=[],

@@ -24,6 +24,7 @@ from lg_compact.adapters.pydantic_ai.reading import Unit, read, read_as_in_v1, r
 from lg_compact.adapters.pydantic_ai.standing import standing_parts
 from lg_compact.adapters.pydantic_ai.writing import write
 from lg_compact.adapters.sdk_model import SdkModel, reply
+from lg_compact.adapters.summary_settings import summary_settings
 from lg_compact.core.keywords import Keywords
 from lg_compact.core.settings import Settings
 from lg_compact.core.tokens.budget import reply_reserve
@@ -55,9 +56,8 @@ class Compaction(AbstractCapability[Any], Adapter):
         given: dict[str, Any] = dict(keywords)
         model = keywords.get("summarizer")
         if isinstance(model, Model):
-            given["summarizer"] = SdkModel(
-                model.model_name, partial(_ask, model), max_input_tokens=model.context_window
-            )
+            ask = partial(_ask, model, _unstored(model))
+            given["summarizer"] = SdkModel(model.model_name, ask, max_input_tokens=model.context_window)
         self._engine = Engine(Settings.of(given, settings))
         # The rest belongs to one run, which has a copy of its own.
         self._conversation: Conversation[Unit] = Conversation()
@@ -132,12 +132,13 @@ class Compaction(AbstractCapability[Any], Adapter):
 
     def _described(self, request_context: ModelRequestContext) -> SdkModel:
         model, settings = request_context.model, self._engine.settings
-        max_tokens: Any = {**(model.settings or {}), **(request_context.model_settings or {})}.get("max_tokens")
+        model_settings: dict[str, Any] = {**(model.settings or {}), **(request_context.model_settings or {})}
+        max_tokens = model_settings.get("max_tokens")
         # The engine takes a profile's limit to be on the prompt alone, and this one includes the reply.
         limit = model.context_window
         if limit and settings.reply_tokens is None:
             limit -= reply_reserve(settings, limit, max_tokens)
-        ask = partial(_ask, model)
+        ask = partial(_ask, model, summary_settings(model_settings))
         return SdkModel(model.model_name, ask, base_url=model.base_url, max_tokens=max_tokens, max_input_tokens=limit)
 
     def _tool(self, own: OwnTool) -> Tool[Any]:
@@ -150,8 +151,15 @@ class Compaction(AbstractCapability[Any], Adapter):
         return Tool.from_schema(call, own.name, own.description, own.schema, takes_ctx=True)
 
 
-async def _ask(model: Model, prompt: str) -> AIMessage:
-    response = await model_request(model, [ModelRequest.user_text_prompt(prompt)])
+def _unstored(summarizer: Model) -> dict[str, Any]:
+    """Return settings for a separate summarizer. It may be another provider's, so it gets none of the agent's."""
+    # By name, because the class can be imported only where `openai` is installed.
+    stores_by_default = any(kind.__name__ == "OpenAIResponsesModel" for kind in type(summarizer).__mro__)
+    return {"openai_store": False} if stores_by_default and "openai_store" not in (summarizer.settings or {}) else {}
+
+
+async def _ask(model: Model, settings: Any, prompt: str) -> AIMessage:
+    response = await model_request(model, [ModelRequest.user_text_prompt(prompt)], model_settings=settings)
     return reply(response.text or "", response.usage.input_tokens, response.usage.output_tokens, response.finish_reason)
 
 
