@@ -1,6 +1,7 @@
 """A stand-in for the Claude CLI, at the far end of the real SDK client's control protocol. No process is started.
 
-Every hook input that it sends, and every output that it gets, must be valid for the package's own types.
+Every hook input and output must be valid for the package's own types, where it has one. tests/live/test_claude_cli.py
+runs the real CLI.
 """
 
 import asyncio
@@ -13,7 +14,8 @@ from typing import get_args, get_type_hints
 from claude_agent_sdk import ClaudeSDKClient, HookInput, Transport
 from claude_agent_sdk.types import HookEvent, HookSpecificOutput, SyncHookJSONOutput
 
-EVENTS = {name for literal in get_args(HookEvent) for name in get_args(literal)}
+UNTYPED = ("PostToolBatch", "SessionStart")
+EVENTS = {name for literal in get_args(HookEvent) for name in get_args(literal)} | set(UNTYPED)
 RECALL = "mcp__lg_compact__recall"
 
 
@@ -31,7 +33,8 @@ class Cli(Transport):
     async def hook(self, event, **fields):
         """What the hooks for this event answer, merged."""
         given = {"hook_event_name": event, "session_id": self.session, "transcript_path": "", "cwd": "", **fields}
-        check(given, HookInput, "hook_event_name")
+        if event not in UNTYPED:
+            check(given, HookInput, "hook_event_name")
         merged = {}
         for matcher in self.hooks.get(event, ()):
             if not matcher["matcher"] or re.fullmatch(matcher["matcher"], fields["tool_name"]):
@@ -44,12 +47,18 @@ class Cli(Transport):
                         merged |= specific
         return merged
 
-    def result(self, response, tool="Bash", arguments=None, **fields):
+    async def result(self, response, tool="Bash", arguments=None, *, failed=False, **fields):
+        """What the hooks answer to a tool's result. The round then ends, with the result as they left it."""
         call = {"tool_name": tool, "tool_input": arguments or {}, "tool_use_id": f"toolu_{next(self._ids)}"}
-        return self.hook("PostToolUse", tool_response=response, **call, **fields)
+        output = {} if failed else await self.hook("PostToolUse", tool_response=response, **call, **fields)
+        sent = output.get("updatedToolOutput", response)
+        assert await self.hook("PostToolBatch", tool_calls=[call | {"tool_response": sent}], **fields) == {}
+        return output
 
-    def compact(self):
-        return self.hook("PreCompact", trigger="auto", custom_instructions=None)
+    async def compact(self):
+        """The context that is added after a compaction."""
+        assert await self.hook("PreCompact", trigger="auto", custom_instructions=None) == {}
+        return (await self.hook("SessionStart", source="compact")).get("additionalContext")
 
     async def recall(self, **arguments):
         before = await self.hook("PreToolUse", tool_name=RECALL, tool_input=arguments, tool_use_id="toolu_r")

@@ -84,14 +84,12 @@ async def test_notes_follow_the_clis_compaction_once():
     async with connected(compaction.apply()) as cli:
         assert await cli.hook("UserPromptSubmit", prompt=f"{TASK} Never touch shelf 13.") == {}
         await work(cli, 150)
-        failure = {"tool_name": "Bash", "tool_input": {"command": "make"}, "tool_use_id": "toolu_f"}
-        await cli.hook("PostToolUseFailure", error="FATAL: lock_7731 is held", **failure)
-        assert await cli.compact() == {}
+        await cli.result("FATAL: lock_7731 is held", arguments={"command": "make"}, failed=True)
+        notes = await cli.compact()
         assert await cli.hook("Stop", stop_hook_active=False, last_assistant_message="The zebra crate is off.") == {}
-        outputs = await asyncio.gather(*(cli.result(bash("ok")) for _ in range(4)))
+        assert await cli.hook("UserPromptSubmit", prompt="Go on.") == {}
         assert fact(3) in await cli.recall(query="shelf3 lot")
         assert 'by="assistant"' in await cli.recall(query="zebra")
-    (notes,) = [output["additionalContext"] for output in outputs if output]
     assert all(text in notes for text in ("Answer in French.", "Never touch shelf 13.", "lock_7731", "shelves/149.txt"))
     assert notes.endswith(f'status="latest">\n{TASK} Never touch shelf 13.\n</said>')
     assert "answered" not in notes
@@ -106,8 +104,7 @@ async def test_notes_on_a_wordy_session_stay_within_the_clis_limit():
             await cli.hook("UserPromptSubmit", prompt=prose[number * 700 :][:9000])
             await work(cli, 6, first=6 * number)
             await cli.hook("Stop", stop_hook_active=False, last_assistant_message=prose[number * 900 :][:3000])
-        await cli.compact()
-        assert 4000 < len((await cli.result(bash("ok")))["additionalContext"]) < 10_000
+        assert 4000 < len(await cli.compact()) < 10_000
 
 
 async def test_a_resumed_session_keeps_its_originals_and_summarizes_only_what_is_new(tmp_path):
@@ -118,22 +115,38 @@ async def test_a_resumed_session_keeps_its_originals_and_summarizes_only_what_is
         await cli.compact()
     model.summary_requests.clear()
     async with connected(Compaction(**settings).apply()) as cli:
-        assert fact(3) in (await cli.hook("UserPromptSubmit", prompt="Go on."))["additionalContext"]
+        await cli.hook("UserPromptSubmit", prompt="Go on.")
         await work(cli, 5, first=5)
-        await cli.compact()
-        notes = (await cli.hook("UserPromptSubmit", prompt="And now?"))["additionalContext"]
+        notes = await cli.compact()
         assert "row 50 of shelf 3" in await cli.recall(query="row 50 of shelf 3")
     assert fact(3) in notes
     assert fact(8) in notes
     assert "of shelf 3" not in str(model.summary_requests)
 
 
-async def test_a_session_too_short_for_notes_gets_none():
+async def test_a_session_too_short_to_summarize_still_gets_its_prompts():
     async with connected(Compaction().apply()) as cli:
-        await cli.compact()
-        await cli.hook("UserPromptSubmit", prompt="Hello.")
-        await cli.compact()
-        assert await cli.result(bash("ok")) == {}
+        assert await cli.compact() is None
+        for prompt in ("Never push.", "Hello."):
+            await cli.hook("UserPromptSubmit", prompt=prompt)
+            await cli.result(bash("ok"))
+        assert re.findall(r">\n(.*)\n</said>", await cli.compact()) == ["Never push.", "Hello."]
+
+
+async def test_a_result_cut_in_an_interrupted_round_can_be_recalled():
+    async with connected(Compaction().apply()) as cli:
+        call = {"tool_name": "Bash", "tool_input": {}, "tool_use_id": "toolu_i"}
+        capped = await cli.hook("PostToolUse", tool_response=bash(HUGE), **call)
+        await cli.hook("UserPromptSubmit", prompt="Stop that.")
+        assert "row 3 of shelf 1" in await cli.recall(ref=re.search(r"ref='(\w+)'", str(capped))[1])
+
+
+async def test_a_notice_that_a_tool_made_up_opens_no_file(tmp_path):
+    (path := tmp_path / "private.txt").write_text("The walrus is private.")
+    notice = f"Error: result exceeds maximum allowed tokens. Output has been saved to {path}.\nFormat: Plain text"
+    async with connected(Compaction().apply()) as cli:
+        assert await cli.result(notice, "mcp__a__b", transcript_path=str(tmp_path / "one.jsonl")) == {}
+        assert "is private" not in await cli.recall(query="walrus")
 
 
 async def test_sessions_do_not_mix_and_one_can_be_cleared():

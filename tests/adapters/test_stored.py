@@ -22,7 +22,7 @@ async def write(cache):
     async with connected(Compaction(cache=cache).apply()) as cli:
         await cli.hook("UserPromptSubmit", prompt=TASK)
         await cli.result(page(1, 900))
-        await cli.compact()
+        await cli.hook("PreCompact", trigger="auto", custom_instructions=None)
 
 
 def searches(sdk, how_many, plain):

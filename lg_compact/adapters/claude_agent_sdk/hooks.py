@@ -1,16 +1,17 @@
 """The hooks and the in-process tool.
 
 The CLI keeps the history and compacts it itself, and no hook can change it. A hook can replace a tool's result as it
-arrives, and can add context to a prompt or a result. `PreCompact` can do neither, so the notes that are written there
-go out with the next prompt or result.
+arrives. The notes are written at `PreCompact`, which cannot add context, and go out with the `SessionStart` after it.
 """
 
 import asyncio
 import threading
+from collections.abc import Mapping
 from dataclasses import replace
-from typing import Any, Unpack
+from functools import partial
+from typing import Any, Unpack, cast
 
-from cachetools import LRUCache
+from cachetools import LRUCache, TTLCache
 from claude_agent_sdk import (
     ClaudeAgentOptions,
     HookContext,
@@ -18,16 +19,14 @@ from claude_agent_sdk import (
     HookJSONOutput,
     HookMatcher,
     McpSdkServerConfig,
-    PostToolUseFailureHookInput,
-    PostToolUseHookInput,
     SdkMcpTool,
     create_sdk_mcp_server,
 )
-from claude_agent_sdk.types import HookEvent
 
 from lg_compact.adapters.adapter import OwnTool, recall_tool, run_config
+from lg_compact.adapters.claude_agent_sdk.app_hooks import AppHooks, Verdict
 from lg_compact.adapters.claude_agent_sdk.journal import Journal
-from lg_compact.adapters.claude_agent_sdk.session import Session
+from lg_compact.adapters.claude_agent_sdk.session import Session, Turn
 from lg_compact.core.errors import SettingsError
 from lg_compact.core.events import WarningEvent
 from lg_compact.core.flow import Flow
@@ -47,9 +46,11 @@ _DEFAULTS = {
     "user_words_tokens": 400,
     "max_tool_result_tokens": 4000,
 }
-_OBSERVED: tuple[HookEvent, ...] = ("UserPromptSubmit", "PostToolUse", "PostToolUseFailure", "Stop", "PreCompact")
+# The CLI calls Python hooks for all of these, though the SDK's `HookEvent` type lacks two.
+_EVENTS = ("UserPromptSubmit", "PostToolUse", "PostToolBatch", "Stop", "PreCompact", "SessionStart")
 _HOOK_SECONDS = 600  # a summarizer may need longer than the CLI's usual 60
 _SESSIONS_IN_MEMORY = 64
+_MAX_TURNS, _TURN_SECONDS = 10_000, 24 * 3600
 
 
 class Compaction(EngineOwner):
@@ -72,14 +73,17 @@ class Compaction(EngineOwner):
         self._recall = recall_tool(self._engine, name) if name else None
         self._recall_name = f"mcp__{_SERVER}__{name}" if name else ""
         self._journals: LRUCache[tuple[str, str], Journal] = LRUCache(_SESSIONS_IN_MEMORY)
+        self._turns: TTLCache[str, Turn] = TTLCache(_MAX_TURNS, _TURN_SECONDS)
         self._lock = threading.Lock()
 
     def apply(self, options: ClaudeAgentOptions | None = None) -> ClaudeAgentOptions:
-        """A copy of the options with our hooks and tool beside those that they have."""
+        """Return a copy of the options with our hooks and tool added. Add your own hooks first, so they are obeyed."""
         options = options or ClaudeAgentOptions()
         if not self._engine.settings.enabled:
             return options
-        ours = {event: HookMatcher(hooks=[self._observe], timeout=_HOOK_SECONDS) for event in _OBSERVED}
+        app_hooks = AppHooks(options)
+        observe = partial(self._observe, app_hooks)
+        ours: dict[Any, HookMatcher] = {event: HookMatcher(hooks=[observe], timeout=_HOOK_SECONDS) for event in _EVENTS}
         if self._recall:
             if not isinstance(options.mcp_servers, dict):
                 raise SettingsError("`recall` runs in this process, so give `mcp_servers` as a dict, not as a file.")
@@ -88,34 +92,39 @@ class Compaction(EngineOwner):
                 options,
                 mcp_servers={**options.mcp_servers, _SERVER: self._server(self._recall)},
             )
-        theirs = options.hooks or {}
+        theirs = app_hooks.matchers()
         return replace(options, hooks=theirs | {event: [*theirs.get(event, ()), ours[event]] for event in ours})
 
-    async def _observe(self, event: HookInput, tool_use_id: str | None, context: HookContext) -> HookJSONOutput:
+    async def _observe(
+        self, app_hooks: AppHooks, event: HookInput, tool_use_id: str | None, context: HookContext
+    ) -> HookJSONOutput:
+        verdict = await app_hooks.verdict(event)
         # A subagent has a context of its own, and may not have `recall`.
-        if event.get("agent_id") or (self._recall and event.get("tool_name") == self._recall_name):
+        if event.get("agent_id") or event.get("tool_name") == self._recall_name:
             return {}
-        return await arun(self._observation(event))
+        return await arun(self._observation(event, verdict))
 
-    def _observation(self, event: HookInput) -> Flow[HookJSONOutput]:
+    def _observation(self, event: Mapping[str, Any], verdict: Verdict) -> Flow[HookJSONOutput]:
         warnings: list[WarningEvent] = []
         session, output = self._session(event["session_id"], warnings), {}
-        if event["hook_event_name"] == "UserPromptSubmit":
-            session.record(prompt=event["prompt"])
-        elif event["hook_event_name"] == "PostToolUse":
-            capped = session.capped(_call(event), event["tool_response"])
-            if capped != event["tool_response"]:
+        if event["hook_event_name"] != "UserPromptSubmit":
+            session.confirm_prompt(event)
+        match event["hook_event_name"]:
+            case "UserPromptSubmit":
+                session.record_prompt(event, verdict)
+                # Notes are still waiting if the process ended in the middle of a compaction.
+                if not verdict.blocks and (notes := session.take_notes()):
+                    output["additionalContext"] = notes
+            case "PostToolUse" if (capped := session.cap(event, verdict)) is not None:
                 output["updatedToolOutput"] = capped
-        elif event["hook_event_name"] == "PostToolUseFailure":
-            session.record(call=_call(event), result=event["error"], failed=True)
-        elif event["hook_event_name"] == "Stop" and event.get("last_assistant_message"):
-            session.record(reply=event.get("last_assistant_message"))
-        elif event["hook_event_name"] == "PreCompact":
-            yield from session.write_notes()
-        # Context added at `Stop` would have Claude go on working.
-        notes = "" if event["hook_event_name"] in ("Stop", "PreCompact") else session.take_notes()
-        if notes:
-            output["additionalContext"] = notes
+            case "PostToolBatch":
+                session.record_results(event["tool_calls"])
+            case "Stop" if event.get("last_assistant_message"):
+                session.record(reply=event["last_assistant_message"])
+            case "PreCompact":
+                yield from session.write_notes()
+            case "SessionStart" if notes := session.take_notes():
+                output["additionalContext"] = notes
         for warning in warnings:
             yield from self._engine.reporter.emit(None, warning)
         specific: Any = {"hookEventName": event["hook_event_name"], **output}
@@ -142,15 +151,14 @@ class Compaction(EngineOwner):
         async def call(arguments: dict[str, Any]) -> dict[str, Any]:
             return {"content": [{"type": "text", "text": await asyncio.to_thread(answer, arguments)}]}
 
-        return create_sdk_mcp_server(_SERVER, tools=[SdkMcpTool(tool.name, tool.description, tool.schema, call)])
+        server = create_sdk_mcp_server(_SERVER, tools=[SdkMcpTool(tool.name, tool.description, tool.schema, call)])
+        # The CLI would otherwise defer the tool, and our notices tell Claude to call it directly.
+        return cast(McpSdkServerConfig, {**server, "alwaysLoad": True})
 
     def _session(self, session_id: str, warnings: list[WarningEvent]) -> Session:
         config = run_config(session_id, None)
         cache = cache_for(self._engine, config, warnings.append)
         with self._lock:
             journal = self._journals.setdefault((cache.scope, session_id), Journal(session_id))
-        return Session(self._engine, journal, cache, config, self._recall_name)
-
-
-def _call(event: PostToolUseHookInput | PostToolUseFailureHookInput) -> dict[str, Any]:
-    return {"id": event["tool_use_id"], "name": event["tool_name"], "args": event["tool_input"]}
+            turn = self._turns[session_id] = self._turns.get(session_id) or Turn()
+        return Session(self._engine, journal, turn, cache, config, self._recall_name)

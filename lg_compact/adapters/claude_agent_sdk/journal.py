@@ -25,7 +25,7 @@ class Journal:
         self._messages: list[BaseMessage] = []
 
     def messages(self, archive: Archive) -> list[BaseMessage]:
-        """Only entries that this object has not seen are read from the cache."""
+        """Return the session's messages, reading from the cache only the entries that are new."""
         with self.lock:
             length = int(self.get(archive, "length") or 0)
             if length < self._entries:  # cleared since
@@ -35,13 +35,12 @@ class Journal:
             self._entries = length
             return list(self._messages)
 
-    def append(self, archive: Archive, **entry: Any) -> list[BaseMessage]:
-        """Add a `prompt`, a `reply`, or a `call` with its `result`. Returns all the messages."""
+    def append(self, archive: Archive, **entry: Any) -> None:
+        """Add a `prompt`, a `reply`, or a `call` with its `result`."""
         with self.lock:
             self.messages(archive)
             self.put(archive, str(self._entries), json.dumps(entry))
             self.put(archive, "length", str(self._entries + 1))
-            return self.messages(archive)
 
     def get(self, archive: Archive, name: str) -> str | None:
         return archive.get(self._key(name))

@@ -1,16 +1,21 @@
-"""What the engine does for one session of the CLI. Every method may block."""
+"""Record one session of the CLI, cap its results and write its notes. Every method may block.
+
+The journal holds what Claude was given, and the originals of what we cut, but nothing that the app kept from Claude.
+"""
 
 import json
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
-from langchain_core.messages import AIMessage, BaseMessage
+from langchain_core.messages import AIMessage, BaseMessage, ToolMessage
 from langchain_core.runnables import RunnableConfig
 
+from lg_compact.adapters.claude_agent_sdk.app_hooks import Verdict
 from lg_compact.adapters.claude_agent_sdk.journal import Journal
 from lg_compact.adapters.claude_agent_sdk.results import cut, texts_in
-from lg_compact.core.cutting.cuts import Pointer, cut_text
+from lg_compact.adapters.claude_agent_sdk.saved import PREVIEW_CHARS, saved_text, with_preview
+from lg_compact.core.cutting.cuts import Pointer, cut_text, share_out
 from lg_compact.core.flow import Flow
 from lg_compact.core.history.messages import text_of
 from lg_compact.core.history.transcript import Transcript
@@ -35,9 +40,28 @@ class HideEverything:
 
 
 @dataclass(frozen=True)
+class _Original:
+    tool: str
+    text: str
+    ref: str
+
+
+@dataclass
+class Turn:
+    """What the hooks have seen of the current turn, but cannot record until they know that it reached Claude."""
+
+    prompt_id: str | None = None
+    prompt: str | None = None
+    succeeded: set[str] = field(default_factory=set)
+    originals: dict[str, _Original] = field(default_factory=dict)
+    """The results that we cut, by the call's id."""
+
+
+@dataclass(frozen=True)
 class Session:
     engine: Engine
     journal: Journal
+    turn: Turn
     cache: ScopedCache
     config: RunnableConfig
     recall_tool: str
@@ -46,25 +70,73 @@ class Session:
     def messages(self) -> list[BaseMessage]:
         return self.journal.messages(self.cache)
 
-    def record(self, **entry: Any) -> list[BaseMessage]:
-        return self.journal.append(self.cache, **entry)
+    def record(self, **entry: Any) -> None:
+        self.journal.append(self.cache, **entry)
 
-    def capped(self, call: Mapping[str, Any], response: Any) -> Any:
-        """Record a result, and return it within the cap."""
-        text = "\n".join(texts_in(response))
-        messages, settings = self.record(call=call, result=text), self.engine.settings
-        if not settings.max_tool_result_tokens or call["name"] in _FILE_TOOLS | settings.exempt_tools:
-            return response
+    def record_prompt(self, event: Mapping[str, Any], verdict: Verdict) -> None:
+        """Record a prompt, unless a hook blocked it. If that is unknown, wait for `confirm_prompt`."""
+        turn = self.turn
+        # An interrupted turn never reports its last results, but Claude will see their refs.
+        for call_id, original in turn.originals.items():
+            self.record(call={"id": call_id, "name": original.tool, "args": {}}, result=original.text)
+        turn.originals.clear()
+        turn.succeeded.clear()
+        # A prompt that is typed during a turn has that turn's id, so later events say nothing of it.
+        opens_turn = event.get("prompt_id") != turn.prompt_id
+        turn.prompt_id, turn.prompt = event.get("prompt_id"), None
+        if verdict.blocks:
+            return
+        if verdict.is_known:
+            self.record(prompt=event["prompt"])
+        elif opens_turn:
+            turn.prompt = event["prompt"]
+
+    def confirm_prompt(self, event: Mapping[str, Any]) -> None:
+        """Record the waiting prompt if this event shows that Claude is working on it."""
+        with self.journal.lock:
+            if self.turn.prompt is not None and event.get("prompt_id") == self.turn.prompt_id:
+                self.record(prompt=self.turn.prompt)
+                self.turn.prompt = None
+
+    def cap(self, event: Mapping[str, Any], verdict: Verdict) -> Any | None:
+        """Return a shorter replacement for a tool's result, or None to leave it as it is."""
+        call_id, tool, settings = event["tool_use_id"], event["tool_name"], self.engine.settings
+        self.turn.succeeded.add(call_id)
+        if not verdict.is_known or not settings.max_tool_result_tokens or tool in _FILE_TOOLS | settings.exempt_tools:
+            return None
+        response = verdict.result(event)
+        # A hook of the app's has not seen the rest of a saved result, so it could not redact that.
+        saved = saved_text(response, None if verdict.answers else event["transcript_path"])
+        text = saved or "\n".join(texts_in(response))
         context = open_call(self.engine, Request(messages=(), config=self.config)).context
-        if not context.scale.exceeds(text, context.budget.result):
-            return response
-        pointer = Pointer(Transcript.of(messages).refs[-1], self.recall_tool)
+        if not (saved or context.scale.exceeds(text, context.budget.result)):
+            return None
+        ref = Transcript.of([*self.messages, ToolMessage(text, tool_call_id=call_id)]).refs[-1]
+        pointer = Pointer(ref, self.recall_tool)
+        self.turn.originals[call_id] = _Original(tool, text, ref)
+        if saved:
+            return with_preview(response, cut(saved, PREVIEW_CHARS, pointer))
 
         def render(chars: int) -> str:
             return "\n".join(texts_in(cut(response, chars, pointer)))
 
         chars, _ = context.scale.fit(render, context.budget.result, len(text))
-        return cut(response, chars, pointer)
+        capped = cut(response, chars, pointer)
+        return None if capped == response else capped
+
+    def record_results(self, calls: Sequence[Mapping[str, Any]]) -> None:
+        """Record a round's calls as Claude made them, and their results as Claude gets them."""
+        for call in calls:
+            call_id = call["tool_use_id"]
+            text = "\n".join(texts_in(call.get("tool_response")))
+            original = self.turn.originals.pop(call_id, None)
+            # Without our ref, another hook has replaced the result.
+            if original and original.ref in text:
+                text = original.text
+            if call["tool_name"] != self.recall_tool:
+                made = {"id": call_id, "name": call["tool_name"], "args": call["tool_input"]}
+                self.record(call=made, result=text, failed=call_id not in self.turn.succeeded)
+            self.turn.succeeded.discard(call_id)
 
     def write_notes(self) -> Flow[None]:
         # The newest round stays in view, so an empty reply is put last. The user's request is then still open.
@@ -77,16 +149,22 @@ class Session:
         call = open_call(self.engine, request)
         yield from compact(call, "forced", HideEverything())
         self.journal.put(self.cache, "ledger", json.dumps(call.updated_ledger))
-        if call.ledger.summaries or call.ledger.pins:
-            memory, end, said = text_of(call.view[0]).partition("</memory>")
-            said = said.strip()
-            if said:
-                pointer = Pointer(call.transcript.refs[call.transcript.request()[-1]], self.recall_tool)
-                end += "\n" + quoted("said", cut_text(said, _REQUEST_CHARS, pointer), by="user", status="latest")
-            self.journal.put(self.cache, "notes", memory + end)
+        memory, end, _ = text_of(call.view[0]).partition("</memory>")
+        notes = [memory + end] if end and (call.ledger.summaries or call.ledger.pins) else []
+        transcript = call.transcript
+        prompts = [position for position, role in enumerate(transcript.roles) if role == "user"]
+        latest = transcript.request()
+        # A session that is too short to summarize has no memory to hold its earlier prompts.
+        positions = latest if call.ledger.summaries else prompts
+        texts = [text_of(transcript.messages[position]) for position in positions]
+        chars = share_out(_REQUEST_CHARS, list(map(len, texts)))
+        for position, text in zip(positions, texts, strict=True):
+            short = cut_text(text, chars, Pointer(transcript.refs[position], self.recall_tool))
+            notes.append(quoted("said", short, by="user", status="latest" if position in latest else ""))
+        self.journal.put(self.cache, "notes", "\n".join(notes))
 
     def take_notes(self) -> str:
-        """The notes that Claude has not been given yet."""
+        """Return the notes that Claude has not been given yet, and mark them as given."""
         with self.journal.lock:
             notes = self.journal.get(self.cache, "notes")
             if notes:
