@@ -1,4 +1,4 @@
-"""What the core asks of a summarizer."""
+"""The interface between the core and a summarizer: requests, results and errors."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
@@ -51,7 +51,22 @@ class SummaryRequest:
 
 
 @dataclass(frozen=True)
+class WarmPrompt:
+    """The agent's last prompt and its reply, to which a summary request is appended."""
+
+    messages: Sequence[BaseMessage]
+    """Ends with an assistant turn, since strict chat templates refuse a user turn after anything else."""
+    first_kept: BaseMessage | None
+    """The first message that stays in view. None if all of `messages` leave."""
+    last_calls: str
+    """The tool calls of the reply. They are quoted as text, because a real call must be followed by its result."""
+    has_memory: bool
+
+
+@dataclass(frozen=True)
 class Written:
+    """A summarizer's answer."""
+
     entry: str
     state: str = ""
     binding: tuple[str, ...] | None = None
@@ -102,12 +117,10 @@ class Summarizer(Protocol):
         """Whether it has answered in this call."""
 
     def write(self, request: SummaryRequest) -> Flow[Written]:
-        """Raises `SummaryError`."""
+        """Write one log entry in a request of its own, or raise `SummaryError`."""
 
-    def on_prompt(
-        self, prompt: Sequence[BaseMessage], until: BaseMessage, request: SummaryRequest
-    ) -> Flow[AskOnPrompt | None]:
-        """Get ready to summarize the agent's last prompt up to a message. None where that cannot be done."""
+    def on_prompt(self, prompt: WarmPrompt, request: SummaryRequest) -> Flow[AskOnPrompt | None]:
+        """Prepare a summary request that extends the agent's last prompt. Return None if that cannot be done."""
 
     def apart(self, warn: Callable[[WarningEvent], None]) -> "Summarizer":
         """A copy for work that outlasts this call, with spending and warnings of its own."""

@@ -1,4 +1,4 @@
-"""Reading what a summarizer has answered. Small models ignore the form, so whatever is not marked is the log."""
+"""Parse a summarizer's reply. Small models ignore the form, so text under no heading is taken as the log."""
 
 import re
 
@@ -7,6 +7,7 @@ from langchain_core.messages import AIMessage, BaseMessage
 from lg_compact.core.history.messages import encodable, text_of
 from lg_compact.core.summarizing import SummaryRequest, Written
 from lg_compact.providers.replies import was_cut_off, was_refused
+from lg_compact.summaries.junk import ends_in_loop, is_junk
 
 _THINKING = re.compile(r"\A(?:.*</think(?:ing)?>|\s*<think(?:ing)?>.*)", re.DOTALL)
 _FENCED = re.compile(r"\A```\w*\n(.*)\n```\Z", re.DOTALL)
@@ -28,26 +29,35 @@ _LONGEST_REFUSAL = 400
 
 
 def summary_in(reply: BaseMessage) -> str:
-    """The reply's text without reasoning, and without the empty sections that models write all the same."""
+    """Return the reply's text without reasoning, and without the empty sections that models write all the same."""
     text = _THINKING.sub("", encodable(text_of(reply)).replace("\0", "").replace("\r\n", "\n"))
     return _EMPTY_SECTION.sub("", _FENCED.sub(r"\1", text.strip())).strip()
 
 
 def is_refusal(reply: AIMessage) -> bool:
-    """Whether the provider flagged the reply, or the model declined in words."""
+    """Tell whether the provider flagged the reply, or the model declined in words."""
     text = summary_in(reply)
     return was_refused(reply) or (len(text) <= _LONGEST_REFUSAL and _DECLINES.match(text) is not None)
 
 
 def usable_text(reply: AIMessage) -> str:
-    """Empty for a tool call, a refusal, or an answer that was cut off."""
+    """Return the reply's text, or an empty string for a tool call, a refusal, junk or a truncated reply."""
     if reply.tool_calls or reply.invalid_tool_calls or was_cut_off(reply) or is_refusal(reply):
         return ""
-    return summary_in(reply)
+    text = summary_in(reply)
+    return "" if is_junk(_PART.sub("", text).strip()) else text
+
+
+def ran_out_of_room(reply: AIMessage) -> bool:
+    """Tell whether a higher output limit could help: the reply was truncated, or was all reasoning."""
+    text = summary_in(reply)
+    if reply.tool_calls or reply.invalid_tool_calls or ends_in_loop(text):
+        return False
+    return was_cut_off(reply) or not text
 
 
 def parse(text: str, request: SummaryRequest) -> Written:
-    """The parts of an answer to the full prompt."""
+    """Split an answer to the full prompt into the log entry, the state and the verdict on the user's messages."""
     unmarked, *marked = _PART.split(text)
     parts = {"log": "", "state": ""}
     for name, body in zip(marked[::2], marked[1::2], strict=True):

@@ -1,15 +1,16 @@
-"""Getting a usable summary from a model.
+"""Get a usable summary from a model.
 
-Every request fits the summarizer's own window. An answer that is empty or cut off gets more room, then the compact
-prompt, and is never cached.
+Every request fits the summarizer's own window. A truncated answer is asked for again with a higher output limit, and
+any other unusable answer with the compact prompt. Only usable answers are cached.
 """
 
-from collections.abc import Callable, Sequence
+import math
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Any, Self
 
-from langchain_core.messages import AIMessage, BaseMessage, HumanMessage
+from langchain_core.messages import AIMessage, HumanMessage
 from langchain_core.runnables import Runnable
 from langchain_core.runnables.base import RunnableBindingBase
 
@@ -18,17 +19,25 @@ from lg_compact.core.flow import Flow
 from lg_compact.core.history.messages import to_json
 from lg_compact.core.history.transcript import content_hash, fingerprint
 from lg_compact.core.settings import Settings
-from lg_compact.core.summarizing import NO_SHORTER, AskOnPrompt, Spending, SummaryError, SummaryRequest, Written
+from lg_compact.core.summarizing import (
+    NO_SHORTER,
+    AskOnPrompt,
+    Spending,
+    SummaryError,
+    SummaryRequest,
+    WarmPrompt,
+    Written,
+)
 from lg_compact.core.tokens.estimate import estimate_text
 from lg_compact.core.tokens.scale import Scale
 from lg_compact.providers.errors import is_refused_content
 from lg_compact.providers.lessons import Lessons
 from lg_compact.providers.quirks import forces_a_form
 from lg_compact.providers.replies import prompt_tokens
-from lg_compact.summaries.answers import is_refusal, parse, usable_text
+from lg_compact.summaries.answers import is_refusal, parse, ran_out_of_room, usable_text
 from lg_compact.summaries.cache import ScopedCache
 from lg_compact.summaries.client import Client
-from lg_compact.summaries.prompts import BUILT_IN, MERGE, PAUSED, Prompt, on_prompt_instruction
+from lg_compact.summaries.prompts import BUILT_IN, MERGE, Prompt, on_prompt_instruction
 from lg_compact.summaries.warm import Outgoing, Rehearse
 
 _SMALLEST_WINDOW_FOR_FULL_PROMPT = 2048
@@ -112,15 +121,11 @@ class ModelSummarizer:
         self._keep(key, text)
         return replace(self._read(text, request), saw_lineage=saw_notes)
 
-    def on_prompt(
-        self, prompt: Sequence[BaseMessage], until: BaseMessage, request: SummaryRequest
-    ) -> Flow[AskOnPrompt | None]:
+    def on_prompt(self, prompt: WarmPrompt, request: SummaryRequest) -> Flow[AskOnPrompt | None]:
         if not self.agent_call or not self.can_continue_prompts:
             return None
         scale, request = self.agent_call.scale, self._fitted(request)
-        # Strict templates refuse a user turn straight after a tool result or another user turn.
-        pause = [] if isinstance(prompt[-1], AIMessage) else [AIMessage(PAUSED)]
-        view = [*prompt, *pause, HumanMessage(on_prompt_instruction(self._usual_prompt, until, request))]
+        view = [*prompt.messages, HumanMessage(on_prompt_instruction(self._usual_prompt, prompt, request))]
         room = min(_USUAL_ROOM * _length_of(request), self._room_after(scale.request(view)))
         if room < _length_of(request):
             return None
@@ -161,34 +166,37 @@ class ModelSummarizer:
         if self.lessons.warm_failures >= _MOST_WARM_FAILURES:
             self.lessons.warm_prefix.start(_WARM_PAUSE_SECONDS)
             message = (
-                f"{self.backend.name} gave no summary when asked on top of its own prompt. For the next "
+                f"{self.backend.name} did not answer the summary requests appended to its prompt. For the next "
                 f"{_WARM_PAUSE_SECONDS // 60} minutes this thread asks in separate requests, which cost more."
             )
             self.warn(warning("warm_prefix_paused", message))
 
     def _ask_plainly(self, request: SummaryRequest) -> Flow[str | None]:
         """The answer, or None if the request is too long for the summarizer."""
-        usual, length, tried = self._prompt_for(request), _length_of(request), set()
+        usual, length = self._prompt_for(request), _length_of(request)
+        useless_up_to: dict[Prompt, float] = {}  # the output limit up to which a prompt is not worth sending again
         for prompt, factor in ((usual, _USUAL_ROOM), (usual, _MORE_ROOM), (BUILT_IN["compact"], _MORE_ROOM)):
             question = prompt.render(request)
             counted = self.lessons.counter.count([HumanMessage(question)], ())
             room = min(factor * length, self._room_after(counted))
             if room < length:
                 return None
-            if (prompt, room) in tried:
+            if room <= useless_up_to.get(prompt, -1):
                 continue
-            tried.add((prompt, room))
             reply = yield from self._reply_to(question, counted, room)
             if reply is None:
                 return None
             if is_refusal(reply):
                 raise SummaryError(_REFUSED, outage=False, refused=True)
             text = usable_text(reply)
+            useless_up_to[prompt] = room if ran_out_of_room(reply) else math.inf
             if len(text) >= len(question):
                 raise SummaryError(NO_SHORTER, outage=False)
             if self._read(text, request).entry:
                 return text
-        raise SummaryError("the summarizer's answers were empty, cut off or tool calls", outage=False)
+        raise SummaryError(
+            "the summarizer's answers were empty, cut off, or something other than a summary", outage=False
+        )
 
     def _reply_to(self, question: str, counted: int, room: int) -> Flow[AIMessage | None]:
         """None if the question did not fit."""

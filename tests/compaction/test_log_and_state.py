@@ -35,7 +35,7 @@ def numbered(padding=0):
 
     def summarize(messages):
         number = next(numbers)
-        entry = f"## Log\n- entry {number}\n" + "- and more of that kind\n" * padding
+        entry = f"## Log\n- entry {number}\n" + "- And more of that kind.\n" * padding
         return entry + f"## State\nGoal: stocktaking\nRules: none\nNext: step {number}" * (
             "## State" in text(messages[-1:])
         )

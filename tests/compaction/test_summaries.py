@@ -169,7 +169,6 @@ def test_digests_made_during_an_outage_are_replaced_later(backlog):
 BAD_ANSWERS = {
     "empty": "",
     "all reasoning": "<think>Let me see",
-    "a tool call": AIMessage("Reading on.", tool_calls=[call("read", "x")]),
     "cut off": AIMessage("The first shel", response_metadata={"finish_reason": "length"}),
 }
 
@@ -182,6 +181,42 @@ def test_a_bad_answer_is_retried_then_digested_and_never_cached(answer):
     assert ["## Log" in request[0].content for request in model.summary_requests] == [True, True, False]
     assert warnings_in(events) == ["summarizer_failed"]
     assert DIGEST not in text(compactor.maybe_compact(history(4), force=True).view)
+
+
+JUNK = {
+    "a tool call": AIMessage("Reading on.", tool_calls=[call("read", "x")]),
+    "dots": "## Log\n...",
+    "a sentinel": "NO_OUTPUT",
+    "an error page": "<!DOCTYPE html><html><body><h1>502 Bad Gateway</h1></body></html>",
+    "a call as JSON": '{"name": "read", "parameters": {"number": 5}}',
+    "a call in tags": "<function=read><parameter=number>5</parameter></function>",
+    "the agent going on": "Okay, now let me read shelf 5.",
+    "a loop": "- the crate is on the shelf and " * 40,
+    "a loop that is cut off": AIMessage("- It is fine.\n" * 60, response_metadata={"finish_reason": "length"}),
+}
+
+
+@pytest.mark.parametrize("answer", JUNK.values(), ids=JUNK)
+def test_junk_is_no_summary_and_the_same_request_is_not_sent_again(answer):
+    model = scripted(summarize=lambda messages: answer)
+    assert DIGEST in text(compactor_for(model)[0].maybe_compact(history(4), force=True).view)
+    assert ["## Log" in request[0].content for request in model.summary_requests] == [True, False]
+
+
+@pytest.mark.parametrize(
+    "answer",
+    ["Let me sum up:\n- shelf 2 is empty", '- It ran {"name": "read", "arguments": {}} twice', "货架都已检查。"],
+)
+def test_notes_that_only_resemble_junk_are_kept(answer):
+    view = compactor_for(scripted(summarize=answer))[0].maybe_compact(history(4), force=True).view
+    assert f'summary">\n{answer}' in text(view)
+
+
+@pytest.mark.parametrize("settings", [{}, {"warm_prefix": False}, {"summary_prompt": "compact"}])
+def test_every_request_asks_for_the_users_language(settings):
+    model = scripted(readings(12))
+    say(with_middleware(model, **settings), TASK)
+    assert {"language that the user writes in" in request[-1].text for request in model.summary_requests} == {True}
 
 
 def test_a_summary_longer_than_its_input_is_refused_and_not_cached():
@@ -290,6 +325,16 @@ class TestWarmPrefix:
         [request] = model.summary_requests
         assert request[:-2] in model.requests
         check_roles(request)
+
+    def test_the_request_holds_the_last_reply_and_speaks_of_memory_only_once_there_is_some(self):
+        script = [step.model_copy(update={"content": f"On to {n}."}) for n, step in enumerate(readings(22))]
+        model = scripted(script)
+        say(with_middleware(model), TASK)
+        first, second, *_ = model.summary_requests
+        number = model.requests.index(first[:-2])
+        assert first[-2].content == f"On to {number}."
+        assert f"read(number={number}, tokens=300)" in first[-1].content
+        assert ["<memory>" in request[-1].content for request in (first, second)] == [False, True]
 
     def test_facts_echoed_from_earlier_summaries_are_not_kept_twice(self):
         model = scripted(readings(30))

@@ -1,4 +1,4 @@
-"""Summarizing on the warm prefix: asking the agent's model to sum up the prompt that it has just read.
+"""Summarize on the warm prefix: ask the agent's model to sum up the prompt that it has just read.
 
 The provider bills that prompt as cached, at about a tenth of the price of reading the same history in a request of its
 own. The model also sees the memory and the newest messages, so the state that it writes is up to date.
@@ -9,13 +9,17 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from math import ceil
 
+from langchain_core.messages import AIMessage
+
 from lg_compact.core.context import Context
 from lg_compact.core.flow import Flow
 from lg_compact.core.history.ledger import Ledger, Placed, Sight
-from lg_compact.core.history.messages import calls_of, provider_call_ids, text_of
+from lg_compact.core.history.messages import calls_of, encodable, provider_call_ids, text_of, without_inline_thinking
 from lg_compact.core.history.transcript import Transcript
 from lg_compact.core.ladder.writer import SummaryWriter
-from lg_compact.core.summarizing import AskOnPrompt
+from lg_compact.core.memory.lines import ends_of
+from lg_compact.core.memory.outcomes import call_line
+from lg_compact.core.summarizing import AskOnPrompt, WarmPrompt
 from lg_compact.core.view import shown
 
 # Below this share of the prompt, a span is cheaper to read afresh than the whole prompt is to read cached.
@@ -24,10 +28,15 @@ _CACHED_PRICE = 0.1
 _MOST_CUT = 0.5
 # A `chunk_tokens` that the user has set bounds what one summary stands for, give or take.
 _MOST_CHUNKS = 2
+# The last reply stays in view, so the summarizer needs only its gist.
+_MAX_REPLY_CHARS = 1200
+_MAX_CALL_CHARS = 300
 
 
 @dataclass(frozen=True)
 class WarmRequest:
+    """A summary request on the warm prefix, ready to send."""
+
     span: range
     ask: AskOnPrompt
     cut_rounds: list[range]
@@ -35,7 +44,7 @@ class WarmRequest:
 
 
 def is_warm(context: Context, ledger: Ledger, span: range) -> bool:
-    """Whether the model has just read this range, most of it unshortened, at the start of what it attends to."""
+    """Tell whether the model has just read this range, most of it unshortened, at the start of what it attends to."""
     transcript = context.transcript
     if not context.last_prompt or span.stop > _end_of_known(transcript):
         return False
@@ -51,21 +60,21 @@ def is_warm(context: Context, ledger: Ledger, span: range) -> bool:
 def warm_request(
     writer: SummaryWriter, ledger: Ledger, earlier: Sequence[Placed], span: range
 ) -> Flow[WarmRequest | None]:
+    """Prepare the request for this span, or return None if the warm prefix cannot be used."""
     context, transcript = writer.context, writer.context.transcript
     if not writer.summarizer or not is_warm(context, ledger, span):
         return None
-    request = writer.request(span, earlier)
     reply = transcript.last("assistant") or 0
-    prompt = [*context.last_prompt, *(shown(transcript, ledger, position) for position in range(reply, span.stop))]
-    ask = yield from writer.summarizer.on_prompt(prompt, context.screened.messages[span.stop], request)
+    prompt = _prompt_with_reply(context, ledger, reply, span.stop)
+    ask = yield from writer.summarizer.on_prompt(prompt, writer.request(span, earlier))
     if not ask:
         return None
-    saw = Sight.of_all(transcript, span.stop, max(reply, span.stop))
+    saw = Sight.of_all(transcript, span.stop, reply + 1)
     return WarmRequest(span, ask, _cut_rounds(context, ledger, span), saw)
 
 
 def summarize_warm(writer: SummaryWriter, warm: WarmRequest, earlier: Sequence[Placed]) -> Flow[Placed | None]:
-    """None if the model gives no usable answer, and the span must be asked for plainly."""
+    """Send the request and return the log entry, or None if the model gives no usable answer."""
     began, span = time.monotonic(), warm.span
     written = yield from warm.ask()
     if not written or writer.context.scale.text(written.entry) >= writer.size_in_view(span):
@@ -80,8 +89,22 @@ def summarize_warm(writer: SummaryWriter, warm: WarmRequest, earlier: Sequence[P
     return (span, summary) if summary.text else None
 
 
+def _prompt_with_reply(context: Context, ledger: Ledger, reply: int, stop: int) -> WarmPrompt:
+    """Extend the last prompt with the model's reply to it, which is at position `reply`."""
+    has_memory = bool(ledger.hidden(context.transcript))
+    if reply < stop:
+        return WarmPrompt([*context.last_prompt, shown(context.transcript, ledger, reply)], None, "", has_memory)
+    message = without_inline_thinking(context.screened.messages[reply])
+    text = ends_of(text_of(message).strip(), _MAX_REPLY_CHARS) or "(tool calls)"
+    calls = "\n".join(call_line(call, _MAX_CALL_CHARS) for call in calls_of(message))
+    first_kept = context.screened.messages[stop]
+    return WarmPrompt(
+        [*context.last_prompt, AIMessage(encodable(text))], first_kept, ends_of(calls, _MAX_REPLY_CHARS), has_memory
+    )
+
+
 def _end_of_known(transcript: Transcript) -> int:
-    """The end of the model's last prompt, or of its reply if that waits for no result and so can follow the prompt."""
+    """Return the end of the model's last prompt, or of its reply if that waits for no tool result."""
     position = transcript.last("assistant") or 0
     reply = transcript.messages[position]
     is_complete = bool(text_of(reply).strip()) and not calls_of(reply) and not provider_call_ids(reply)
@@ -89,6 +112,7 @@ def _end_of_known(transcript: Transcript) -> int:
 
 
 def _cut_rounds(context: Context, ledger: Ledger, span: range) -> list[range]:
+    """Return the rounds that the model saw shortened, which must be summarized from their originals."""
     transcript = context.transcript
 
     def lost_text(position: int) -> bool:
