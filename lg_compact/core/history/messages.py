@@ -31,6 +31,7 @@ _MEDIA_KINDS = {
 }
 _BEDROCK_KEYS = ("image", "document", "video", "audio", "cachePoint")
 _INLINE_THINKING = re.compile(r"\s*<think>.*?</think>\s*", re.DOTALL)
+_ASKS_THE_USER = re.compile(r"ask_?(?:user|human)(?:_?question)?|human(?:_assistance|_input)?", re.IGNORECASE)
 _DATA_URL = re.compile(r"data:([^;,]*)[^,]{0,200};base64,")
 
 
@@ -65,8 +66,22 @@ def role_of(message: BaseMessage) -> str:
 
 
 def speaker(message: BaseMessage) -> str:
-    """Who wrote the message, as quotations name them."""
-    return f"tool {message.name}" if isinstance(message, ToolMessage) and message.name else role_of(message)
+    """Return who wrote the message, as quotations name them: the role, and the name if there is one."""
+    if is_user_answer(message):
+        return f"user, asked by {message.name or 'a tool'}"
+    return f"{role_of(message)} {message.name}" if message.name else role_of(message)
+
+
+def is_user_answer(message: BaseMessage) -> bool:
+    """Tell whether a tool result holds the user's own answer or refusal, given at an interrupt.
+
+    Only the metadata and the tool's name count, because a tool controls its text.
+    """
+    if not isinstance(message, ToolMessage):
+        return False
+    if message.additional_kwargs.get("lc_source") == "hitl_interrupt_decision":
+        return True
+    return message.status != "error" and _ASKS_THE_USER.fullmatch(message.name or "") is not None
 
 
 def blocks_of(message: BaseMessage) -> list[Block]:
