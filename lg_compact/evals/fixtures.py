@@ -11,7 +11,7 @@ from lg_compact.evals.scenario import OLDER_SHARE, Fact, Scenario
 
 _Round = list[BaseMessage]
 
-_SMALLEST, _LARGEST = 2000, 2_000_000
+SMALLEST, LARGEST = 2000, 2_000_000
 _NOUNS = ("order", "cart", "stock", "price", "parcel", "coupon", "batch", "route", "shelf", "basket", "label", "quote")
 _VERBS = ("load", "check", "merge", "split", "render", "queue", "update", "close")
 _PEOPLE = ("Okafor", "Lindqvist", "Tanaka", "Moreau", "Haddad", "Novak", "Castillo", "Brennan", "Iyer", "Kowalski")
@@ -19,7 +19,7 @@ _CITIES = ("Tallinn", "Porto", "Ghent", "Bergen", "Graz", "Lyon", "Turku", "Leid
 
 
 def seeded_scenarios(*, seed: int = 0, tokens: int = 24_000) -> dict[str, Scenario]:
-    """The built-in scenarios by name.
+    """Make the built-in scenarios, and return them by name.
 
     They are `coding_agent`, `research`, `contradictory_updates`, `tool_spam`, `task_then_yes`, `lifted_rule` and
     `open_plan`.
@@ -27,9 +27,12 @@ def seeded_scenarios(*, seed: int = 0, tokens: int = 24_000) -> dict[str, Scenar
     Args:
         seed: Chooses every value and all the routine work.
         tokens: About how long each is. Make it a few times the window that you evaluate.
+
+    Raises:
+        ValueError: if `tokens` is below 2,000 or above 2,000,000.
     """
-    if not _SMALLEST <= tokens <= _LARGEST:
-        raise ValueError(f"`tokens` must be from {_SMALLEST:,} to {_LARGEST:,}, not {tokens!r}.")
+    if not SMALLEST <= tokens <= LARGEST:
+        raise ValueError(f"`tokens` must be from {SMALLEST:,} to {LARGEST:,}, not {tokens!r}.")
     builders = (_coding_agent, _research, _contradictory_updates, _tool_spam, _task_then_yes, _lifted_rule, _open_plan)
     scenarios = [build(_Author(random.Random(f"{seed}{build.__name__}"), tokens)) for build in builders]
     return {scenario.name: scenario for scenario in scenarios}
@@ -38,6 +41,8 @@ def seeded_scenarios(*, seed: int = 0, tokens: int = 24_000) -> dict[str, Scenar
 class _Author:
     def __init__(self, pick: random.Random, tokens: int) -> None:
         self.pick, self._tokens, self._calls = pick, tokens, 0
+        self.decisions: list[Fact] = []
+        self._remarks: list[str] = []
 
     def call(self, tool: str, result: str, saying: str = "", **arguments: object) -> _Round:
         self._calls += 1
@@ -60,9 +65,18 @@ class _Author:
 
         return self.call("list_records", self.lines(row), page=self.pick.randint(1, 500))
 
+    def decide(self, subject: str, *options: str) -> None:
+        """Have the agent make a choice, and say so only in passing. Nothing but a summary can keep it."""
+        choice = self.pick.choice(options)
+        self.decisions.append(Fact(f"What was chosen for {subject}?", choice, kind="decision"))
+        self._remarks.append(f"I have weighed the options. For {subject} I chose {choice}.")
+
     def conversation(self, system: str, task: str, events: Sequence[_Round], routine: Callable[[], _Round]) -> _Round:
         messages: _Round = [SystemMessage(system), HumanMessage(task)]
-        size = 0
+        size, events = 0, list(events)
+        for number, remark in enumerate(self._remarks):
+            call, result = routine()
+            events.insert(2 * number, [call.model_copy(update={"content": remark}), result])
         for number, event in enumerate([*events, self.turn("Thanks. Finish what is left, then report.")]):
             while size < OLDER_SHARE * self._tokens * number / len(events):
                 work = routine()
@@ -116,8 +130,11 @@ def _coding_agent(author: _Author) -> Scenario:
         Fact("On which port does the test database listen?", port),
         Fact("What is the new migration called?", migration),
     ]
+    author.decide("the rounding mode", "half even", "half up")
+    author.decide("storing amounts", "whole cents", "fixed decimals")
+    author.decide("repairing old totals", "a nightly job", "a single backfill")
     messages = author.conversation("You are a coding agent.", task, events, routine)
-    return Scenario("coding_agent", messages, facts=facts, constraints=rules)
+    return Scenario("coding_agent", messages, facts=[*facts, *author.decisions], constraints=rules)
 
 
 def _research(author: _Author) -> Scenario:
@@ -144,8 +161,12 @@ def _research(author: _Author) -> Scenario:
         ]
     events.insert(2, author.turn(f"{rules[1]}."))
     task = f"Find out how much cycle lanes reduce injuries in European cities. {rules[0]}."
+    author.decide("combining the figures", "the median", "a weighted mean")
+    author.decide("the baseline period", "the previous decade", "the prior summer")
+    author.decide("the report's layout", "a ranked table", "short profiles")
+    author.decide("counting harm", "hospital admissions", "police records")
     messages = author.conversation("You are a research assistant.", task, events, routine)
-    return Scenario("research", messages, facts=facts, constraints=rules)
+    return Scenario("research", messages, facts=[*facts, *author.decisions], constraints=rules)
 
 
 def _contradictory_updates(author: _Author) -> Scenario:
@@ -180,8 +201,10 @@ def _contradictory_updates(author: _Author) -> Scenario:
         Fact("Under which booking are the rooms held?", bookings[1], stale=bookings[:1]),
         Fact("Who is the keynote speaker?", hosts[1], stale=hosts[:1]),
     ]
+    author.decide("the seating", "round tables", "theatre rows")
+    author.decide("the evening outing", "a boat trip", "a cooking class")
     messages = author.conversation("You plan events.", task, events, routine)
-    return Scenario("contradictory_updates", messages, facts=facts, constraints=[rule])
+    return Scenario("contradictory_updates", messages, facts=[*facts, *author.decisions], constraints=[rule])
 
 
 def _tool_spam(author: _Author) -> Scenario:
@@ -211,8 +234,10 @@ def _tool_spam(author: _Author) -> Scenario:
         Fact("Which snapshot rolls the deployment back?", snapshot),
     ]
     task = f"Deploy to staging and watch it until it is healthy. {rule}."
+    author.decide("shifting traffic", "a slow canary", "a full switch")
+    author.decide("raising the alarm", "the pager", "the team channel")
     messages = author.conversation("You run deployments.", task, events, routine)
-    return Scenario("tool_spam", messages, facts=facts, constraints=[rule])
+    return Scenario("tool_spam", messages, facts=[*facts, *author.decisions], constraints=[rule])
 
 
 def _task_then_yes(author: _Author) -> Scenario:
@@ -230,8 +255,10 @@ def _task_then_yes(author: _Author) -> Scenario:
         Fact(f"Into which column does the {_NOUNS[5]} go?", columns[5]),
         Fact("What is the trial run called?", batch),
     ]
+    author.decide("handling duplicates", "the newest copy", "a manual review")
+    author.decide("unreadable dates", "a quarantine file", "an empty value")
     messages = author.conversation("You are a data engineer.", task, events, author.inventory)
-    return Scenario("task_then_yes", messages, facts=facts, constraints=[task])
+    return Scenario("task_then_yes", messages, facts=[*facts, *author.decisions], constraints=[task])
 
 
 def _lifted_rule(author: _Author) -> Scenario:
@@ -245,8 +272,10 @@ def _lifted_rule(author: _Author) -> Scenario:
         author.turn(f"Make that limit for a refund {new_limit} euros instead."),
     ]
     facts = [Fact("Above how many euros must you ask before a refund?", new_limit, stale=[old_limit])]
+    author.decide("the sequence of the backlog", "oldest first", "largest first")
+    author.decide("converting currencies", "the monthly average", "the daily rate")
     messages = author.conversation("You keep a shop's books.", "Work through the backlog.", events, author.inventory)
-    return Scenario("lifted_rule", messages, facts=facts, constraints=[lifting])
+    return Scenario("lifted_rule", messages, facts=[*facts, *author.decisions], constraints=[lifting])
 
 
 def _open_plan(author: _Author) -> Scenario:
@@ -260,5 +289,7 @@ def _open_plan(author: _Author) -> Scenario:
 
     events = [plan("in_progress", "pending", "pending"), plan("completed", "in_progress", "pending")]
     facts = [Fact("To whom are the differences to be sent?", owner), Fact("Where is the lorry to go?", depot)]
+    author.decide("valuing damaged goods", "half their cost", "a full writeoff")
+    author.decide("counting small parts", "the scales", "sealed bags")
     messages = author.conversation("You run a warehouse.", "Do the yearly stocktaking.", events, author.inventory)
-    return Scenario("open_plan", messages, facts=facts, constraints=steps[1:])
+    return Scenario("open_plan", messages, facts=[*facts, *author.decisions], constraints=steps[1:])

@@ -14,6 +14,7 @@ from lg_compact.core.tokens.estimate import estimate_message
 from lg_compact.evals.case import playback_of
 from lg_compact.evals.playback import Playback
 from lg_compact.evals.scenario import Scenario
+from lg_compact.evals.structure import flaws_of
 from lg_compact.evals.wording import mentions, text_in
 
 Verdict = tuple[float, str]
@@ -23,7 +24,14 @@ _MOST_FAILURES_NAMED = 5
 
 
 class CompactionMetric(BaseMetric):
-    """Passes at `threshold` or above."""
+    """The base of the metrics. Each measures a case that `compaction_case` or `cases_of` made.
+
+    Args:
+        threshold: The lowest score that passes, from 0 to 1.
+
+    Raises:
+        ValueError: if the threshold is out of range.
+    """
 
     title: ClassVar[str]
     default_threshold: ClassVar[float] = 1.0
@@ -41,7 +49,7 @@ class CompactionMetric(BaseMetric):
     def measure(self, test_case: LLMTestCase, *args: Any, **kwargs: Any) -> float:
         playback = playback_of(test_case)
         score, reason = self._verdict(playback)
-        self.score, self.reason = score, f"{reason} {playback.summarizer_failure}".strip()
+        self.score, self.reason = score, " ".join([reason, *playback.compacted.warnings])
         self.is_successful()
         return score
 
@@ -60,18 +68,18 @@ class CompactionMetric(BaseMetric):
 
 
 class FactRecallMetric(CompactionMetric):
-    """The share of facts whose answer is in view after compaction."""
+    """The share of facts whose answer is in view after compaction, with a word to say what it means."""
 
     title = "Fact recall"
     default_threshold = 0.7
 
     def _verdict(self, playback: Playback) -> Verdict:
-        text, facts = text_in(self._view(playback)), playback.scenario.facts
-        lost = [fact.answer for fact in facts if not mentions(text, fact.answer)]
+        text, facts = text_in(self._view(playback)), playback.scenario.literal_facts
+        lost = [fact.answer for fact in facts if not playback.scenario.is_kept(fact, text)]
         return self._share(lost, len(facts), "facts", "are in view")
 
-    def _view(self, playback: Playback) -> list[BaseMessage]:
-        return playback.last.view
+    def _view(self, playback: Playback) -> Sequence[BaseMessage]:
+        return playback.compacted.view
 
 
 class ConsolidatedRecallMetric(FactRecallMetric):
@@ -79,7 +87,7 @@ class ConsolidatedRecallMetric(FactRecallMetric):
 
     title = "Fact recall after consolidation"
 
-    def _view(self, playback: Playback) -> list[BaseMessage]:
+    def _view(self, playback: Playback) -> Sequence[BaseMessage]:
         return playback.consolidated
 
 
@@ -89,7 +97,7 @@ class StaleValuesMetric(CompactionMetric):
     title = "No stale values"
 
     def _verdict(self, playback: Playback) -> Verdict:
-        text = text_in(playback.last.view)
+        text = text_in(playback.compacted.view)
         updated = [fact for fact in playback.scenario.facts if fact.stale]
         misleading = []
         for fact in updated:
@@ -105,8 +113,8 @@ class KeptConstraintsMetric(CompactionMetric):
     title = "Kept constraints"
 
     def _verdict(self, playback: Playback) -> Verdict:
-        lost = dict.fromkeys(constraint for call in playback.calls for constraint in call.lost_constraints)
-        return self._share(list(lost), len(set(playback.scenario.constraints)), "constraints", "were always in view")
+        total = len(set(playback.scenario.constraints))
+        return self._share(playback.lost_constraints, total, "constraints", "were always in view")
 
 
 class PromptReductionMetric(CompactionMetric):
@@ -116,7 +124,7 @@ class PromptReductionMetric(CompactionMetric):
     default_threshold = 0.5
 
     def _verdict(self, playback: Playback) -> Verdict:
-        before, after = (sum(map(estimate_message, part)) for part in (playback.messages, playback.last.view))
+        before, after = (sum(map(estimate_message, part)) for part in (playback.messages, playback.compacted.view))
         return max(0.0, 1 - after / before), f"About {before:,} tokens became {after:,}."
 
 
@@ -126,8 +134,17 @@ class StructuralIntegrityMetric(CompactionMetric):
     title = "Structural integrity"
 
     def _verdict(self, playback: Playback) -> Verdict:
-        flawed = [", ".join(dict.fromkeys(call.flaws)) for call in playback.calls if call.flaws]
-        return self._share(flawed, len(playback.calls), "requests", "are sound")
+        flawed = []
+        for step in playback.steps:
+            recorded = playback.recorded[: step.length]
+            flaws = list(flaws_of(step.view, recorded))
+            if not step.fits:
+                flaws.append("it is too large for the window")
+            if step.compacted and playback.messages[: step.length] != recorded:
+                flaws.append("the transcript was changed")
+            if flaws:
+                flawed.append(", ".join(dict.fromkeys(flaws)))
+        return self._share(flawed, len(playback.steps), "requests", "are sound")
 
 
 class CacheDeterminismMetric(CompactionMetric):
@@ -136,15 +153,22 @@ class CacheDeterminismMetric(CompactionMetric):
     title = "Cache determinism"
 
     def _verdict(self, playback: Playback) -> Verdict:
-        repeats = [call.repeat_problem for call in playback.calls if call.repeat_problem is not None]
+        repeats = playback.repeat_problems
+        if not repeats:
+            return 1.0, "There was no compaction of lg_compact's to repeat."
         differing = [f"a repeat {problem}" for problem in repeats if problem]
         return self._share(differing, len(repeats), "compactions", "repeat exactly from the cache")
 
 
 def metrics_for(scenario: Scenario) -> list[BaseMetric]:
-    """Every metric that needs no judge and has something to measure in this scenario, at its default threshold."""
+    """List every metric that needs no judge and has something to measure in this scenario.
+
+    ```python
+    assert_test(compaction_case(scenario, model), metrics_for(scenario))
+    ```
+    """
     metrics: list[BaseMetric] = []
-    if scenario.facts:
+    if scenario.literal_facts:
         metrics += [FactRecallMetric(), ConsolidatedRecallMetric()]
     if any(fact.stale for fact in scenario.facts):
         metrics.append(StaleValuesMetric())

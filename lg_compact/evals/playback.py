@@ -1,121 +1,147 @@
-"""Playing a scenario through the compactor, one model call at a time. The recorded replies stay as they were."""
+"""Play a scenario under one setup, one model call at a time. The recorded replies stay as they were."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import pairwise
 
-from langchain_core.messages import BaseMessage
-from langchain_core.runnables import ensure_config
+from langchain_core.messages import AIMessage, BaseMessage, HumanMessage
+from langchain_core.runnables import RunnableLambda
 
-from lg_compact.core.events import Event
-from lg_compact.core.flow import Flow
-from lg_compact.core.history.ledger import StoredLedger
+from lg_compact.core.history.ledger import Ledger
 from lg_compact.core.history.messages import role_of
-from lg_compact.core.ladder.writer import Progress, SummaryWriter
 from lg_compact.core.settings import Settings
-from lg_compact.engine.drivers import run
-from lg_compact.engine.opening import open_call
+from lg_compact.core.tokens.estimate import estimate_text
+from lg_compact.evals.meter import Meter, shared_length
 from lg_compact.evals.scenario import Scenario
-from lg_compact.evals.structure import flaws_of
+from lg_compact.evals.setups import Agent, AnySetup, CompactorThread, Thread
 from lg_compact.evals.wording import mentions, text_in
-from lg_compact.graph.choice import Model
-from lg_compact.graph.compactor import CompactionResult, Compactor
-from lg_compact.graph.schemas import schema_of
-from lg_compact.graph.tools import context_tools
-from lg_compact.providers.backend import resolve_model
+from lg_compact.graph.compactor import Compactor
+from lg_compact.providers.backend import Backends
+
+_MIN_LOG_TOKENS = 64
+_MARKUP_TOKENS = 24
 
 
 @dataclass(frozen=True)
-class Checked:
-    """What was found of one request."""
+class Step:
+    """One request of the agent."""
 
-    flaws: list[str]
-    lost_constraints: list[str]
-    repeat_problem: str | None
-    """For a compaction: how doing it again differed, or "" if it did not."""
+    length: int
+    """How many of the scenario's messages came before it."""
+    view: Sequence[BaseMessage]
+    tokens: int
+    fits: bool
+    compacted: bool
+    """Whether the view is no longer the last one with the new messages added."""
 
 
 class Playback:
-    """Construction plays the whole scenario, and forces a compaction at its end."""
+    """A scenario that has been played to its end. Construction plays it.
 
-    def __init__(self, scenario: Scenario, model: Model | None, given: Settings) -> None:
-        self.scenario = scenario
-        self.model = resolve_model(model) if isinstance(model, str) else model
-        self.recall_tool = given.recall_tool
-        taken = {schema_of(tool).get("function", {}).get("name") for tool in scenario.tools}
-        ours = context_tools(recall_tool=given.recall_tool, usage_tool=given.usage_tool)
-        self.tools = [*scenario.tools, *(tool for tool in ours if tool.name not in taken)]
-        self._events: list[Event] = []
-        # No tool takes any time here, so background work would only make the result depend on a race.
-        hooks = [*given.hooks, self._events.append]
-        self.compactor = _Consolidator(self.model, tools=self.tools, settings=given, background=False, hooks=hooks)
-        self._recorded = [_as_played(message) for message in scenario.messages]
-        self.messages = [message.model_copy(deep=True) for message in self._recorded]
-        texts = [text_in([message]) for message in self._recorded]
-        self._said_at = {
-            words: next((at for at, text in enumerate(texts) if mentions(text, words)), len(texts) - 1)
-            for words in scenario.constraints
-        }
-        self.calls: list[Checked] = []
-        ledger: StoredLedger = {}
-        for length in _request_lengths(self.messages):
-            ledger = self._call(length, ledger, force=False).ledger
-        self.last = self._call(len(self.messages), ledger, force=True)
+    Args:
+        repeat: Do each compaction a second time, to fill in `repeat_problems`.
+        on_step: Called after each request with the number of messages that it added.
+    """
+
+    def __init__(
+        self,
+        scenario: Scenario,
+        setup: AnySetup,
+        agent: Agent,
+        *,
+        repeat: bool = False,
+        on_step: Callable[[int], None] = lambda added: None,
+    ) -> None:
+        self.scenario, self.setup, self.agent = scenario, setup, agent
+        self.recorded = [_as_played(message, position) for position, message in enumerate(scenario.messages)]
+        self.messages = [message.model_copy(deep=True) for message in self.recorded]
+        """What the setup is given. It differs from `recorded` only if the setup has changed it."""
+        self.steps: list[Step] = []
+        self._repeat, self._on_step = repeat, on_step
+        self._repeat_problems: list[str] = []
+        backends = Backends()
+        self.meter = Meter(backends.of(agent.model).prices, backends.of(setup.summarizer or agent.model).prices)
+        # Inside a runnable, so that every model which the setup calls inherits the callback.
+        playing = RunnableLambda(self._play, name="play")
+        self.end: Thread = playing.invoke(None, {"callbacks": [self.meter]})
+        """The thread as the conversation left it."""
+        self.compactions = sum(step.compacted for step in self.steps)
+        self.compacted = self._advance(self.end, len(self.messages), len(self.messages), force=True)
+        """The thread just after one more compaction, which is in neither the cost nor the count."""
 
     @cached_property
-    def consolidated(self) -> list[BaseMessage]:
-        """The last view, once its summaries have been merged into one."""
-        return run(self.compactor.consolidated(self.messages, self.last))
+    def lost_constraints(self) -> list[str]:
+        """The constraints that are missing from some request after they were said."""
+        lost = []
+        for words in dict.fromkeys(self.scenario.constraints):
+            said = (at for at, message in enumerate(self.recorded) if mentions(text_in([message]), words))
+            said_at = next(said, len(self.recorded) - 1)
+            later = [step for step in self.steps if step.length > said_at]
+            # Between compactions a view only grows.
+            changed = [later[0], *(step for step in later if step.compacted)]
+            if not all(mentions(text_in(step.view), words) for step in changed):
+                lost.append(words)
+        return lost
 
-    @property
-    def summarizer_failure(self) -> str:
-        """Why digests stood in for a model's summaries, if they did."""
-        warnings = (event for event in self._events if event["type"] == "lg_compact.warning")
-        return next((event["message"] for event in warnings if event["code"] == "summarizer_failed"), "")
+    @cached_property
+    def repeat_problems(self) -> list[str]:
+        """For each compaction, how doing it again differed, or "" if it did not."""
+        played = self if self._repeat else Playback(self.scenario, self.setup, self.agent, repeat=True)
+        return played._repeat_problems
 
-    def _call(self, length: int, ledger: StoredLedger, *, force: bool) -> CompactionResult:
-        messages, compactions = self.messages[:length], self.compactor.stats.compactions
-        result = self.compactor.maybe_compact(messages, ledger, force)
-        compacted = self.compactor.stats.compactions > compactions
-        flaws = list(flaws_of(result.view, self._recorded[:length], result.usage))
-        if compacted and messages != self._recorded[:length]:
-            flaws.append("the transcript was changed")
-        text = text_in(result.view)
-        lost = [words for words, at in self._said_at.items() if at < length and not mentions(text, words)]
-        repeat_problem = self._repeat(messages, ledger, force, result) if compacted else None
-        self.calls.append(Checked(flaws, lost, repeat_problem))
-        return result
+    @cached_property
+    def consolidated(self) -> Sequence[BaseMessage]:
+        """The view after one more turn, in which the log outgrows its budget and is merged."""
+        thread = self.compacted
+        if not isinstance(thread, CompactorThread):
+            return thread.view
+        summaries = Ledger.load_or_empty(thread.ledger).summaries
+        if not summaries:
+            return thread.view
+        log_tokens = sum(estimate_text(summary.text) + _MARKUP_TOKENS for summary in summaries)
+        changes = {"summary_budget_tokens": max(_MIN_LOG_TOKENS, log_tokens), "keep_tokens": 0, "keep_messages": 0}
+        settings = Settings.of({**changes, "min_messages": 1}, thread.settings)
+        compactor = Compactor(self.agent.model, tools=thread.bound, settings=settings)
+        turn = [*pause_after(self.messages), HumanMessage("Go on.")]
+        return replace(thread, compactor=compactor).extended(turn, force=True).view
 
-    def _repeat(self, messages: list[BaseMessage], ledger: StoredLedger, force: bool, first: CompactionResult) -> str:
-        """Do a compaction again, as a retry or a resumed checkpoint would."""
-        if not first.usage.exact:  # the summarizer's replies have just recalibrated the estimate
-            first = self.compactor.maybe_compact(messages, ledger, force)
-        calls = self.compactor.stats.summarizer_calls
-        again = self.compactor.maybe_compact(messages, ledger, force)
-        if again.view != first.view:
-            return "gave another view"
-        return "called the summarizer again" if self.compactor.stats.summarizer_calls > calls else ""
+    def _play(self, _: None) -> Thread:
+        thread = self.setup.start(self.agent)
+        replies = [at for at, message in enumerate(self.messages) if at and role_of(message) == "assistant"]
+        for start, stop in pairwise([0, *replies, len(self.messages)]):
+            thread = self._advance(thread, start, stop)
+            if stop < len(self.messages):
+                self.meter.add_agent_call(thread.view, thread.tools, self.messages[stop])
+            self._on_step(stop - start)
+        return thread
 
-
-class _Consolidator(Compactor):
-    def consolidated(self, messages: Sequence[BaseMessage], last: CompactionResult) -> Flow[list[BaseMessage]]:
-        """The merge that a longer conversation would come to, with the same prompt and budget."""
-        call = open_call(self._engine, self._request(messages, last.ledger, ensure_config()))
-        context, ledger = call.context, call.ledger
-        placed = ledger.placed(context.transcript)
-        if not placed:
-            return last.view
-        by_model = any(summary.author == "model" for _, summary in placed)
-        writer = SummaryWriter(context, ledger, context.summarizer if by_model else None, Progress())
-        merged = yield from writer.merge(placed, context.budget.summaries * 3 // 5, context.budget.summaries)
-        return context.view(ledger.with_summaries([merged]))
+    def _advance(self, before: Thread, start: int, stop: int, *, force: bool = False) -> Thread:
+        added = self.messages[start:stop]
+        thread = before.extended(added, force=force)
+        compacted = shared_length(before.view, thread.view) < len(before.view)
+        self.steps.append(Step(stop, thread.view, thread.tokens, thread.fits, compacted))
+        if compacted and self._repeat and isinstance(thread, CompactorThread):
+            self._repeat_problems.append(_repeat_problem(lambda: before.extended(added, force=force), thread))
+        return thread
 
 
-def _as_played(message: BaseMessage) -> BaseMessage:
-    """Recorded usage describes another request, and would mislead the counter."""
-    recorded = {"usage_metadata": None} if role_of(message) == "assistant" else {}
-    return message.model_copy(update=recorded)
+def pause_after(messages: Sequence[BaseMessage]) -> list[BaseMessage]:
+    """Return the reply that strict chat templates want before another user turn, if one is missing."""
+    return [] if role_of(messages[-1]) == "assistant" else [AIMessage("(paused)")]
 
 
-def _request_lengths(messages: Sequence[BaseMessage]) -> Iterator[int]:
-    return (at for at, message in enumerate(messages) if at and role_of(message) == "assistant")
+def _repeat_problem(redo: Callable[[], Thread], first: CompactorThread) -> str:
+    """Do a compaction again, as a retry or a resumed checkpoint would, and say how it differed."""
+    # The summarizer's replies have just recalibrated an estimate, so two later attempts are compared.
+    view = first.view if first.usage and first.usage.exact else redo().view
+    calls = first.compactor.stats.summarizer_calls
+    if redo().view != view:
+        return "gave another view"
+    return "called the summarizer again" if first.compactor.stats.summarizer_calls > calls else ""
+
+
+def _as_played(message: BaseMessage, position: int) -> BaseMessage:
+    """Give the message an id of its own, and drop recorded usage, which describes another request."""
+    usage = {"usage_metadata": None} if isinstance(message, AIMessage) else {}
+    return message.model_copy(update={"id": f"played-{position}", **usage})

@@ -3,34 +3,57 @@
 import random
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from functools import cached_property
+from typing import Any, Literal
 
 from langchain_core.messages import BaseMessage, MessageLikeRepresentation, convert_to_messages
 
 from lg_compact.core.history.messages import role_of
-from lg_compact.evals.wording import mentions, text_in
+from lg_compact.core.history.transcript import Transcript
+from lg_compact.evals.wording import mentions, stems, text_in, words_beside
 
 OLDER_SHARE = 0.8
 """Facts are seeded in this much of a conversation. The newest messages stay in view, and would prove nothing."""
 
+_CLAUSE_WORDS = 4
 _THINGS = ("rollback", "audit", "handover", "vendor", "incident", "backup", "invoice", "release", "licence", "refund")
+
+
+Kind = Literal["fact", "decision", "rule", "change", "next"]
 
 
 @dataclass(frozen=True)
 class Fact:
+    """Something that the agent must still know, as a question and its answer.
+
+    ```python
+    Fact("Which day is the table booked for?", "Sunday", stale=["Friday"])
+    ```
+
+    Args:
+        question: What the model is asked.
+        answer: A short, distinctive value. Without a `ref`, write it as the transcript has it.
+        stale: Earlier values, which the answer replaced.
+        kind: What the question is about. A `rule` also counts among the rules kept.
+        ref: The message that gives the answer, as `recall` names it.
+    """
+
     question: str
-    """What the probe asks."""
     answer: str
-    """A short, distinctive value, written as the transcript has it."""
     stale: Sequence[str] = ()
-    """Earlier values, which the answer replaced."""
+    kind: Kind = "fact"
+    ref: str = ""
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "stale", _texts(self.stale))
 
 
 class Scenario:
-    """A conversation to play through the compactor.
+    """A finished conversation to evaluate compaction on.
+
+    ```python
+    Scenario("booking", agent.get_state(config).values["messages"], constraints=["Never pay a deposit"])
+    ```
 
     Args:
         name: What reports call it.
@@ -40,7 +63,7 @@ class Scenario:
         tools: What the agent had bound, so that it is counted.
 
     Raises:
-        ValueError: if there are no messages, or a value or constraint stands in none of them.
+        ValueError: if there are no messages, or a value, ref or constraint belongs to none of them.
     """
 
     def __init__(
@@ -57,16 +80,53 @@ class Scenario:
         self.name = name
         self.messages: tuple[BaseMessage, ...] = tuple(convert_to_messages(messages))
         self.facts, self.constraints, self.tools = tuple(facts), _texts(constraints), tuple(tools)
-        text = text_in(self.messages)
-        for phrase in (*(value for fact in self.facts for value in (fact.answer, *fact.stale)), *self.constraints):
-            if not isinstance(phrase, str) or not phrase.strip() or not mentions(text, phrase):
+        self.transcript = Transcript.of(self.messages)
+        self.text = text_in(self.messages)
+        uncited = [value for fact in self.facts if not fact.ref for value in (fact.answer, *fact.stale)]
+        for phrase in (*uncited, *self.constraints):
+            if not isinstance(phrase, str) or not phrase.strip() or not mentions(self.text, phrase):
                 raise ValueError(f"No message of {name!r} says {phrase!r}. Give it as text, as the transcript has it.")
+        for fact in self.facts:
+            if fact.ref and fact.ref not in self.transcript.positions:
+                raise ValueError(f"{name!r} has no message {fact.ref!r}, which the question {fact.question!r} cites.")
 
     def __repr__(self) -> str:
         return f"<Scenario {self.name!r}: {len(self.messages)} messages, {len(self.facts)} facts>"
 
+    @cached_property
+    def literal_facts(self) -> list[Fact]:
+        """The facts whose answer stands in the transcript word for word, and so can be looked for without a model."""
+        return [fact for fact in self.facts if mentions(self.text, fact.answer)]
+
+    def ref_of(self, fact: Fact) -> str:
+        """Return the ref that the fact cites, or else that of the first message to hold its answer."""
+        if fact.ref:
+            return fact.ref
+        messages = zip(self.transcript.refs, self.transcript.messages, strict=True)
+        return next((ref for ref, message in messages if mentions(text_in([message]), fact.answer)), "")
+
+    def is_kept(self, fact: Fact, text: str) -> bool:
+        """Tell whether a text holds the fact's answer, near a word that says what it means.
+
+        That word may come from the question, or from beside the answer in the transcript. An answer that is a whole
+        clause explains itself.
+        """
+        if not mentions(text, fact.answer):
+            return False
+        if len(stems(fact.answer)) >= _CLAUSE_WORDS:
+            return True
+        in_transcript = words_beside(self.text, fact.answer)
+        if not in_transcript:  # it stood alone there too
+            return True
+        meaning = (stems(fact.question) | in_transcript) - stems(fact.answer)
+        return bool(words_beside(text, fact.answer) & meaning)
+
+    def with_facts(self, facts: Sequence[Fact]) -> "Scenario":
+        """Return a copy with these facts in place of its own."""
+        return Scenario(self.name, self.messages, facts=facts, constraints=self.constraints, tools=self.tools)
+
     def with_seeded_facts(self, count: int = 10, *, seed: int = 0) -> "Scenario":
-        """A copy with made-up facts written into its older replies and tool results, for a transcript with no labels.
+        """Return a copy with made-up facts written into its older replies and tool results.
 
         Raises:
             ValueError: if no such message is plain text.
@@ -93,6 +153,6 @@ def _texts(given: Sequence[str]) -> tuple[str, ...]:
 
 
 def _takes_a_line(message: BaseMessage) -> bool:
-    """JSON would be spoiled by one."""
+    """Tell whether a line can be added to the message. One would spoil JSON."""
     is_text = isinstance(message.content, str) and not message.content.lstrip().startswith(("{", "["))
     return is_text and role_of(message) in ("assistant", "tool")

@@ -1,20 +1,18 @@
-"""What a provider would refuse in a request, or an agent would miss. It is checked apart from the engine."""
+"""Check a request, apart from the engine, for what a provider would refuse or an agent would miss."""
 
 from collections.abc import Iterator, Sequence
 
 from langchain_core.messages import BaseMessage, ToolMessage
 
 from lg_compact.core.history.messages import calls_of, role_of, text_of
-from lg_compact.core.usage import Usage
 from lg_compact.evals.wording import text_in
 
 # A request that is too large is cut, so only its opening must be there.
 _OPENING_CHARS = 40
 
 
-def flaws_of(view: Sequence[BaseMessage], transcript: Sequence[BaseMessage], usage: Usage) -> Iterator[str]:
-    if usage.tokens > usage.limit:
-        yield "it is too large for the window"
+def flaws_of(view: Sequence[BaseMessage], transcript: Sequence[BaseMessage]) -> Iterator[str]:
+    """Name each thing that is wrong with a view of this transcript."""
     if _opening_role(transcript) == "user" and _opening_role(view) != "user":
         yield "it does not open with a user turn"
     if any(role_of(message) == "system" and message not in view for message in transcript[:1]):

@@ -30,17 +30,17 @@ def python(code, folder, **variables):
 
 def test_the_package_loads_no_heavy_extra_and_evals_names_the_one_that_it_needs(tmp_path):
     code = """
-import lg_compact
+import lg_compact.cli, lg_compact.evals
 print(sorted({"transformers", "deepeval"} & sys.modules.keys()))
 sys.modules["deepeval"] = None
 try:
-    import lg_compact.evals
+    from lg_compact.evals import metrics_for
 except ImportError as error:
     print(*error.__notes__, os.environ["DEEPEVAL_TELEMETRY_OPT_OUT"])
 """
     assert python(code, tmp_path).splitlines() == [
         "[]",
-        "lg_compact.evals needs deepeval. Install it with: pip install deepeval 1",
+        "metrics_for needs deepeval. Install it with: pip install deepeval 1",
     ]
 
 

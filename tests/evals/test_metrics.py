@@ -11,7 +11,7 @@ from deepeval.models import DeepEvalBaseLLM
 from deepeval.test_case import LLMTestCase
 from langchain_core.messages import AIMessage, HumanMessage, SystemMessage
 
-from lg_compact import Compactor, KeepFirstAndLast, KeepRecent, Ladder, Plan, RulesOnly
+from lg_compact import KeepFirstAndLast, KeepRecent, Ladder, Plan, RulesOnly
 from lg_compact.evals import (
     CacheDeterminismMetric,
     ConsolidatedRecallMetric,
@@ -39,7 +39,7 @@ NOTHING_CARRIED = {"index_tokens": 0, "user_words_tokens": 0}
 
 def repeating(scenario):
     return lambda messages: "\n".join(
-        ["Work went on.", *(f.answer for f in scenario.facts if f.answer in text(messages))]
+        ["Work went on.", *(f"{f.question} {f.answer}" for f in scenario.facts if f.answer in text(messages))]
     )
 
 
@@ -92,13 +92,41 @@ def test_a_metric_fails_only_for_the_setup_that_deserves_it(metric, scenario, se
     assert reason in failed.reason
 
 
+@pytest.mark.parametrize("name", SCENARIOS)
+def test_the_default_suite_fails_a_summarizer_that_keeps_nothing(name):
+    case = case_of(SCENARIOS[name], "Things happened.")
+    assert not all(measured(metric, case).success for metric in metrics_for(SCENARIOS[name]))
+
+
+def test_a_bare_value_is_not_a_kept_fact():
+    def values_only(messages):
+        return "\n".join(["Work went on.", *(fact.answer for fact in CODING.facts if fact.answer in text(messages))])
+
+    case = case_of(CODING, values_only, **NOTHING_CARRIED)
+    assert all(fact.answer in case.actual_output for fact in CODING.facts)
+    assert measured(FactRecallMetric(), case).score == 1 / 9  # the one fact that stands in the task
+
+
+def test_the_uncompacted_baseline_gets_every_score():
+    case = case_of(UPDATES, window=32_768, enabled=False)
+    scores = {metric.__name__: metric.measure(case) for metric in metrics_for(UPDATES)}
+    assert scores.pop("Prompt reduction") == 0
+    assert set(scores.values()) == {1}
+
+
+def test_a_case_has_its_cost_and_its_waiting():
+    summarized, digested = case_of(CODING), case_of(CODING, summarizer="digest")
+    assert summarized.token_cost > 6000
+    assert summarized.completion_time > digested.completion_time == 0
+
+
 def test_consolidation_finds_a_summarizer_that_forgets_only_when_it_merges():
     def summarize(messages):
         return "Work went on." if "outgrown its room" in text(messages) else repeating(CODING)(messages)
 
     case = case_of(CODING, summarize, **NOTHING_CARRIED)
     assert measured(FactRecallMetric(), case).score == 1
-    assert measured(ConsolidatedRecallMetric(), case).score == 1 / 6  # the one fact that stands in the task
+    assert measured(ConsolidatedRecallMetric(), case).score == 1 / 9  # the one fact that stands in the task
 
 
 @pytest.mark.parametrize("name", SCENARIOS)
@@ -130,9 +158,8 @@ def test_the_users_messages_and_hooks_are_left_as_they_were():
 )
 def test_each_flaw_of_a_naive_trim_is_found(kept, flaw):
     messages = [SystemMessage("Be brief."), *history(1)]
-    usage = Compactor(window=4096).maybe_compact(messages).usage
-    assert not list(flaws_of(messages, messages, usage))
-    assert flaw in flaws_of([messages[at] for at in kept], messages, usage)
+    assert not list(flaws_of(messages, messages))
+    assert flaw in flaws_of([messages[at] for at in kept], messages)
 
 
 def test_evaluate_copies_the_metrics_with_their_thresholds(tmp_path, monkeypatch):
@@ -141,7 +168,7 @@ def test_evaluate_copies_the_metrics_with_their_thresholds(tmp_path, monkeypatch
     quiet = DisplayConfig(show_indicator=False, print_results=False)
     results = evaluate(cases, [FactRecallMetric(0.95)], display_config=quiet).test_results
     scores = {(data.score, data.threshold, data.success) for result in results for data in result.metrics_data}
-    assert scores == {(1, 0.95, True), (1 / 6, 0.95, False)}  # the one fact that stands in the task
+    assert scores == {(1, 0.95, True), (1 / 9, 0.95, False)}  # the one fact that stands in the task
 
 
 def test_a_metric_with_nothing_to_measure_says_so_and_is_not_offered():

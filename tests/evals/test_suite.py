@@ -12,9 +12,9 @@ SCENARIOS = seeded_scenarios(tokens=10_000)
 
 
 class FaithfulModel(BaseChatModel):
-    """Stands in for yours. Its summaries repeat each of these values that it is shown."""
+    """Stands in for yours. Its summaries repeat each of these facts that it is shown."""
 
-    values: list[str]
+    facts: dict[str, str]
 
     @property
     def _llm_type(self):
@@ -25,12 +25,13 @@ class FaithfulModel(BaseChatModel):
 
     def _generate(self, messages, stop=None, run_manager=None, **kwargs):
         shown = str(messages)
-        summary = "\n".join(["Work went on.", *(value for value in self.values if value in shown)])
+        lines = [f"{question} {answer}" for question, answer in self.facts.items() if answer in shown]
+        summary = "\n".join(["Work went on.", *lines])
         return ChatResult(generations=[ChatGeneration(message=AIMessage(summary))])
 
 
 @pytest.mark.parametrize("name", SCENARIOS)
 def test_compaction(name):
     scenario = SCENARIOS[name]
-    model = FaithfulModel(values=[fact.answer for fact in scenario.facts])
+    model = FaithfulModel(facts={fact.question: fact.answer for fact in scenario.facts})
     assert_test(compaction_case(scenario, model, window=4096), metrics_for(scenario))

@@ -1,0 +1,148 @@
+import json
+import os
+import signal
+import subprocess
+import sys
+import threading
+from pathlib import Path
+
+import pytest
+from langchain_core.messages import convert_to_openai_messages
+from langgraph.checkpoint.sqlite import SqliteSaver
+from langgraph.graph import START, MessagesState, StateGraph
+
+from tests.support.model import text
+from tests.support.reader import CODES, conversation, reader
+
+EVAL = ("eval", "run.json", "--model", "any", "--window", 3072)
+QUESTIONS = Path("lg-compact-eval/questions.yaml")
+
+
+@pytest.fixture(autouse=True)
+def _transcript(_new_user):
+    Path("run.json").write_text(json.dumps(convert_to_openai_messages(conversation())))
+    Path("recent.yaml").write_text("strategy: keep_recent\nkeep_messages: 2\nindex_tokens: 0")
+
+
+def by_name(report):
+    return {setup["name"]: setup for setup in report["setups"]}
+
+
+def sent(model):
+    return [text(request) for request in (*model.requests, *model.summary_requests)]
+
+
+def test_it_ranks_the_setups_and_a_second_run_pays_nothing(run, use_model):
+    use_model(model := reader())
+    first = run(*EVAL, "--settings", "recent.yaml", "--json")
+    setups = by_name(first.json)
+    assert list(setups) == ["default", 'trigger="cost"', "digests", "recent.yaml", "LangChain", "no compaction"]
+    assert setups["default"]["from_view"] == setups["no compaction"]["from_view"] == {"end": 8, "compacted": 8}
+    recent = setups["recent.yaml"]
+    assert recent["against_first"] == "worse"
+    assert recent["with_search"] == {"end": 8, "compacted": 8}
+    assert recent["search_calls"] == 16 - sum(recent["from_view"].values())
+    assert setups["LangChain"]["compactions"] > 0
+    assert setups["LangChain"]["with_search"] is None
+    assert first.err.index("Expect to spend") < first.err.index("Playing")
+    assert "model-labelled" in QUESTIONS.read_text()
+
+    paid = len(sent(model))
+    assert f"Sent {paid} requests" in first.err
+    again = run(*EVAL, "--settings", "recent.yaml", "--fail-under", 0.9)
+    assert len(sent(model)) == paid
+    assert again.code == 1
+    assert "recent.yaml scored" in again.err
+    lost = next(answer for answer in recent["answers"] if not answer["from_view"])
+    assert f"run.json {lost['ref']}: {lost['question']} {lost['answer']} (found by search)" in again.out
+    assert again.out.splitlines()[-1].strip() == first.json["recommendation"]["code"]
+    assert run(*EVAL, "--fail-under", 0.9).code == 0
+
+
+def test_ctrl_c_saves_what_is_under_way_and_the_next_run_goes_on(run, use_model):
+    requests, lock = [], threading.Lock()
+
+    def interrupt_once(messages):
+        with lock:
+            requests.append(text(messages))
+            if len(requests) == 6:
+                os.kill(os.getpid(), signal.SIGINT)
+
+    use_model(reader(before=interrupt_once))
+    stopped = run(*EVAL)
+    assert (stopped.code, stopped.out) == (130, "")
+    assert "run the same command" in stopped.err
+    paid = list(requests)
+    assert by_name(run(*EVAL, "--json").json)["default"]["score"] == 1
+    assert len(requests) > len(paid)
+    assert not set(paid) & set(requests[len(paid) :])
+
+
+def test_edited_questions_are_used_and_stay_text_in_the_page(run, use_model):
+    use_model(model := reader())
+    question = "<script>alert(1)</script> What is the code for door2?"
+    Path("mine.yaml").write_text(
+        f"version: 1\ntranscripts:\n  run.json:\n  - {{kind: rule, question: '{question}', answer: {CODES['door2']}}}"
+    )
+    report = run(*EVAL, "--questions", "mine.yaml", "--html", "page.html", "--json").json
+    assert (report["questions"], by_name(report)["default"]["rules_kept"]) == (1, 1)
+    assert not any("JSON object" in request for request in sent(model))
+    page = Path("page.html").read_text()
+    assert "&lt;script&gt;alert(1)" in page
+    assert "<script" not in page
+
+
+def test_with_no_model_and_no_deepeval_it_gives_what_it_can_and_says_what_is_missing():
+    code = "import sys; sys.modules['deepeval'] = None; from lg_compact.cli import main; main(sys.argv[1:])"
+    done = subprocess.run([sys.executable, "-c", code, "eval", "run.json", "-w", "3072"], capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    assert done.stdout.splitlines()[1].split() == ["Setup", "Cost", "Compactions", "Largest", "prompt"]
+    assert "Missing: the model's answers" in done.stdout
+    assert not QUESTIONS.parent.exists()
+
+
+def test_with_no_file_it_plays_the_seeded_scenarios(run):
+    report = run("eval", "--window", 1500, "--json").json
+    default = by_name(report)["default"]
+    assert len({answer["transcript"] for answer in default["answers"]}) == 7
+    assert 0 < default["score"] < 1
+    assert default["waiting_seconds"] is None
+
+
+def test_it_reads_a_stored_thread(run, use_model):
+    with SqliteSaver.from_conn_string("threads.db") as saver:
+        graph = StateGraph(MessagesState).add_node("idle", lambda state: None).add_edge(START, "idle").compile(saver)
+        graph.invoke({"messages": conversation()}, {"configurable": {"thread_id": "t"}})
+    assert "--thread" in run("eval", "threads.db").error
+    use_model(reader())
+    report = run("eval", "threads.db", "--thread", "t", "--model", "any", "--json").json
+    assert (report["window"], report["questions"]) == (16_000, 8)
+    assert "never made default compact" in report["notes"][-1]
+    assert report["recommendation"]["code"] == "CompactionMiddleware()"
+
+
+def test_a_provider_that_fails_is_explained(run, use_model):
+    def refuse(messages):
+        raise PermissionError("no key")
+
+    use_model(reader(before=refuse))
+    failed = run(*EVAL)
+    assert failed.code == 1
+    assert "Error: scripted failed: PermissionError: no key" in failed.err
+
+
+@pytest.mark.parametrize(
+    ("questions", "arguments", "cause"),
+    [
+        ("", ["run.json"], "needs a window"),
+        ("", ["run.json", "-w", 3072, "--fail-under", 0.5], "needs answers to count"),
+        ("", ["run.json", "-w", 3072, "--thread", "t"], "need a SQLite checkpointer"),
+        ("", ["run.json", "-w", 3072, "--html", "run.json"], "would overwrite"),
+        ("transcripts: [", ["run.json", "-w", 3072], "not valid YAML"),
+        ("transcripts: {run.json: [{question: Why}]}", ["run.json", "-w", 3072], "question 1, answer"),
+        ("transcripts: {run.json: [{question: Why, answer: x, ref: m0}]}", ["run.json", "-w", 3072], "no message 'm0'"),
+    ],
+)
+def test_a_mistake_is_one_line_with_its_cause(run, questions, arguments, cause):
+    Path("mine.yaml").write_text(questions)
+    assert cause in run("eval", *arguments, "--questions", "mine.yaml").error
