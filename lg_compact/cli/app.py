@@ -10,7 +10,7 @@ from typing import Annotated, Any
 
 import typer
 
-from lg_compact.cli import cache, demo, inspection, options, phrases, replay
+from lg_compact.cli import cache, demo, evaluation, inspection, options, phrases, replay
 from lg_compact.cli.chat import Chat
 from lg_compact.cli.errors import EXPECTED, CommandError, explain
 from lg_compact.cli.models import open_model, optional_model
@@ -169,6 +169,9 @@ def _inspect(
     inspection.show(stored, sent, played)
     if timeline and found:
         phrases.show(found, timeline)
+
+
+app.command("eval")(evaluation.command)
 
 
 def _print_json(report: dict[str, Any], found: phrases.Trace | None) -> None:

@@ -58,7 +58,9 @@ def command(
     concurrency: Annotated[int, typer.Option(min=1, max=64, help="Requests to send side by side.")] = 4,
     fail_under: Annotated[
         float | None,
-        typer.Option(min=0, max=1, help="Fail if your settings, or else the default, answer a smaller share from view."),
+        typer.Option(
+            min=0, max=1, help="Fail if your settings, or else the default, answer a smaller share from view."
+        ),
     ] = None,
     yes: Annotated[bool, typer.Option("--yes", "-y", help="Do not ask before spending money.")] = False,
     as_json: options.Json = False,

@@ -83,7 +83,7 @@ class FactRecallMetric(CompactionMetric):
 
 
 class ConsolidatedRecallMetric(FactRecallMetric):
-    """The same, after the summaries have been merged into one, as they will be in a longer conversation."""
+    """The same, after the older summaries have been merged, as they will be in a longer conversation."""
 
     title = "Fact recall after consolidation"
 

@@ -18,6 +18,8 @@ Verdict = Literal["better", "worse", "within noise"]
 VERSION = 1
 
 _SIGNIFICANCE = 0.05
+# With fewer right answers than this, even losing them all would be within the noise.
+_FEWEST_TO_TELL = 6
 _WORTH_SAVING = 0.1
 
 
@@ -186,15 +188,15 @@ class Comparison:
         usable = [each for each in self.results if each.setup.code and not (each.failure or each.overflows)]
         better = [each for each in usable if self.verdict(each) == "better" and each.rules >= first.rules]
         cheaper = [each for each in usable if self._saves_without_loss(each)]
-        if not first.answers:
-            chosen, reason = first, "No answers were measured, so nothing shows that another setup is safe."
-        elif better:
+        if better:
             chosen = max(better, key=lambda each: (sum(each.points.values()), -self.cost(each)))
             reason = f"It answers more than {first.name}, by more than noise would explain."
+        elif sum(map(bool, first.points.values())) < _FEWEST_TO_TELL:
+            chosen, reason = first, "Too few questions were answered to show that another setup is safe."
         elif cheaper:
             chosen = min(cheaper, key=self.cost)
             saving = 1 - self.cost(chosen) / self.cost(first)
-            reason = f"It answered as many questions as {first.name}, and costs {saving:.0%} less."
+            reason = f"It answered as many of these {self.questions} questions as {first.name}, for {saving:.0%} less."
         else:
             chosen, reason = first, "No other setup answers clearly more, or as many for a tenth less."
         return Recommendation(chosen.name, chosen.setup.code, reason)

@@ -21,7 +21,7 @@ QUESTIONS = Path("lg-compact-eval/questions.yaml")
 @pytest.fixture(autouse=True)
 def _transcript(_new_user):
     Path("run.json").write_text(json.dumps(convert_to_openai_messages(conversation())))
-    Path("recent.yaml").write_text("strategy: keep_recent\nkeep_messages: 2\nindex_tokens: 0")
+    Path("recent.yaml").write_text("strategy: {name: keep_recent, messages: 2}\nindex_tokens: 0")
 
 
 def by_name(report):
@@ -94,7 +94,9 @@ def test_edited_questions_are_used_and_stay_text_in_the_page(run, use_model):
 
 def test_with_no_model_and_no_deepeval_it_gives_what_it_can_and_says_what_is_missing():
     code = "import sys; sys.modules['deepeval'] = None; from lg_compact.cli import main; main(sys.argv[1:])"
-    done = subprocess.run([sys.executable, "-c", code, "eval", "run.json", "-w", "3072"], capture_output=True, text=True)
+    done = subprocess.run(
+        [sys.executable, "-c", code, "eval", "run.json", "-w", "3072"], capture_output=True, text=True
+    )
     assert done.returncode == 0, done.stderr
     assert done.stdout.splitlines()[1].split() == ["Setup", "Cost", "Compactions", "Largest", "prompt"]
     assert "Missing: the model's answers" in done.stdout

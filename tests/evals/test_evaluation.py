@@ -15,7 +15,7 @@ from lg_compact.evals.question_file import add_questions, load_questions
 from lg_compact.evals.replies import Replies
 from lg_compact.evals.results import MOMENTS, Answer
 from tests.support.model import scripted, text
-from tests.support.reader import CODES, conversation, reader
+from tests.support.reader import CODES, conversation, keep_the_codes, reader
 
 FACTS = [Fact(f"What is the code for {door}?", code) for door, code in CODES.items()]
 BUILDING = Scenario("building", conversation(), facts=FACTS)
@@ -99,6 +99,13 @@ def test_five_more_answers_are_noise_and_six_are_not(right, verdict, chosen):
     comparison = Comparison([result_with("first", right), result_with("other", 8)], 3072, "scripted")
     assert comparison.verdict(comparison["other"]) == verdict
     assert comparison.recommendation.name == chosen
+
+
+@pytest.mark.parametrize(("facts", "chosen"), [(FACTS, "cheap"), (FACTS[:5], "default")])
+def test_a_cheaper_setup_is_recommended_only_where_a_loss_could_have_shown(facts, chosen):
+    model = reader(summarize=lambda messages: keep_the_codes(messages) + "\nAll went well." * 30)
+    setups = [Setup("default"), Setup("cheap", summarizer="digest")]
+    assert Evaluation(model, window=3072).compare([BUILDING.with_facts(facts)], setups).recommendation.name == chosen
 
 
 def test_answers_come_back_from_the_file_as_they_were(tmp_path):

@@ -126,7 +126,7 @@ def test_consolidation_finds_a_summarizer_that_forgets_only_when_it_merges():
 
     case = case_of(CODING, summarize, **NOTHING_CARRIED)
     assert measured(FactRecallMetric(), case).score == 1
-    assert measured(ConsolidatedRecallMetric(), case).score == 1 / 9  # the one fact that stands in the task
+    assert not measured(ConsolidatedRecallMetric(), case).success
 
 
 @pytest.mark.parametrize("name", SCENARIOS)
