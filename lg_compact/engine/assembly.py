@@ -71,9 +71,8 @@ def cache_for(engine: Engine, config: RunnableConfig, warn: Callable[[WarningEve
 
 def _budget(call: Call, limits: Limits, task: int) -> Budget:
     settings = call.engine.settings
-    frame = Frame(limits.window, limits.prompt, limits.fixed, task)
-    growth = call.growth if settings.trigger == "cost" else 0
-    trigger = choose_trigger(settings, frame, call.backend.prices, growth)
+    frame = Frame(limits.window, limits.prompt, limits.fixed, task, call.growth)
+    trigger = choose_trigger(settings, frame, call.backend.prices)
     return Budget.of(settings, frame, trigger, has_recall=bool(call.request.recall_tool))
 
 

@@ -1,1 +1,1 @@
-"""A compaction: the rungs, and the order in which they are tried."""
+"""Compaction: planning it, its steps from the mildest to the harshest, and writing the log."""

@@ -1,4 +1,4 @@
-"""Before any rung: anything oversized is cut as it arrives, before the model has seen it.
+"""Caps on single messages: anything oversized is cut as it arrives, before the model has seen it.
 
 The cut is stored in characters, so that a counter that recalibrates cannot move it later. A provider's own
 blocks are neither cut nor counted on arrival. They leave only when the request cannot fit with them.
@@ -18,6 +18,7 @@ from lg_compact.core.history.ledger import Edit, Ledger
 from lg_compact.core.history.messages import (
     block_text,
     blocks_of,
+    calls_of,
     is_provider_block,
     plain,
     reasoning_of,
@@ -35,18 +36,8 @@ _USUAL_OVERESTIMATE = 1.35  # of text that no report has covered yet, as a new r
 def cap_oversized(context: Context, ledger: Ledger, start: int) -> Ledger:
     """Cap the rounds from `start` on. The user's task and request are cut only when nothing else will do."""
     transcript, budget = context.transcript, context.budget
-    request = transcript.request()
     for positions in transcript.rounds(transcript.round_start(start), len(transcript)):
-        # A server's program would choke on a cut result, and the model does not read it.
-        for_programs = program_calls(transcript.messages[positions.start])
-        free = [
-            position
-            for position in positions
-            if position >= start
-            and position not in request
-            and getattr(transcript.messages[position], "tool_call_id", None) not in for_programs
-            and not is_protected(transcript, position, context.settings.exempt_tools)
-        ]
+        free = [position for position in _may_be_cut(context, positions) if position >= start]
         results = [at for at in free if transcript.roles[at] == "tool" and context.settings.max_tool_result_tokens]
         edits: dict[str, Edit] = {}
         for position in filter(partial(_is_structured, context), results):
@@ -57,6 +48,35 @@ def cap_oversized(context: Context, ledger: Ledger, start: int) -> Ledger:
     return ledger
 
 
+def shorten_steps(context: Context, ledger: Ledger, span: range) -> Ledger:
+    """Cut the tool calls and results in a span, which the model has already seen, to a few lines each."""
+    transcript, budget = context.transcript, context.budget
+    edits: dict[str, Edit] = {}
+    for positions in transcript.rounds(span.start, span.stop):
+        if not calls_of(transcript.messages[positions.start]):
+            continue
+        for position in _may_be_cut(context, positions):
+            # Models imitate their earlier calls, so those of an ordinary length stay whole.
+            cap = budget.seen_result if transcript.roles[position] == "tool" else budget.tool_calls // 2
+            edits |= cut_together(context, ledger, [position], cap, arriving=True)
+    return ledger.with_edits(edits)
+
+
+def _may_be_cut(context: Context, positions: range) -> list[int]:
+    """Return the messages of a round, except the user's request and those that are pinned or exempt."""
+    transcript = context.transcript
+    request = transcript.request()
+    # A server's program would choke on a cut result, and the model does not read it.
+    for_programs = program_calls(transcript.messages[positions.start])
+    return [
+        position
+        for position in positions
+        if position not in request
+        and getattr(transcript.messages[position], "tool_call_id", None) not in for_programs
+        and not is_protected(transcript, position, context.settings.exempt_tools)
+    ]
+
+
 def _caps(context: Context, ledger: Ledger, results: Sequence[int], free: Sequence[int]) -> dict[str, Edit]:
     transcript, budget = context.transcript, context.budget
     edits = {}
@@ -64,7 +84,8 @@ def _caps(context: Context, ledger: Ledger, results: Sequence[int], free: Sequen
         edits = cut_together(context, ledger, results, budget.round, each=budget.result, arriving=True)
     for position in free:
         if transcript.roles[position] in ("user", "assistant"):
-            cut = cut_together(context, ledger, [position], budget.message, arriving=True)
+            cap = budget.tool_calls if calls_of(transcript.messages[position]) else budget.message
+            cut = cut_together(context, ledger, [position], cap, arriving=True)
             if cut and position not in context.tasks().at(len(transcript)):
                 edits |= cut
     return edits

@@ -1,4 +1,4 @@
-"""One compaction from start to finish: plan it, climb the ladder, and report."""
+"""One compaction from start to finish: plan it, run its steps, and report."""
 
 import time
 from collections.abc import Sequence
@@ -13,7 +13,7 @@ from lg_compact.core.ladder.compaction import Compaction
 from lg_compact.core.ladder.planning import plan_for, recent_start
 from lg_compact.core.ladder.provenance import place
 from lg_compact.core.ladder.rules import without_reasoning
-from lg_compact.core.ladder.rungs import LADDER
+from lg_compact.core.ladder.steps import shrink
 from lg_compact.core.ladder.writer import Progress, SummaryWriter
 from lg_compact.core.memory.notes import check_pins, verdict_of
 from lg_compact.core.strategies import Strategy, name_of
@@ -29,7 +29,10 @@ def compact(
     focus: str = "",
     prepared: Sequence[Placed] = (),
 ) -> Flow[tuple[Ledger, FinishedEvent]]:
-    """`focus` says what the summarizer must keep, and `prepared` is a log that was written in the background."""
+    """Compact the view, and return the new ledger with the event that reports it.
+
+    `focus` says what the summarizer must keep, and `prepared` is a log that was written in the background.
+    """
     began = time.monotonic()
     check_pins(context)
     before, messages_before = context.tokens(ledger), len(context.view(ledger))
@@ -44,18 +47,15 @@ def compact(
     )
 
     compaction = yield from begin(context, ledger, reason, strategy, focus)
-    compaction.prepared = list(prepared)
     budget = context.budget  # only now, since `begin` has made room in it for the task
-    for rung in LADDER:
-        if not compaction.is_enough and rung.is_needed(compaction):
-            yield from rung.apply(compaction)
+    tried_everything = yield from shrink(compaction, prepared)
     result = _pruned(context, compaction.ledger)
     if reason != "edit" and before <= min(budget.limit, context.tokens(result)):
         # It gained nothing, and would only spoil the cached prefix. The task's size may still move the trigger.
         result = ledger.but(task_tokens=result.task_tokens)
 
     after = context.tokens(result)
-    missed = after > budget.target and not (compaction.is_unfinished or compaction.is_enough)
+    missed = tried_everything and after > budget.target
     if missed:
         message = (
             f"Compaction left {after:,} tokens, above its target of {budget.target:,}: the system prompt and "
@@ -88,7 +88,7 @@ def compact(
 def begin(
     context: Context, ledger: Ledger, reason: Reason, strategy: Strategy[Any], focus: str = ""
 ) -> Flow[Compaction]:
-    """A compaction that is planned, and has changed nothing but what is oversized."""
+    """Plan a compaction. Nothing in the view changes yet, except that oversized messages are capped."""
     yield from context.screen_transcript()
     placed = place(context.transcript, context.archive, ledger.summaries)
     covered = end_of_log(context.transcript, placed)
@@ -106,7 +106,7 @@ def begin(
 
 
 def _pruned(context: Context, ledger: Ledger) -> Ledger:
-    """The ledger without edits and corrections of messages that are gone, and without reasoning that has gone stale."""
+    """Drop the edits and corrections of messages that are gone, and hide reasoning whose signature is stale."""
     transcript = context.transcript
     if context.binds_reasoning:
         ledger = without_reasoning(transcript, ledger)

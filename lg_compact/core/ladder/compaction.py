@@ -1,6 +1,6 @@
-"""One compaction in progress: what its rungs read and change."""
+"""The state of one compaction, which its steps read and change."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 from lg_compact.core.context import Context
 from lg_compact.core.events import Reason
@@ -25,12 +25,6 @@ class Compaction:
     recent: int
     """Where the newest messages begin, which are kept whole if they fit."""
     writer: SummaryWriter
-    prepared: list[Placed] = field(default_factory=list)
-    """A log that was written in the background."""
-    is_enough: bool = False
-    """Whether a rung has done all that this compaction is for."""
-    is_unfinished: bool = False
-    """Whether `max_chunks` left work for the next call."""
 
     @property
     def progress(self) -> Progress:
@@ -47,7 +41,7 @@ class Compaction:
 
     @property
     def newest_round(self) -> int:
-        """Where it begins. The model has not seen its results yet, so it is never summarized."""
+        """Where the newest round begins. The model has not seen its results yet, so it is never summarized."""
         return newest_start(self.context.transcript, self.covered)
 
     @property
@@ -70,7 +64,7 @@ class Compaction:
 
 
 def threshold(context: Context, ledger: Ledger) -> int:
-    """The size past which to compact. After a missed target it rises, or every call would try again in vain."""
+    """Return the size past which to compact. It rises after a missed target, or every call would try in vain."""
     budget = context.budget
     if not ledger.floor:
         return budget.trigger

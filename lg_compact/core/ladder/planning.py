@@ -1,4 +1,4 @@
-"""Before the first rung: finding the newest messages, and asking the strategy what to take."""
+"""Planning a compaction: finding the newest messages, and asking the strategy what to take."""
 
 from typing import Any
 
@@ -52,7 +52,7 @@ def plan_for(context: Context, ledger: Ledger, strategy: Strategy[Any], covered:
     )
     try:
         plan = strategy.plan(history)
-        # Built anew, so that a plan with the wrong types fails here and not in a rung.
+        # Built anew, so that a plan with the wrong types fails here and not in a later step.
         return Plan(
             hide_before=int(plan.hide_before),
             summarize=plan.summarize,

@@ -1,4 +1,4 @@
-"""The last rung: harder cuts of what is newest, when hiding everything older was not enough.
+"""The last step of a compaction: harder cuts of what is newest, when hiding everything older was not enough.
 
 It tries ever smaller shares for the newest round and for memory, and takes the first that fits. An earlier task gives
 way only when that fails, and the user's latest request only when it leaves no room for anything else.

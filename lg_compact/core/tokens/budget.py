@@ -5,10 +5,11 @@ should leave it below the *target*. The system prompt and tools are *fixed*; wha
 
 Two kinds of size follow from these.
 
-- Caps on single messages are shares of the room. They are generous, because a cut loses what the model asked for, and
-  they only have to leave the model able to go on.
+- Caps on single messages are shares of the room, or of what a large task leaves of it. They are generous, because a cut
+  loses what the model asked for, and they only have to leave the model able to go on.
 - Memory and the newest messages divide the *space* that the fixed part and a large task leave of the target. Together
-  they take most of it, so a compaction reaches its target even when every part is full.
+  they take most of it, so a compaction reaches its target even when every part is full. The space shrinks where the
+  thread grows so fast that the next compaction would be only a few calls away.
 
 An unset size follows the window. It is a large share of a small space, since a little memory is of no use. It stops
 growing at the setting's default, and grows again as a small share of a large space, since all that is kept is paid for
@@ -24,6 +25,11 @@ from lg_compact.core.tokens.trigger import Frame, Trigger
 _DEFAULT_REPLY = 2000
 # A cut's notice and a glimpse of the text.
 _SMALLEST_CAP = 48
+# How many calls a compaction should leave room for, and the share that memory keeps however fast the thread grows.
+_CALLS_BETWEEN_COMPACTIONS = 6
+_MIN_SPACE = 0.27
+# One result may take this share of what the task leaves.
+_MAX_RESULT_BESIDE_TASK = 1 / 3
 
 
 class _Shares(NamedTuple):
@@ -43,7 +49,7 @@ _SHARES = {
     # The log is the only part that tells what happened, so it gets the most.
     "summary_budget_tokens": _Shares(0.46, 0.2, 0.6),
     "max_summary_tokens": _Shares(0.5, 0.15, 1),  # of the log
-    "index_tokens": _Shares(0.26, 0.02, 0.5),
+    "index_tokens": _Shares(0.2, 0.02, 0.5),
     "user_words_tokens": _Shares(0.08, 0.045, 0.5),
     "keep_tokens": _Shares(0.1, 0.1, 1),
     "auto_recall_tokens": _Shares(0.28, 0.02, 0.5),
@@ -75,6 +81,10 @@ class Budget:
     """One result in the workspace format, which says itself what it can do without."""
     round: int
     """The results of one round together."""
+    tool_calls: int
+    """An assistant's message that calls tools. It matters less than their results, since the calls have been made."""
+    seen_result: int
+    """A result that the model has seen, where that saves a summary. 0 where it is better summarized."""
     message: int
     """Any other message but the user's request."""
     intact: int
@@ -121,7 +131,12 @@ class Budget:
             standing = fixed + frame.task
             target = max(target, (standing + trigger.tokens) // 2)
         # A fixed part that is near the target must not leave memory with nothing.
-        space = max(target - standing, (trigger.tokens - standing) // 2, min(room // 8, trigger.tokens // 4))
+        least_space = min(room // 8, trigger.tokens // 4)
+        space = max(target - standing, (trigger.tokens - standing) // 2, least_space)
+        if not settings.target:
+            below_trigger = trigger.tokens - standing
+            beside_new_calls = below_trigger - _CALLS_BETWEEN_COMPACTIONS * frame.growth
+            space = min(space, max(beside_new_calls, int(_MIN_SPACE * below_trigger), least_space))
         unclaimed = _unclaimed(settings, space, target - standing)
 
         def part(name: str) -> int:
@@ -131,8 +146,13 @@ class Budget:
         if not _is_set(settings, "summary_budget_tokens"):
             # Once it can tell a long story, it leaves more of the space to originals.
             summaries = min(summaries, max(6000, int(0.3 * unclaimed)))
-        usual_result = max(_SMALLEST_CAP, _size(settings, "max_tool_result_tokens", room))
+        beside_task = max(room - frame.large_task, room // 3)
         cap_is_set = _is_set(settings, "max_tool_result_tokens")
+        usual_result = _size(settings, "max_tool_result_tokens", room)
+        if not cap_is_set:
+            usual_result = min(usual_result, int(_MAX_RESULT_BESIDE_TASK * beside_task))
+        usual_result = max(_SMALLEST_CAP, usual_result)
+        is_small = not cap_is_set and usual_result < settings.max_tool_result_tokens
         result = usual_result if settings.max_tool_result_tokens else room
         return cls(
             window=window,
@@ -143,7 +163,9 @@ class Budget:
             target=target,
             result=result,
             structured=result if cap_is_set else min(usual_result, settings.max_tool_result_tokens),
-            round=max(result, room // 2),
+            round=max(result, beside_task // 2),
+            tool_calls=max(_SMALLEST_CAP, beside_task // (6 if is_small else 3)),
+            seen_result=max(_SMALLEST_CAP, beside_task // 40) if is_small and has_recall else 0,
             message=max(_SMALLEST_CAP, room // 3),
             # A model without `recall` cannot read on, so it is denied only what cannot fit beside a summary.
             intact=0 if has_recall or cap_is_set else int(0.9 * room),
@@ -157,7 +179,7 @@ class Budget:
             state=min(1500, int(0.05 * unclaimed)),  # a page is all that a state needs, however large the window
             index=part("index_tokens"),
             user_words=part("user_words_tokens"),
-            task=room // 2,
+            task=2 * room // 3,
             reply=min(room // 5, unclaimed // 2),
             plan=min(4000, int(0.15 * space)),
             attachments=max(min(4000, space // 5), space // 25),

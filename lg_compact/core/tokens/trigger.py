@@ -42,6 +42,8 @@ class Frame:
     """The system prompt and tools."""
     task: int
     """The user's task, which stays in view word for word."""
+    growth: int = 0
+    """How many tokens the thread has gained with each call."""
 
     @property
     def large_task(self) -> int:
@@ -58,12 +60,12 @@ class Trigger:
     """Then it may lie so far below the window that any task and any fixed part are large beside it."""
 
 
-def choose_trigger(settings: Settings, frame: Frame, prices: Prices, growth: int) -> Trigger:
-    """`growth` is how many tokens the thread has gained with each call."""
+def choose_trigger(settings: Settings, frame: Frame, prices: Prices) -> Trigger:
+    """Return the size of prompt past which to compact, with the reason for it."""
     window, limit, fixed = frame.window, frame.limit, frame.fixed
     if settings.trigger == "cost":
         usual = _usual(frame, prices)
-        cheapest = _cheapest(fixed + frame.task, prices, growth)
+        cheapest = _cheapest(fixed + frame.task, prices, frame.growth)
         trigger = cheapest if cheapest.tokens < usual.tokens else usual
     elif "trigger" not in settings.model_fields_set:
         trigger = _usual(frame, prices)
