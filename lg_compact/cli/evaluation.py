@@ -24,6 +24,7 @@ from lg_compact.evals import Comparison, Evaluation, Scenario, Setup, seeded_sce
 from lg_compact.evals.fixtures import LARGEST, SMALLEST
 from lg_compact.evals.question_file import add_questions, load_questions
 from lg_compact.evals.questions import DEFAULT_COUNT
+from lg_compact.evals.setups import AnySetup
 from lg_compact.evals.spending import expected_spending, in_words, spending_on
 
 _SEEDED_WINDOW = 8192
@@ -90,13 +91,13 @@ def command(
         window=window,
         replies=folder / "replies.jsonl" if spends else None,
         concurrency=concurrency,
-        progress=_progress_on(status),
+        progress=progress_on(status),
     )
     setups = evaluation.usual_setups(scenarios, *own)
     say(f"Comparing {counted(len(setups), 'setup')} on {counted(len(scenarios), 'conversation')}.", console=err)
     if spends:
-        _announce(evaluation, in_words(expected_spending(evaluation, scenarios, setups, count)), ask=not yes)
-    with _running(evaluation, chat_model, folder), status:
+        announce(evaluation, scenarios, setups, count, ask=not yes)
+    with running(evaluation, chat_model, folder), status:
         if chat_model:
             scenarios = _with_written_questions(evaluation, scenarios, count, questions)
         comparison = evaluation.compare(scenarios, setups)
@@ -204,15 +205,19 @@ def _with_written_questions(
     return [written.get(scenario, scenario) for scenario in scenarios]
 
 
-def _announce(evaluation: Evaluation, expected: str, *, ask: bool) -> None:
+def announce(
+    evaluation: Evaluation, scenarios: Sequence[Scenario], setups: Sequence[AnySetup], count: int = 0, *, ask: bool
+) -> None:
+    """Say what the run will spend. Where that is money and a person is there, ask whether to go on."""
+    expected = in_words(expected_spending(evaluation, scenarios, setups, count))
     say(f"Expect to spend about {expected}, less what the provider caches.", console=err)
     if evaluation.replies.found:
         say(f"Replies saved from earlier runs, which cost nothing: {evaluation.replies.found:,}.", console=err)
-    if ask and evaluation.prices.in_dollars and sys.stdin.isatty():
-        typer.confirm("Go on?", default=True, abort=True, err=True)
+    if ask and evaluation.prices.in_dollars and sys.stdin.isatty() and not typer.confirm("Go on?", True, err=True):
+        sys.exit(1)
 
 
-def _progress_on(status: Status) -> Callable[[str, int, int], None]:
+def progress_on(status: Status) -> Callable[[str, int, int], None]:
     """Make a callback that draws a bar for each stage. Where there is no terminal, it names each stage once."""
     begun = set[str]()
 
@@ -226,7 +231,7 @@ def _progress_on(status: Status) -> Callable[[str, int, int], None]:
 
 
 @contextmanager
-def _running(evaluation: Evaluation, model: BaseChatModel | None, folder: Path) -> Iterator[None]:
+def running(evaluation: Evaluation, model: BaseChatModel | None, folder: Path) -> Iterator[None]:
     """Explain a provider's failure or Ctrl-C, and say what was spent however the run ends."""
     try:
         with explained(model) if model else nullcontext():
@@ -234,7 +239,7 @@ def _running(evaluation: Evaluation, model: BaseChatModel | None, folder: Path) 
     except KeyboardInterrupt:
         saved = f" The replies so far are in {folder}: run the same command to go on." if model else ""
         say(f"Stopped.{saved}", console=err)
-        raise typer.Exit(_INTERRUPTED) from None
+        sys.exit(_INTERRUPTED)
     finally:
         paid = evaluation.replies.paid
         if paid:

@@ -77,7 +77,8 @@ class Asker:
 
     def with_search(self, thread: Thread, fact: Fact) -> Searched:
         """Ask one question as the thread's next turn. The reply is empty if the model keeps calling tools."""
-        thread = thread.extended([*pause_after(thread.view), HumanMessage(_WITH_SEARCH.format(fact.question))])
+        question = HumanMessage(_WITH_SEARCH.format(fact.question))
+        thread = thread.branched().extended([*pause_after(thread.view), question])
         calls = 0
         for attempt in range(1, _MOST_MODEL_CALLS + 1):
             reply = self._send(thread.view, thread.tools)

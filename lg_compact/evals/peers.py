@@ -129,6 +129,9 @@ class _PeerThread:
         step = _Step(dict(self.state), system, reply, results, later)
         return self._after(step, self.forced_graph if force else self.graph)
 
+    def branched(self) -> Self:
+        return self
+
     def after_tools(self, reply: BaseMessage) -> Self:
         invalid = getattr(reply, "invalid_tool_calls", ())
         refusals = [ToolMessage(NO_TOOL, tool_call_id=call["id"]) for call in invalid]

@@ -3,9 +3,10 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Protocol, Self, Unpack
+from uuid import uuid4
 
 from langchain_core.messages import BaseMessage, ToolMessage
-from langchain_core.runnables import Runnable
+from langchain_core.runnables import Runnable, RunnableLambda
 
 from lg_compact.core.events import Event
 from lg_compact.core.history.ledger import StoredLedger
@@ -66,6 +67,9 @@ class Thread(Protocol):
 
     def extended(self, messages: Sequence[BaseMessage], *, force: bool = False) -> Self:
         """Add messages and prepare the next call. With `force`, compact whether or not it is due."""
+
+    def branched(self) -> Self:
+        """Return a copy whose calls have no effect on any other copy."""
 
     def after_tools(self, reply: BaseMessage) -> Self:
         """Add a reply, run the setup's own tools that it calls, and prepare the next call."""
@@ -161,6 +165,7 @@ class CompactorThread:
     view: Sequence[BaseMessage] = ()
     ledger: StoredLedger | None = None
     usage: Usage | None = None
+    thread_id: str = "eval"
 
     @property
     def tools(self) -> list[Any]:
@@ -180,8 +185,13 @@ class CompactorThread:
 
     def extended(self, messages: Sequence[BaseMessage], *, force: bool = False) -> Self:
         transcript = [*self.messages, *messages]
-        result = self.compactor.maybe_compact(transcript, self.ledger, force)
+        prepare = RunnableLambda(lambda _: self.compactor.maybe_compact(transcript, self.ledger, force), name="prepare")
+        result = prepare.invoke(None, {"configurable": {"thread_id": self.thread_id}})
         return replace(self, messages=transcript, view=result.view, ledger=result.ledger, usage=result.usage)
+
+    def branched(self) -> Self:
+        # A compactor calibrates its estimate for each thread, so questions that shared one would depend on their order.
+        return replace(self, thread_id=uuid4().hex)
 
     def after_tools(self, reply: BaseMessage) -> Self:
         results = [ToolMessage(self._run(call), tool_call_id=call["id"], name=call["name"]) for call in calls_of(reply)]
