@@ -12,7 +12,7 @@ from lg_compact.evals.evaluation import Evaluation, size_of
 from lg_compact.evals.results import MOMENTS
 from lg_compact.evals.scenario import Scenario
 from lg_compact.evals.setups import AnySetup, Setup
-from lg_compact.providers.replies import billed
+from lg_compact.providers.replies import charges_for
 
 # Shares of the window.
 _USUAL_VIEW = 0.5
@@ -40,7 +40,7 @@ def expected_spending(
         nonlocal read, written, dollars
         read += requests * prompt
         written += requests * reply
-        dollars += requests * Charges.of(round(prompt), 0, round(reply), evaluation.prices).dollars
+        dollars += requests * Charges.of(round(prompt), 0, round(reply), evaluation.prices, written=0).dollars
 
     for scenario in scenarios:
         size, questions = size_of(scenario), len(scenario.facts) or to_write
@@ -63,7 +63,7 @@ def expected_spending(
 
 def spending_on(replies: Sequence[AIMessage], prices: Prices) -> Charges:
     """Add up the usage that these replies report."""
-    return sum((Charges.of(*usage, prices) for usage in map(billed, replies) if usage), Charges())
+    return sum((charges_for(reply, prices) or Charges() for reply in replies), Charges())
 
 
 def in_words(charges: Charges) -> str:

@@ -16,7 +16,7 @@ _USUAL = Prices()
 
 
 def prices_of(description: Description) -> Prices:
-    """The prices in dollars, or the usual ratios for a model that is self-hosted or not in the table."""
+    """Return the prices in dollars, or the usual ratios for a model that is self-hosted or not in the table."""
     entry = None if description.family == "ollama" else _look_up(description)
     if entry is None or not _rate(entry.model_price.input_mtok, 0):
         return Prices()
@@ -71,10 +71,14 @@ def _caches(description: Description, entry: "PriceCalculation") -> bool:
 def _prices_above(size: int, listed: "ModelPrice", *, caches: bool) -> Prices:
     """The prices of a prompt of more than `size` tokens, and those of the tiers above."""
     plain = _rate(listed.input_mtok, size)
+    written = _rate(listed.cache_write_mtok, size)
+    long_written = _rate(getattr(listed, "cache_write_1h_mtok", None), size) or written  # older tables lack it
     unlisted_cached = plain * _USUAL.cached if caches else plain
     next_tier = min((tier.start for tier in _tiers(listed.input_mtok) if tier.start > size), default=None)
     return Prices(
-        fresh=max(plain, _rate(listed.cache_write_mtok, size)),
+        fresh=plain,
+        write_premium=max(0, written - plain),
+        long_write_premium=max(0, long_written - plain),
         cached=_rate(listed.cache_read_mtok, size) or unlisted_cached,
         output=_rate(listed.output_mtok, size) or plain * _USUAL.output,
         in_dollars=True,

@@ -6,6 +6,8 @@ from typing import Any, NamedTuple
 from langchain_core.messages import AIMessage
 
 from lg_compact.core.history.partners import program_calls
+from lg_compact.core.tokens.bill import Charges
+from lg_compact.core.tokens.prices import Prices
 
 _REASON_KEYS = ("finish_reason", "stop_reason", "stopReason", "done_reason")
 _LENGTH_REASONS = frozenset(
@@ -85,14 +87,36 @@ def billed(reply: AIMessage) -> Billed | None:
     usage = reply.usage_metadata
     if not usage:
         return None
-    details: Mapping[str, Any] = usage.get("input_token_details") or {}
-    # LangChain puts OpenAI's service tier before the name, as in `flex_cache_read`.
-    cached = sum(tokens or 0 for name, tokens in details.items() if name.endswith("cache_read"))
+    cached = _input_detail(reply, "cache_read")
     parts = [Billed(max(0, usage["input_tokens"] - cached), cached, usage["output_tokens"])]
     # Anthropic leaves its own compaction out of the totals.
-    passes = _anthropic_usage(reply).get("iterations") or ()
-    parts += [_billed_for_pass(each) for each in passes if each.get("type") == "compaction"]
+    parts += map(_billed_for_pass, _compaction_passes(reply))
     return Billed(*map(sum, zip(*parts, strict=True)))
+
+
+def charges_for(reply: AIMessage, prices: Prices) -> Charges | None:
+    """Price the usage that a reply reports. Returns None if it reports none."""
+    tokens = billed(reply)
+    if tokens is None:
+        return None
+    # LangChain gives writes either in one sum or by their lifetime.
+    long_written = _input_detail(reply, "ephemeral_1h_input_tokens")
+    by_lifetime = long_written + _input_detail(reply, "ephemeral_5m_input_tokens")
+    written = by_lifetime or _input_detail(reply, "cache_creation")
+    written += sum(each.get("cache_creation_input_tokens") or 0 for each in _compaction_passes(reply))
+    return Charges.of(*tokens, prices, written, long_written)
+
+
+def _input_detail(reply: AIMessage, kind: str) -> int:
+    usage: Mapping[str, Any] = reply.usage_metadata or {}
+    details: Mapping[str, Any] = usage.get("input_token_details") or {}
+    # LangChain puts OpenAI's service tier before the name, as in `flex_cache_read`.
+    return sum(tokens or 0 for name, tokens in details.items() if name.endswith(kind))
+
+
+def _compaction_passes(reply: AIMessage) -> list[Mapping[str, Any]]:
+    passes = _anthropic_usage(reply).get("iterations") or ()
+    return [each for each in passes if each.get("type") == "compaction"]
 
 
 def _anthropic_usage(reply: AIMessage) -> Mapping[str, Any]:

@@ -24,10 +24,12 @@ def claude(name="claude-sonnet-4-5"):
     return prices_of(describe(ChatAnthropic(model=name, api_key="none")))
 
 
-def test_fresh_input_includes_the_surcharge_for_writing_to_the_cache():
+def test_only_input_that_is_written_to_the_cache_pays_the_premium():
     prices = claude()
     assert prices.in_dollars
-    assert (prices.fresh, prices.cached, prices.output) == (3.75, 0.3, 15)
+    assert (prices.fresh, prices.cached, prices.output) == (3, 0.3, 15)
+    assert prices.cost(100_000, 0, 0) == pytest.approx(0.3)
+    assert prices.cost(100_000, 0, 0, written=40_000) == pytest.approx(0.6 * 0.3 + 0.4 * 0.375)
 
 
 def test_a_long_prompt_pays_the_dearer_tier_for_all_its_tokens():

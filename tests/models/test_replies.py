@@ -3,7 +3,8 @@
 import pytest
 from langchain_core.messages import AIMessage
 
-from lg_compact.providers.replies import billed, prompt_tokens, was_refused
+from lg_compact.core.tokens.prices import Prices
+from lg_compact.providers.replies import billed, charges_for, prompt_tokens, was_refused
 from tests.support.providers import HOSTED, Answer, Anthropic, Gemini
 
 
@@ -84,3 +85,19 @@ def test_anthropics_list_of_passes(start, first, size, bill):
 def test_only_what_was_read_from_the_cache_is_billed_as_cached(name):
     assert billed(reply(details={name: 600, "cache_creation": 200})) == (300, 600, 10)
     assert billed(AIMessage("Hi")) is None
+
+
+@pytest.mark.parametrize(
+    ("details", "written", "premium"),
+    [
+        ({}, 0, 0),
+        ({"cache_creation": 200}, 200, 50),
+        ({"flex_cache_creation": 200}, 200, 50),
+        ({"cache_creation": 0, "ephemeral_5m_input_tokens": 200, "ephemeral_1h_input_tokens": 100}, 300, 150),
+    ],
+)
+def test_a_write_to_the_cache_is_charged_by_its_lifetime(details, written, premium):
+    prices = Prices(fresh=1, output=0, write_premium=0.25, long_write_premium=1, in_dollars=True)
+    charges = charges_for(reply(details=details), prices)
+    assert charges.written_tokens == written
+    assert 1e6 * charges.dollars == pytest.approx(900 + premium)

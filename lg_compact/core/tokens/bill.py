@@ -14,25 +14,33 @@ class Charges:
     """The tokens of some calls, and their price."""
 
     fresh_tokens: int = 0
+    """Input that was not read from the provider's cache."""
     cached_tokens: int = 0
     output_tokens: int = 0
     dollars: float = 0
     """For the calls whose price is known."""
     unpriced_calls: int = 0
+    written_tokens: int = 0
+    """The fresh tokens that were written to the provider's cache."""
 
     @classmethod
-    def of(cls, fresh: int, cached: int, output: int, prices: Prices) -> Self:
-        """For one call."""
+    def of(
+        cls, fresh: int, cached: int, output: int, prices: Prices, written: int | None = None, long_written: int = 0
+    ) -> Self:
+        """Price one call. Unless `written` is given, all fresh input is written where that costs extra."""
+        if written is None:
+            written = fresh if prices.write_premium else 0
         if not prices.in_dollars:
-            return cls(fresh, cached, output, unpriced_calls=1)
-        return cls(fresh, cached, output, dollars=prices.cost(fresh, cached, output))
+            return cls(fresh, cached, output, unpriced_calls=1, written_tokens=written)
+        dollars = prices.cost(fresh, cached, output, written, long_written)
+        return cls(fresh, cached, output, dollars, written_tokens=written)
 
     @property
     def prompt_tokens(self) -> int:
         return self.fresh_tokens + self.cached_tokens
 
     def cost(self, in_dollars: bool) -> float:
-        """In dollars, or else in fresh input tokens at the usual ratios."""
+        """Return the cost in dollars, or else in fresh input tokens at the usual ratios."""
         if in_dollars:
             return self.dollars
         return _MILLION * Prices().cost(self.fresh_tokens, self.cached_tokens, self.output_tokens)
@@ -43,7 +51,7 @@ class Charges:
 
 @dataclass(frozen=True)
 class Bill:
-    """Tokens and money. `str()` gives it in words."""
+    """The tokens and the cost of an agent's calls and its summaries. `str()` gives them in words."""
 
     agent: Charges = Charges()
     summarizer: Charges = Charges()
@@ -69,12 +77,15 @@ class Bill:
 
     @property
     def summarizer_share(self) -> float:
-        """Of the cost."""
+        """The summarizer's share of the cost."""
         return self.summarizer.cost(self.in_dollars) / self.cost if self.cost else 0
 
     def facts(self) -> list[tuple[str, str]]:
+        """Return the lines that `/usage` and the command line show, as labels and values."""
         total, with_it, without = self.total, self.cost, self.cost_without_compaction
         tokens = f"{total.fresh_tokens:,} fresh, {total.cached_tokens:,} cached and {total.output_tokens:,} output"
+        if total.written_tokens:
+            tokens += f"; {total.written_tokens:,} of the fresh were written to the cache"
         if self.in_dollars:
             digits = 2 if with_it >= 1 else 4
             cost = f"${with_it:,.{digits}f}; without compaction, about ${without:,.{digits}f}"
@@ -85,7 +96,8 @@ class Bill:
         return [("Tokens billed", tokens), ("Cost", cost), ("Summarizer's share", f"{self.summarizer_share:.1%}")]
 
     def as_json(self) -> dict[str, Any]:
-        tokens = {name: getattr(self.total, name) for name in ("fresh_tokens", "cached_tokens", "output_tokens")}
+        kinds = ("fresh_tokens", "written_tokens", "cached_tokens", "output_tokens")
+        tokens = {name: getattr(self.total, name) for name in kinds}
         costs = ("cost", "cost_without_compaction", "in_dollars", "summarizer_share")
         return tokens | {name: getattr(self, name) for name in costs}
 

@@ -12,7 +12,7 @@ class Prices:
     """
 
     fresh: float = 1.0
-    """Input that is read for the first time, with any surcharge for writing it to the cache."""
+    """Input that is neither read from the cache nor written to it."""
     cached: float = 0.1
     output: float = 5.0
     in_dollars: bool = False
@@ -20,9 +20,14 @@ class Prices:
     """The size of prompt past which the provider charges more for the whole request."""
     dearer: "Prices | None" = None
     """The prices past that size."""
+    write_premium: float = 0
+    """What is added to `fresh` for input that is written to the cache."""
+    long_write_premium: float = 0
+    """The same for a cache entry that lasts an hour."""
 
-    def cost(self, fresh: int, cached: int, output: int) -> float:
-        """The price of one request."""
+    def cost(self, fresh: int, cached: int, output: int, written: int = 0, long_written: int = 0) -> float:
+        """Return the price of one request. `written` is a part of `fresh`, and `long_written` a part of `written`."""
         if self.dearer and self.dearer_above and fresh + cached > self.dearer_above:
-            return self.dearer.cost(fresh, cached, output)
-        return (fresh * self.fresh + cached * self.cached + output * self.output) / 1_000_000
+            return self.dearer.cost(fresh, cached, output, written, long_written)
+        premium = (written - long_written) * self.write_premium + long_written * self.long_write_premium
+        return (fresh * self.fresh + cached * self.cached + output * self.output + premium) / 1_000_000

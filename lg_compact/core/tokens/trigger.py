@@ -97,8 +97,9 @@ def _usual(frame: Frame, prices: Prices) -> Trigger:
 def _cheapest(fixed: int, prices: Prices, growth: int) -> Trigger:
     if min(prices.fresh, prices.cached) <= 0:  # a free model has no cheapest point
         prices = Prices()
+    written = prices.fresh + prices.write_premium
     # The fixed part stays cached through a compaction, and the summary request reads it once more.
-    compaction = _KEPT_TOKENS * prices.fresh + (fixed + _KEPT_TOKENS) * prices.cached + _SUMMARY_TOKENS * prices.output
+    compaction = _KEPT_TOKENS * written + (fixed + _KEPT_TOKENS) * prices.cached + _SUMMARY_TOKENS * prices.output
     stretch = max(_LEAST_STRETCH, math.sqrt(2 * growth * compaction / prices.cached))
     basis = "this model's prices" if prices.in_dollars else "usual prices"
     reason = f"the cheapest sensible point at {basis}, for a thread that grows by {growth:,} tokens a call"
