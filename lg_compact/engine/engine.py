@@ -32,7 +32,7 @@ class Engine:
         self.backends = Backends(settings.window, settings.counter, settings.chars_per_token)
         self.prompt = BUILT_IN.get(settings.summary_prompt) or Prompt(settings.summary_prompt)
         self.transcripts = TranscriptCache()
-        self.cache = Cache(open_store(settings.cache), settings.cache_ttl_seconds)
+        self.cache = Cache(open_store(settings.cache), settings.cache_ttl_seconds, settings.background)
         self.background = Background(settings.concurrency)
         self.searcher = Searcher(settings.embeddings, self.transcripts)
         self.reporter = Reporter(settings.hooks)

@@ -1,64 +1,71 @@
-"""Taking a text out of a thread: its messages, its ledger, the summary cache and the search tables.
+"""Erases a text from a thread: from its checkpoints, its cached summaries and this process's memory.
 
-A summary may say a thing in other words, so what is made from the text goes too, whether or not it quotes it.
+A summary may say a thing in other words, so what was made from the text goes too, whether or not it quotes it. Those
+things go first. The text itself goes last, so that a second run still finds it after an interruption.
 """
 
-from contextlib import suppress
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, field
 from itertools import takewhile
+from typing import Any, cast
 
 from langchain_core.runnables import RunnableConfig
-from langgraph.channels import LastValue
+from langgraph.checkpoint.base import BaseCheckpointSaver
 from langgraph.config import get_store
-from langgraph.types import Overwrite
 
 from lg_compact.core.errors import CompactionError
 from lg_compact.core.flow import Flow
-from lg_compact.core.history.ledger import Ledger, Notes, Summary
+from lg_compact.core.history.ledger import StoredLedger, Summary
 from lg_compact.core.history.messages import text_of
 from lg_compact.core.history.transcript import Transcript
-from lg_compact.engine.assembly import cache_for
 from lg_compact.engine.drivers import arun, run
 from lg_compact.engine.engine import Engine, forget_shared_texts
-from lg_compact.engine.request import thread_id_in
+from lg_compact.graph.checkpoint_history import History
+from lg_compact.graph.checkpoint_rows import rows_of
 from lg_compact.graph.sharing import IN_PROCESS
-from lg_compact.graph.state import MESSAGES_KEY, ledger_key
-from lg_compact.graph.threads import Graph, StoredThread, load_thread
-from lg_compact.recall.scrubbing import Scrubber
+from lg_compact.graph.state import HOOK_KEY, MESSAGES_KEY, compacted_keys, ledger_key
+from lg_compact.graph.state_scrubbing import StateScrubber, map_ledgers, without_summaries
+from lg_compact.graph.threads import Graph, StoredThread, check_finished, check_stored, load_thread, snapshot_of
 from lg_compact.recall.search import Searcher
-from lg_compact.summaries.stores import GraphStore, Store
+from lg_compact.summaries.cache import Cache
+from lg_compact.summaries.stores import GraphStore
 
 _SHORTEST_TEXT = 3
 
 
 @dataclass(frozen=True)
 class Erased:
-    """What `erase` did. `str()` gives it in words, with what is left to do."""
+    """What `erase` did. `str()` gives it in words, with anything that is left to do."""
 
     messages: int
-    """Those that held the text."""
+    """How many of the thread's current messages held the text."""
     ledger: int
-    """Summaries, notes and recalled passages that held it or were made from it."""
+    """How many summaries, corrections, pins and notes were deleted from its current ledger."""
     cache: int
-    """Cached summaries: all of this thread's, and any other in its scope that held the text."""
+    """How many of the thread's cached summaries were deleted."""
     search: int
-    """Passages of this process's search tables that held it."""
+    """How many passages of this process's search tables held the text."""
     other_keys: tuple[str, ...]
-    """Keys of the state that still hold it. The application's own are not changed, nor are ids."""
+    """Keys of the state that still hold the text: in an id, a field's name, or an object that cannot be copied."""
     cache_errors: tuple[str, ...]
-    """One for each summary cache of this process that could not be searched, and so may still hold it."""
+    """The error of each summary cache in this process that could not be cleared."""
+    dropped_checkpoints: int = 0
+    """How many older checkpoints were deleted, because this checkpointer cannot have them rewritten."""
 
     def __str__(self) -> str:
         lines = [
             f"Erased from {self.messages:,} messages, {self.ledger:,} parts of the ledger, {self.cache:,} cached "
-            f"summaries and {self.search:,} search passages.",
-            "The thread's older checkpoints still hold the text. To be rid of them, carry_over() the thread to a new "
-            "id, and call the checkpointer's delete_thread() on the old one.",
+            f"summaries and {self.search:,} search passages."
         ]
+        if self.dropped_checkpoints:
+            lines.append(
+                f"This checkpointer's history cannot be rewritten, so {self.dropped_checkpoints:,} older checkpoints "
+                "were dropped. The thread goes on from its latest state."
+            )
         if self.other_keys:
             lines.append(
-                f"These keys of the state still hold it too: {', '.join(self.other_keys)}. Those in `keep_state` "
-                "are sent to the model."
+                f"These keys of the state still hold the text, where it cannot safely be replaced: "
+                f"{', '.join(self.other_keys)}. To remove it, delete the thread."
             )
         for error in self.cache_errors:
             lines.append(f"A summary cache failed with {error}. Once it works, call clear_cache() for this thread.")
@@ -66,106 +73,188 @@ class Erased:
 
 
 def erase(graph: Graph, config: RunnableConfig, text: str, *, messages_key: str = MESSAGES_KEY) -> Erased:
-    """Replace a text by `[erased]` in a thread's messages, and delete all that was made from it.
+    """Replace a text by `[erased]` in every checkpoint of a thread, and delete all that was made from it.
 
-    The next call writes the deleted summaries again. Older checkpoints are not changed: see `Erased`. Call it between
-    runs, in a process that has built the agent, since that is how it knows the cache.
+    That covers older checkpoints, subgraphs and your own state keys. LangGraph's checkpointers for memory, SQLite and
+    Postgres keep their history. Any other loses the thread's older checkpoints. The next call writes the deleted
+    summaries again.
+
+    Call it between runs, in a process that has built the agent. If it is interrupted, call it again.
 
     Args:
         graph: The compiled graph, with its checkpointer.
         config: Names the thread.
         text: Matched exactly, and as JSON spells it. A document that holds it is removed whole.
-        messages_key: The list of messages, in a graph that compacts several.
+        messages_key: The list whose messages are counted, in a graph that compacts several.
+
+    Raises:
+        CompactionError: If the text is shorter than three characters, or the thread is empty or in mid-run.
+
+    Example:
+        >>> print(erase(agent, {"configurable": {"thread_id": "42"}}, "4111-1111-1111-1111"))
     """
     return run(_erase(graph, config, text, messages_key))
 
 
 async def aerase(graph: Graph, config: RunnableConfig, text: str, *, messages_key: str = MESSAGES_KEY) -> Erased:
-    """The async twin of `erase`."""
+    """Do what `erase` does, without blocking the event loop."""
     return await arun(_erase(graph, config, text, messages_key))
+
+
+@dataclass
+class _Findings:
+    """What a reading of all the thread's checkpoints has shown."""
+
+    scrubber: StateScrubber
+    has_text: bool = False
+    in_pin_or_correction: bool = False
+    scopes: set[str] = field(default_factory=set)
+
+    def visit(self, values: dict[str, Any]) -> dict[str, Any]:
+        self.has_text = self.has_text or self.scrubber.state(values) is not values
+        return map_ledgers(values, self._visit_ledger)
+
+    def _visit_ledger(self, ledger: StoredLedger) -> StoredLedger:
+        self.has_text = self.has_text or self.scrubber.finds_in_ledger(ledger)
+        self.in_pin_or_correction |= self.scrubber.finds_in_ledger(ledger, "pins", "corrections")
+        if ledger.get("scope") is not None:
+            self.scopes.add(ledger["scope"])
+        return ledger
 
 
 def _erase(graph: Graph, config: RunnableConfig, text: str, messages_key: str) -> Flow[Erased]:
     if len(text.strip()) < _SHORTEST_TEXT:
         raise CompactionError(f"The text to erase must have at least {_SHORTEST_TEXT} characters.")
+    check_stored(graph, config)
+    config = _at_the_latest_checkpoint(config)
+    thread_id = config["configurable"]["thread_id"]
+    rows = rows_of(cast(BaseCheckpointSaver[Any], graph.checkpointer), thread_id)
+    history = History(graph, thread_id)
+    if not rows:
+        yield from history.finish_move()
     thread = yield from load_thread(graph, config, messages_key)
-    scrubber = Scrubber(text)
-    messages = list(map(scrubber.message, thread.messages))
-    changed = sum(new is not old for new, old in zip(messages, thread.messages, strict=True))
-    ledger, parts = _without(scrubber, thread, Transcript.of(messages))
-    if changed:
-        replaces = isinstance(graph.channels[messages_key], LastValue)
-        yield from thread.save(ledger, **{messages_key: messages if replaces else Overwrite(messages)})
-    elif parts:
-        yield from thread.save(ledger)
+    check_finished(thread.snapshot)
 
-    cached = passages = 0
-    if changed:
-        cached += IN_PROCESS.clear(thread_id=thread_id_in(config))
-    errors = []
-    for engine in Engine.all():
-        try:
-            cached += _erase_cached(engine, thread, scrubber, is_affected=bool(changed or parts))
-        except Exception as error:  # it may be another agent's, and must not leave the text in all the rest
-            errors.append(repr(error))
+    scrubber = StateScrubber(text, graph.channels)
+    findings = _Findings(scrubber)
+    yield from rows.rewrite(findings.visit) if rows else history.read(findings.visit)
+    caches = _Caches(thread, findings)
+    caches.clear()
+
+    dropped = 0
+    if findings.has_text:
+        kept = yield from _unaffected_entries(thread, findings)
+        if rows:
+            yield from rows.rewrite(lambda values: without_summaries(values, kept))
+            yield from rows.rewrite(lambda values: scrubber.state(values, kept))
+        else:
+            dropped = yield from history.keep_latest(
+                lambda values: scrubber.state(without_summaries(values, kept), kept)
+            )
+    if rows:
+        yield from rows.flush()
+    passages = sum(searcher.forget(text) for searcher in Searcher.all())
     for searcher in Searcher.all():
-        passages += searcher.forget(text)
-        searcher.transcripts.clear(thread_id_in(config))
+        searcher.transcripts.clear(str(thread_id))
     forget_shared_texts()
-    left = {**thread.snapshot.values, messages_key: list(map(dict, messages)), ledger_key(messages_key): None}
-    others = tuple(key for key, value in left.items() if scrubber.finds(value))
-    return Erased(changed, parts, cached, passages, others, tuple(errors))
+
+    before, after = thread.snapshot.values, (yield from snapshot_of(graph, config)).values
+    key = ledger_key(messages_key)
+    return Erased(
+        messages=sum(scrubber.message(message) is not message for message in thread.messages),
+        ledger=_count_parts(before.get(key) or {}) - _count_parts(after.get(key) or {}),
+        cache=caches.deleted,
+        search=passages,
+        other_keys=tuple(name for name, value in after.items() if scrubber.is_left_in(name, value)),
+        cache_errors=tuple(caches.errors),
+        dropped_checkpoints=dropped,
+    )
 
 
-def _without(scrubber: Scrubber, thread: StoredThread, transcript: Transcript) -> tuple[Ledger, int]:
-    """The ledger for the changed transcript, and how many of its parts were deleted."""
-    old = thread.ledger
-    spoken = set(thread.transcript.sources)
-    commands = [message for index, message in enumerate(thread.messages) if index not in spoken]
-    # A summarizer is also shown these, and no summary records which of them it saw.
-    was_shown = scrubber.finds([[*map(text_of, commands)], old.pins, [each.text for each in old.corrections]])
-    if transcript.fingerprints == thread.transcript.fingerprints and not (was_shown or scrubber.finds(old.dump())):
-        return old, 0
+def _at_the_latest_checkpoint(config: RunnableConfig) -> RunnableConfig:
+    named = {key: value for key, value in config["configurable"].items() if not key.startswith("checkpoint_")}
+    return {**config, "configurable": named}
 
-    def is_clean(summary: Summary) -> bool:
+
+def _unaffected_entries(thread: StoredThread, findings: _Findings) -> Flow[list[object]]:
+    """Return the current summaries and corrections, as stored, that cannot have been made from the text."""
+    scrubber, values = findings.scrubber, thread.snapshot.values
+    lists = [key for key in {MESSAGES_KEY, *compacted_keys(values)} if values.get(key) and values.get(ledger_key(key))]
+    ours = {HOOK_KEY, thread.messages_key, *lists, *map(ledger_key, lists)}
+    # A summarizer may be shown pins, corrections, commands and the app's state. No summary records which it saw.
+    others = {key: value for key, value in values.items() if key not in ours}
+    was_shown = findings.in_pin_or_correction or scrubber.state(others) is not others
+    kept: list[object] = []
+    for key in lists:
+        listed = yield from load_thread(thread.graph, thread.config, key)
+        stored, is_clean = values[ledger_key(key)], _clean_test(listed, scrubber)
+        kept += filter(is_clean, stored.get("corrections", ()))
+        if not was_shown and not scrubber.finds(_commands_in(listed)):
+            # The entries after a deleted one may have been told of it through the state.
+            kept += takewhile(is_clean, stored.get("summaries", ()))
+    return kept
+
+
+def _clean_test(thread: StoredThread, scrubber: StateScrubber) -> Callable[[dict[str, Any]], bool]:
+    """Return a test of whether an entry, and every message that its writer saw, is free of the text."""
+    transcript = Transcript.of(list(map(scrubber.message, thread.messages)))
+
+    def is_clean(stored: dict[str, Any]) -> bool:
+        summary = Summary.model_validate(stored)
         if summary.saw is None:  # version 1 does not say what its summarizer saw
             return False
-        return bool(summary.find(transcript, transcript.start)) and not scrubber.finds(summary.model_dump())
+        return bool(summary.find(transcript, transcript.start)) and not scrubber.finds(stored)
 
-    # The entries after a deleted one may have been told of it through the state.
-    summaries = () if was_shown else tuple(takewhile(is_clean, old.summaries))
-    ledger = old.but(
-        summaries=summaries,
-        corrections=tuple(filter(is_clean, old.corrections)),
-        pins=tuple(pin for pin in old.pins if not scrubber.finds(pin)),
-        notes=Notes(),
-        edits={ref: edit.but(recalled="") for ref, edit in old.edits.items() if ref in transcript.positions},
-        last_call=None,
-    )
-    return ledger, _count_parts(old) - _count_parts(ledger)
+    return is_clean
 
 
-def _count_parts(ledger: Ledger) -> int:
-    """How many texts the ledger holds."""
-    texts = [ledger.notes.text, *(edit.recalled for edit in ledger.edits.values())]
-    return len(ledger.summaries) + len(ledger.corrections) + len(ledger.pins) + sum(map(bool, texts))
+def _commands_in(thread: StoredThread) -> list[str]:
+    spoken = set(thread.transcript.sources)
+    return [text_of(message) for index, message in enumerate(thread.messages) if index not in spoken]
 
 
-def _erase_cached(engine: Engine, thread: StoredThread, scrubber: Scrubber, *, is_affected: bool) -> int:
-    scopes = set()
-    with suppress(KeyError):  # `cache_scope` may ask for what only a run's config has
-        scopes.add(cache_for(engine, thread.config, lambda _: None).scope)
-    stores: list[Store] = [engine.cache.fallback]
-    if engine.settings.cache is not get_store:
-        stores.append(engine.cache.store)
-    elif thread.graph.store:
-        stores.append(GraphStore(thread.graph.store))
-    deleted = 0
-    for store in stores:
-        own = store.entries(thread=thread_id_in(thread.config))
-        entries = set(own if is_affected else ())
-        for scope in scopes | {entry.scope for entry in own}:
-            entries.update(entry for entry in store.entries(scope=scope) if scrubber.finds(entry.text))
-        store.delete(list(entries))
-        deleted += len(entries)
-    return deleted
+def _count_parts(ledger: StoredLedger) -> int:
+    entries = sum(len(ledger.get(key, ())) for key in ("summaries", "corrections", "pins"))
+    return entries + bool(ledger.get("notes", {}).get("text"))
+
+
+class _Caches:
+    """Deletes one thread's entries from every summary cache of the process. A graph does not tell which is its own."""
+
+    def __init__(self, thread: StoredThread, findings: _Findings) -> None:
+        self._thread, self._findings = thread, findings
+        self._thread_id = str(thread.config["configurable"]["thread_id"])
+        self.deleted = 0
+        self.errors: list[str] = []
+
+    def clear(self) -> None:
+        for engine in Engine.all():
+            try:
+                for cache in (IN_PROCESS, self._cache_of(engine)):
+                    self._clear(cache, engine)
+            except Exception as error:  # it may be another agent's, and must not leave the text in all the rest
+                self.errors.append(repr(error))
+
+    def _clear(self, cache: Cache, engine: Engine) -> None:
+        try:
+            scopes = self._findings.scopes or {engine.scope_of(self._config_of_last_run())}
+        except KeyError:
+            if cache.entries(thread_id=self._thread_id):
+                raise
+            return
+        for scope in scopes:
+            texts = [entry.text for entry in cache.entries(thread_id=self._thread_id, scope=scope)]
+            if self._findings.has_text or self._findings.scrubber.finds(texts):
+                self.deleted += cache.clear(thread_id=self._thread_id, scope=scope)
+
+    def _cache_of(self, engine: Engine) -> Cache:
+        if engine.settings.cache is not get_store:
+            return engine.cache
+        store = self._thread.graph.store
+        return engine.cache.on(GraphStore(store) if store else engine.cache.fallback)
+
+    def _config_of_last_run(self) -> RunnableConfig:
+        """`cache_scope` may ask for more than the caller gave. A checkpoint's metadata has the run's plain values."""
+        config, recorded = self._thread.config, dict(self._thread.snapshot.metadata or {})
+        metadata = recorded | config.get("metadata", {})
+        return {**config, "configurable": recorded | config["configurable"], "metadata": metadata}

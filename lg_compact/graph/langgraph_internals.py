@@ -27,6 +27,9 @@ except ImportError:
 DELTAS_SINCE = "1.2.16"
 WRITES_DELTAS = READS_DELTAS and Version(version("langgraph")) >= Version(DELTAS_SINCE)
 
+DELTA_COUNTERS = "counters_since_delta_snapshot"
+"""The key in a checkpoint's metadata that marks it as needing its ancestors."""
+
 # Keys of a running task's `configurable`.
 _READ = "__pregel_read"
 _CHECKPOINTER = "__pregel_checkpointer"

@@ -1,4 +1,4 @@
-"""Reading and writing a stored thread from outside its runs."""
+"""Reads and writes a stored thread from outside its runs."""
 
 from dataclasses import dataclass
 from functools import partial
@@ -22,6 +22,8 @@ Graph = Pregel[Any, Any, Any, Any]
 
 @dataclass(frozen=True)
 class StoredThread:
+    """A thread's latest state, with one of its lists of messages and that list's ledger."""
+
     graph: Graph
     config: RunnableConfig
     messages_key: str
@@ -31,12 +33,14 @@ class StoredThread:
     transcript: Transcript
     ledger: Ledger
 
-    def save(self, ledger: Ledger, **other_values: Any) -> Flow[None]:
-        values = {ledger_key(self.messages_key): ledger.dump(), **other_values}
+    def save(self, ledger: Ledger) -> Flow[None]:
+        """Write a new checkpoint with this ledger."""
+        values = {ledger_key(self.messages_key): ledger.dump()}
         yield from write_state(self.graph, self.config, values, like=self.snapshot)
 
 
 def load_thread(graph: Graph, config: RunnableConfig, messages_key: str) -> Flow[StoredThread]:
+    """Load the thread that `config` names. Raise `CompactionError` if it has no messages."""
     snapshot = yield from snapshot_of(graph, config)
     values = snapshot.values or {}
     if not values.get(messages_key):
@@ -46,20 +50,31 @@ def load_thread(graph: Graph, config: RunnableConfig, messages_key: str) -> Flow
     return StoredThread(graph, config, messages_key, snapshot, messages, Transcript.of(messages), ledger)
 
 
-def snapshot_of(graph: Graph, config: RunnableConfig) -> Flow[StateSnapshot]:
+def check_stored(graph: Graph, config: RunnableConfig) -> None:
+    """Raise `CompactionError` unless the graph stores threads and the config names one."""
     if not graph.checkpointer or not thread_id_in(config):
         raise CompactionError("A stored thread needs a checkpointer, and a config with its `thread_id`.")
+
+
+def check_finished(snapshot: StateSnapshot) -> None:
+    """Raise `CompactionError` if the thread is running, or is waiting to be resumed."""
+    if snapshot.next:
+        raise CompactionError(
+            f"The thread {thread_id_in(snapshot.config)!r} is in the middle of a run, before "
+            f"{', '.join(snapshot.next)}. Resume it first, or end it with "
+            "graph.update_state(config, None, as_node=END)."
+        )
+
+
+def snapshot_of(graph: Graph, config: RunnableConfig) -> Flow[StateSnapshot]:
+    """Return the graph's state at the checkpoint that `config` names."""
+    check_stored(graph, config)
     return (yield from wait_on(partial(graph.get_state, config), partial(graph.aget_state, config)))
 
 
 def write_state(graph: Graph, config: RunnableConfig, values: dict[str, Any], like: StateSnapshot) -> Flow[None]:
     """Write a finished checkpoint. LangGraph takes an update as the output of a node, here the last one of `like`."""
-    if like.next:
-        # A new checkpoint would drop what it waits for, and run again the tools that have finished.
-        raise CompactionError(
-            f"The thread {thread_id_in(like.config)!r} is in the middle of a run, before {', '.join(like.next)}. "
-            "Resume it first, or end it with graph.update_state(config, None, as_node=END)."
-        )
+    check_finished(like)  # a new checkpoint would drop what the run waits for, and repeat its finished tools
     node = yield from _last_node(graph, like)
     written = yield from _update(graph, config, values, node)
     snapshot = yield from snapshot_of(graph, written)
@@ -68,7 +83,7 @@ def write_state(graph: Graph, config: RunnableConfig, values: dict[str, Any], li
 
 
 def _last_node(graph: Graph, snapshot: StateSnapshot) -> Flow[str]:
-    """The node that ran last, or any if no checkpoint tells. Never the graph's input, which drops private keys."""
+    """Return the node that ran last, or any if no checkpoint tells. Never the input, which drops private keys."""
     while snapshot.parent_config:
         snapshot = yield from snapshot_of(graph, snapshot.parent_config)
         ran = [name for name in snapshot.next if name != START]

@@ -1,29 +1,24 @@
 """Reading, correcting, erasing and carrying over what a stored thread remembers."""
 
 import asyncio
-import base64
-import json
 import re
-import sqlite3
 
 import pytest
 from langchain.agents import create_agent
 from langchain.agents.middleware import HumanInTheLoopMiddleware
-from langchain_core.messages import AIMessage, HumanMessage, ToolMessage
+from langchain_core.messages import AIMessage, HumanMessage
 from langgraph.checkpoint.memory import InMemorySaver
-from langgraph.checkpoint.sqlite import SqliteSaver
 from langgraph.store.sqlite import SqliteStore
 from langgraph.types import Command
 
 import lg_compact
 from lg_compact import CompactionError, CompactionMiddleware, carry_over, correct_memory, erase, read_memory
-from tests.support import documents
-from tests.support.agents import TASK, THREAD, WAYS, call, fact, history, read, readings, rounds, say, with_middleware
+from tests.production.erasures import SECRET, paraphrase, with_the_secret
+from tests.support.agents import TASK, THREAD, WAYS, call, fact, history, read, readings, say, with_middleware
 from tests.support.model import count, repeat_facts, scripted, text
 
 NEW = {"configurable": {"thread_id": "two"}}
 CORRECTION = "Shelf 0 is in fact empty."
-SECRET = 'sé"same-44z1'
 
 
 def wordy(messages):
@@ -123,29 +118,6 @@ def test_a_wrong_call_says_why_and_changes_nothing(act, message):
     assert agent.get_state(THREAD).config == before
 
 
-def paraphrase(messages):
-    """It spells the secret out in its own way, so that no search for the text would find it."""
-    return repeat_facts(messages)[-200:] + "\nThe code ends in four-four." * bool(
-        re.search("44z1|four-four", text(messages))
-    )
-
-
-def with_the_secret():
-    notes = {"type": "file", "base64": base64.b64encode(documents.docx([SECRET])).decode(), "filename": "notes.docx"}
-    thinking = {"type": "thinking", "thinking": f"It is {SECRET}.", "signature": "c2ln"}
-    return [
-        HumanMessage([{"type": "text", "text": f"{TASK} The code is {SECRET}."}, notes]),
-        AIMessage([thinking], tool_calls=[call("unlock", "u", id=SECRET)]),
-        ToolMessage(
-            json.dumps({"code": SECRET, "body": json.dumps([SECRET])}),
-            tool_call_id="u",
-            artifact={"id": SECRET, "raw": SECRET.encode()},
-            additional_kwargs={"customer": {"id": SECRET}, SECRET: 1},
-        ),
-        *rounds(20),
-    ]
-
-
 @pytest.mark.parametrize("mode", ["sync", "async"])
 @pytest.mark.parametrize("way", WAYS)
 def test_an_erased_text_and_all_that_was_made_from_it_is_never_sent_again(way, mode, tmp_path):
@@ -157,8 +129,7 @@ def test_an_erased_text_and_all_that_was_made_from_it_is_never_sent_again(way, m
     erased = in_mode(mode, "erase")(agent, THREAD, SECRET)
     assert (erased.messages, erased.other_keys) == (3, ())
     assert min(erased.ledger, erased.cache) > 0
-    assert "older checkpoints still hold" in str(erased)
-    assert not re.search("44z1|four-four", repr(agent.get_state(THREAD).values))
+    assert not re.search("44z1|four-four", repr(list(agent.checkpointer.list(THREAD))))
     assert not re.search(b"44z1|four-four", (tmp_path / "cache.db").read_bytes())
 
     model.requests.clear()
@@ -224,21 +195,3 @@ def test_another_agents_broken_cache_is_named_and_stops_no_erasing(tmp_path):
 
     assert "closed database" in str(erased)
     assert not re.search(b"44z1|four-four", (tmp_path / "cache.db").read_bytes())
-
-
-def test_after_a_move_and_a_deletion_the_database_no_longer_holds_the_text(tmp_path):
-    connection = sqlite3.connect(tmp_path / "threads.db", check_same_thread=False)
-    model, agent = started(messages=with_the_secret(), summarize=paraphrase, checkpointer=SqliteSaver(connection))
-
-    def is_stored():
-        connection.executescript("vacuum; pragma wal_checkpoint(truncate)")
-        return b"same-44z1" in (tmp_path / "threads.db").read_bytes()
-
-    erase(agent, THREAD, SECRET)
-    assert is_stored()
-    carry_over(agent, THREAD, NEW)
-    agent.checkpointer.delete_thread("one")
-    assert not is_stored()
-    say(agent, "Go on.", NEW)
-    assert fact(19) in model.seen
-    connection.close()
