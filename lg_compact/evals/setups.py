@@ -15,7 +15,7 @@ from lg_compact.core.keywords import SettingsKeywords
 from lg_compact.core.settings import Settings
 from lg_compact.core.usage import Usage
 from lg_compact.evals.replies import Replies
-from lg_compact.graph.compactor import Compactor
+from lg_compact.graph.compactor import CompactionResult, Compactor
 from lg_compact.graph.schemas import schema_of
 from lg_compact.graph.tools import context_tools
 from lg_compact.providers.backend import Backends, resolve_model
@@ -185,8 +185,11 @@ class CompactorThread:
 
     def extended(self, messages: Sequence[BaseMessage], *, force: bool = False) -> Self:
         transcript = [*self.messages, *messages]
-        prepare = RunnableLambda(lambda _: self.compactor.maybe_compact(transcript, self.ledger, force), name="prepare")
-        result = prepare.invoke(None, {"configurable": {"thread_id": self.thread_id}})
+
+        def prepare(_: None) -> CompactionResult:
+            return self.compactor.maybe_compact(transcript, self.ledger, force)
+
+        result = RunnableLambda(prepare).invoke(None, {"configurable": {"thread_id": self.thread_id}})
         return replace(self, messages=transcript, view=result.view, ledger=result.ledger, usage=result.usage)
 
     def branched(self) -> Self:
