@@ -12,7 +12,7 @@ from langchain_core.caches import RETURN_VAL_TYPE, BaseCache
 from langchain_core.callbacks import BaseCallbackHandler
 from langchain_core.language_models import BaseChatModel
 from langchain_core.messages import AIMessage, BaseMessage
-from langchain_core.outputs import ChatGeneration
+from langchain_core.outputs import ChatGeneration, LLMResult
 from langchain_core.runnables import Runnable
 from pydantic import BaseModel, ConfigDict, ValidationError
 
@@ -125,6 +125,12 @@ class _Cache(BaseCache, BaseCallbackHandler):
         generation.generation_info = {**(generation.generation_info or {}), INTERVAL: (saved.began, saved.ended)}
         self._replies.save(saved)
         self._release()
+
+    def on_llm_end(self, response: LLMResult, **kwargs: Any) -> None:
+        # LangChain gives a cached reply a usage that holds only a cost, where the first had none at all.
+        reply = getattr(response.generations[0][0], "message", None)
+        if isinstance(reply, AIMessage) and "input_tokens" not in (reply.usage_metadata or {}):
+            reply.usage_metadata = None
 
     def on_llm_error(self, error: BaseException, **kwargs: Any) -> None:
         self._release()

@@ -122,6 +122,14 @@ def test_the_first_version_of_the_saved_files_is_read():
     assert not model.requests
 
 
+def test_a_model_that_reports_no_usage_resumes_with_the_same_results(tmp_path):
+    model, file = reader(reports_usage=False), tmp_path / "replies.jsonl"
+    first, again = (Evaluation(model, window=3072, replies=file) for _ in range(2))
+    assert first.compare([BUILDING], [Setup("a")]).as_json() == again.compare([BUILDING], [Setup("a")]).as_json()
+    assert first.replies.paid
+    assert not again.replies.paid
+
+
 def test_a_reply_that_a_crash_cut_short_spoils_no_other(tmp_path):
     path, model = tmp_path / "replies.jsonl", scripted(["one", "two", "again"])
     Replies(path).attach(model).invoke("first")
