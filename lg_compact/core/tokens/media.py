@@ -1,4 +1,4 @@
-"""How large an image, document, sound or video is, in the units that providers charge and limit by.
+"""Measure images, documents, audio and video in the units that providers charge and limit by.
 
 An image costs by its dimensions and a PDF by its pages; their bytes say next to nothing. The rates are Claude's, which
 are among the highest. Only headers are read, and content that cannot be read counts as a usual one of its kind.
@@ -11,6 +11,7 @@ from base64 import b64decode
 from io import BytesIO
 from typing import NamedTuple
 
+import imagesize  # type: ignore[import-untyped]
 from cachetools import LRUCache, cached
 from langchain_core.messages import BaseMessage
 
@@ -28,17 +29,18 @@ _PAGE_TOKENS = 2_400  # a page's text and its picture: Anthropic gives 7,000 for
 _BASE64_CHARS_PER_TOKEN = {"audio": 200, "video": 400, "document": 25, "text": 4}
 _MOST_CHARS_READ = 100_000_000  # past the largest file that any provider takes inline
 _MOST_READS = 500_000  # a PDF's table of objects takes a few reads for each, and an image's header a few dozen
-_IMAGE_FORMATS = ("PNG", "JPEG", "GIF", "WEBP")
 _PDF_IN_BASE64 = "JVBERi"
 _PDF_END_BYTES = 1_024  # how near its end a PDF must say that it ends
 _PDF_PAGE = re.compile(rb"/Type\s{0,8}/Page\b")
 
 
 class Medium(NamedTuple):
+    """The size of one attachment."""
+
     kind: str
     """One of `image`, `document`, `audio` and `video`."""
     tokens: int
-    """Without those of `text`."""
+    """Its estimated tokens, not counting those of `text`."""
     size: int
     """Its bytes in a request. One given by URL or provider id has none."""
     pages: int = 0
@@ -49,7 +51,7 @@ class Medium(NamedTuple):
 
 
 def media_in(message: BaseMessage) -> tuple[Medium, ...]:
-    """The message's attachments, measured, in their order."""
+    """Measure each of a message's attachments, in order."""
     return () if isinstance(message.content, str) else _media_in(message)
 
 
@@ -86,32 +88,28 @@ def _image(content: str) -> Medium:
     return Medium("image", tokens, len(content), longest_side=max(sides))
 
 
-class _RationedFile(BytesIO):
-    """Both parsers step through a damaged file a byte at a time. This ends that within a fraction of a second."""
+class _LimitedFile(BytesIO):
+    """A file that fails after too many reads, because parsers step through a damaged file a byte at a time."""
 
     reads = 0
 
     def read(self, size: int | None = -1, /) -> bytes:
         self.reads += 1
         if self.reads > _MOST_READS:
-            raise OSError("The file is too hard to read.")
+            raise OSError(f"The file is damaged: its header was not found in {_MOST_READS:,} reads.")
         return super().read(size)
 
 
 def _cache_key(content: str) -> tuple[int, int]:
-    """A cache key that does not keep the content alive. A checkpointer hands back equal content in new messages."""
+    """Return a key that is the same for equal content, and does not keep that content in memory."""
     return len(content), hash(content)
 
 
 @cached(LRUCache(4_096), key=_cache_key, lock=threading.Lock())
 def _image_sides(content: str) -> tuple[int, int] | None:
-    from PIL import Image  # slow to import, and most threads have no media
-
-    try:
-        with Image.open(_RationedFile(_decoded(content)), formats=_IMAGE_FORMATS) as image:
-            return image.size
-    except Exception:  # a broken file raises errors of any class, and it is for the provider to judge
-        return None
+    """Read an image's width and height from its header. Return None for a broken file."""
+    width, height = imagesize.get(_LimitedFile(_decoded(content)))
+    return (width, height) if min(width, height) > 0 else None
 
 
 @cached(LRUCache(4_096), key=_cache_key, lock=threading.Lock())
@@ -121,14 +119,14 @@ def _pdf_pages(content: str) -> int:
 
 
 def _stated_pages(data: bytes) -> int | None:
-    """The count at the root of a sound PDF. Having pypdf search or repair a broken one could take minutes."""
+    """Read the page count that a PDF declares. Return None for a broken one, which pypdf may take minutes to repair."""
     from pypdf import PdfReader
 
     if b"%%EOF" not in data[-_PDF_END_BYTES:]:
         return None
     try:
-        pages = int(PdfReader(_RationedFile(data), strict=True).root_object["/Pages"]["/Count"])  # type: ignore[index]
-    except Exception:  # as for images
+        pages = int(PdfReader(_LimitedFile(data), strict=True).root_object["/Pages"]["/Count"])  # type: ignore[index]
+    except Exception:  # a broken file raises errors of any class, and it is for the provider to judge
         return None
     return pages if 0 < pages < len(data) else None
 
