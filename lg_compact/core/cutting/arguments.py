@@ -16,6 +16,8 @@ from lg_compact.core.history.messages import Block, is_call, provider_call_ids, 
 
 EXCERPT_SUFFIX = "_excerpt"
 
+_SHORTEST_CUT = 80  # shorter arguments take no more room than the notice that would replace them
+
 
 def with_cut_arguments(message: AIMessage, chars: int, pointer: Pointer) -> AIMessage:
     """The reply with each call's arguments within `chars`. Calls of a provider's own kinds stay whole."""
@@ -35,7 +37,7 @@ def with_cut_arguments(message: AIMessage, chars: int, pointer: Pointer) -> AIMe
 
 def _cut(arguments: Any, chars: int, pointer: Pointer) -> Any:
     text = to_json(arguments)
-    if len(text) <= chars:
+    if len(text) <= max(chars, _SHORTEST_CUT):
         return arguments
     if isinstance(arguments, str):
         return cut_text(arguments, chars, pointer)
