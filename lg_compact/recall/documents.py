@@ -4,12 +4,15 @@ A file is read once for its content, and a URL is never fetched. A file past a l
 """
 
 import base64
+import codecs
 import io
 import mimetypes
 import re
 import threading
 import zipfile
 from collections.abc import Callable, Iterator
+from contextlib import suppress
+from itertools import islice
 from typing import Any
 
 from cachetools import LRUCache, cached
@@ -35,6 +38,11 @@ _COST_OF_A_CHECKED_NODE = 10
 # An ordinary cell has four nodes, and openpyxl works as hard on an empty cell, row or piece of a string.
 _NODES_PER_CELL = 4
 _CELL_OR_STRING = re.compile(rb"<(?:[^<>:\s]++:)?(?:c|si|row|r|rPh)[\s/>]")
+# Those that Windows saves text in, and two from Unix. Given all that Python knows, the detector picks rare ones.
+_CODE_PAGES = "cp1252 cp1251 cp932 gb18030 cp949 cp950 koi8_r euc_jp cp1253 cp1255 cp1256 cp874".split()  # noqa: SIM905
+_ADJACENT_NON_ASCII = re.compile(rb"[\x80-\xff]{2}")
+_WORD_OF_BYTES = re.compile(rb"[\x40-\xff]+")  # the second byte of a Japanese or Chinese character may be a letter's
+_WORDS_TO_GUESS_FROM = 2000
 _UNSUPPORTED = "the file's type is not supported; text, PDF, DOCX and XLSX are"
 _WORD = "{http://schemas.openxmlformats.org/wordprocessingml/2006/main}"
 _PIECES_OF_A_RUN = tuple(_WORD + name for name in ("t", "tab", "ptab", "br", "cr", "noBreakHyphen"))
@@ -56,7 +64,7 @@ def extract_text(attachment: Attachment) -> str:
         raise UnreadableAttachmentError(f"the file is larger than {_MOST_BYTES:,} bytes")
     types = f"{attachment.mime_type} {mimetypes.guess_type(attachment.name)[0]}"
     declared = next((kind for kind in ("pdf", "officedocument") if kind in types), "")
-    text, fault = _read_once(attachment.base64, declared)
+    text, fault = _read_once(attachment.base64, declared, attachment.charset)
     if fault:
         raise UnreadableAttachmentError(fault)
     return text
@@ -82,11 +90,11 @@ def fact_sheet(text: str) -> Callable[[int], str]:
 
 
 @cached(LRUCache(16_000_000, lambda read: len(read[0]) + 10_000), key=content_hash, condition=threading.Condition())
-def _read_once(encoded: str, declared: str) -> tuple[str, str]:
+def _read_once(encoded: str, declared: str, charset: str) -> tuple[str, str]:
     """The text, or else the fault: a broken file is not tried twice either."""
     lines, size = [], 0
     try:
-        for line in _read(base64.b64decode(encoded), declared):
+        for line in _read(base64.b64decode(encoded), declared, charset):
             lines.append(line)
             size += len(line) + 1
             if size > _MOST_CHARACTERS:
@@ -99,17 +107,14 @@ def _read_once(encoded: str, declared: str) -> tuple[str, str]:
     return (text, "") if text.strip() else ("", "the file holds no text; it may be a scan")
 
 
-def _read(data: bytes, declared: str) -> Iterator[str]:
+def _read(data: bytes, declared: str, charset: str) -> Iterator[str]:
     if data.startswith(b"%PDF-") or declared == "pdf":
         return _read_pdf(data)
     if data.startswith(b"\xd0\xcf\x11\xe0"):
         raise UnreadableAttachmentError("the file is encrypted or in an Office format from before 2007")
     if data.startswith(b"PK\x03\x04") or declared == "officedocument":
         return _read_office(data)
-    text = _decoded(data)
-    if text is None:
-        raise UnreadableAttachmentError(_UNSUPPORTED)
-    return iter([text.replace("\r\n", "\n")])
+    return iter([_read_text(data, charset).replace("\r\n", "\n")])
 
 
 def _read_office(data: bytes) -> Iterator[str]:
@@ -153,11 +158,28 @@ def _weight_in_workbook(name: str, markup: bytes) -> int:
     return max(nodes, _NODES_PER_CELL * len(_CELL_OR_STRING.findall(markup)))
 
 
-def _decoded(data: bytes) -> str | None:
+def _read_text(data: bytes, charset: str) -> str:
+    """Decode a text file by its byte order mark, its declared charset, as UTF-8, or else by a guess."""
     from charset_normalizer import from_bytes
+    from charset_normalizer.utils import iana_name
 
-    best = from_bytes(data, cp_isolation=["utf_8", "utf_16", "cp1252"]).best()
-    return None if best is None else str(best)
+    if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        return data.decode("utf-16", errors="replace")
+    if charset and not data.startswith(codecs.BOM_UTF8):
+        with suppress(ValueError, LookupError):  # a wrong or unknown charset is as good as none
+            return data.decode(iana_name(charset))
+    if b"\0" in data:
+        raise UnreadableAttachmentError(_UNSUPPORTED)
+    with suppress(UnicodeDecodeError):
+        return data.decode("utf-8-sig")
+    if not _ADJACENT_NON_ASCII.search(data):  # lone accents and signs, which the detector takes for other scripts
+        return data.decode("cp1252", errors="replace")
+    # Only these words tell code pages apart, and the detector's own samples may miss them all.
+    words = islice((word[0] for word in _WORD_OF_BYTES.finditer(data) if not word[0].isascii()), _WORDS_TO_GUESS_FROM)
+    guess = from_bytes(b" ".join(words), cp_isolation=_CODE_PAGES).best()
+    if guess is None:
+        raise UnreadableAttachmentError("the file's encoding is not recognised; save it as UTF-8 or declare a charset")
+    return data.decode(guess.encoding, errors="replace")
 
 
 def _read_pdf(data: bytes) -> Iterator[str]:

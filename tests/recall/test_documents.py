@@ -1,3 +1,4 @@
+import base64
 import datetime
 import io
 import random
@@ -61,6 +62,32 @@ def test_xlsx_shows_a_percentage_as_one():
 @pytest.mark.parametrize("text", ["Name;Preis\nMüller;12,50 €\n", "é"])
 def test_text_as_people_save_it(text, encoding):
     assert text_in(text.replace("\n", "\r\n").encode(encoding), "text/csv") == text
+
+
+@pytest.mark.parametrize(
+    ("words", "encoding"),
+    [
+        ("Muñoz paid £5 – “ok”", "cp1252"),
+        ("Größe der Straße", "cp1252"),
+        ("Заказ доставлен вовремя", "cp1251"),
+        ("注文は予定どおり届きました", "cp932"),
+        ("주문이 제시간에 도착했습니다", "cp949"),
+    ],
+)
+def test_a_code_page_is_recognised_by_one_row_among_thousands(words, encoding):
+    text = "id,note\n" + "1,delivered\n" * 4000 + f"2,{words}\n" + "3,delivered\n" * 4000
+    assert text_in(text.encode(encoding), "text/csv") == text
+
+
+@pytest.mark.parametrize("is_url", [False, True])
+@pytest.mark.parametrize(
+    ("encoding", "declared"),
+    [("cp1250", "windows-1250"), ("iso8859_2", '"ISO-8859-2"'), ("utf-16-le", "UTF-16LE"), ("utf-8", "no-such-set")],
+)
+def test_a_declared_charset_is_honoured_if_it_is_one(encoding, declared, is_url):
+    mime_type, data = f"text/csv;charset={declared}", base64.b64encode("Łukasz".encode(encoding)).decode()
+    fields = {"url": f"data:{mime_type};base64,{data}"} if is_url else {"base64": data, "mime_type": mime_type}
+    assert extract_text(attachment_in({"type": "file", **fields})) == "Łukasz"
 
 
 @pytest.mark.parametrize(

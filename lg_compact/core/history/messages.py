@@ -32,6 +32,7 @@ _MEDIA_KINDS = {
 _BEDROCK_KEYS = ("image", "document", "video", "audio", "cachePoint")
 _INLINE_THINKING = re.compile(r"\s*<think>.*?</think>\s*", re.DOTALL)
 _ASKS_THE_USER = re.compile(r"ask_?(?:user|human)(?:_?question)?|human(?:_assistance|_input)?", re.IGNORECASE)
+_CHARSET = re.compile(r"""(?i);\s*charset=["']?([\w.:-]+)""")
 _DATA_URL = re.compile(r"data:([^;,]*)[^,]{0,200};base64,")
 
 
@@ -44,6 +45,8 @@ class Attachment:
     name: str = ""
     base64: str = ""
     text: str = ""
+    charset: str = ""
+    """The encoding that its MIME type or data URL declares."""
 
     @property
     def label(self) -> str:
@@ -249,10 +252,12 @@ def attachment_in(block: dict[str, Any]) -> Attachment:
     if fields["type"] == "text" or first("text"):
         return Attachment(kind, mime_type or "text/plain", name, text=first("text") or payload)
     header = _DATA_URL.match(payload)
+    declared = _CHARSET.search(header[0] if header else mime_type)
+    charset = declared[1] if declared else ""
     if header:
-        return Attachment(kind, header[1], name, payload[header.end() :])
+        return Attachment(kind, header[1], name, payload[header.end() :], charset=charset)
     if first("base64", "data", "file_data"):
-        return Attachment(kind, mime_type, name, payload)
+        return Attachment(kind, mime_type, name, payload, charset=charset)
     return Attachment(kind, mime_type, name or payload[:200] or first("file_id", "id"))
 
 
