@@ -13,6 +13,7 @@ from lg_compact.core.history.messages import (
     calls_of,
     encodable,
     reasoning_of,
+    speaker,
     text_of,
     to_json,
 )
@@ -90,9 +91,22 @@ def searchable(transcript: Transcript, position: int, skip_tools: Collection[str
 
 
 def author(transcript: Transcript, position: int) -> str:
-    """Who wrote a message, on one line."""
-    role = transcript.roles[position]
-    return one_line(f"tool {transcript.tool_at(position)}", 70) if role == "tool" else role
+    """Return who wrote a message, on one line: its role, and its speaker's or its tool's name."""
+    name = speaker(transcript.messages[position])
+    return one_line(f"tool {transcript.tool_at(position)}" if name == "tool" else name, 70)
+
+
+def written_by(transcript: Transcript, who: str, positions: range) -> list[int]:
+    """Return the positions of the messages by a role, a named speaker or a tool. A tool's include the calls to it."""
+
+    def names(position: int) -> set[str]:
+        message, label = transcript.messages[position], author(transcript, position)
+        role, _, rest = label.partition(" ")
+        tools = [call["name"] or "" for call in calls_of(message)]
+        return {name.casefold() for name in (label, role.rstrip(","), rest, message.name or "", *tools)}
+
+    wanted = {name.strip().casefold() for name in who.split("|")} - {""}
+    return [position for position in positions if wanted & names(position)]
 
 
 def _parts(transcript: Transcript, position: int) -> Iterator[_Part]:

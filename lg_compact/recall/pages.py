@@ -4,11 +4,14 @@ Originals come quoted, with their author. Outside the quotation marks, a heading
 their date, and a last line says how to go on. A page has at most `chars` characters.
 """
 
+from bisect import bisect_right
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Container, Iterator, Sequence
 from functools import partial
+from itertools import groupby
 
 from lg_compact.core.quoting import quoted
+from lg_compact.recall.grep import Line, Matches
 from lg_compact.recall.hits import Hit
 from lg_compact.recall.neighbours import Piece, excerpt_of, neighbours_of
 from lg_compact.recall.originals import Originals, author
@@ -19,6 +22,7 @@ _NARROWEST = 60
 _GAP = "\n[… on at offset {} …]\n"
 # A gap that is shorter than this is cheaper filled than marked.
 _SMALLEST_GAP = 60
+_MORE_LINES = "[More: the same call with offset={}]"
 _MORE_MATCHES = "[More matches: the same query with offset={}. To read on, give a ref and its offset.]"
 
 
@@ -73,7 +77,28 @@ def _fitting(text: str, room: int, wrap: Callable[[str], str]) -> str:
     return text[: text.rfind("\n", len(text) * 3 // 4) + 1] or text
 
 
-def search_page(originals: Originals, hits: Sequence[Hit], offset: int, span: range, chars: int) -> str:
+def grep_page(originals: Originals, matches: Matches, offset: int, chars: int) -> str:
+    """Lay out as many matching lines as fit. The first of them is number `offset` of all that match."""
+    transcript = originals.transcript
+    count = f"[matches: {matches.total:,}; messages: {len(matches.positions):,}; @N is the offset of a line]"
+
+    def page(lines: Sequence[Line]) -> str:
+        parts = [count]
+        for position, group in groupby(lines, lambda line: line.position):
+            text = "\n".join(f"@{line.offset} {line.text}" for line in group)
+            attributes = {"by": author(transcript, position), "ref": transcript.refs[position]}
+            parts.append(quoted("said", text, **attributes, date=originals.dates[position]))
+        shown = offset + len(lines)
+        return "\n".join([*parts, _MORE_LINES.format(shown)] if shown < matches.total else parts)
+
+    fitting = bisect_right(range(1, len(matches.lines) + 1), chars, key=lambda lines: len(page(matches.lines[:lines])))
+    if fitting:
+        return page(matches.lines[:fitting])
+    first = matches.lines[0]
+    return page([first._replace(text=_fitting(first.text, chars, lambda text: page([first._replace(text=text)])))])
+
+
+def search_page(originals: Originals, hits: Sequence[Hit], offset: int, span: Container[int], chars: int) -> str:
     """As many hits from `offset` on as fit, in the order of the thread. Neighbours come only from `span`."""
     room = chars - len(_MORE_MATCHES.format(len(hits))) - 1
     things = len({hit.query for hit in hits})
@@ -94,7 +119,9 @@ def search_page(originals: Originals, hits: Sequence[Hit], offset: int, span: ra
     return f"{page}\n{_MORE_MATCHES.format(offset)}" if page and offset < len(hits) else page
 
 
-def _ever_smaller(hit: Hit, originals: Originals, span: range, width: int, *, is_needed: bool) -> Iterator[list[Piece]]:
+def _ever_smaller(
+    hit: Hit, originals: Originals, span: Container[int], width: int, *, is_needed: bool
+) -> Iterator[list[Piece]]:
     """The ways to show a hit. Only one that is needed is narrowed to fit: the others can wait for the next page."""
     width = max(width, _NARROWEST)
     excerpt = excerpt_of(hit, originals, width)

@@ -1,21 +1,25 @@
 """The body of the model's `recall` tool. Whatever the model asks, it gets one page and never an exception."""
 
 import re
-from collections.abc import Callable
+from collections import Counter
+from collections.abc import Callable, Container, Sequence
 from functools import partial
 
 from lg_compact.core.history.transcript import Transcript
 from lg_compact.core.memory.lines import one_line
 from lg_compact.core.tokens.estimate import estimate_text
+from lg_compact.recall.grep import find_lines
 from lg_compact.recall.hits import best_hits, matches_by_thing
-from lg_compact.recall.originals import Originals
-from lg_compact.recall.pages import reading_page, search_page
+from lg_compact.recall.originals import Originals, author, written_by
+from lg_compact.recall.pages import grep_page, reading_page, search_page
 from lg_compact.recall.passages import Passage
 from lg_compact.recall.search import Searcher
 
 _REF = re.compile(r"(?<![0-9a-z])m?([0-9a-f]{6})(?![0-9a-z])(?:\s*\+\s*(\d{1,9}))?")
 _NAME = re.compile(r"[^\W_]*+[_./-][\w./-]*+")  # a path, a code or an identifier of several parts
-_NO_REF = frozenset({"", "none", "null", "n/a"})
+_NOT_GIVEN = frozenset({"", "none", "null", "n/a"})
+_ALL_SEARCHED = ", so all were searched"
+_MOST_AUTHORS = 6
 _LONGEST_REF = 200
 _LONGEST_BARE_REF = 20
 
@@ -23,6 +27,7 @@ _LONGEST_BARE_REF = 20
 _SEARCH_TOKENS = 2000
 _TOKENS_PER_FURTHER_THING = 400
 _MOST_MATCHES = 500
+_MOST_MATCHES_TO_FILTER = 10_000
 # More than the largest search page can hold.
 _HITS_PER_PAGE = 250
 
@@ -38,47 +43,109 @@ def recall(
     *,
     query: str = "",
     ref: str = "",
+    grep: str = "",
+    by: str = "",
     offset: int = 0,
     tokens: int,
     tool_name: str = "recall",
     in_view: Callable[[int], bool] = lambda position: False,
 ) -> str:
-    """Search for `query`, read `ref`, or search inside `ref`, in a page of at most `tokens`.
+    """Read `ref`, rank the passages that match `query`, or list the lines that match `grep`, in at most `tokens`.
 
-    `offset` counts characters when reading, and hits when searching. `in_view` says whether the model still sees
-    the whole message at a position.
+    `ref` and `by` narrow a search to some messages. `offset` counts characters when reading, and matches when
+    searching. `in_view` says whether the model still sees the whole message at a position.
     """
-    query, ref, offset = query.strip(), ref[:_LONGEST_REF].strip().lower(), max(0, offset)
-    if ref in _NO_REF and len(query) < _LONGEST_BARE_REF and _span(transcript, query.lower()):
-        query, ref = "", query.lower()
-    span, originals = _span(transcript, ref), Originals(transcript, skip_tools=[tool_name])
-    if not query:
-        if span:
-            return _fitted(partial(reading_page, originals, span, offset, tool_name), tokens)
-        if ref in _NO_REF:
-            return "Give a query to search the earlier messages, or a ref to read one."
+    query, grep, ref, by = _given(query, grep, ref, by)
+    offset, originals = max(0, offset), Originals(transcript, skip_tools=[tool_name])
+    span = messages_to_read(transcript, query=query, grep=grep, ref=ref)
+    if span:
+        return _fitted(partial(reading_page, originals, span, offset, tool_name), tokens)
+    if not (query or grep) and ref:
         return f'No message has the ref "{_echoed(ref)}". Copy a ref exactly, or give a query instead.'
+    if not (query or grep or by):
+        return "Give a query to search the earlier messages, or a ref to read one."
 
-    # A small model often makes up a ref to go with a good query.
-    notes = "" if span or ref in _NO_REF else "No message has that ref, so all were searched.\n"
+    positions, notes = _narrowed(transcript, ref, by)
+    if not (query or grep) and notes:
+        return notes.replace(_ALL_SEARCHED, "").strip()
+    tokens -= estimate_text(notes)
+    if grep or not query:
+        return notes + _grep(originals, grep or ".", positions, offset, tokens, tool_name)
+    search = partial(_search, searcher, transcript, positions, tool_name)
+    return notes + _ranked(originals, matches_by_thing(query, search), set(positions), offset, tokens, in_view)
+
+
+def messages_to_read(transcript: Transcript, *, query: str = "", grep: str = "", ref: str = "", **_: object) -> range:
+    """Return the positions that a call asks to read. The range is empty for a search, or for an unknown ref."""
+    query, grep, ref, _by = _given(query, grep, ref, "")
+    if grep or (query and (ref or len(query) >= _LONGEST_BARE_REF)):
+        return range(0)
+    return _span(transcript, ref or query)
+
+
+def _given(query: str, grep: str, ref: str, by: str) -> tuple[str, str, str, str]:
+    """Trim the arguments, and empty those that a model filled in only to say that it has none."""
+    ref, by = ("" if text.strip().lower() in _NOT_GIVEN else text[:_LONGEST_REF].strip() for text in (ref, by))
+    is_filler = not grep.strip() or (grep.lower() in _NOT_GIVEN and bool(query))
+    return query.strip(), "" if is_filler else grep, ref, by
+
+
+def _narrowed(transcript: Transcript, ref: str, by: str) -> tuple[Sequence[int], str]:
+    """Return the positions to search, and a note on a filter that was ignored: small models make them up."""
+    span = _span(transcript, ref)
+    notes = f"No message has that ref{_ALL_SEARCHED}.\n" if ref and not span else ""
     span = span or range(len(transcript))
-    search = partial(
-        searcher.search, transcript, since=span.start, before=span.stop, limit=_MOST_MATCHES, skip_tools=[tool_name]
-    )
-    matches = matches_by_thing(query, search)
+    positions = written_by(transcript, by, span) if by else span
+    if by and not positions:
+        authors = Counter(_echoed(author(transcript, position)) for position in span).most_common(_MOST_AUTHORS)
+        known = ", ".join(name for name, _ in authors)
+        notes += f'No message is by "{_echoed(by)}"{_ALL_SEARCHED}. Authors include: {known}.\n'
+    return positions or span, notes
+
+
+def _grep(originals: Originals, pattern: str, positions: Sequence[int], offset: int, tokens: int, tool: str) -> str:
+    wanted = range(offset, offset + _HITS_PER_PAGE)
+    matches = find_lines(originals.transcript, pattern, positions, wanted, [tool])
+    if not (matches.total or matches.note) and "\\|" in pattern:  # "or", as grep without -E writes it
+        matches = find_lines(originals.transcript, pattern.replace("\\|", "|"), positions, wanted, [tool])
+    if not matches.lines:
+        return matches.note + ("No more lines match." if matches.total else "No line matches.")
+    tokens = min(tokens, _SEARCH_TOKENS) - estimate_text(matches.note)
+    return matches.note + _fitted(partial(grep_page, originals, matches, offset), tokens)
+
+
+def _search(
+    searcher: Searcher, transcript: Transcript, positions: Sequence[int], tool: str, query: str
+) -> list[Passage]:
+    """Return the best passages at these positions, which are in order."""
+    if not positions:
+        return []
+    since, before, allowed = positions[0], positions[-1] + 1, set(positions)
+    limit = _MOST_MATCHES if len(positions) == before - since else _MOST_MATCHES_TO_FILTER
+    found = searcher.search(transcript, query, since=since, before=before, limit=limit, skip_tools=[tool])
+    return [passage for passage in found if passage.position in allowed][:_MOST_MATCHES]
+
+
+def _ranked(
+    originals: Originals,
+    matches: dict[str, list[Passage]],
+    positions: Container[int],
+    offset: int,
+    tokens: int,
+    in_view: Callable[[int], bool],
+) -> str:
     hits = best_hits(matches, originals, in_view, limit=min(offset, _MOST_MATCHES * len(matches)) + _HITS_PER_PAGE)
     if not hits:
-        return f"{notes}Nothing matches. Try other words, or a name as it was written."
+        return "Nothing matches. Try other words, or a name as it was written."
     if offset >= len(hits):
         return "No more matches are listed. Narrow the query, or read on with a ref and its offset and no query."
-    notes += _not_found(matches)
-    tokens = min(tokens, _SEARCH_TOKENS + _TOKENS_PER_FURTHER_THING * (len(matches) - 1))
-    page_tokens = tokens - estimate_text(notes)
-    return notes + _fitted(partial(search_page, originals, hits, offset, span), page_tokens)
+    notes = _not_found(matches)
+    tokens = min(tokens, _SEARCH_TOKENS + _TOKENS_PER_FURTHER_THING * (len(matches) - 1)) - estimate_text(notes)
+    return notes + _fitted(partial(search_page, originals, hits, offset, positions), tokens)
 
 
 def _span(transcript: Transcript, ref: str) -> range:
-    match = _REF.search(ref)
+    match = _REF.search(ref.lower())
     if not match or f"m{match[1]}" not in transcript.positions:
         return range(0)
     start, length = transcript.positions[f"m{match[1]}"], max(1, int(match[2] or 1))
