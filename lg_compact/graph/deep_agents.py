@@ -1,4 +1,4 @@
-"""Compaction in place of deepagents' summarizer. Nothing here imports deepagents."""
+"""Puts compaction in place of deepagents' summarizer. Nothing here imports deepagents."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any, Unpack, get_type_hints
@@ -24,7 +24,7 @@ def for_deepagents(
     settings: Settings | None = None,
     **keywords: Unpack[SettingsKeywords],
 ) -> dict[str, Any]:
-    """Keywords for `create_deep_agent` that replace its summarizer, in the agent and in its subagents.
+    """Return keywords for `create_deep_agent` that replace its summarizer, in the agent and in its subagents.
 
     ```python
     agent = create_deep_agent(model, tools, **for_deepagents(subagents=[researcher]))
@@ -37,6 +37,9 @@ def for_deepagents(
         settings: A `Settings` object.
         **keywords: Single settings, which override it. They hold for every agent, so give `window` as a table if
             their models differ.
+
+    Raises:
+        SettingsError: if a setting is unknown or out of range.
     """
     compaction = CompactionMiddleware(name=_BUILT_IN, settings=settings, **keywords)
 

@@ -81,6 +81,10 @@ def erase(graph: Graph, config: RunnableConfig, text: str, *, messages_key: str 
 
     Call it between runs, in a process that has built the agent. If it is interrupted, call it again.
 
+    ```python
+    print(erase(agent, {"configurable": {"thread_id": "42"}}, "4111-1111-1111-1111"))
+    ```
+
     Args:
         graph: The compiled graph, with its checkpointer.
         config: Names the thread.
@@ -88,10 +92,7 @@ def erase(graph: Graph, config: RunnableConfig, text: str, *, messages_key: str 
         messages_key: The list whose messages are counted, in a graph that compacts several.
 
     Raises:
-        CompactionError: If the text is shorter than three characters, or the thread is empty or in mid-run.
-
-    Example:
-        >>> print(erase(agent, {"configurable": {"thread_id": "42"}}, "4111-1111-1111-1111"))
+        CompactionError: if the text is shorter than three characters, or the thread is empty or in mid-run.
     """
     return run(_erase(graph, config, text, messages_key))
 

@@ -1,15 +1,21 @@
-"""What a provider's error means.
+"""Classifies a provider's errors: an overflow, a passing fault, or a refusal of something in the request.
 
 No provider package is imported. An error is read by its status, code, text and class name, and by those of its causes.
+To recognise a new provider's wording, add it to `wordings.py`. A new exception class goes into the sets below.
+
+A function's `sent` is the refused request's messages. What the error only repeats of them is not read.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from http import HTTPStatus
 from typing import Literal
 
+from langchain_core.messages import BaseMessage
+
 from lg_compact.providers import wordings
+from lg_compact.providers.echoes import SentText
 from lg_compact.providers.limits import MANY_IMAGES
 from lg_compact.providers.wordings import number_in
 
@@ -20,7 +26,7 @@ BUSY_SECONDS = 2.0
 
 @dataclass(frozen=True)
 class Overflow:
-    """A request that only a smaller one can replace, with whatever the provider said of it."""
+    """A refusal of a request as too large, with any figures that the provider gave."""
 
     prompt_tokens: int | None = None
     """The provider's count of the prompt alone. Never a bound, a guess, or a sum with the reply."""
@@ -60,30 +66,36 @@ _MEDIA: dict[str, MediumKind] = {
     **dict.fromkeys(("document", "file", "pdf"), "document"),
 }
 _MAX_CHARS = 10_000  # some servers echo the whole request
+_NOTHING_SENT = SentText(())
 
 
-def overflow_in(error: BaseException, metered: int = 0) -> Overflow | None:
-    """The overflow that this error or one of its causes reports. What waiting or paying would cure is never one.
+def overflow_in(error: BaseException, metered: int = 0, sent: Sequence[BaseMessage] = ()) -> Overflow | None:
+    """Return the overflow that this error or one of its causes reports. What waiting or paying would cure is none.
 
     `metered` is how many of the request's tokens count against an allowance, for providers that do not say.
     """
-    text = _text(error)
+    request = SentText(sent)
+    text = _text(error, request)
+    # A stated limit is believed for every thread, so it must not be one that a user may have written.
+    figures = wordings.STATED_LIMIT.sub(lambda match: "" if request.contains(match[0]) else match[0], text)
     statuses = {status_of(link) for link in _causes(error)}
-    if _is_rate_limit(error):
-        return _above_allowance(text, metered)
+    if _is_rate_limit(error, request):
+        return _above_allowance(figures, metered)
     if statuses & _ABOUT_THE_ACCOUNT or _is_shared_window_full(error):
         return None
     if wordings.TOO_MANY_TOKENS.search(text):
-        return _too_many_tokens(text)
+        return _too_many_tokens(figures)
     media = _too_much_media(text)
     if media:
         return media
     if wordings.LIKE_TOO_MANY_TOKENS.search(text) and not wordings.OTHER_LIMIT.search(text):
-        return _too_many_tokens(text)
+        return _too_many_tokens(figures)
     if HTTPStatus.REQUEST_ENTITY_TOO_LARGE in statuses or wordings.TOO_MANY_BYTES.search(text):
         return Overflow(kind="bytes", most=number_in(text, wordings.MOST_BYTES))
-    # The class comes last, since LangChain raises it for too many bytes as well.
-    return _too_many_tokens(text) if _is_one_of(error, _OVERFLOWED) else None
+    # The class comes last. LangChain raises it for too many bytes as well, and for words that are only repeated.
+    if _is_one_of(error, _OVERFLOWED) and not wordings.TOO_MANY_TOKENS.search(_text(error)):
+        return _too_many_tokens(figures)
+    return None
 
 
 def _too_many_tokens(text: str) -> Overflow:
@@ -95,8 +107,9 @@ def _too_many_tokens(text: str) -> Overflow:
 
 
 def _above_allowance(text: str, metered: int) -> Overflow | None:
-    """What was "requested" is the rate limiter's guess at prompt and reply together, so it is no count."""
+    """Return an overflow if this one request exceeds the account's tokens a minute, so that waiting cannot help."""
     allowance = number_in(text, wordings.ALLOWANCE)
+    # The rate limiter's guess at prompt and reply together, and so no count of the prompt.
     requested = number_in(text, wordings.REQUESTED) or metered
     if not allowance or requested <= allowance:
         return None
@@ -121,7 +134,7 @@ def _medium_in(phrase: str) -> MediumKind | None:
 
 
 def is_transient(error: BaseException) -> bool:
-    """Whether the same request may succeed a little later."""
+    """Tell whether the same request may succeed a little later."""
     if overflow_in(error) or refuses_tools(error) or is_refused_content(error):  # some servers send these as 500
         return False
     if is_dropped_connection(error) or _is_rate_limit(error) or _is_one_of(error, _UNREACHED):
@@ -140,35 +153,37 @@ def seconds_to_wait(error: BaseException) -> float:
 
 
 def is_dropped_connection(error: BaseException) -> bool:
-    """Whether the server was reached and hung up before its answer was whole."""
+    """Tell whether the server was reached and hung up before its answer was whole."""
     return _is_one_of(error, _DROPPED)
 
 
 def is_refused_content(error: BaseException) -> bool:
-    """Whether a filter or a policy refused the request for what it says. Other requests may well succeed."""
+    """Tell whether a filter or a policy refused the request for what it says. Other requests may well succeed."""
     return _is_one_of(error, _REFUSED) or wordings.REFUSED_CONTENT.search(_text(error)) is not None
 
 
-def refuses_tools(error: BaseException) -> bool:
-    return wordings.NO_TOOLS.search(_text(error)) is not None
+def refuses_tools(error: BaseException, sent: Sequence[BaseMessage] = ()) -> bool:
+    """Tell whether the model or its server takes no tools."""
+    return wordings.NO_TOOLS.search(_text(error, SentText(sent))) is not None
 
 
-def refuses_caching(error: BaseException) -> bool:
-    return wordings.NO_CACHING.search(_text(error)) is not None
+def refuses_caching(error: BaseException, sent: Sequence[BaseMessage] = ()) -> bool:
+    """Tell whether the error is about a marker for the prompt cache."""
+    return wordings.NO_CACHING.search(_text(error, SentText(sent))) is not None
 
 
-def refuses_reasoning(error: BaseException) -> bool:
-    """Whether signed reasoning was refused because what precedes it has changed."""
-    return wordings.STALE_REASONING.search(_text(error)) is not None
+def refuses_reasoning(error: BaseException, sent: Sequence[BaseMessage] = ()) -> bool:
+    """Tell whether signed reasoning was refused because what precedes it has changed."""
+    return wordings.STALE_REASONING.search(_text(error, SentText(sent))) is not None
 
 
 def is_empty_stream(error: BaseException) -> bool:
-    """Whether LangChain raised because a stream ended before its first chunk."""
+    """Tell whether LangChain raised because a stream ended before its first chunk."""
     return isinstance(error, ValueError) and str(error).startswith("No generation")
 
 
 def status_of(error: BaseException) -> int | None:
-    """The HTTP status, wherever the client keeps it."""
+    """Return the HTTP status, wherever the client keeps it."""
     response = getattr(error, "response", None)
     if isinstance(response, dict):
         found = [response.get("ResponseMetadata", {}).get("HTTPStatusCode")]
@@ -178,7 +193,7 @@ def status_of(error: BaseException) -> int | None:
 
 
 def _causes(error: BaseException) -> Iterator[BaseException]:
-    """The error and what it was raised from. Not what was being handled then: a retry's failure is its own."""
+    """Yield the error and its explicit causes. An error that was merely being handled at the time is left out."""
     seen: set[int] = set()
     link: BaseException | None = error
     while link is not None and id(link) not in seen:
@@ -187,16 +202,16 @@ def _causes(error: BaseException) -> Iterator[BaseException]:
         link = link.__cause__
 
 
-def _text(error: BaseException) -> str:
-    """OpenAI's client leaves a body of any shape but its own out of the message."""
+def _text(error: BaseException, request: SentText = _NOTHING_SENT) -> str:
+    """Return all that the error and its causes say. OpenAI's client leaves an unusual body out of the message."""
     parts = (part for link in _causes(error) for part in (link, getattr(link, "code", ""), getattr(link, "body", "")))
-    return "\n".join(str(part)[:_MAX_CHARS] for part in parts)
+    return "\n".join(request.removed_from(str(part)[:_MAX_CHARS]) for part in parts)
 
 
-def _is_rate_limit(error: BaseException) -> bool:
+def _is_rate_limit(error: BaseException, request: SentText = _NOTHING_SENT) -> bool:
     if any(status_of(link) == HTTPStatus.TOO_MANY_REQUESTS for link in _causes(error)):
         return True
-    return _is_one_of(error, _RATE_LIMITED) or wordings.RATE_LIMIT.search(_text(error)) is not None
+    return _is_one_of(error, _RATE_LIMITED) or wordings.RATE_LIMIT.search(_text(error, request)) is not None
 
 
 def _is_shared_window_full(error: BaseException) -> bool:

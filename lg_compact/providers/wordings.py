@@ -1,4 +1,10 @@
-"""The words and codes with which providers refuse a request.
+"""Lists the words and codes with which providers refuse a request. `errors.py` decides what to do about each.
+
+To support a new provider's overflow error:
+
+1. Add its phrase or code to `TOO_MANY_TOKENS`, `TOO_MANY_BYTES` or `TOO_MANY_MEDIA`.
+2. If it gives figures, add their phrases to `INPUT_LIMIT` or `TOTAL_LIMIT`, and to `PROMPT_TOKENS`.
+3. Add the real response to the cases of `tests/models/test_errors.py`.
 
 In a pattern, `<N>` captures a number. A gap between two phrases has a bounded length, so every search is linear.
 """
@@ -14,7 +20,7 @@ def _any_of(*wordings: str) -> re.Pattern[str]:
 
 
 def number_in(text: str, pattern: re.Pattern[str]) -> int | None:
-    """The number that the pattern captures."""
+    """Return the number that the pattern captures in the text, or None if it does not match."""
     match = pattern.search(text)
     if match is None:
         return None
@@ -109,6 +115,8 @@ ALLOWANCE = _any_of(
 )
 INPUT_ALLOWANCE = _any_of(r"input ?tokens ?per ?(?:model ?per ?)?min")
 REQUESTED = _any_of(r"requested:? ~?<N>")
+STATED_LIMIT = _any_of(INPUT_LIMIT.pattern, TOTAL_LIMIT.pattern, ALLOWANCE.pattern)
+"""Any phrase that gives a limit on tokens."""
 
 # Bytes and media
 

@@ -1,4 +1,4 @@
-"""Where cached summaries live: in memory, in a SQLite file, or in a LangGraph store.
+"""Stores cached summaries: in memory, in a SQLite file, or in a LangGraph store.
 
 A scope keeps tenants apart. Each entry notes the thread that paid for it, so that it can go with that thread.
 """
@@ -29,6 +29,8 @@ _LOCK_WAIT_SECONDS = 5
 
 
 class CacheVersionError(CompactionError):
+    """The cache was written by a later release."""
+
     def __init__(self, version: object) -> None:
         super().__init__(
             f"it has format version {version!r} and this release of lg_compact reads version {VERSION}, "
@@ -38,6 +40,8 @@ class CacheVersionError(CompactionError):
 
 @dataclass(frozen=True)
 class Entry:
+    """One cached text, with the thread that paid for it and the Unix time at which it was stored."""
+
     scope: str
     key: str
     text: str
@@ -46,18 +50,23 @@ class Entry:
 
 
 class Store(Protocol):
-    def get(self, scope: str, key: str) -> Entry | None: ...
+    """What the cache needs of a place to keep entries. Every method may block, and may raise."""
+
+    def get(self, scope: str, key: str) -> Entry | None:
+        """Return the entry, or None if there is none."""
 
     def put(self, entry: Entry, ttl_seconds: float | None = None) -> None:
-        """A store that can expire entries by itself may drop this one after `ttl_seconds`."""
+        """Add or replace an entry. A store that can expire entries by itself may drop it after `ttl_seconds`."""
 
-    def entries(self, *, scope: str | None = None, thread: str | None = None) -> list[Entry]: ...
+    def entries(self, *, scope: str | None = None, thread: str | None = None) -> list[Entry]:
+        """Return all entries, or those of one scope or thread."""
 
-    def delete(self, entries: list[Entry]) -> None: ...
+    def delete(self, entries: list[Entry]) -> None:
+        """Delete these entries, if they are still there."""
 
 
 def open_store(setting: object) -> Store | Callable[[], Store]:
-    """A function stands for a store that exists only during a run, as LangGraph Server's does."""
+    """Return the store that the `cache` setting names, or a function that finds it during a run."""
     if setting is None:
         return MemoryStore()
     if isinstance(setting, BaseStore):
@@ -78,7 +87,7 @@ def _store_of_this_run() -> Store:
 
 
 class MemoryStore:
-    """Forgets the least recently used entries first."""
+    """Keeps entries in this process, up to a total size. The least recently used go first."""
 
     def __init__(self) -> None:
         self._entries: LRUCache[tuple[str, str], Entry] = LRUCache(_MEMORY_CHARS, getsizeof=_chars_in)
@@ -109,7 +118,7 @@ def _chars_in(entry: Entry) -> int:
 
 
 class SqliteStore:
-    """Opens the file for each operation, so any thread or process may share it, a checkpointer included."""
+    """Keeps entries in a SQLite file. It is opened for each operation, so processes and a checkpointer may share it."""
 
     def __init__(self, path: Path) -> None:
         self._path = path
@@ -154,7 +163,7 @@ class SqliteStore:
 
 
 class GraphStore:
-    """An item's value is flat, since every store can filter on a top-level key."""
+    """Keeps entries in a LangGraph store. Each value is flat, since every store can filter on a top-level key."""
 
     _ROOT = ("lg_compact", "cache")
     _PAGE = 500
