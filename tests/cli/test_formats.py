@@ -216,6 +216,18 @@ def test_a_log_gives_its_main_thread_and_counts_the_rest():
     ]
 
 
+@pytest.mark.parametrize("prompt", ["Keep the receipt.", [{"type": "text", "text": "Keep the receipt."}]])
+def test_what_was_typed_while_claude_code_was_busy_is_a_users_message(prompt):
+    queued = {"type": "attachment", "attachment": {"type": "queued_command", "commandMode": "prompt", "prompt": prompt}}
+    reminder = {"type": "attachment", "attachment": {"type": "todo_reminder", "content": []}}
+    conversation = read(*claude_code(), queued, queued | {"isSidechain": True}, reminder)
+    assert essence(conversation.messages) == essence([*THREAD[1:], HumanMessage("Keep the receipt.")])
+    assert [note.partition(": ")[2] for note in conversation.notes] == [
+        "left out a subagent's message.",
+        "left out a `attachment` record.",
+    ]
+
+
 def test_a_subagents_own_log_is_read():
     assert essence(read(*({**line, "isSidechain": True} for line in claude_code())).messages) == essence(THREAD[1:])
 

@@ -1,4 +1,4 @@
-"""The logs of Claude Code and the Claude Agent SDK: Anthropic's messages, each in a record, among other records."""
+"""Read the logs of Claude Code and the Claude Agent SDK, which hold Anthropic's messages among other records."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -9,20 +9,34 @@ from lg_compact.cli.transcripts.source import Fields, Source
 
 
 def is_message(record: object) -> bool:
+    """Say whether a record is one of Claude Code's, with a message in it."""
     if not isinstance(record, dict) or "type" not in record or not isinstance(record.get("message"), dict):
         return False
     return "role" in record["message"] or record["type"] in ("user", "assistant")
 
 
 def main_thread(records: list[Any], source: Source) -> list[Fields]:
-    """The messages that the main agent's model was sent, as if it had never been compacted."""
+    """Return the messages that the main agent's model was sent, as if it had never been compacted."""
+    for record in records:
+        _unwrap_queued(record)
     kept = _without_rewound(list(_sent(records, source)), source)
     for record in kept:
         record["message"].setdefault("role", record["type"])
     return [record["message"] for record in kept]
 
 
+def _unwrap_queued(record: object) -> None:
+    """Turn what was queued while Claude was busy into a user's message. The log has it only as an attachment."""
+    if not isinstance(record, dict) or not isinstance(attachment := record.get("attachment"), dict):
+        return
+    if attachment.get("type") == "queued_command" and attachment.get("prompt"):
+        # A background task's notice is queued too. The model reads it, but it rewinds nothing.
+        is_meta = attachment.get("commandMode", "prompt") != "prompt"
+        record.update(type="user", isMeta=is_meta, message={"role": "user", "content": attachment["prompt"]})
+
+
 def _sent(records: list[Any], source: Source) -> Iterator[Fields]:
+    """Yield the records that reached the main agent's model, and note the others."""
     # A subagent's own log is nothing but a side chain.
     has_main_agent = any(is_message(record) and not _is_subagent(record) for record in records)
     seen: set[str] = set()
@@ -50,7 +64,7 @@ def _is_subagent(record: Fields) -> bool:
 
 
 def _without_rewound(records: list[Fields], source: Source) -> list[Fields]:
-    """A second prompt with the same parent replaces the first, and all that followed it.
+    """Drop what the user rewound: a second prompt with the same parent replaces the first, and all that followed it.
 
     Following the parents back from the end would not do: the results of parallel calls branch too.
     """
