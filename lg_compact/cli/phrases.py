@@ -1,8 +1,9 @@
-"""Following a phrase through a conversation: when it was in view, what took it out, and whether `recall` finds it.
+"""Follow a phrase through a conversation: when it was in view, what took it out, and whether `recall` finds it.
 
-The page answers the same for whatever is typed into it, in page/phrases.js. A test holds the two to the same words.
+page/phrases.js does the same for the report's search box. A browser test checks that the two agree.
 """
 
+import json
 import re
 from dataclasses import dataclass, replace
 from typing import Literal
@@ -20,7 +21,7 @@ State = Literal["absent", "message", "memory", "out"]
 
 @dataclass(frozen=True)
 class Stretch:
-    """Steps in a row, counted from 1, at which the phrase was in the same state."""
+    """Consecutive steps, counted from 1, of which `why` is true."""
 
     first: int
     last: int
@@ -30,6 +31,8 @@ class Stretch:
 
 @dataclass(frozen=True)
 class Trace:
+    """Where a phrase was at each step, and whether `recall` finds it."""
+
     phrase: str
     stretches: list[Stretch]
     recall_finds: bool
@@ -38,19 +41,22 @@ class Trace:
 
 
 def trace(timeline: Timeline, phrase: str) -> Trace:
+    """Find where the phrase is at each step."""
     pattern = _pattern(phrase)
     finder = _Finder(timeline.views, pattern)
     stretches: list[Stretch] = []
-    before: _Sighting | None = None
+    start: _Location | None = None  # at the first step of the current stretch
+    before: _Location | None = None
     for number, step in enumerate(timeline.steps, 1):
         now = finder.look(step.frame)
-        if before and before.state == now.state:
+        if start and now.continues(start):
             stretches[-1] = replace(stretches[-1], last=number)
         else:
             was_seen = any(stretch.state in ("message", "memory") for stretch in stretches)
             cause = f"the {'compaction' if step.compacted else 'change'} at step {number:,}"
             why = _why(timeline.views, step.frame, cause, before, now, was_seen)
             stretches.append(Stretch(number, number, now.state, why))
+            start = now
         before = now
     return Trace(phrase, stretches, *_ask_recall(timeline, phrase, pattern))
 
@@ -68,13 +74,15 @@ def _steps(stretch: Stretch) -> str:
 
 
 def _pattern(phrase: str) -> re.Pattern[str]:
-    """Case and spacing do not count, nor do the escapes that quotes and line breaks have in a call's arguments."""
-    words = [re.escape(word).replace('"', r'\\?"') for word in phrase.split()]
-    return re.compile(r"(?:\s|\\n)+".join(words), re.IGNORECASE)
+    """Match the phrase in any case and spacing, as plain text or as JSON escapes it in a tool call's arguments."""
+    words = phrase.split()
+    plain = r"\s+".join(map(re.escape, words))
+    escaped = r"(?:\s|\\[nrtf])+".join(re.escape(json.dumps(word, ensure_ascii=False)[1:-1]) for word in words)
+    return re.compile(f"{plain}|{escaped}", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
-class _Sighting:
+class _Location:
     """Where the phrase is at one step."""
 
     holders: list[int]
@@ -92,26 +100,33 @@ class _Sighting:
             return "memory"
         return "out" if self.holders else "absent"
 
+    def continues(self, start: "_Location") -> bool:
+        """Say whether the phrase is still in the place that was named at `start`."""
+        if self.state != start.state:
+            return False
+        return start.shown[-1] in self.shown if self.shown else self.memory == start.memory
+
 
 class _Finder:
-    """Searches each text once, however many steps show it."""
+    """Locates a phrase at any step. Each text is searched once, however many steps show it."""
 
     def __init__(self, views: Views, pattern: re.Pattern[str]) -> None:
         self._views, self._pattern = views, pattern
         matching = {number for number, original in enumerate(views.originals) if pattern.search(original["text"])}
         self._holders = [[at for at, number in enumerate(run) if number in matching] for run in views.transcripts]
         self._altered_matches: dict[int, bool] = {}
+        self._matching_texts = {number for number, text in enumerate(views.texts) if pattern.search(text)}
 
-    def look(self, frame: Frame) -> _Sighting:
+    def look(self, frame: Frame) -> _Location:
         holders = [at for at in self._holders[frame.transcript.run] if at < frame.transcript.length]
         showing, memory = set[int](), ""
         for entry in self._views.entries(frame):
             if isinstance(entry, int):
                 showing.add(entry)
             elif self._matches(frame, entry):
-                showing.update(entry["of"])
+                showing.update(at for at, text in entry["shows"] if text in self._matching_texts)
                 memory = memory or self._place_in(entry)
-        return _Sighting(holders, [at for at in holders if at in showing], memory)
+        return _Location(holders, [at for at in holders if at in showing], memory)
 
     def _matches(self, frame: Frame, entry: Altered) -> bool:
         if id(entry) not in self._altered_matches:
@@ -120,13 +135,13 @@ class _Finder:
 
     def _place_in(self, entry: Altered) -> str:
         for text, *span in entry["parts"]:
-            if span and self._pattern.search(self._views.texts[text]):
-                return _summary_of(*span)
+            if span and text in self._matching_texts:
+                return f"the summary of messages {span[0] + 1:,} to {span[1]:,}"
         return "the memory" if len(entry["parts"]) > 1 else "text that compaction added"
 
 
-def _why(views: Views, frame: Frame, cause: str, before: _Sighting | None, now: _Sighting, was_seen: bool) -> str:
-    """What brought the phrase into its present state."""
+def _why(views: Views, frame: Frame, cause: str, before: _Location | None, now: _Location, was_seen: bool) -> str:
+    """Say where the phrase is, or what took it out of view."""
     is_back = was_seen and before is not None and before.state in ("out", "absent")
     in_view = "Back in view" if is_back else "In view"
     if now.state == "message":
@@ -141,7 +156,7 @@ def _why(views: Views, frame: Frame, cause: str, before: _Sighting | None, now: 
     return f"Out of view: {_what_hid(views.entries(frame), cause, before, now)}."
 
 
-def _what_hid(entries: list[Entry], cause: str, before: _Sighting | None, now: _Sighting) -> str:
+def _what_hid(entries: list[Entry], cause: str, before: _Location | None, now: _Location) -> str:
     last_shown = before.shown[-1] if before and before.shown else None
     if last_shown is not None and last_shown not in now.holders:
         return f"message {last_shown + 1:,} was edited or removed"
@@ -150,19 +165,13 @@ def _what_hid(entries: list[Entry], cause: str, before: _Sighting | None, now: _
     altered = [entry for entry in entries if not isinstance(entry, int)]
     if any(position in entry["cut"] for entry in altered):
         return f"{message} was cut as it arrived" if last_shown is None else f"{cause} cut {message}"
-    for entry in altered:
-        for _, *span in entry["parts"]:
-            if span and position in range(*span):
-                return f"{cause} replaced {message} with {_summary_of(*span)}"
+    if any(position in range(*span) for entry in altered for _, *span in entry["parts"] if span):
+        return f"{cause} replaced {message} with a summary"
     return f"{message} was left out"
 
 
-def _summary_of(start: int, stop: int) -> str:
-    return f"the summary of messages {start + 1:,} to {stop:,}"
-
-
 def _ask_recall(timeline: Timeline, phrase: str, pattern: re.Pattern[str]) -> tuple[bool, str]:
-    """Search as the agent would at the end of the conversation."""
+    """Search as the agent would at the end of the conversation. Return whether it succeeds, and a sentence on that."""
     transcript, ledger = timeline.transcript, timeline.ledger
     if not ledger.recall_tool:
         return False, "The agent has no recall tool."

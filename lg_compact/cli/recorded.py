@@ -1,4 +1,4 @@
-"""What a thread's model was really sent, rebuilt from its checkpoints.
+"""Rebuild from a thread's checkpoints what its model was really sent.
 
 A view follows from a transcript and a ledger, and a ledger's `last_call` names the newest message of its request. So
 the first checkpoint that holds the reply to that call holds all that went into its view. A later one will not do, as
@@ -6,22 +6,29 @@ its ledger or its messages may have changed.
 """
 
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from itertools import pairwise
+from statistics import median
 from typing import Any
 
 from lg_compact.cli.terminal import counted
 from lg_compact.cli.threads import ThreadState
 from lg_compact.cli.timeline import Step, Timeline
-from lg_compact.cli.views import numbered
+from lg_compact.cli.views import Estimates, numbered
 from lg_compact.core.history.ledger import VERSION, LastCall, Ledger
 from lg_compact.core.history.transcript import Transcript
 from lg_compact.core.tokens.bill import Bill
 from lg_compact.core.view import view
 
+_MIN_GROWTH = 50  # estimated tokens; a smaller step says little about the model's tokenizer
+
 
 @dataclass
 class Recorded(Timeline):
+    """The steps that a stored thread really took."""
+
     label = "As sent"
+    fixed_label = "System prompt and tool schemas"
     caveat = (
         "Rebuilt from the checkpoints' own messages and ledger. They do not hold the system prompt, the tools, "
         "other middleware's changes to a request, or calls that failed."
@@ -29,7 +36,7 @@ class Recorded(Timeline):
 
     @property
     def bill(self) -> Bill:
-        """As the provider reported it. A thread stored by release 0.1 has no record of that, and gets an estimate."""
+        """The bill that the provider reported, or an estimate for a thread whose ledger has none."""
         return self.ledger.bill if self.ledger.bill.agent.prompt_tokens else super().bill
 
     def as_json(self) -> dict[str, Any]:
@@ -43,14 +50,14 @@ class Recorded(Timeline):
 @dataclass(frozen=True)
 class _Request:
     thread: ThreadState
-    """As it was when the reply had come."""
+    """The thread just after the reply."""
     call: LastCall
     length: int
     """How many messages came before the reply."""
 
 
 def rebuild(thread: ThreadState, history: Iterable[ThreadState]) -> Recorded:
-    """`history` is the thread at each of its checkpoints, oldest first."""
+    """Rebuild each request from `history`, which is the thread at each of its checkpoints, oldest first."""
     recorded = Recorded(thread.transcript, thread.ledger)
     transcript, ledger = Transcript(), Ledger()
     replies, versions = set[str](), set[int | None]()
@@ -63,15 +70,51 @@ def rebuild(thread: ThreadState, history: Iterable[ThreadState]) -> Recorded:
         step = Step(
             frame=frame,
             usage=usage,
-            uncompacted=usage.tokens + recorded.views.tokens_saved(frame),
+            uncompacted=usage.tokens,  # corrected below, from all the steps
+            fixed=_fixed_tokens(request.call) or (recorded.steps[-1].fixed if recorded.steps else 0),
             compacted=compacted,
             doubtful=not _agrees(request.call, transcript, ledger, len(messages)),
         )
         recorded.steps.append(step)
         replies.add(request.thread.transcript.refs[request.length])
         versions.add(request.thread.version)
+    estimates = [recorded.views.estimates(step.frame) for step in recorded.steps]
+    recorded.steps = list(_with_uncompacted_sizes(recorded.steps, estimates))
     recorded.warnings = list(_warnings(recorded, replies, versions))
     return recorded
+
+
+def _fixed_tokens(call: LastCall) -> int:
+    """Return the size of the call's system prompt and tools, or 0 if its record is too old to tell."""
+    return max(0, call.usage.tokens + call.tokens_left_out - call.usage.transcript_tokens)
+
+
+def _with_uncompacted_sizes(steps: list[Step], estimates: list[Estimates]) -> Iterator[Step]:
+    """Estimate each step's uncompacted size, by adding up what the transcript gained at every step."""
+    ratio = _tokens_per_estimate(steps, estimates)
+    whole = 0.0
+    for index, (step, now) in enumerate(zip(steps, estimates, strict=True)):
+        tokens, left_out = step.usage.tokens, now.transcript - now.view
+        previous, before = steps[index - 1], estimates[index - 1]
+        if index == 0 or left_out <= 0:
+            whole = tokens + ratio * left_out
+        elif step.frame.view.run == previous.frame.view.run:
+            newly_cut = left_out - (before.transcript - before.view)
+            whole += tokens - previous.usage.tokens + ratio * newly_cut
+        else:  # the view was rebuilt, so its size says nothing of what the transcript gained
+            whole += ratio * (now.transcript - before.transcript)
+        whole = max(whole, tokens)
+        yield replace(step, uncompacted=round(whole))
+
+
+def _tokens_per_estimate(steps: list[Step], estimates: list[Estimates]) -> float:
+    """Return the model's tokens for each estimated one, judged by how requests grew between compactions."""
+    ratios = [
+        (step.usage.tokens - previous.usage.tokens) / (now.view - before.view)
+        for (previous, before), (step, now) in pairwise(zip(steps, estimates, strict=True))
+        if step.frame.view.run == previous.frame.view.run and now.view - before.view >= _MIN_GROWTH
+    ]
+    return median([ratio for ratio in ratios if ratio > 0] or [1])
 
 
 def _requests(history: Iterable[ThreadState]) -> Iterator[_Request]:
@@ -98,14 +141,14 @@ def _reply_to(call: LastCall, transcript: Transcript) -> int | None:
 
 
 def _numbered(stored: Transcript, length: int, earlier: Transcript) -> Transcript:
-    """The first messages, as the objects of the earlier step if none has changed, so that each is hashed once."""
+    """Return the first `length` messages, numbered. Reuse the earlier step's objects, so that each is hashed once."""
     kept = earlier.messages if stored.fingerprints[:length][: len(earlier)] == earlier.fingerprints else []
     added = numbered(stored.messages[len(kept) : length], len(kept))
     return earlier.continued([*kept, *added], unchanged=len(kept))
 
 
 def _was_compacted(transcript: Transcript, before: Ledger, after: Ledger) -> bool:
-    """Whether the ledger has come to show the messages of an earlier request in another way."""
+    """Say whether the ledger changed how any message of the previous request is shown."""
     if before.summaries != after.summaries:
         return True
     in_view = transcript.refs[before.hidden(transcript).stop :]
@@ -113,7 +156,7 @@ def _was_compacted(transcript: Transcript, before: Ledger, after: Ledger) -> boo
 
 
 def _agrees(call: LastCall, transcript: Transcript, ledger: Ledger, view_length: int) -> bool:
-    """Whether the stored messages bear out what the ledger noted of the call."""
+    """Say whether the stored messages match what the ledger recorded about the call."""
     return (
         transcript.refs[-1] == call.after
         and len(transcript) == call.usage.transcript_messages

@@ -1,4 +1,4 @@
-"""Playing a finished conversation through the compactor, one model call at a time. The replies stay as they were."""
+"""Play a finished conversation through the compactor, one model call at a time. The replies stay as they were."""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
@@ -26,14 +26,17 @@ from lg_compact.providers.backend import Backends
 
 VERSION = 1
 
-_MOST_ROWS = 20
+_MAX_ROWS = 20
 _FIGURES = itemgetter("tokens_before", "tokens_after", "messages_before", "messages_after", "chunks")
 _size = per_message(estimate_message)
 
 
 @dataclass
 class Replay(Timeline):
+    """The steps that compaction would have made of a saved conversation."""
+
     label = "Replay"
+    fixed_label = "Tool schemas"
     caveat = (
         "What compaction would do with these settings, not what a model was sent. The replies stay as they were, "
         "and the cost assumes a prefix cache."
@@ -48,7 +51,7 @@ class Replay(Timeline):
         return {
             "version": VERSION,
             "window": last.window,
-            "limit": last.limit,
+            "limit": self.steps[-1].limit,
             "counter": last.counter,
             "exact": last.exact,
             "summarizer": last.summarizer,
@@ -64,6 +67,7 @@ class Replay(Timeline):
 
 
 def play(conversation: Conversation, model: BaseChatModel | None, settings: Mapping[str, Any]) -> Replay:
+    """Compact the conversation before each reply. `model` summarizes; without it, digests are used."""
     if not (model or settings.get("window")):
         raise CommandError("A replay needs a window. Give its size in tokens, as in --window 32768.")
     # Recorded usage would mislead the counter.
@@ -74,6 +78,7 @@ def play(conversation: Conversation, model: BaseChatModel | None, settings: Mapp
     tools, fixed = _tools_that_fit(replay, conversation, model, settings)
     compactor = Compactor(model, tools=tools, **{**settings, "hooks": [events.append]})
     request, whole = Transcript.of(messages[: transcript.start]), fixed
+    tool_tokens = fixed - _empty_request_tokens(transcript, model, [], settings)
     ledger: StoredLedger | None = None
     with Status(err) as status:
         for length in _request_lengths(transcript):
@@ -85,19 +90,24 @@ def play(conversation: Conversation, model: BaseChatModel | None, settings: Mapp
             whole += round(ratio * sum(map(_size, messages[len(request) : length])))
             request = request.continued(messages[:length], unchanged=len(request))
             whole = usage.tokens if result.view == messages[:length] else max(whole, usage.tokens)
-            _add_step(replay, request, result, whole, events)
+            _add_step(replay, request, result, whole, tool_tokens, events)
             events.clear()
+    replay.warnings += replay.size_warnings()
     replay.prices = Backends().of(model).prices
     replay.summarizer = compactor.stats.bill.summarizer
     return replay
 
 
-def _add_step(replay: Replay, request: Transcript, result: CompactionResult, whole: int, events: list[Event]) -> None:
+def _add_step(
+    replay: Replay, request: Transcript, result: CompactionResult, whole: int, tool_tokens: int, events: list[Event]
+) -> None:
     replay.ledger = Ledger.load(result.ledger)
     frame = replay.views.add(request, replay.ledger, result.view)
     finished = next((event for event in events if event["type"] == "lg_compact.finished"), None)
     tokens_before = finished["tokens_before"] if finished else None
-    replay.steps.append(Step(frame, result.usage, whole, compacted=bool(finished), tokens_before=tokens_before))
+    replay.steps.append(
+        Step(frame, result.usage, whole, tool_tokens, compacted=bool(finished), tokens_before=tokens_before)
+    )
     if finished:
         replay.compactions.append((len(replay.steps), finished))
     for event in events:
@@ -110,35 +120,38 @@ def show(replay: Replay) -> None:
     rows = [(step, *_FIGURES(event)) for step, event in replay.compactions]
     if rows:
         say()
-        show_table(("Step", "Tokens before", "after", "Messages before", "after", "Chunks"), rows[:_MOST_ROWS])
-        if len(rows) > _MOST_ROWS:
-            say(f"{len(rows) - _MOST_ROWS:,} more are in --json and --html.", "dim")
+        show_table(("Step", "Tokens before", "after", "Messages before", "after", "Chunks"), rows[:_MAX_ROWS])
+        if len(rows) > _MAX_ROWS:
+            say(f"{len(rows) - _MAX_ROWS:,} more are in --json and --html.", "dim")
     show_warnings(replay.warnings)
 
 
 def _tools_that_fit(
     replay: Replay, conversation: Conversation, model: BaseChatModel | None, settings: Mapping[str, Any]
 ) -> tuple[list[Any], int]:
-    """The tools to replay with, and the size of a request that holds only them and the system prompt."""
-    empty = [*replay.transcript.messages[: replay.transcript.start], HumanMessage("")]
-
-    def sized(tools: list[Any]) -> tuple[list[Any], int]:
-        return tools, Compactor(model, tools=tools, **settings).maybe_compact(empty).usage.tokens
-
+    """Return the tools to replay with, and the size of a request that holds only them and the system prompt."""
     ours = _our_tools(conversation, settings)
+    tools = [*conversation.tools, *ours]
     try:
-        return sized([*conversation.tools, *ours])
+        return tools, _empty_request_tokens(replay.transcript, model, tools, settings)
     except ContextFitError:
         replay.tools_left_out = len(conversation.tools)
         replay.warnings.append(
             "This agent could not start in this window, which its system prompt and "
             f"{counted(len(conversation.tools), 'tool schema')} would fill. The replay leaves the schemas out."
         )
-    return sized(ours)
+    return ours, _empty_request_tokens(replay.transcript, model, ours, settings)
+
+
+def _empty_request_tokens(
+    transcript: Transcript, model: BaseChatModel | None, tools: list[Any], settings: Mapping[str, Any]
+) -> int:
+    empty = [*transcript.messages[: transcript.start], HumanMessage("")]
+    return Compactor(model, tools=tools, **settings).maybe_compact(empty).usage.tokens
 
 
 def _request_lengths(transcript: Transcript) -> Iterator[int]:
-    """Before each reply, and at the end if a reply is still due."""
+    """Yield the number of messages before each reply, and at the end if a reply is still due."""
     lengths = [at for at, role in enumerate(transcript.roles) if role == "assistant" and at]
     yield from lengths
     if not lengths or transcript.roles[-1] != "assistant":
@@ -146,7 +159,7 @@ def _request_lengths(transcript: Transcript) -> Iterator[int]:
 
 
 def _our_tools(conversation: Conversation, settings: Mapping[str, Any]) -> list[Any]:
-    """Those that the middleware would add, unless the conversation already had them."""
+    """Return the tools that the middleware would add, unless the conversation already has them."""
     given, taken = Settings.of(settings), {tool["function"]["name"] for tool in conversation.tools}
     tools = context_tools(recall_tool=given.recall_tool, usage_tool=given.usage_tool)
     return [tool for tool in tools if tool.name not in taken]

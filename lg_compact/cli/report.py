@@ -1,4 +1,4 @@
-"""A timeline as one page that needs nothing else.
+"""Write a timeline as one self-contained HTML page.
 
 Message text reaches the page only as JSON, and the script sets it only as text. The page's policy runs that one script
 and loads nothing.
@@ -25,10 +25,11 @@ from lg_compact.core.view import view
 
 _SCRIPTS = ("data.js", "elements.js", "phrases.js", "chart.js", "pane.js", "messages.js", "search.js", "main.js")
 """Joined into one script, since a file cannot import from itself. Each uses only those before it, and `go`."""
+_OWNER_ONLY = 0o600
 
 
 def check_destination(path: Path | None, source: Path) -> None:
-    """Before the replay, which a real summarizer makes slow and costly."""
+    """Refuse a bad `--html` path. Call it before the replay, which a real summarizer makes slow and costly."""
     if path and path.exists() and source.exists() and path.samefile(source):
         raise CommandError(f"--html would overwrite {source}. Give the page another name.")
     if path and not path.parent.is_dir():
@@ -36,7 +37,7 @@ def check_destination(path: Path | None, source: Path) -> None:
 
 
 def write_report(path: Path, title: str, timeline: Timeline, found: Trace | None = None) -> None:
-    """The page opens with the search for the phrase that was `found`."""
+    """Write the report. With `found`, it opens on the search for that phrase."""
     environment = Environment(autoescape=True, undefined=StrictUndefined)
     environment.policies["json.dumps_kwargs"] = {"separators": (",", ":"), "ensure_ascii": False}
     script = "\n".join(map(_source, _SCRIPTS))
@@ -49,8 +50,16 @@ def write_report(path: Path, title: str, timeline: Timeline, found: Trace | None
         script=script,
         script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
     )
-    path.write_text(encodable(page), "utf-8")
+    write_private(path, page)
     say(f"Wrote {path}", "dim", console=err)
+
+
+def write_private(path: Path, text: str) -> None:
+    """Write a file that only its owner can read, since the conversation in it may have come from a private place."""
+    path.touch(_OWNER_ONLY)
+    if path.is_file():  # not a device such as /dev/stdout
+        path.chmod(_OWNER_ONLY)
+    path.write_text(encodable(text), "utf-8")
 
 
 def _source(name: str) -> str:
@@ -58,7 +67,7 @@ def _source(name: str) -> str:
 
 
 def _data(timeline: Timeline, found: Trace | None) -> dict[str, Any]:
-    """What page/data.js reads."""
+    """Return the JSON that page/data.js reads."""
     views = timeline.views
     transcript = Transcript.of(numbered(timeline.transcript.messages))
     end = views.add(transcript, timeline.ledger, view(transcript, timeline.ledger))
@@ -79,7 +88,8 @@ def _step(step: Step) -> dict[str, Any]:
         **asdict(step.frame),
         "tokens": step.usage.tokens,
         "whole": step.uncompacted,
-        "limit": step.usage.limit,
+        "fixed": step.fixed,
+        "limit": step.limit,
         "window": step.usage.window,
         "compacted": step.compacted,
         "before": step.tokens_before,

@@ -1,5 +1,6 @@
 """A conversation's model calls in order, whether they were really made or are replayed."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any, ClassVar
 
@@ -21,22 +22,33 @@ class Step:
     usage: Usage
     uncompacted: int
     """The estimated size of the same request with the whole transcript in it."""
+    fixed: int
+    """The estimated tokens that no message of the view accounts for. See `Timeline.fixed_label`."""
     compacted: bool
     tokens_before: int | None = None
     """What the compaction started from, where that is known."""
     doubtful: bool = False
     """The real request is known to have differed from this one."""
 
+    @property
+    def limit(self) -> int:
+        """The prompt limit. The engine's own can pass the window, to let the provider judge a doubtful estimate."""
+        return min(self.usage.limit, self.usage.window)
+
 
 @dataclass
 class Timeline:
+    """The steps of one conversation, with what the terminal and the report say about them."""
+
     label: ClassVar[str]
     """What kind of steps these are."""
     caveat: ClassVar[str]
     """How far they can be trusted."""
+    fixed_label: ClassVar[str]
+    """What a request holds beside the messages of its view."""
 
     transcript: Transcript
-    """As it stands at the end, like the ledger."""
+    """The transcript after the last step. So is the ledger."""
     ledger: Ledger = field(default_factory=Ledger)
     views: Views = field(default_factory=Views)
     steps: list[Step] = field(default_factory=list)
@@ -47,7 +59,19 @@ class Timeline:
     @property
     def first_overflow(self) -> int | None:
         """The step at which the whole transcript would no longer have left room for the reply."""
-        return next((number for number, step in enumerate(self.steps, 1) if step.uncompacted > step.usage.limit), None)
+        return next((number for number, step in enumerate(self.steps, 1) if step.uncompacted > step.limit), None)
+
+    def size_warnings(self) -> Iterator[str]:
+        """Warn of requests that are larger than the window even after compaction."""
+        over = [number for number, step in enumerate(self.steps, 1) if step.usage.tokens > step.usage.window]
+        if over:
+            usage = self.steps[over[0] - 1].usage
+            yield (
+                f"{len(over):,} of {counted(len(self.steps), 'prompt')} {'is' if len(over) == 1 else 'are'} estimated "
+                f"to be above the window of {usage.window:,} tokens, starting at step {over[0]:,} with "
+                f"{usage.tokens:,}. The system prompt, the tools and the user's request are sent whole in case the "
+                "estimate is too high, so a provider may refuse them. Shorten them, or use a larger window."
+            )
 
     def facts(self) -> list[tuple[str, str]]:
         last = self.steps[-1].usage
@@ -57,7 +81,7 @@ class Timeline:
         without = f"overflows at step {self.first_overflow:,}" if self.first_overflow else "fits throughout"
         return [
             ("Transcript", f"{counted(len(self.transcript), 'message')}, {counted(len(sizes), 'model call')}"),
-            ("Window", f"{last.window:,} tokens, with {last.limit:,} for the prompt"),
+            ("Window", f"{last.window:,} tokens, with {self.steps[-1].limit:,} for the prompt"),
             ("Compactions", f"{compactions:,}; uncompacted, it {without}"),
             ("Largest prompt", f"{max(sizes):,} tokens; uncompacted, {max(whole):,}"),
             ("All prompts", f"{sum(sizes):,} tokens; uncompacted, {sum(whole):,}"),
@@ -68,7 +92,7 @@ class Timeline:
 
     @property
     def bill(self) -> Bill:
-        """As a provider with a prefix cache would charge these steps, by our own counts."""
+        """What a provider with a prefix cache would charge for these steps, by our own counts."""
         bill = Bill(summarizer=self.summarizer)
         prompt = whole = 0  # those of the step before
         for step in self.steps:
@@ -82,7 +106,7 @@ class Timeline:
         return bill
 
     def sizes(self) -> list[dict[str, Any]]:
-        """Each step, as `--json` gives it."""
+        """Return the size of each step, for `--json`."""
         return [
             {
                 "messages": step.frame.transcript.length,

@@ -1,10 +1,11 @@
-"""Every step's transcript and view, in little room.
+"""Store every step's transcript and view compactly.
 
 A transcript extends the one before until a message is edited or removed, and a view does until a compaction. So a run
 of them is kept once, and a step is a length into it. A message shown whole is just its position, and any other text is
 kept once however often it appears.
 """
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, TypedDict
@@ -18,6 +19,8 @@ from lg_compact.core.history.transcript import Transcript
 from lg_compact.core.quoting import quoted
 from lg_compact.core.tokens.estimate import estimate_message
 
+_QUOTATION = re.compile(r'<(said|pinned) [^<>]*\bref="(\w+)"[^<>]*>\n(.*?)\n</\1>', re.DOTALL)
+
 
 class Original(TypedDict):
     """One version of a message of the transcript."""
@@ -29,14 +32,16 @@ class Original(TypedDict):
 
 
 class Altered(TypedDict):
-    """A message of a view that the transcript does not have in this form."""
+    """A message of a view that differs from the transcript's: a cut message, the memory, or an added one."""
 
     by: str
     tokens: int
     of: list[int]
-    """The positions that it shows: several for a request of several messages, and none if it was added."""
+    """The positions that it stands for: several for a request of several messages, and none if it was added."""
+    shows: list[tuple[int, int]]
+    """Those positions and the ones that its memory quotes, each with the number of the text that is shown of it."""
     cut: list[int]
-    """Those of them that it does not show whole."""
+    """The positions that it shows only in part."""
     parts: list[list[int]]
     """Its text in pieces. Each is the number of a text, and for a summary the start and stop of its originals."""
 
@@ -49,6 +54,13 @@ class Prefix(NamedTuple):
     length: int
 
 
+class Estimates(NamedTuple):
+    """The estimated tokens of a step's messages, without the system prompt and tools that its request adds."""
+
+    transcript: int
+    view: int
+
+
 @dataclass(frozen=True)
 class Frame:
     """Where `Views` keeps one transcript and its view."""
@@ -58,12 +70,12 @@ class Frame:
 
 
 def numbered(messages: Sequence[BaseMessage], start: int = 0) -> list[BaseMessage]:
-    """Copies whose ids are their positions, which tells what a message of a view stands for."""
+    """Return copies whose ids are their positions, so that a message in a view can be traced to its original."""
     return [message.model_copy(update={"id": str(position)}) for position, message in enumerate(messages, start)]
 
 
 class Views:
-    """For transcripts whose messages are `numbered`."""
+    """The transcripts and views of all steps. Messages must come from `numbered`."""
 
     def __init__(self) -> None:
         self.originals: list[Original] = []
@@ -99,30 +111,31 @@ class Views:
             return self.original(frame, entry)["text"]
         return "".join(self.texts[part[0]] for part in entry["parts"])
 
-    def tokens_saved(self, frame: Frame) -> int:
-        """An estimate of how much smaller the view is than its transcript."""
+    def estimates(self, frame: Frame) -> Estimates:
         numbers = self.transcripts[frame.transcript.run][: frame.transcript.length]
         sizes = [self.originals[number]["tokens"] for number in numbers]
         shown = (sizes[entry] if isinstance(entry, int) else entry["tokens"] for entry in self.entries(frame))
-        return max(0, sum(sizes) - sum(shown))
+        return Estimates(transcript=sum(sizes), view=sum(shown))
 
     def _entry(self, message: BaseMessage, transcript: Transcript, ledger: Ledger) -> Entry:
         text, positions = readable(message), _positions_of(message, transcript, ledger)
-        wholes = {at: self.originals[self.transcripts[-1][at]]["text"] for at in positions}
-        if list(wholes.values()) == [text]:
+        if len(positions) == 1 and self._original_text(positions[0]) == text:
             return positions[0]
         first_of_user = next((shown for shown in self._last_view if role_of(shown) == "user"), None)
         is_memory = message is first_of_user and len(ledger.hidden(transcript)) > 0
+        memory, _, own_text = text.partition("</memory>") if is_memory else ("", "", text)
+        shown = _quotations(memory, transcript) | dict.fromkeys(positions, own_text)
         return {
             "by": speaker(message),
             "tokens": estimate_message(message),
             "of": list(positions),
-            "cut": [at for at, whole in wholes.items() if whole not in text],
+            "shows": [(at, self._text_number(part)) for at, part in shown.items()],
+            "cut": [at for at, part in shown.items() if not _contains(part, self._original_text(at))],
             "parts": self._memory_parts(text, transcript, ledger) if is_memory else [[self._text_number(text)]],
         }
 
     def _memory_parts(self, text: str, transcript: Transcript, ledger: Ledger) -> list[list[int]]:
-        """A summary without words of its own in the view has an empty piece, which still leads to its originals."""
+        """Split the memory at its summaries. One with no text in the view gets an empty piece, to link from."""
         parts = []
         for span, summary in ledger.placed(transcript):
             words = _as_quoted(summary.text)
@@ -133,6 +146,9 @@ class Views:
                 words = ""
             parts += [[self._text_number(before)], [self._text_number(words), span.start, span.stop]]
         return [*parts, [self._text_number(text)]]
+
+    def _original_text(self, position: int) -> str:
+        return self.originals[self.transcripts[-1][position]]["text"]
 
     def _original_number(self, transcript: Transcript, position: int) -> int:
         message, ref = transcript.messages[position], transcript.refs[position]
@@ -164,6 +180,16 @@ def _positions_of(message: BaseMessage, transcript: Transcript, ledger: Ledger) 
     return range(position, position + 1)
 
 
+def _quotations(memory: str, transcript: Transcript) -> dict[int, str]:
+    """Return what the memory quotes of hidden messages, by position."""
+    quotations = _QUOTATION.findall(memory)
+    return {transcript.positions[ref]: text for _, ref, text in quotations if ref in transcript.positions}
+
+
+def _contains(shown: str, original: str) -> bool:
+    return original.strip() in shown or _as_quoted(original).strip() in shown
+
+
 def _as_quoted(text: str) -> str:
-    """The text as it reads between the tags of a quotation."""
+    """Return the text as it is escaped inside a quotation."""
     return "\n".join(quoted("record", text).split("\n")[1:-1])

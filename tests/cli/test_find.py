@@ -42,7 +42,7 @@ def test_a_phrase_is_taken_out_by_a_compaction_and_brought_back_by_recall(agent_
     assert in_view(found) == [ROW in text(request) for request in model.requests]
     absent, first, out, back = found["stretches"]
     assert (absent["why"], first["why"]) == ("Not in the conversation.", "In view, in message 5 (tool read).")
-    assert f"the compaction at step {out['first']} replaced message 5 with the summary of messages 1 to" in out["why"]
+    assert f"the compaction at step {out['first']} replaced message 5 with a summary." in out["why"]
     assert back["why"] == "Back in view, in message 21 (tool recall)."
     assert found["recall_finds"]
     shown = run("inspect", DATABASE, "-t", "one", "--find", ROW).out
@@ -100,6 +100,15 @@ def test_a_phrase_is_plain_text_in_any_case_and_spacing(run, phrase, matches):
     command = ("replay", saved([HumanMessage("été\n(a+b)"), writing, HumanMessage("Go on.")]), "-w", 4096)
     assert in_view(run(*command, "--find", phrase, "--json").json["found"])[-1] == matches
     assert "\x1b" not in run(*command, "--find", phrase).out
+
+
+@pytest.mark.parametrize("phrase", [r"C:\new\table.go", "nil { return err", "sed '5i\\ print", "\\" * 60 + "x"])
+def test_a_phrase_is_found_in_a_tool_calls_escaped_arguments(run, phrase):
+    code = "nil {\r\n\treturn err\nsed '5i\\\n\tprint " + "\\" * 90 + " " + "\\" * 60 + "x"
+    writing = AIMessage("", tool_calls=[call("write", "w", path=r"C:\new\table.go", code=code)])
+    file = saved([HumanMessage(TASK), writing, HumanMessage("Go on.")])
+    found = run("replay", file, "-w", 4096, "--find", phrase, "--json").json["found"]
+    assert found["stretches"][-1]["why"] == "In view, in message 2 (assistant)."
 
 
 @pytest.mark.parametrize("phrase", ["", " \n", "x" * 1001])

@@ -88,3 +88,14 @@ def test_the_page_never_replaces_the_transcript(run):
     before = Path(file := saved(history(1))).read_bytes()
     assert "would overwrite" in run("replay", file, "--window", 1024, "--html", f"./{file}").error
     assert Path(file).read_bytes() == before
+
+
+@pytest.mark.parametrize("exists", [False, True])
+def test_only_its_owner_can_read_a_report(run, tmp_path, exists):
+    report = tmp_path / "report.html"
+    if exists:
+        report.touch()
+        report.chmod(0o666)
+    run("replay", saved(history(1)), "-w", 4096, "--html", report)
+    assert "shelf" in report.read_text()
+    assert report.stat().st_mode & 0o777 == 0o600

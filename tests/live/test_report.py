@@ -6,7 +6,7 @@ import shutil
 from pathlib import Path
 
 import pytest
-from langchain_core.messages import AIMessage, HumanMessage, SystemMessage
+from langchain_core.messages import AIMessage, HumanMessage, SystemMessage, ToolMessage
 from langchain_openai import ChatOpenAI
 from langgraph.checkpoint.sqlite import SqliteSaver
 from playwright.sync_api import expect, sync_playwright
@@ -19,7 +19,7 @@ from lg_compact.cli.threads import open_checkpoints
 from lg_compact.cli.transcripts import Conversation
 from tests.cli.pages import sent, views_in
 from tests.support.agents import TASK, THREAD, call, fact, history, reading, readings, rounds, say, with_middleware
-from tests.support.model import scripted
+from tests.support.model import count, scripted
 
 MARKUP = '</script><img src="x" onerror="document.title=1"><b>bold</b> &amp; <!--'
 DEEP = "row 25 of shelf 9: crate"
@@ -154,6 +154,104 @@ def test_the_search_tells_what_the_command_does(page, saver, open_thread):
         expect(page.locator("#stretches .link")).to_have_text(starts)
         expect(page.locator("#recall")).to_contain_text(found.recall.partition(". ")[0])
     assert states == {"absent", "message", "memory", "out"}
+
+
+def test_a_phrase_with_a_backslash_or_tab_is_found_in_a_tool_call(page, open_replay):
+    editing = AIMessage("", tool_calls=[call("bash", "b", command="sed -i '9i\\\n\tprint(\"hi\")' C:\\new\\t.py")])
+    open_replay([HumanMessage(TASK), editing, ToolMessage("", tool_call_id="b")])
+    for phrase in ('sed -i \'9i\\ print("hi")', r"C:\new\t.py", r"C:\\new\\t.py"):
+        page.locator("#phrase").fill(phrase)
+        page.locator("#phrase").press("Enter")
+        expect(page.locator("#stretches span").last).to_have_text("In view, in message 2 (assistant).")
+        expect(page.locator("#matches")).to_have_text("Here: 1 message in view, 1 in the transcript")
+
+
+@pytest.mark.parametrize("phrase", ["row 2 of shelf", "Shelves were read"])
+def test_the_line_for_a_step_names_only_what_is_in_its_view(page, saver, open_thread, phrase):
+    model = scripted(readings(24), window=2048, summarize="Shelves were read. " * 12)
+    say(with_middleware(model, checkpointer=saver), TASK)
+    recorded, named = open_thread(phrase), set()
+    expect(page.locator("#stretches span")).to_have_text([each.why for each in trace(recorded, phrase).stretches])
+    for step in range(1, len(recorded.steps) + 1):
+        page.locator("#step").fill(str(step))
+        line = page.locator("#stretches [aria-current=true] span").text_content()
+        if place := re.search(r"in message (\d+)", line):
+            assert place[1] in rows(page, "view", ".match").locator("summary i").all_text_contents()
+        elif place := re.search(r"summary (of messages \d+ to \d+)", line):
+            assert f"Summary {place[1]}" in page.locator(".record .link").all_text_contents()
+        named.add(place and place[1])
+    assert len(named) > 2
+
+
+def test_a_task_that_the_memory_quotes_is_in_view(page, open_replay):
+    talk = [HumanMessage(TASK), *rounds(3), AIMessage("Shall I go on?"), HumanMessage("Yes."), *rounds(20, first=3)]
+    open_replay(talk)
+    task = rows(page, "transcript").first
+    expect(rows(page, "view").first).to_contain_text(f"{TASK}\n</said>")
+    expect(task).to_have_attribute("data-state", "whole")
+    page.locator("#phrase").fill(TASK)
+    expect(page.locator("#stretches span")).to_have_text(["In view, in message 1 (user)."])
+    task.locator("summary").click()
+    task.get_by_text("Go to it in the view").click()
+    expect(rows(page, "view").first.locator("summary")).to_be_focused()
+
+
+def test_a_threads_uncompacted_size_grows_through_compactions_by_the_models_own_count(page, saver, open_thread):
+    def dense(messages, tools=()):
+        return int(1.6 * count(messages, tools))
+
+    model = scripted(readings(24), window=4096, counter=dense)
+    messages = say(with_middleware(model, checkpointer=saver, counter=dense), TASK)
+    fixed = messages[1].usage_metadata["input_tokens"] - dense(messages[:1])
+    truth = [fixed + dense(messages[:length]) for length in range(1, len(messages), 2)]
+    recorded = open_thread()
+    assert sum(step.compacted for step in recorded.steps) > 1
+    assert [step.uncompacted for step in recorded.steps][3:] == pytest.approx(truth[3:], rel=0.05)
+    overflow = next(step for step, tokens in enumerate(truth, 1) if tokens > recorded.steps[-1].limit)
+    expect(page.locator("dl")).to_contain_text(f"overflows at step {overflow}")
+    assert int(re.sub(r"\D", "", page.locator("#fixed").text_content())) == pytest.approx(fixed, rel=0.05)
+
+
+def with_a_tool(words):
+    tool = {"type": "function", "function": {"name": "read", "description": "word " * words, "parameters": {}}}
+    return Conversation(history(3, 20), [tool])
+
+
+def test_prompts_above_the_window_get_a_warning(page, path):
+    replay = play(with_a_tool(4000), None, {"window": 4096})
+    write_report(path, "talk.json", replay)
+    page.goto(path.as_uri())
+    assert min(step.usage.tokens for step in replay.steps) > 4096
+    expect(page.locator(".warning").last).to_contain_text(
+        "4 of 4 prompts are estimated to be above the window of 4,096"
+    )
+    expect(page.locator("dl")).to_contain_text("overflows at step 1")
+
+
+def test_the_view_shows_what_the_tools_take(page, path):
+    def shown(words):
+        write_report(path, "talk.json", play(with_a_tool(words), None, {"window": 32_768}))
+        page.goto(path.as_uri())
+        return int(re.sub(r"\D", "", page.locator("#fixed").text_content()))
+
+    assert shown(2000) - shown(0) == pytest.approx(2000, rel=0.3)
+
+
+@pytest.mark.parametrize("width", [420, 1280])
+def test_hovering_over_the_chart_gives_a_steps_figures_without_choosing_it(page, open_replay, width):
+    page.set_viewport_size({"width": width, "height": 900})
+    replay = open_replay(history(30), address="#step=9")
+    chart, readout = page.locator("#chart"), page.locator("#readout")
+    for x, number in ((5, 1), (chart.bounding_box()["width"] - 5, 31)):
+        chart.hover(position={"x": x, "y": 50})
+        step = replay.steps[number - 1]
+        expect(readout).to_contain_text(
+            re.compile(rf"Step {number}\b.*{step.usage.tokens:,}.*{step.uncompacted:,}", re.S)
+        )
+        expect(readout).to_be_in_viewport(ratio=1)
+    expect_step(page, 9)
+    page.locator("h1").hover()
+    expect(readout).to_be_hidden()
 
 
 def test_a_page_made_with_a_phrase_opens_on_it_with_the_answer_of_recalls_search(page, saver, open_thread):

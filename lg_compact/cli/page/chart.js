@@ -1,8 +1,9 @@
 // The size of each request against the window, with a mark for each compaction and cut.
 
 const MARGIN = { left: 48, right: 24, top: 12, bottom: 30 };
+const READOUT_GAP = 10;
 // Past this many, marks of the full size would run into each other.
-const MOST_LARGE_MARKS = 60;
+const MAX_LARGE_MARKS = 60;
 
 class Chart {
   #svg = $("chart");
@@ -13,6 +14,8 @@ class Chart {
     const last = steps.at(-1);
     $("zoom").checked = last.whole > 6 * last.window; // or the view would be a sliver along the axis
     $("zoom").onchange = () => this.#draw();
+    this.#svg.addEventListener("pointermove", (event) => this.#showReadout(this.stepAt(event)));
+    this.#svg.addEventListener("pointerleave", () => this.#hideReadout());
     new ResizeObserver(() => this.#draw()).observe(this.#svg);
     this.#draw();
   }
@@ -34,6 +37,27 @@ class Chart {
     this.#draw();
   }
 
+  // Give a step's figures beside a line through it, without choosing the step.
+  #showReadout(index) {
+    const { tokens, whole, limit, compacted } = steps[index];
+    const [readout, x] = [$("readout"), this.#x(index)];
+    readout.textContent = [
+      `Step ${number(index + 1)}${compacted ? ", compacted" : ""}`,
+      `The model sees ${number(tokens)} tokens`,
+      `Whole transcript: ${number(whole)}`,
+      `Prompt limit: ${number(limit)}`,
+    ].join("\n");
+    readout.hidden = false;
+    const fitsOnTheRight = x + READOUT_GAP + readout.offsetWidth <= this.#svg.clientWidth;
+    readout.style.left = `${fitsOnTheRight ? x + READOUT_GAP : Math.max(0, x - READOUT_GAP - readout.offsetWidth)}px`;
+    $("hover").setAttribute("d", `M${x},${MARGIN.top}V${this.#bottom}`);
+  }
+
+  #hideReadout() {
+    $("readout").hidden = true;
+    $("hover").removeAttribute("d");
+  }
+
   get #width() {
     return this.#svg.clientWidth - MARGIN.left - MARGIN.right;
   }
@@ -48,12 +72,13 @@ class Chart {
 
   #draw() {
     const highest = (key) => steps.reduce((top, step) => Math.max(top, step[key]), 0);
-    const most = Math.max(1.15 * highest("window"), $("zoom").checked ? 0 : highest("whole"));
+    const most = Math.max(1.15 * highest("window"), 1.05 * highest("tokens"), $("zoom").checked ? 0 : highest("whole"));
     const y = (tokens) => this.#bottom - ((this.#bottom - MARGIN.top) * tokens) / most;
     this.#svg.replaceChildren();
     this.#drawAxes(most, y);
     this.#drawLines(y);
     this.#drawMarks(y);
+    this.#add("path", { id: "hover" });
     this.#add("path", { id: "cursor", d: `M0,${MARGIN.top}V${this.#bottom}` });
     this.point(this.#index);
   }
@@ -80,7 +105,7 @@ class Chart {
   }
 
   #drawMarks(y) {
-    const r = compactionSteps.length > MOST_LARGE_MARKS ? 1.5 : 3.5;
+    const r = compactionSteps.length > MAX_LARGE_MARKS ? 1.5 : 3.5;
     for (const index of compactionSteps) this.#add("circle", { cx: this.#x(index), cy: y(steps[index].tokens), r });
     for (const index of cutSteps) this.#add("path", { class: "cut", d: `M${this.#x(index)},${this.#bottom}v-8` });
     for (const { first, last, state } of this.#stretches.filter(isInView)) {

@@ -18,7 +18,7 @@ function statesOf(frame) {
   const states = originalsOf(frame).map(() => "out");
   for (const entry of entriesOf(frame)) {
     if (isWhole(entry)) states[entry] = "whole";
-    else for (const position of entry.of) states[position] = entry.cut.includes(position) ? "cut" : "whole";
+    else for (const [position] of entry.shows) states[position] = entry.cut.includes(position) ? "cut" : "whole";
   }
   return states;
 }
@@ -31,7 +31,8 @@ function summaryOver(frame, position) {
 
 // The indexes of the steps at which a message is cut that was not at the step before.
 function stepsWithCuts() {
-  const cuts = steps.map((step) => new Set(entriesOf(step).flatMap((entry) => entry.cut ?? [])));
+  const cutsIn = (entry) => entry.cut?.filter((position) => entry.of.includes(position)) ?? []; // not quotations
+  const cuts = steps.map((step) => new Set(entriesOf(step).flatMap(cutsIn)));
   const hasNewCut = (index) => [...cuts[index]].some((position) => !cuts[index - 1]?.has(position));
   return [...steps.keys()].filter(hasNewCut);
 }

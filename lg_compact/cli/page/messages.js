@@ -20,6 +20,8 @@ function showMessages(frame) {
   const out = states.filter((state) => state === "out").length;
   $("transcript-size").textContent = `${counted(states.length, "message")}, ${number(out)} out of view`;
   $("view-size").textContent = counted(entries.length, "message");
+  const { fixed } = frame === data.end ? steps.at(-1) : frame;
+  $("fixed").textContent = `about ${counted(fixed, "token")}`;
 }
 
 function markOriginals(start, stop) {
@@ -33,7 +35,7 @@ function revealOriginal(position) {
 
 // Go to what the view has of a message: itself, or else its summary.
 function revealInView(frame, position) {
-  const shows = (entry) => entry === position || entry.of?.includes(position);
+  const shows = (entry) => entry === position || entry.shows?.some(([shown]) => shown === position);
   const row = viewPane.rows[entriesOf(frame).findIndex(shows)];
   const span = summaryOver(frame, position);
   if (row) {

@@ -1,14 +1,17 @@
-// Following a phrase through the steps. It is phrases.py for whatever is typed, and a test holds the two together.
+// Follow a phrase through the steps, as phrases.py does for --find. A browser test checks that the two agree.
 
-// Case and spacing do not count, nor do the escapes that quotes and line breaks have in a call's arguments.
+// Match the phrase in any case and spacing, as plain text or as JSON escapes it in a tool call's arguments.
 function patternOf(phrase) {
-  const escaped = phrase.replace(/[\\^$.*+?()[\]{}|]/g, "\\$&").replaceAll('"', '\\\\?"');
-  return new RegExp(escaped.split(" ").join("(?:\\s|\\\\n)+"), "iu");
+  const words = (text) => text.replace(/[\\^$.*+?()[\]{}|]/g, "\\$&").split(" ");
+  const plain = words(phrase).join("\\s+");
+  const escaped = words(JSON.stringify(phrase).slice(1, -1)).join("(?:\\s|\\\\[nrtf])+");
+  return new RegExp(`${plain}|${escaped}`, "iu");
 }
 
 // Searches each text once, however many steps show it.
 class Finder {
   #inOriginals;
+  #inTexts;
   #holders;
   #inAltered = new Map();
 
@@ -16,6 +19,7 @@ class Finder {
     this.phrase = phrase;
     this.pattern = patternOf(phrase);
     this.#inOriginals = data.messages.map(({ text }) => this.pattern.test(text));
+    this.#inTexts = texts.map((text) => this.pattern.test(text));
     this.#holders = data.transcripts.map((run) => [...run.keys()].filter((at) => this.#inOriginals[run[at]]));
   }
 
@@ -32,7 +36,7 @@ class Finder {
       if (isWhole(entry)) {
         showing.add(entry);
       } else if (this.#matches(entry)) {
-        for (const position of entry.of) showing.add(position);
+        for (const [position, text] of entry.shows) if (this.#inTexts[text]) showing.add(position);
         memory ||= this.#placeIn(entry);
       }
     }
@@ -47,7 +51,7 @@ class Finder {
   }
 
   #placeIn({ parts }) {
-    const summary = parts.find(([text, start]) => start !== undefined && this.pattern.test(texts[text]));
+    const summary = parts.find(([text, start]) => start !== undefined && this.#inTexts[text]);
     if (summary) return `the summary of ${spanName(summary[1], summary[2])}`;
     return parts.length > 1 ? "the memory" : "text that compaction added";
   }
@@ -61,16 +65,24 @@ function stateOf(holders, shown, memory) {
 
 const isInView = ({ state }) => state === "message" || state === "memory";
 
-// The runs of steps at which the phrase was in one state, each with the indexes of its first and last.
+// Whether the phrase is still in the place that was named at `start`.
+function continues(now, start) {
+  if (now.state !== start?.state) return false;
+  return now.shown.length ? now.shown.includes(start.shown.at(-1)) : now.memory === start.memory;
+}
+
+// The runs of steps of which one sentence is true, each with the indexes of its first and last.
 function stretchesOf(finder) {
   const stretches = [];
+  let start; // at the first step of the current stretch
   let before;
   steps.forEach((step, index) => {
     const now = finder.look(step);
-    if (before?.state !== now.state) {
+    if (!continues(now, start)) {
       const cause = `the ${step.compacted ? "compaction" : "change"} at step ${number(index + 1)}`;
       const why = whyOf(step, cause, before, now, stretches.some(isInView));
       stretches.push({ first: index, state: now.state, why });
+      start = now;
     }
     stretches.at(-1).last = index;
     before = now;
@@ -99,8 +111,7 @@ function whatHid(step, cause, before, now) {
   if (statesOf(step)[position] === "cut") {
     return wasShown ? `${cause} cut ${message}` : `${message} was cut as it arrived`;
   }
-  const span = summaryOver(step, position);
-  return span ? `${cause} replaced ${message} with the summary of ${spanName(...span)}` : `${message} was left out`;
+  return summaryOver(step, position) ? `${cause} replaced ${message} with a summary` : `${message} was left out`;
 }
 
 // The page cannot run recall's search, so it has that answer only for the phrase that the command was given.

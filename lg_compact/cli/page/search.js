@@ -1,7 +1,7 @@
 // The search box: a phrase's story over all the steps, and its matches at this one.
 
 // Enough to see where they lie in a message. A one-letter phrase would otherwise take millions of ranges.
-const MOST_MATCHES_A_TEXT = 50;
+const MAX_MATCHES_PER_TEXT = 50;
 
 class Search {
   #chart;
@@ -70,7 +70,7 @@ class Search {
 function rangesIn(row, pattern) {
   const everywhere = new RegExp(pattern, `g${pattern.flags}`);
   return [...row.querySelectorAll("pre")].flatMap((block) => {
-    const matches = [...block.textContent.matchAll(everywhere)].slice(0, MOST_MATCHES_A_TEXT);
+    const matches = [...block.textContent.matchAll(everywhere)].slice(0, MAX_MATCHES_PER_TEXT);
     return matches.map((match) => {
       const range = new Range();
       range.setStart(block.firstChild, match.index);
