@@ -1,4 +1,4 @@
-"""The commands and their options. The work is done elsewhere."""
+"""Define the commands and their options. Each command's work is in a module of its own."""
 
 import logging
 import sys
@@ -156,10 +156,10 @@ def _inspect(
         sent = inspection.as_sent(chosen, thread, stored)
     replaying = any((replaying, window, model, settings_file))
     played = None
-    if replaying or as_json or not sent:  # version 1 of the JSON always has a replay
+    if replaying or not sent:
         summarizer = optional_model(model, base_url, settings)
         played = inspection.play(stored, summarizer, settings, required=any((html, find, replaying)))
-    timeline = sent if sent and not replaying else played
+    timeline = played or sent
     found = phrases.trace(timeline, find) if timeline and find else None
     if timeline and html:
         write_report(html, f"Thread {thread}", timeline, found)

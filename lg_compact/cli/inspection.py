@@ -1,4 +1,4 @@
-"""`lg-compact inspect`: what a stored thread's ledger holds, and what its model was sent."""
+"""`lg-compact inspect`: show what a stored thread's ledger holds, and what its model was sent."""
 
 from collections.abc import Iterator
 from dataclasses import asdict
@@ -15,8 +15,12 @@ from lg_compact.cli.terminal import Status, brief, counted, err, print_json, say
 from lg_compact.cli.threads import Checkpoints, ThreadState, read_history, read_thread
 from lg_compact.cli.transcripts import Conversation
 
+VERSION = 2
+"""The version of the JSON output."""
+
 
 def find_thread(checkpoints: Checkpoints, thread_id: str) -> ThreadState:
+    """Read a thread's newest state, or raise `CommandError` with the names to try instead."""
     if thread_id not in checkpoints.threads:
         nearest = get_close_matches(thread_id, checkpoints.threads, n=1)
         hint = f" Did you mean {nearest[0]!r}?" if nearest else ""
@@ -36,7 +40,7 @@ def find_thread(checkpoints: Checkpoints, thread_id: str) -> ThreadState:
 
 def list_threads(checkpoints: Checkpoints, *, as_json: bool) -> None:
     if as_json:
-        print_json({"version": replay.VERSION, "threads": list(checkpoints.threads)})
+        print_json({"version": VERSION, "threads": list(checkpoints.threads)})
         return
     if checkpoints.threads:
         show_table(("Thread", "Checkpoints"), list(checkpoints.threads.items()))
@@ -44,7 +48,7 @@ def list_threads(checkpoints: Checkpoints, *, as_json: bool) -> None:
 
 
 def as_sent(checkpoints: Checkpoints, thread_id: str, thread: ThreadState) -> Recorded | None:
-    """None if no checkpoint has a record of a call."""
+    """Rebuild the thread's real requests. Return None if no checkpoint has a record of a call."""
     if not thread.ledger.last_call:
         return None
     lineages = checkpoints.lineages(thread_id)
@@ -64,7 +68,7 @@ def as_sent(checkpoints: Checkpoints, thread_id: str, thread: ThreadState) -> Re
 def play(
     thread: ThreadState, model: BaseChatModel | None, settings: dict[str, Any], *, required: bool
 ) -> replay.Replay | None:
-    """Replay the thread, by default in the window of its last call."""
+    """Replay the thread, by default in the window of its last call. Return None if no window is known."""
     settings = {**settings, "cache": None}  # the cache may live in the very file that is being read
     last = thread.ledger.last_call
     if last and not (model or settings.get("window")):
@@ -76,7 +80,7 @@ def play(
 
 def as_json(thread: ThreadState, sent: Recorded | None, played: replay.Replay | None) -> dict[str, Any]:
     return {
-        "version": replay.VERSION,
+        "version": VERSION,
         "stored": _facts(thread),
         "sent": sent and sent.as_json(),
         "replay": played and played.as_json(),

@@ -31,7 +31,8 @@ def plain_thread(messages, thread_id="one", schema=MessagesState):
 @pytest.mark.parametrize("way", [prebuilt, with_add_compaction])
 def test_a_compacted_thread_shows_its_summaries_and_replays_in_its_window(run, way):
     model = compacted_thread(way)
-    report = run("inspect", DATABASE, "--thread", "one", "--json").json
+    assert run("inspect", DATABASE, "--thread", "one", "--json").json["replay"] is None
+    report = run("inspect", DATABASE, "--thread", "one", "--replay", "--json").json
     stored = report["stored"]
     assert (stored["messages"], report["replay"]["messages"], report["replay"]["window"]) == (26, 26, 2048)
     assert stored["hidden_messages"] == sum(summary["messages"] for summary in stored["summaries"]) > 0
