@@ -1,1 +1,1 @@
-"""The engine in other agent SDKs. Each subpackage needs the extra of its name, and exports one class: `Compaction`."""
+"""Compaction for other agent SDKs. Each subpackage needs the extra of its name, and exports one class: `Compaction`."""

@@ -1,4 +1,4 @@
-"""Another SDK's model, in the form that the engine describes and asks for summaries."""
+"""Wrap another SDK's model so that the engine can look up its limits and ask it for summaries."""
 
 import asyncio
 from collections.abc import Callable, Coroutine, Sequence
@@ -15,7 +15,7 @@ _POLL_SECONDS = 0.2
 
 
 class SdkModel(Runnable[Sequence[BaseMessage], AIMessage]):
-    """Its attributes are named as `describe` finds them on a LangChain model."""
+    """A runnable that sends its text to `ask`. Its attributes have the names that `describe` reads on a chat model."""
 
     def __init__(
         self,
@@ -38,7 +38,7 @@ class SdkModel(Runnable[Sequence[BaseMessage], AIMessage]):
         return await self._ask("\n\n".join(map(text_of, input)))
 
     def invoke(self, input: Sequence[BaseMessage], config: RunnableConfig | None = None, **kwargs: Any) -> AIMessage:
-        """For background summaries, which are written in threads."""
+        """Run the request on the agent's event loop and wait. Background summaries call this from their threads."""
         loop = self.loop
         if loop.is_running():
             future = Context().run(asyncio.run_coroutine_threadsafe, self.ainvoke(input), loop)
@@ -47,10 +47,11 @@ class SdkModel(Runnable[Sequence[BaseMessage], AIMessage]):
                 pass
             if future.done() and not future.cancelled():
                 return future.result()
-        raise RuntimeError("the agent's run ended first")
+        raise RuntimeError("the agent's run ended before the summary was written")
 
 
 def reply(text: str, input_tokens: int, output_tokens: int, finish_reason: str | None = None) -> AIMessage:
+    """Return an SDK's answer as a LangChain message, with its token usage."""
     total = input_tokens + output_tokens
     return AIMessage(
         text,

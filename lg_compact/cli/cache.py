@@ -1,4 +1,4 @@
-"""`lg-compact cache`: what a SQLite summary cache holds, and clearing it."""
+"""`lg-compact cache`: list or clear the entries of a SQLite summary cache."""
 
 from collections import defaultdict
 from datetime import datetime
@@ -11,6 +11,7 @@ from lg_compact.summaries.stores import CacheVersionError, Entry, SqliteStore
 
 
 def open_cache(path: Path, ttl_seconds: float | None) -> Cache:
+    """Open an existing cache file, or raise `CommandError`."""
     if not path.is_file():
         raise CommandError(f"There is no cache at {path}. Give the file that your `cache` setting names.")
     store = SqliteStore(path)
@@ -22,6 +23,7 @@ def open_cache(path: Path, ttl_seconds: float | None) -> Cache:
 
 
 def show(cache: Cache) -> None:
+    """Print the entries' counts and sizes, by scope and thread."""
     groups: defaultdict[tuple[str, str], list[Entry]] = defaultdict(list)
     for entry in cache.store.entries():
         groups[entry.scope, entry.thread].append(entry)

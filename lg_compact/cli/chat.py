@@ -40,6 +40,8 @@ _COMMANDS = {
 
 @dataclass
 class Chat:
+    """A chat with one model on one stored thread."""
+
     model: BaseChatModel
     database: Path
     thread_id: str
@@ -52,6 +54,7 @@ class Chat:
     _line_is_open: bool = False
 
     def run(self, files: Sequence[Path] = ()) -> None:
+        """Chat until the user leaves. `files` are attached to the first message."""
         self._attached = [*map(attachment, files)]
         window = window_of(self.model, self.settings)
         self.database.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
@@ -70,6 +73,7 @@ class Chat:
         return {"configurable": {"thread_id": self.thread_id}}
 
     async def _open(self, resources: AsyncExitStack) -> Any:
+        """Build the agent on the chat's database, and say whether the thread is being resumed."""
         saver = await resources.enter_async_context(AsyncSqliteSaver.from_conn_string(str(self.database)))
         agent = create_compacting_agent(
             self.model,
@@ -86,6 +90,7 @@ class Chat:
         return agent
 
     def _converse(self, send: Callable[[HumanMessage], None]) -> None:
+        """Read lines and send them until `/exit` or the end of input."""
         read = _reader()
         while True:
             try:
@@ -106,9 +111,9 @@ class Chat:
                 say(f"Error: {explain(error)}", "red", console=err)
 
     def _message_for(self, text: str) -> HumanMessage | None:
-        """What to send, unless the text is a command that is answered here."""
+        """Return the message to send, or None if the text is a command that was answered here."""
         word, _, rest = text.partition(" ")
-        if _is_for_the_graph(text):
+        if _is_agent_command(text):
             return HumanMessage(text)
         if word == "/attach" and rest:
             path = Path(rest.strip().strip("'\"")).expanduser()
@@ -133,13 +138,14 @@ class Chat:
             raise
 
     async def _close_command(self, agent: Any) -> None:
-        """A command that is left without an answer would reach the model as something that the user said."""
+        """Answer an interrupted slash command, which would otherwise reach the model as the user's words."""
         messages = (await agent.aget_state(self._config)).values.get("messages", [])
-        if messages and messages[-1].type == "human" and _is_for_the_graph(text_of(messages[-1])):
+        if messages and messages[-1].type == "human" and _is_agent_command(text_of(messages[-1])):
             answer = AIMessage("Stopped.", response_metadata={COMMAND_REPLY: "stopped"})
             await agent.aupdate_state(self._config, {"messages": [answer]}, as_node="model")
 
     async def _turn(self, agent: Any, message: HumanMessage) -> None:
+        """Send one message, and print the reply and the compaction events as they arrive."""
         status, reply = Status(meter=self.meter, notices=self.notices), None
         stream = agent.astream({"messages": [message]}, self._config, stream_mode=["custom", "messages", "updates"])
         try:
@@ -179,12 +185,14 @@ class Chat:
         self._line_is_open = False
 
 
-def _is_for_the_graph(text: str) -> bool:
+def _is_agent_command(text: str) -> bool:
+    """Say whether the text is a slash command that the agent answers, such as `/compact`."""
     word, _, _ = text.partition(" ")
     return COMMAND_NAME.fullmatch(word) is not None
 
 
 def _reader() -> Callable[[], str]:
+    """Return a function that reads the user's next message."""
     if not (sys.stdin.isatty() and sys.stdout.isatty()):
         return input
     from prompt_toolkit import PromptSession  # for editing, history and pastes of several lines

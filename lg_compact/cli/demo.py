@@ -48,6 +48,8 @@ class _Page:
 
 @dataclass
 class _Run:
+    """The demo's pages, and what has been measured while the agent reads them."""
+
     pages: list[_Page]
     status: Status = field(default_factory=Status)
     read: set[int] = field(default_factory=set)
@@ -64,6 +66,7 @@ class _Run:
         return f"Page {number} of {total}, from {page.file.name}\n{page.text}"
 
     def send(self, agent: Any, text: str) -> None:
+        """Run the agent on one message, and show and record its compaction events."""
         config: RunnableConfig = {"configurable": {"thread_id": _THREAD}}
         for event in agent.stream({"messages": [HumanMessage(text)]}, config, stream_mode="custom"):
             self.status.show(event)
@@ -76,7 +79,7 @@ class _Run:
 def run_demo(
     folder: Path | None, model: BaseChatModel | None, characters: int | None, settings: dict[str, Any]
 ) -> bool:
-    """Whether the line was recovered."""
+    """Run the demo and print its figures. Return whether the agent recalled the line correctly."""
     began, reader = time.monotonic(), model or ScriptedReader()
     if model:
         settings = {"window": settings.get("window") or min(_REAL_WINDOW, window_of(model, settings))} | settings
@@ -136,6 +139,7 @@ def _measurements(run: _Run, thread: ThreadState) -> Iterator[tuple[str, str]]:
 
 
 def _check(thread: ThreadState, question: str, file: Path, line: str, *, was_in_view: bool) -> bool:
+    """Print the agent's answer, and return whether it came from `recall` and matches the file."""
     since = thread.transcript.messages[thread.transcript.request().stop :]
     recalled = any(message.name == "recall" and line in message.text for message in since)
     right = line in since[-1].text and line in file.read_text("utf-8")
@@ -158,6 +162,7 @@ def _modules(library: Path) -> Iterator[Path]:
 
 
 def _pages(files: Iterator[Path], characters: int, page_tokens: int) -> Iterator[_Page]:
+    """Split the text files into pages at line ends, until about `characters` have been yielded."""
     for file in files:
         try:
             text = file.read_text("utf-8")
@@ -177,12 +182,13 @@ def _pages(files: Iterator[Path], characters: int, page_tokens: int) -> Iterator
 
 
 def _quotable_lines(page: _Page) -> list[str]:
-    """Lines that their first half tells apart, the longest first."""
+    """Return the lines that can be identified by their first half, the longest first."""
     lines = (line.strip() for line in page.text.split("\n") if len(line) <= 160 and "<" not in line)
     usable = (line for line in lines if len(line.split()) >= 4 and page.text.count(_opening(line)) == 1)
     return sorted(usable, key=len, reverse=True)
 
 
 def _opening(line: str) -> str:
+    """Return the first half of a line's words."""
     words = line.split(" ")
     return " ".join(words[: len(words) // 2 + 1]).strip()

@@ -1,4 +1,4 @@
-"""The demo's scripted stand-in for a model. It knows only what each request shows it, as a real one would."""
+"""The demo's scripted model. Like a real one, it knows only what each request shows it."""
 
 import re
 from collections.abc import Sequence

@@ -1,4 +1,4 @@
-"""A user's mistake as one line, with its cause and its fix."""
+"""Report a user's mistake in one line: what happened, then what to do."""
 
 import sqlite3
 
@@ -6,13 +6,14 @@ from lg_compact.core.errors import CompactionError, UnknownWindowError
 
 
 class CommandError(Exception):
-    """Its message is all that the user sees."""
+    """An error that is shown as its message alone, with no traceback."""
 
 
 EXPECTED = (CommandError, CompactionError, OSError, sqlite3.Error)
 
 
 def explain(error: BaseException) -> str:
+    """Return an expected error as one line, in the command line's own terms."""
     text = str(error)
     if isinstance(error, UnknownWindowError):
         text = text.replace("window=32_768", "--window 32768")

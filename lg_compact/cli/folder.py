@@ -1,4 +1,4 @@
-"""Files for a model: attachments, and read-only tools that cannot leave one folder, even through a link."""
+"""Give a model files: as attachments, or through read-only tools that cannot leave one folder, even by a link."""
 
 import base64
 import mimetypes
@@ -14,15 +14,15 @@ from lg_compact.core.history.messages import Attachment, Block, encodable
 from lg_compact.core.quoting import quoted
 from lg_compact.recall.documents import UnreadableAttachmentError, extract_text
 
-_MOST_BYTES = 20_000_000
+_MAX_BYTES = 20_000_000
 _LINES_PER_READ = 200
-_MOST_RESULTS = 200
+_MAX_RESULTS = 200
 _OUTSIDE = "That path is hidden or outside the folder. Give one that list_files shows."
 _IMAGE_TYPES = ("image/png", "image/jpeg", "image/gif", "image/webp")
 
 
 def attachment(path: Path) -> Block:
-    """An image as itself, and a document as its text, which every model takes."""
+    """Return a file as a content block. An image stays an image; a document becomes text, which every model takes."""
     mime_type = mimetypes.guess_type(path)[0]
     if mime_type in _IMAGE_TYPES:
         return {"type": "image", "base64": _encoded(path), "mime_type": mime_type}
@@ -30,7 +30,7 @@ def attachment(path: Path) -> Block:
 
 
 class Folder:
-    """Hidden files, such as `.env`, count as outside it."""
+    """Read-only tools over one folder. Hidden files, such as `.env`, count as outside it."""
 
     def __init__(self, root: Path) -> None:
         self._root = root.resolve()
@@ -42,7 +42,7 @@ class Folder:
     def list_files(self, path: str = ".") -> str:
         """List a folder."""
         try:
-            entries = sorted(filter(self._holds, self._resolved(path).iterdir()))
+            entries = sorted(filter(self._allows, self._resolved(path).iterdir()))
         except OSError as error:
             raise ToolException(f"{path}: {error.strerror}.") from None
         return _listing(f"{entry.name}/" if entry.is_dir() else entry.name for entry in entries)
@@ -65,10 +65,11 @@ class Folder:
         return _listing(match for file in self.files() for match in self._matches(file, text.casefold()))
 
     def files(self) -> Iterator[Path]:
+        """Yield every file that the tools may read."""
         for folder, folders, names in os.walk(self._root):
             folders[:] = sorted(name for name in folders if not name.startswith("."))
-            paths = filter(self._holds, (Path(folder, name) for name in sorted(names)))
-            yield from (path for path in paths if path.is_file() and path.stat().st_size <= _MOST_BYTES)
+            paths = filter(self._allows, (Path(folder, name) for name in sorted(names)))
+            yield from (path for path in paths if path.is_file() and path.stat().st_size <= _MAX_BYTES)
 
     def _matches(self, file: Path, text: str) -> Iterator[str]:
         if not os.access(file, os.R_OK):
@@ -80,17 +81,19 @@ class Folder:
             if text in line.casefold():
                 yield f"{file.relative_to(self._root)}:{number}: {line.strip()[:200]}"
 
-    def _holds(self, path: Path) -> bool:
+    def _allows(self, path: Path) -> bool:
+        """Say whether a path is inside the folder once its links are followed."""
         try:
             return self._is_inside(_real(path))
         except (OSError, RecursionError):
             return False
 
     def _resolved(self, path: str) -> Path:
+        """Return the real path of a file in the folder, or raise `ToolException` for one outside it."""
         try:
             real = _real(self._root / path)
         except FileNotFoundError as error:
-            # Which files exist elsewhere is not told.
+            # The answer must not reveal which files exist outside the folder.
             if self._is_inside(Path(error.filename)):
                 raise
             raise ToolException(_OUTSIDE) from None
@@ -112,15 +115,15 @@ def _real(path: Path) -> Path:
 
 
 def _listing(lines: Iterable[str]) -> str:
-    shown = list(islice(lines, _MOST_RESULTS + 1))
-    if len(shown) > _MOST_RESULTS:
-        shown[-1] = f"[Only the first {_MOST_RESULTS} are shown.]"
+    shown = list(islice(lines, _MAX_RESULTS + 1))
+    if len(shown) > _MAX_RESULTS:
+        shown[-1] = f"[Only the first {_MAX_RESULTS} are shown.]"
     return encodable("\n".join(shown)) or "Nothing found."
 
 
 def _encoded(path: Path) -> str:
-    if not 0 < path.stat().st_size <= _MOST_BYTES or not path.is_file():
-        raise CommandError(f"{path.name} must be a file of 1 to {_MOST_BYTES:,} bytes.")
+    if not 0 < path.stat().st_size <= _MAX_BYTES or not path.is_file():
+        raise CommandError(f"{path.name} must be a file of 1 to {_MAX_BYTES:,} bytes.")
     return base64.b64encode(path.read_bytes()).decode()
 
 

@@ -1,4 +1,4 @@
-"""The model that a command names, and what to tell the user when its server fails."""
+"""Open the model that a command names, and explain its server's failures."""
 
 import os
 from collections.abc import Iterator, Mapping
@@ -25,7 +25,7 @@ _FIXES: dict[int | None, str] = {
 
 
 def open_model(name: str, base_url: str | None, settings: Mapping[str, Any]) -> BaseChatModel:
-    """The model, once its server has been seen to answer."""
+    """Create the model and check that its server answers. Raise `CommandError` if either fails."""
     options: dict[str, Any] = {}
     if base_url:
         if not base_url.startswith(("http://", "https://")):
@@ -49,23 +49,25 @@ def open_model(name: str, base_url: str | None, settings: Mapping[str, Any]) -> 
     finding = Discovery(describe(model)).current()
     if finding.pending:
         status = 404 if "answered 404" in finding.problem else None
-        raise CommandError(_diagnosis(model, finding.problem, status, passing=True))
+        raise CommandError(_diagnosis(model, finding.problem, status, transient=True))
     return model
 
 
 def optional_model(name: str | None, base_url: str | None, settings: Mapping[str, Any]) -> BaseChatModel | None:
+    """Open the model if `--model` was given."""
     if base_url and not name:
         raise CommandError("--base-url says where a model is. Name the model with --model.")
     return open_model(name, base_url, settings) if name else None
 
 
 def window_of(model: BaseChatModel, settings: Mapping[str, Any]) -> int:
+    """Return the model's context window, in tokens."""
     return Backends(settings.get("window")).of(model).window().tokens
 
 
 @contextmanager
 def explained(model: BaseChatModel) -> Iterator[None]:
-    """Turn a provider's failure into a `CommandError`. A fault of our own keeps its traceback."""
+    """Turn an error raised inside a model call into a `CommandError`. Any other error keeps its traceback."""
     try:
         yield
     except Exception as error:
@@ -73,14 +75,15 @@ def explained(model: BaseChatModel) -> Iterator[None]:
         if not any(isinstance(caller, BaseChatModel) for caller in callers):
             raise
         problem = f"{type(error).__name__}: {error}"
-        raise CommandError(_diagnosis(model, problem, status_of(error), passing=is_transient(error))) from error
+        raise CommandError(_diagnosis(model, problem, status_of(error), transient=is_transient(error))) from error
 
 
-def _diagnosis(model: BaseChatModel, problem: str, status: int | None, *, passing: bool) -> str:
+def _diagnosis(model: BaseChatModel, problem: str, status: int | None, *, transient: bool) -> str:
+    """Say what went wrong with the model's server, and what to try."""
     description = describe(model)
     if status == 404 and description.family == "ollama":
         return f"Ollama has no model {description.name}. Get it with: ollama pull {description.name}"
-    if passing and status not in _FIXES:
+    if transient and status not in _FIXES:
         fix = "Try again." if status else "Check that the server is running, and its address in --base-url."
     else:
         fix = _FIXES.get(status, "Check the model's name, and the provider's API key in your environment.")

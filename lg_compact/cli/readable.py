@@ -1,4 +1,4 @@
-"""A message as one text for a person, with everything in it that a model could read."""
+"""Render a message as text for a person, with everything in it that a model could read."""
 
 from langchain_core.messages import BaseMessage
 
@@ -17,7 +17,7 @@ from lg_compact.recall.documents import UnreadableAttachmentError, extract_text
 
 
 def readable(message: BaseMessage) -> str:
-    """Its reasoning, then its text and attachments in their own order, then its tool calls."""
+    """Return the message's reasoning, then its text and attachments in their own order, then its tool calls."""
     reasoning = reasoning_of(message)
     parts = [f"[reasoning]\n{reasoning}\n[end of reasoning]"] if reasoning else []
     parts += map(_readable_block, blocks_of(message))

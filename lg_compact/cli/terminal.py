@@ -1,4 +1,4 @@
-"""Everything that reaches the terminal. Text from a message, a file or a server is never markup or an escape code."""
+"""Print to the terminal. Text from a message, a file or a server is never read as markup or as an escape code."""
 
 import json
 import re
@@ -23,11 +23,12 @@ err = Console(markup=False, emoji=False, highlight=False, stderr=True)
 
 
 def printable(text: object) -> str:
-    """The text with control characters spelled out."""
+    """Return the text with its control characters escaped."""
     return _CONTROL.sub(lambda match: ascii(match[0])[1:-1], str(text).replace("\r\n", "\n"))
 
 
 def brief(text: object, width: int = 100) -> str:
+    """Return the text on one line of at most `width` characters."""
     line = " ".join(str(text)[: 4 * width].split())
     return printable(line if len(line) <= width else line[: width - 1] + "…")
 
@@ -41,10 +42,12 @@ def say(text: object = "", style: str = "", *, end: str = "\n", console: Console
 
 
 def counted(number: int, noun: str) -> str:
+    """Return a number with its noun, as in "1 file" or "2 files"."""
     return f"1 {noun}" if number == 1 else f"{number:,} {noun}s"
 
 
 def show_facts(facts: Sequence[tuple[str, str]]) -> None:
+    """Print names and values in two columns."""
     width = 2 + max(len(name) for name, _ in facts)
     for name, value in facts:
         out.print(Text.assemble((name.ljust(width), "bold"), printable(value)), soft_wrap=True)
@@ -56,7 +59,7 @@ def show_table(headings: Sequence[str], rows: Sequence[Sequence[object]]) -> Non
         table.add_column(heading, justify="right" if isinstance(sample, int) else "left")
     for row in rows:
         table.add_row(*(Text(f"{cell:,}" if isinstance(cell, int) else printable(cell)) for cell in row))
-    # At its natural width, since a thread's name must stay whole to be copied.
+    # Never wrap or crop, since a thread's name must stay whole to be copied.
     out.print(Segments(out.render(table, out.options.update_width(10_000))), crop=False)
 
 
@@ -73,6 +76,7 @@ def how_counted(exact: bool, counter: str) -> str:
 
 
 def meter(usage: UsageEvent) -> RenderableType:
+    """Return a bar that shows how full the window is."""
     tokens, window = usage["tokens"], usage["window"]
     label = f"{tokens / window:.0%}  {'' if usage['exact'] else '~'}{tokens:,} of {window:,} tokens"
     if tokens > usage["trigger"]:
@@ -81,7 +85,7 @@ def meter(usage: UsageEvent) -> RenderableType:
 
 
 class Status:
-    """The meter and the progress bars, redrawn in place below whatever is printed while it is entered."""
+    """The context meter and progress bars. Inside a `with` block they are redrawn below whatever is printed."""
 
     def __init__(self, console: Console = out, *, meter: bool = True, notices: bool = True) -> None:
         self.usage: UsageEvent | None = None
@@ -104,7 +108,7 @@ class Status:
             self._live.start()
 
     def pause(self) -> None:
-        """Make way for text that does not end its line."""
+        """Remove the bars until `resume`, so that text can be printed without ending its line."""
         if self._live:
             self._live.stop()
             self._live = None
@@ -113,6 +117,7 @@ class Status:
         self._bars[name] = _bar(name, done, total, label, "cyan")
 
     def show(self, event: Event) -> None:
+        """Update the bars, or print a notice, for one compaction event."""
         if event["type"] == "lg_compact.usage":
             self.usage = event
             if self._meter:

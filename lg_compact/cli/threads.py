@@ -1,4 +1,4 @@
-"""Reading a thread from anyone's checkpointer, without their graph. Connections opened here cannot write."""
+"""Read a thread from any app's checkpointer, without its graph. Connections opened here cannot write."""
 
 import sqlite3
 from collections import defaultdict
@@ -59,6 +59,8 @@ class ThreadState:
 
 @dataclass(frozen=True)
 class Checkpoints:
+    """An open checkpointer, with an index of its threads."""
+
     saver: BaseCheckpointSaver[Any]
     threads: dict[str, int]
     """How many checkpoints each has, the newest thread first."""
@@ -71,7 +73,7 @@ class Checkpoints:
         return sorted({_subgraph_of(namespace) for namespace, _, _ in self.parents(thread_id) if namespace})
 
     def lineages(self, thread_id: str) -> dict[str, list[str]]:
-        """By namespace, the newest checkpoint and its ancestors, oldest first. A branch that was left is not there.
+        """Return, by namespace, the newest checkpoint and its ancestors, oldest first. Abandoned branches are left out.
 
         A subgraph without a checkpointer of its own has a namespace for each visit.
         """
@@ -83,7 +85,7 @@ class Checkpoints:
 
 
 def _subgraph_of(namespace: str) -> str:
-    """`team:<task id>|writer:<task id>` is `team/writer`."""
+    """Return a namespace's path of nodes: `team:<task id>|writer:<task id>` gives `team/writer`."""
     return "/".join(level.partition(":")[0] for level in namespace.split("|"))
 
 
@@ -97,6 +99,7 @@ def _lineage(parents: dict[str, str | None]) -> list[str]:
 
 
 def read_thread(saver: BaseCheckpointSaver[Any], thread_id: str, namespace: str = "") -> ThreadState:
+    """Read the thread at its newest checkpoint."""
     config: RunnableConfig = {"configurable": {"thread_id": thread_id, "checkpoint_ns": namespace}}
     with _reading(thread_id):
         state = _reader(saver).get_state(with_checkpointer(config, saver))
@@ -106,7 +109,7 @@ def read_thread(saver: BaseCheckpointSaver[Any], thread_id: str, namespace: str 
 def read_history(
     saver: BaseCheckpointSaver[Any], thread_id: str, namespace: str, lineage: list[str]
 ) -> Iterator[ThreadState]:
-    """The thread at each of these checkpoints.
+    """Yield the thread at each of these checkpoints.
 
     For a delta channel, `get_state` would replay all the writes since the last snapshot, at every checkpoint. Going
     forward, each write is applied once.
@@ -139,6 +142,7 @@ def read_history(
 
 
 def _reader(saver: BaseCheckpointSaver[Any]) -> Pregel[Any, Any, Any, Any]:
+    """Return a graph whose only use is to load the messages and the ledger from a checkpoint."""
     # Delta channels also load a plain value, so this one schema reads threads of either kind.
     return StateGraph(DeltaState).add_node("idle", lambda state: None).add_edge(START, "idle").compile(saver)
 
@@ -156,7 +160,7 @@ def _reading(thread_id: str) -> Iterator[None]:
 
 @contextmanager
 def open_checkpoints(source: str) -> Iterator[Checkpoints]:
-    """`source` is a SQLite file or a `postgresql://` URL."""
+    """Open a SQLite file or a `postgresql://` URL for reading."""
     # No class that a checkpoint names is imported, beyond LangGraph's own safe list.
     try:
         serde = JsonPlusSerializer(allowed_msgpack_modules=None)
@@ -187,7 +191,7 @@ def _sqlite(source: str, serde: JsonPlusSerializer) -> Iterator[Checkpoints]:
 
 
 def _keep_the_journal_mode(action: int, name: str | None, *_: object) -> int:
-    """A saver switches to a write-ahead log as it sets up, which would fail on a backup copy that has none."""
+    """Ignore the saver's switch to a write-ahead log, which would fail on a read-only copy that has none."""
     return sqlite3.SQLITE_IGNORE if (action, name) == (sqlite3.SQLITE_PRAGMA, "journal_mode") else sqlite3.SQLITE_OK
 
 

@@ -22,7 +22,7 @@ _MANAGED_FOLDERS = ("/etc/claude-code", "/Library/Application Support/ClaudeCode
 
 @dataclass
 class Verdict:
-    """What the app's hooks made of one event."""
+    """The combined answers of the app's hooks to one event."""
 
     answers: list[Mapping[str, Any]] = field(default_factory=list)
     """From its Python hooks, in the order in which they finished."""

@@ -1,4 +1,4 @@
-"""The hooks and the in-process tool.
+"""Connect compaction to the Claude CLI, through hooks and an in-process tool.
 
 The CLI keeps the history and compacts it itself, and no hook can change it. A hook can replace a tool's result as it
 arrives. The notes are written at `PreCompact`, which cannot add context, and go out with the `SessionStart` after it.
@@ -54,15 +54,19 @@ _MAX_TURNS, _TURN_SECONDS = 10_000, 24 * 3600
 
 
 class Compaction(EngineOwner):
-    """Caps tool results, keeps notes across the CLI's own compaction, and gives Claude `recall`.
-
-    ```python
-    client = ClaudeSDKClient(Compaction().apply(options))
-    ```
+    """Cap tool results, keep notes across the Claude CLI's own compaction, and give Claude `recall`.
 
     Args:
         settings: A `Settings` object.
         **keywords: Single settings, which override it.
+
+    Raises:
+        SettingsError: If a setting is unknown or invalid.
+
+    Example:
+        ```python
+        client = ClaudeSDKClient(Compaction(cache="compaction.db").apply(options))
+        ```
     """
 
     def __init__(self, *, settings: Settings | None = None, **keywords: Unpack[SettingsKeywords]) -> None:
@@ -77,7 +81,14 @@ class Compaction(EngineOwner):
         self._lock = threading.Lock()
 
     def apply(self, options: ClaudeAgentOptions | None = None) -> ClaudeAgentOptions:
-        """Return a copy of the options with our hooks and tool added. Add your own hooks first, so they are obeyed."""
+        """Return a copy of the options with the compaction hooks and the `recall` tool added.
+
+        Args:
+            options: Your options. Add your own hooks first, so that what they redact or block is never recorded.
+
+        Raises:
+            SettingsError: If `options.mcp_servers` is a file rather than a dict.
+        """
         options = options or ClaudeAgentOptions()
         if not self._engine.settings.enabled:
             return options
@@ -86,8 +97,8 @@ class Compaction(EngineOwner):
         ours: dict[Any, HookMatcher] = {event: HookMatcher(hooks=[observe], timeout=_HOOK_SECONDS) for event in _EVENTS}
         if self._recall:
             if not isinstance(options.mcp_servers, dict):
-                raise SettingsError("`recall` runs in this process, so give `mcp_servers` as a dict, not as a file.")
-            ours["PreToolUse"] = HookMatcher(self._recall_name, [self._name_the_session])
+                raise SettingsError("`recall` cannot be added to an `mcp_servers` file. Give the servers as a dict.")
+            ours["PreToolUse"] = HookMatcher(self._recall_name, [self._add_session_id])
             options = replace(
                 options,
                 mcp_servers={**options.mcp_servers, _SERVER: self._server(self._recall)},
@@ -98,6 +109,7 @@ class Compaction(EngineOwner):
     async def _observe(
         self, app_hooks: AppHooks, event: HookInput, tool_use_id: str | None, context: HookContext
     ) -> HookJSONOutput:
+        """Handle any of `_EVENTS`, once the app's own hooks for it have finished."""
         verdict = await app_hooks.verdict(event)
         # A subagent has a context of its own, and may not have `recall`.
         if event.get("agent_id") or event.get("tool_name") == self._recall_name:
@@ -130,10 +142,8 @@ class Compaction(EngineOwner):
         specific: Any = {"hookEventName": event["hook_event_name"], **output}
         return {"hookSpecificOutput": specific} if output else {}
 
-    async def _name_the_session(
-        self, event: HookInput, tool_use_id: str | None, context: HookContext
-    ) -> HookJSONOutput:
-        """An in-process tool is given nothing but its arguments. Whatever the model put under `session` is replaced."""
+    async def _add_session_id(self, event: HookInput, tool_use_id: str | None, context: HookContext) -> HookJSONOutput:
+        """Allow a `recall` call and add the session's id to its arguments, since a tool is given nothing else."""
         if event["hook_event_name"] != "PreToolUse" or event["tool_name"] != self._recall_name:
             return {}
         return {
@@ -145,6 +155,8 @@ class Compaction(EngineOwner):
         }
 
     def _server(self, tool: OwnTool) -> McpSdkServerConfig:
+        """Return an in-process MCP server that holds the tool."""
+
         def answer(arguments: dict[str, Any]) -> str:
             return tool.answer(self._session(arguments["session"], []).messages, None, arguments)
 

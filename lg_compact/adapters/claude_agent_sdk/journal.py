@@ -1,7 +1,7 @@
-"""What the hooks have seen of one session. It stands in for the history, which only the CLI has.
+"""Record what the hooks see of a session, since only the CLI has its history.
 
-It lives in the cache, an entry for each event, so that a session resumed in another process still has it. What the
-cache has forgotten is simply missing.
+Each event is one cache entry, so a session resumed in another process still has its journal. Entries that the cache has
+evicted are skipped.
 """
 
 import json
@@ -18,6 +18,8 @@ VERSION = 1
 
 
 class Journal:
+    """One session's prompts, tool calls and replies, with named values such as its ledger."""
+
     def __init__(self, session: str) -> None:
         self.lock = threading.RLock()
         """The hooks of parallel tool calls run at the same time."""

@@ -1,4 +1,4 @@
-"""Reading and cutting a tool's result. The CLI discards a replacement whose shape differs, so only text is cut."""
+"""Read and cut a tool's result. The CLI discards a replacement whose shape differs, so only its strings are cut."""
 
 from collections.abc import Callable
 from typing import Any
@@ -10,6 +10,7 @@ _SHORTEST_TEXT = 200  # paths, ids and the names of variants stay whole
 
 
 def texts_in(value: Any) -> list[str]:
+    """Return the strings in a result, without its media."""
     texts: list[str] = []
 
     def note(text: str, is_list: bool) -> str:
@@ -21,7 +22,7 @@ def texts_in(value: Any) -> list[str]:
 
 
 def cut(value: Any, chars: int, pointer: Pointer) -> Any:
-    """The result with about `chars` characters of text, its longest texts giving way first."""
+    """Return the result with about `chars` characters of text. The longest strings are cut first."""
     texts = texts_in(value)
     each = max(_SHORTEST_TEXT, share_out(chars, list(map(len, texts))))
 
@@ -35,6 +36,7 @@ def cut(value: Any, chars: int, pointer: Pointer) -> Any:
 
 
 def _mapped(value: Any, change: Callable[[str, bool], str]) -> Any:
+    """Apply `change(text, is_list)` to each string. A list of strings is passed as one text."""
     if isinstance(value, str):
         return change(value, False) if value else value
     if isinstance(value, list) and value and all(isinstance(item, str) for item in value):

@@ -1,4 +1,4 @@
-"""Tool results so large that the CLI saved them to a file before any hook ran."""
+"""Read tool results so large that the CLI saved them to a file before any hook ran."""
 
 import re
 from pathlib import Path

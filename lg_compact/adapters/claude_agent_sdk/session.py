@@ -33,7 +33,7 @@ _REQUEST_CHARS = 2000
 
 
 class HideEverything:
-    """The strategy. The CLI is about to summarize everything, so the notes cover everything."""
+    """A strategy that summarizes all messages, since the CLI is about to replace them all."""
 
     def plan(self, history: History[object]) -> Plan:
         return Plan(hide_before=len(history.messages), summarize=True)
@@ -59,6 +59,8 @@ class Turn:
 
 @dataclass(frozen=True)
 class Session:
+    """One session of the CLI, as a hook call needs it."""
+
     engine: Engine
     journal: Journal
     turn: Turn
@@ -139,6 +141,7 @@ class Session:
             self.turn.succeeded.discard(call_id)
 
     def write_notes(self) -> Flow[None]:
+        """Compact the journal, and store the resulting memory for `take_notes`."""
         # The newest round stays in view, so an empty reply is put last. The user's request is then still open.
         request = Request(
             messages=[*self.messages, AIMessage("")],

@@ -1,4 +1,4 @@
-"""The model-input filter. The SDK stores nothing that a filter returns, so sessions and results stay whole."""
+"""Compact an OpenAI Agents SDK run through its model-input filter."""
 
 import asyncio
 from collections.abc import Callable, Sequence
@@ -52,6 +52,8 @@ class _Keywords(Keywords, total=False):
 
 @dataclass(frozen=True)
 class _Filtered:
+    """What the latest filter call saw, for `recall` to search."""
+
     by: object
     conversation: Conversation[Unit]
     ledger: StoredLedger | None
@@ -62,15 +64,22 @@ _latest: ContextVar[_Filtered | None] = ContextVar("lg_compact_filtered", defaul
 
 
 class Compaction(Adapter):
-    """Keeps every request of an OpenAI Agents SDK run inside its model's window. Sessions and results stay whole.
-
-    ```python
-    result = await Runner.run(agent, task, run_config=Compaction(window=128_000).apply())
-    ```
+    """Keep every request of an OpenAI Agents SDK run inside its model's window. Sessions and results stay whole.
 
     Args:
         settings: A `Settings` object.
-        **keywords: Single settings, which override it. `summarizer` may also be an Agents SDK model.
+        **keywords: Single settings, which override it. Give `window`, which the SDK does not report. `summarizer`
+            may also be an Agents SDK model.
+
+    Raises:
+        SettingsError: If a setting is unknown or invalid.
+
+    Example:
+        ```python
+        compaction = Compaction(window=128_000)
+        agent = Agent("checker", tools=[*my_tools, *compaction.tools])
+        result = await Runner.run(agent, task, run_config=compaction.apply())
+        ```
     """
 
     def __init__(self, *, settings: Settings | None = None, **keywords: Unpack[_Keywords]) -> None:
@@ -83,7 +92,11 @@ class Compaction(Adapter):
         """`recall` and `get_context_usage`, to add to an agent's tools."""
 
     def apply(self, config: RunConfig | None = None) -> RunConfig:
-        """A copy of the run configuration with compaction as its model-input filter, after any that it has."""
+        """Return a copy of the run configuration with compaction as its model-input filter.
+
+        Args:
+            config: Your configuration. A filter that it already has runs first.
+        """
         config = config or RunConfig()
         if not self._engine.settings.enabled:
             return config
@@ -96,21 +109,21 @@ class Compaction(Adapter):
             given = await filtered if isawaitable(filtered) else filtered
         tools = await agent.get_all_tools(RunContextWrapper(data.context))
         recall = self._engine.settings.recall_tool or ""
-        # Only to spare reading the same items again: any conversation will do.
+        # The earlier conversation is only a cache of converted items, so it need not be this run's.
         latest = _latest.get()
         earlier = latest.conversation if latest else Conversation()
         conversation = await asyncio.to_thread(earlier.continued, units_of(cast(list[Item], given.input)), read)
         request = Request(
             messages=conversation.messages,
             originals=[unit[-1] for unit in conversation.units],
-            model=_described(agent, config),
+            model=_sdk_model(agent, config),
             system=[SystemMessage(given.instructions)] if given.instructions else [],
             tools=_schemas(agent, tools),
             recall_tool=recall if any(tool.name == recall and tool in self.tools for tool in tools) else "",
             config=run_config(config.group_id, data.context),
         )
         call = await self._open(request, map(read_as_in_v1, conversation.units))
-        await self._prepare(Attempts(call, can_retry=False))  # a filter never hears of a refusal
+        await self._prepare(Attempts(call, can_retry=False))  # a filter never sees the provider's error
         _latest.set(_Filtered(self, conversation, call.updated_ledger))
         return ModelInputData(cast(Any, write(conversation, call.view)), given.instructions)
 
@@ -127,7 +140,7 @@ class Compaction(Adapter):
         return FunctionTool(own.name, own.description, own.schema, call, strict_json_schema=False)
 
 
-def _described(agent: Agent[Any], config: RunConfig) -> SdkModel:
+def _sdk_model(agent: Agent[Any], config: RunConfig) -> SdkModel:
     """Return the model that the runner is about to choose, set up to summarize with the call's settings."""
     chosen = config.model or agent.model
 
@@ -170,6 +183,7 @@ async def _ask(resolve: Callable[[], Model], settings: ModelSettings, prompt: st
 
 
 def _schemas(agent: Agent[Any], tools: Sequence[Tool]) -> list[ToolSchema]:
+    """Return the schemas that count toward the prompt: function tools, handoffs and the output type."""
     functions = [tool for tool in tools if isinstance(tool, FunctionTool) and not tool.defer_loading]
     handoffs = [each if isinstance(each, Handoff) else handoff(each) for each in agent.handoffs]
     schemas = [

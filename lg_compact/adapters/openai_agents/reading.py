@@ -1,4 +1,4 @@
-"""Responses API items as the engine reads them. The items of one reply are one unit, and any other item is its own."""
+"""Convert Responses API items to LangChain messages. A unit is the items of one reply, or any other single item."""
 
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -16,6 +16,7 @@ _UNREAD_IN_V1 = frozenset({"id", "call_id", "status", "encrypted_content", "prov
 
 
 def units_of(items: Sequence[Item]) -> list[Unit]:
+    """Group items into units, each of which becomes one message."""
     units: list[list[Item]] = []
     for item in items:
         if units and role_of(item) == role_of(units[-1][0]) == "assistant":
@@ -37,6 +38,7 @@ def is_call(item: Item) -> bool:
 
 
 def read(unit: Unit) -> BaseMessage:
+    """Convert a unit to a LangChain message."""
     item = unit[0]
     role = role_of(item)
     if role == "assistant":
@@ -49,12 +51,12 @@ def read(unit: Unit) -> BaseMessage:
 
 
 def read_as_in_v1(unit: Unit) -> BaseMessage:
-    """The reading by which a version 1 ledger knows the unit."""
+    """Convert a unit as release 0.1 did, to find a ledger that it stored."""
     return _reply(unit, _block_in_v1) if role_of(unit[0]) == "assistant" else read(unit)
 
 
 def pieces_of(unit: Unit) -> list[Item]:
-    """The content parts of a prompt or result."""
+    """Return the content parts of a prompt or a tool result."""
     item = unit[0]
     given = item.get("output", item.get("content"))
     if item.get("type") == "shell_call_output" and isinstance(given, list):
@@ -71,7 +73,7 @@ def input_text(text: str) -> Item:
 
 
 def reply_block(item: Item) -> Block:
-    """One item of a reply that is not a call."""
+    """Convert an item of a reply, other than a tool call, to a content block."""
     if item.get("type") == "reasoning":
         parts = item.get("content") or item.get("summary") or ()
         return {"type": "reasoning", "reasoning": "\n".join(part["text"] for part in parts), "id": item.get("id")}

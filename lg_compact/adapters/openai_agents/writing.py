@@ -1,4 +1,4 @@
-"""The view as Responses API items. Whatever the view leaves as it is goes back as the same object."""
+"""Convert the view back to Responses API items. Unchanged items are returned as the same objects."""
 
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -22,7 +22,7 @@ def write(conversation: Conversation[Unit], view: Sequence[BaseMessage]) -> list
     items: list[Item] = []
     for shown in conversation.match(view):
         if shown.index is None:
-            items += _written_by_the_engine(conversation, shown.message, items)
+            items += _added_items(conversation, shown.message, items)
             continue
         unit = conversation.units[shown.index]
         if not shown.edited:
@@ -34,7 +34,8 @@ def write(conversation: Conversation[Unit], view: Sequence[BaseMessage]) -> list
     return items
 
 
-def _written_by_the_engine(conversation: Conversation[Unit], message: BaseMessage, sent: list[Item]) -> list[Item]:
+def _added_items(conversation: Conversation[Unit], message: BaseMessage, sent: list[Item]) -> list[Item]:
+    """Return the items for a message that has no original: the memory, or the call for a late result."""
     if isinstance(message, HumanMessage):
         return [{"role": "user", "content": text_of(message)}]
     # The API lets a result come several replies after its call, which may have left the view by then.
@@ -48,6 +49,7 @@ def _written_by_the_engine(conversation: Conversation[Unit], message: BaseMessag
 
 
 def _content(conversation: Conversation[Unit], shown: Shown, item: Item) -> Item:
+    """Return the fields to replace in a prompt or result that was cut."""
     text, kind = text_of(shown.message), item.get("type")
     if kind == "shell_call_output" and isinstance(item["output"], list):
         return {"output": [{**run, "stdout": text, "stderr": ""} for run in item["output"][-1:]]}
@@ -60,13 +62,14 @@ def _content(conversation: Conversation[Unit], shown: Shown, item: Item) -> Item
 
 
 def _reply(conversation: Conversation[Unit], shown: Shown, unit: Unit) -> list[Item]:
+    """Return the items of a reply that was cut."""
     said = [item for item in unit if not is_call(item)]
     changes = dict(zip(map(id, said), conversation.changes(shown), strict=True))
     items = list(_edited(unit, changes, conversation.arguments(shown)))
     if any(changes[id(item)] and "role" not in item for item in said):
         # A hosted tool's items have left. The API refuses reasoning without the items that followed it, and those
         # items without their reasoning, unless they have no id.
-        items = [_anonymous(item) for item in items if item.get("type") != "reasoning"]
+        items = [_detached(item) for item in items if item.get("type") != "reasoning"]
     return items or [_assistant_text(text_of(shown.message))]
 
 
@@ -97,7 +100,8 @@ def _arguments(call: Item, arguments: Any) -> Item:
     return {key: value for key, value in named.items() if key in call}
 
 
-def _anonymous(item: Item) -> Item:
+def _detached(item: Item) -> Item:
+    """Return the item without the id that ties it to its reasoning item."""
     if is_call(item):
         return _without_id(item)
     return _assistant_text(block_text(reply_block(item))) if "role" in item else item

@@ -1,4 +1,4 @@
-"""The capability.
+"""Compact a Pydantic AI agent's requests through a capability.
 
 It works in `prepare_model_request`, whose changes shape one attempt and are not stored. The result of
 `process_history` or `compact_history` would replace the run's history.
@@ -41,15 +41,19 @@ class _Keywords(Keywords, total=False):
 
 
 class Compaction(AbstractCapability[Any], Adapter):
-    """Keeps every request of a Pydantic AI agent inside its model's window. The message history stays whole.
-
-    ```python
-    agent = Agent(model, capabilities=[Compaction()])
-    ```
+    """Keep every request of a Pydantic AI agent inside its model's window. The message history stays whole.
 
     Args:
         settings: A `Settings` object.
         **keywords: Single settings, which override it. `summarizer` may also be a Pydantic AI model.
+
+    Raises:
+        SettingsError: If a setting is unknown or invalid.
+
+    Example:
+        ```python
+        agent = Agent(model, capabilities=[Compaction()])
+        ```
     """
 
     def __init__(self, *, settings: Settings | None = None, **keywords: Unpack[_Keywords]) -> None:
@@ -69,7 +73,7 @@ class Compaction(AbstractCapability[Any], Adapter):
         return None
 
     def get_ordering(self) -> CapabilityOrdering:
-        """Last, so as to count what other capabilities add."""
+        """Run after other capabilities, so that what they add is counted."""
         return CapabilityOrdering(position="innermost")
 
     async def for_run(self, ctx: RunContext[Any]) -> Self:
@@ -88,7 +92,7 @@ class Compaction(AbstractCapability[Any], Adapter):
         request = Request(
             messages=self._conversation.messages,
             originals=[history[unit.position] for unit in self._conversation.units],
-            model=self._described(request_context),
+            model=self._sdk_model(request_context),
             system=_instructions(request_context),
             tools=_schemas(request_context.model_request_parameters),
             recall_tool=recall if recall and recall in request_context.model_request_parameters.tool_defs else "",
@@ -113,13 +117,13 @@ class Compaction(AbstractCapability[Any], Adapter):
     async def on_model_request_error(
         self, ctx: RunContext[Any], *, request_context: ModelRequestContext, error: Exception
     ) -> ModelResponse:
-        self._retrying = await asyncio.to_thread(self._mend, error)
+        self._retrying = await asyncio.to_thread(self._prepare_retry, error)
         if not self._retrying:
             raise error
         raise RetryModelRequest from error
 
-    def _mend(self, error: Exception) -> bool:
-        """Whether another attempt is worth making."""
+    def _prepare_retry(self, error: Exception) -> bool:
+        """Adjust the request after an error, and return whether to send it again."""
         attempts = self._attempts
         if not attempts:
             return False
@@ -130,7 +134,8 @@ class Compaction(AbstractCapability[Any], Adapter):
             overflow = Overflow()
         return overflow is not None and attempts.shrink(overflow, own_model=True) and not attempts.exhausted
 
-    def _described(self, request_context: ModelRequestContext) -> SdkModel:
+    def _sdk_model(self, request_context: ModelRequestContext) -> SdkModel:
+        """Return the request's model, set up to summarize with the call's settings."""
         model, settings = request_context.model, self._engine.settings
         model_settings: dict[str, Any] = {**(model.settings or {}), **(request_context.model_settings or {})}
         max_tokens = model_settings.get("max_tokens")
@@ -164,7 +169,7 @@ async def _ask(model: Model, settings: Any, prompt: str) -> AIMessage:
 
 
 def _instructions(request_context: ModelRequestContext) -> list[BaseMessage]:
-    """The instructions, and the latest change to each of them, which is sent even once its message is out of view."""
+    """Return the instructions and the latest change to each, which is sent even once its message is out of view."""
     changes = [
         part
         for part in standing_parts(request_context.messages)
@@ -176,6 +181,7 @@ def _instructions(request_context: ModelRequestContext) -> list[BaseMessage]:
 
 
 def _schemas(parameters: ModelRequestParameters) -> list[ToolSchema]:
+    """Return the schemas that count toward the prompt: loaded tools and the output type."""
     schemas = [
         tool_schema(tool.name, tool.description, tool.parameters_json_schema)
         for tool in parameters.tool_defs.values()

@@ -1,4 +1,4 @@
-"""Pydantic AI's messages as the engine reads them: a response is one unit, and so is each part of a request."""
+"""Convert Pydantic AI's messages to LangChain messages."""
 
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -32,8 +32,10 @@ from lg_compact.core.history.messages import Block, block_text
 
 
 class Unit(NamedTuple):
+    """What becomes one LangChain message: a response, or one part of a request."""
+
     position: int
-    """Of its message in the history."""
+    """The index of its message in the history."""
     source: ModelRequestPart | ModelResponse
 
 
@@ -50,6 +52,7 @@ def units_of(history: Sequence[ModelMessage]) -> list[Unit]:
 
 
 def read(unit: Unit) -> BaseMessage:
+    """Convert a unit to a LangChain message."""
     source = unit.source
     if isinstance(source, ModelResponse):
         return read_reply(source)
@@ -65,7 +68,7 @@ def read(unit: Unit) -> BaseMessage:
 
 
 def read_as_in_v1(unit: Unit) -> BaseMessage:
-    """The reading by which a version 1 ledger knows the unit."""
+    """Convert a unit as release 0.1 did, to find a ledger that it stored."""
     message = read(unit)
     if isinstance(unit.source, ModelResponse):
         message.content = [_block_in_v1(part) for part in unit.source.parts if not isinstance(part, ToolCallPart)]
@@ -73,7 +76,7 @@ def read_as_in_v1(unit: Unit) -> BaseMessage:
 
 
 def pieces_of(unit: Unit) -> Sequence[UserContent]:
-    """The text and files of a request's part."""
+    """Return the text and files of a request's part."""
     part = unit.source
     if isinstance(part, ToolReturnPart):
         return [part.model_response_str(wrap_if_error=False), *part.files]
@@ -99,7 +102,7 @@ def response_block(part: ModelResponsePart) -> Block:
     content = getattr(part, "content", None)
     if part.part_kind in ("text", "speech"):
         return text_block(content or "")
-    return {"type": part.part_kind, "content": content}  # a kind yet to come, which is kept whole
+    return {"type": part.part_kind, "content": content}  # an unknown kind, which is kept whole
 
 
 def _block_in_v1(part: ModelResponsePart) -> Block:

@@ -1,4 +1,7 @@
-"""What Pydantic AI derives from the messages that it sends, and so must outlast the messages that leave the view."""
+"""Find the parts that must be sent even after their messages leave the view.
+
+Pydantic AI works out an agent's current instructions, settings and tools from them.
+"""
 
 from collections.abc import Sequence
 
@@ -30,7 +33,7 @@ RECORDS = frozenset(
 
 
 def standing_parts(history: Sequence[ModelMessage]) -> list[ModelRequestPart]:
-    """Records of the instructions, settings, capabilities and tools in force after these messages."""
+    """Return the parts that record the instructions, settings, capabilities and tools now in force."""
     standing: dict[object, ModelRequestPart] = {}
     loads: dict[str, str | None] = {}
 

@@ -1,4 +1,4 @@
-"""The view as Pydantic AI's messages. Whatever the view leaves as it is goes back as the same object."""
+"""Convert the view back to Pydantic AI's messages. Unchanged messages are returned as the same objects."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -33,7 +33,7 @@ def write(
 ) -> list[ModelMessage]:
     shown = list(conversation.match(view))
     indexes = [each.index for each in shown if each.index is not None]
-    # Of what the engine writes itself only memory is sent. Pydantic AI mends unpaired calls and results.
+    # Memory is the only added message that is sent. Pydantic AI repairs unpaired calls and results itself.
     memory = [text_of(message) for message in view if message.id == MEMORY_ID]
     if not memory and sorted(indexes) == list(range(len(conversation.units))):
         kept = _kept(conversation, shown)
@@ -53,7 +53,7 @@ def write(
 
 
 def _end_of_provider_compaction(view: Sequence[BaseMessage]) -> int:
-    """The view has memory after the round of the provider's last compaction, whatever their order in the history."""
+    """Return the index at which memory goes: after the round of the provider's last compaction, or else 0."""
     holders = [at for at, message in enumerate(view) if any(map(is_provider_compaction, blocks_of(message)))]
     if not holders:
         return 0
@@ -71,6 +71,7 @@ def _kept(conversation: Conversation[Unit], view: Sequence[Shown]) -> _Kept:
 
 
 def _written(history: Sequence[ModelMessage], kept: _Kept, position: int, *, records: bool) -> ModelMessage:
+    """Return one message with only its kept parts. With `records`, its records of changes to the agent stay too."""
     message, own = history[position], kept.get(position, {})
     if isinstance(message, ModelResponse):
         response: ModelResponse = own[id(message)]
@@ -81,12 +82,13 @@ def _written(history: Sequence[ModelMessage], kept: _Kept, position: int, *, rec
 
 
 def _edited(conversation: Conversation[Unit], shown: Shown, source: Any) -> object:
+    """Return a part or response with the view's cuts applied."""
     if isinstance(source, ModelResponse):
         return replace(source, parts=_response_parts(conversation, shown, source))
     pieces: list[UserContent] = conversation.content(shown, pieces_of, str)
     content = pieces[0] if len(pieces) == 1 and isinstance(pieces[0], str) else pieces
     if isinstance(source, ToolReturnPart) and source.tool_kind:
-        # What is cut no longer has the shape that its kind promises.
+        # A cut result no longer has the shape that its `tool_kind` requires.
         return ToolReturnPart(source.tool_name, content, source.tool_call_id, outcome=source.outcome)
     return UserPromptPart(content) if source.part_kind == "speech" else replace(source, content=content)
 

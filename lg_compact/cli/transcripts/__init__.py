@@ -1,4 +1,4 @@
-"""Reading a saved conversation, in any of the formats of docs/transcripts.md.
+"""Read a saved conversation, in any of the formats of docs/transcripts.md.
 
 `source` parses the file, and `envelopes` finds the list of messages in it. A module for each format rewrites its items
 in one common shape, from which `builder` makes LangChain messages.
@@ -39,6 +39,7 @@ class Conversation:
 
 
 def read_conversation(path: Path) -> Conversation:
+    """Read a transcript file, and print a note on whatever was left out. Raise `CommandError` if it is unreadable."""
     source = Source(path)
     try:
         conversation = _conversation_in(source)
@@ -70,7 +71,7 @@ def _conversation_in(source: Source) -> Conversation:
 
 
 def _add(item: Any, builder: Builder, source: Source) -> None:
-    """Each item is recognised on its own, so a list needs no envelope to tell its format."""
+    """Convert one item and add it. Each item's format is recognised separately, so a bare list needs no envelope."""
     fields = chat.flattened(item)
     if pydantic_ai.recognises(fields):
         turns = pydantic_ai.turns_of(fields, source)

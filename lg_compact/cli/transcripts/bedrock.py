@@ -1,4 +1,4 @@
-"""The messages of Bedrock's Converse API, whose blocks have no `type` but one key that names it."""
+"""Read the messages of Bedrock's Converse API, where a block's one key names its type."""
 
 from typing import Any
 
@@ -25,7 +25,7 @@ def turn_of(item: Fields) -> Fields:
 
 
 def _blocks(content: list[Any], answered_here: set[str]) -> list[Any]:
-    """A cache point is a mark for the provider, which no model reads."""
+    """Convert content blocks. Cache points are dropped, since no model reads them."""
     blocks = [block for block in content if not (isinstance(block, dict) and "cachePoint" in block)]
     return [_block(block, answered_here) for block in blocks]
 

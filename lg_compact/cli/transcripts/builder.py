@@ -1,4 +1,4 @@
-"""LangChain messages from turns in the common shape, with each result paired to its call.
+"""Build LangChain messages from turns in the common shape, pairing each tool result with its call.
 
 A turn has a `role` and `content`. Its calls are in `tool_calls` or in blocks. A result is a turn of its own or a
 `tool_result` block. Token usage is left behind, as it describes another request.
@@ -22,13 +22,15 @@ _CALL_TYPES = ("tool_use", "tool_call", "function_call", "invalid_tool_call")
 
 
 class Builder:
+    """Collects turns into `messages`, joining the parts of a reply that was logged in pieces."""
+
     def __init__(self, source: Source) -> None:
         self.messages: list[BaseMessage] = []
         self._source = source
         self._item: object = None
         """What the file has for the turn that is being added. Notes give its line."""
         self._reply: AIMessage | None = None
-        """The newest, as long as nothing but results has followed it."""
+        """The newest reply, as long as nothing but results has followed it."""
         self._reply_turn: Fields = {}
         self._reply_item: object = None
         self._unanswered: dict[str, str] = {}
@@ -38,9 +40,11 @@ class Builder:
 
     @property
     def open_calls(self) -> int:
+        """How many of the newest reply's calls have no result yet."""
         return len(self._unanswered)
 
     def add(self, turn: Fields, item: object) -> None:
+        """Add a turn. `item` is what the file holds for it, and gives notes their line number."""
         self._item = item
         role = role_in(turn)
         if role == "assistant":
@@ -71,7 +75,7 @@ class Builder:
         self._append(ToolMessage(content, tool_call_id=call_id, name=name, status="error" if failed else "success"))
 
     def _oldest_open_call(self, name: str | None) -> str:
-        """Formats without ids give results in the order of the calls."""
+        """Return the id of the call that a result with no id answers. Such results come in the order of the calls."""
         for call_id, tool in self._unanswered.items():
             if not name or name == tool:
                 return call_id
@@ -145,14 +149,14 @@ def _is_result(block: object) -> bool:
 
 
 def _is_content(value: object) -> bool:
-    """Some logs hold a tool's result as the JSON value that it returned."""
+    """Say whether a value is message content. Some logs hold a tool's result as raw JSON instead."""
     if isinstance(value, list):
         return all(isinstance(part, dict) and (isinstance(part.get("type"), str) or is_media(part)) for part in value)
     return value is None or isinstance(value, str)
 
 
 def _calls_in(turn: Fields) -> list[Fields]:
-    """Each once, though LangChain has a call both in a field and in a block."""
+    """Return a turn's tool calls, each once, though LangChain stores a call both in a field and in a block."""
     calls = [*(turn.get("tool_calls") or ()), *(turn.get("invalid_tool_calls") or ())]
     calls = calls or list((turn.get("additional_kwargs") or {}).get("tool_calls") or ())
     if not calls and turn.get("function_call"):
@@ -168,7 +172,7 @@ def _id_of(call: Fields) -> str | None:
 
 
 def _parsed(arguments: object) -> Fields | str:
-    """An object, or else the text that the model wrote in place of one."""
+    """Return a call's arguments as a dict, or as text if the model wrote something that is no JSON object."""
     if isinstance(arguments, dict):
         return arguments
     if not isinstance(arguments, str):

@@ -1,4 +1,4 @@
-"""Messages with a role and content, as OpenAI's Chat Completions, Anthropic and LangChain save them."""
+"""Read messages with a role and content, as OpenAI's Chat Completions, Anthropic and LangChain save them."""
 
 from typing import Any
 
@@ -15,12 +15,12 @@ _ROLES = {
 
 
 def is_pair(item: object) -> bool:
-    """LangChain's short form, `[role, content]`."""
+    """Say whether an item is LangChain's short form, `[role, content]`."""
     return isinstance(item, list) and len(item) == 2 and isinstance(item[0], str)
 
 
 def flattened(item: Any) -> Fields:
-    """The item with `role` and `content` at its top."""
+    """Return the item with `role` and `content` at its top level."""
     if is_pair(item):
         return {"role": item[0], "content": item[1]}
     if not isinstance(item, dict):
@@ -33,7 +33,7 @@ def flattened(item: Any) -> Fields:
 
 
 def role_in(turn: Fields) -> str:
-    """One of `user`, `assistant`, `system` and `tool`."""
+    """Return the turn's role as `user`, `assistant`, `system` or `tool`."""
     named = turn.get("role") or turn.get("type")
     if not named:
         raise UnreadableError("this object has no `role`")
@@ -51,16 +51,16 @@ def is_from_user(item: object) -> bool:
 
 
 def blocks_in(turn: Fields) -> list[Fields]:
-    """The blocks of its content that are objects."""
+    """Return the turn's content blocks, without any plain strings."""
     content = turn.get("content")
     return [block for block in content if isinstance(block, dict)] if isinstance(content, list) else []
 
 
 def media_block(mime_type: str, *, base64: str | None = None, url: str | None = None) -> Fields:
-    """LangChain's block for a file, given by its content or its address."""
+    """Return LangChain's block for a file, given its content or its URL."""
     family = mime_type.partition("/")[0]
     block = {"type": family if family in ("image", "audio", "video") else "file", "mime_type": mime_type}
     if base64 is None:
         return {**block, "url": url}
-    # Pydantic, and so Google's SDK too, writes bytes in the alphabet for URLs.
+    # Pydantic, and so Google's SDK too, writes bytes as URL-safe base64.
     return {**block, "base64": base64.replace("-", "+").replace("_", "/")}

@@ -1,4 +1,4 @@
-"""Finding the messages in what wraps them: a provider's request, a LangGraph thread's state or a LangSmith run."""
+"""Find the messages in what wraps them: a provider's request, a LangGraph thread's state or a LangSmith run."""
 
 from dataclasses import dataclass, field
 from typing import Any
@@ -14,6 +14,8 @@ _HELD_BY_THE_PROVIDER = ("previous_response_id", "conversation", "cachedContent"
 
 @dataclass
 class Request:
+    """A file's messages, system prompt and tools, still in their own format."""
+
     items: list[Any]
     system: list[Fields] = field(default_factory=list)
     """The system message, if it stood beside the others."""
@@ -87,7 +89,7 @@ def _system_message(prompt: Any) -> list[Fields]:
 
 
 def _runs_in(batch: Fields) -> list[Fields]:
-    """LangSmith's client posts a run when it starts, and patches its outputs in when it ends."""
+    """Return a batch's runs. LangSmith's client posts a run when it starts, and patches its outputs in when it ends."""
     runs = {run.get("id", position): run for position, run in enumerate(batch["post"])}
     last = next(reversed(runs), None)
     for patch in batch.get("patch") or ():
@@ -96,7 +98,7 @@ def _runs_in(batch: Fields) -> list[Fields]:
 
 
 def _longest_run(runs: list[Fields], source: Source) -> Request:
-    """The runs of one trace repeat each other's messages."""
+    """Return the run with the most messages, since the runs of one trace repeat each other's."""
     pending = list(runs)
     found = []
     for run in pending:

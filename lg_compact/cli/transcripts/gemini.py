@@ -1,4 +1,4 @@
-"""Gemini's contents, in the REST API's camel case or the Python SDK's snake case."""
+"""Read Gemini's contents, in the REST API's camel case or the Python SDK's snake case."""
 
 from typing import Any
 
@@ -21,7 +21,7 @@ def turn_of(item: Fields) -> Fields:
 
 
 def fields_of(value: Fields) -> Fields:
-    """In snake case, and without the nulls that the SDK writes for all that is unset."""
+    """Return the fields in snake case, without the nulls that the SDK writes for unset ones."""
     return {to_snake(key): each for key, each in value.items() if each is not None}
 
 

@@ -1,4 +1,4 @@
-"""LLaMA-Factory's messages, whose blocks each have a `type` and a `value`, and whose calls have no ids."""
+"""Read LLaMA-Factory's messages, whose blocks each have a `type` and a `value`, and whose calls have no ids."""
 
 import json
 from contextlib import suppress

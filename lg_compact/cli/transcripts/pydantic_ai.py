@@ -1,4 +1,4 @@
-"""What Pydantic AI's `all_messages_json()` returns: requests and responses, each made of parts."""
+"""Read what Pydantic AI's `all_messages_json()` returns: requests and responses, each made of parts."""
 
 from typing import Any
 
@@ -15,7 +15,7 @@ def recognises(item: object) -> bool:
 
 
 def instructions_in(items: list[Any]) -> str | None:
-    """Each request records the agent's instructions, and the model is sent only the newest."""
+    """Return the newest instructions. Every request records them, but the model is sent only the newest."""
     given = [item.get("instructions") for item in items if recognises(item)]
     return next(filter(None, reversed(given)), None)
 

@@ -1,11 +1,11 @@
-"""The items of OpenAI's Responses API, which lists a reply's reasoning, text and calls one by one."""
+"""Read the items of OpenAI's Responses API, which lists a reply's reasoning, text and calls one by one."""
 
 from lg_compact.cli.transcripts.builder import FRAGMENT
 from lg_compact.cli.transcripts.source import Fields
 
 
 def recognises(item: Fields) -> bool:
-    """Any item but a message, which reads as in Chat Completions."""
+    """Say whether this is a Responses item other than a message. Messages are read as in Chat Completions."""
     kind = str(item.get("type"))
     if "role" in item:
         return False

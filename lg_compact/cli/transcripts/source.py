@@ -1,4 +1,4 @@
-"""A transcript's file: its JSON values, the line that each came from, and the notes that the reading leaves."""
+"""Parse a transcript file, keeping the line of each JSON object for errors and notes."""
 
 import json
 import re
@@ -16,13 +16,15 @@ Fields = dict[str, Any]
 
 SHAPE = "A transcript is a list of messages, or a request, run, thread state or log that holds one."
 
-_MOST_BYTES = 200_000_000
-_MOST_NOTES = 20  # a screenful
+_MAX_BYTES = 200_000_000
+_MAX_NOTES = 20  # a screenful
 _BLANK = re.compile(r"\s*")
 _STRING_OR_BRACE = re.compile(r'"(?:[^"\\]++|\\.)*+"|[{}]')
 
 
 class UnreadableError(ValueError):
+    """An item of the file cannot be read as a message."""
+
     def __init__(self, cause: str, item: object = None) -> None:
         super().__init__(cause)
         self.item = item
@@ -30,7 +32,7 @@ class UnreadableError(ValueError):
 
 @contextmanager
 def reading(item: object) -> Iterator[None]:
-    """Lets a format's code take its shape for granted: whatever that raises becomes an error about this item."""
+    """Turn any error caused by an unexpected shape into an `UnreadableError` about this item."""
     try:
         yield
     except UnreadableError as error:
@@ -42,12 +44,14 @@ def reading(item: object) -> Iterator[None]:
 
 
 class _Object(Fields):
-    """A JSON object that knows how many others were closed before it, from which its line can be found."""
+    """A JSON object numbered in the order of closing braces, from which its line can be found."""
 
     ordinal: int
 
 
 class Source:
+    """A parsed transcript file, with the notes made while reading it."""
+
     def __init__(self, path: Path) -> None:
         self._text = _text_in(path)
         self._objects = 0
@@ -60,31 +64,34 @@ class Source:
             place = f"at `{found}`" if found else "where it ends"
             raise CommandError(f"{path}, line {error.lineno}: not valid JSON {place} ({error.msg}). {SHAPE}") from None
         except (RecursionError, ValueError):
-            raise CommandError(f"{path}: its JSON is nested too deep or holds an endless number. {SHAPE}") from None
+            raise CommandError(
+                f"{path}: its JSON is nested too deep or holds a number with too many digits. {SHAPE}"
+            ) from None
 
     @property
     def values(self) -> list[Any]:
-        """JSON has one, and JSON Lines many."""
+        """The file's top-level values: one for JSON, and many for JSON Lines."""
         return list(self._values.values())
 
     def note(self, what: str, item: object) -> None:
+        """Record that an item was left out or not understood."""
         self._counts[what] += 1
         self._first_items.setdefault(what, item)
 
     def notes(self) -> list[str]:
-        """One for each kind, with its count and its first line."""
+        """Return one line for each kind of note, with its count and its first line number."""
         counts = list(self._counts.items())
         notes = []
-        for what, count in counts[:_MOST_NOTES]:
+        for what, count in counts[:_MAX_NOTES]:
             more = f" and {count - 1:,} more" if count > 1 else ""
             notes.append(f"line {self.line_of(self._first_items[what])}{more}: {what}.")
-        rest = sum(count for _, count in counts[_MOST_NOTES:])
+        rest = sum(count for _, count in counts[_MAX_NOTES:])
         if rest:
             notes.append(f"{rest:,} more of other kinds.")
         return notes
 
     def line_of(self, item: object) -> int:
-        """Where an object begins, or else the top-level value that is or lists the item."""
+        """Return the line where an object begins, or for any other item the top-level value that holds it."""
         if isinstance(item, _Object):
             start = self._object_starts[item.ordinal]
         else:
@@ -110,7 +117,7 @@ class Source:
 
     @cached_property
     def _object_starts(self) -> list[int]:
-        """In the order in which they close. `json` keeps no positions, so they are sought only when one is needed."""
+        """The offset of each object, in closing order. `json` keeps no positions, so they are found only on demand."""
         opened, closed = [], []
         for token in _STRING_OR_BRACE.finditer(self._text):
             if token[0] == "{":
@@ -126,9 +133,9 @@ def _lists(value: object, item: object) -> bool:
 
 def _text_in(path: Path) -> str:
     with path.open("rb") as file:
-        data = file.read(_MOST_BYTES + 1) if path.stat().st_size <= _MOST_BYTES else None
-    if data is None or len(data) > _MOST_BYTES:
-        raise CommandError(f"{path} is larger than {_MOST_BYTES:,} bytes. Replay a part of it.")
+        data = file.read(_MAX_BYTES + 1) if path.stat().st_size <= _MAX_BYTES else None
+    if data is None or len(data) > _MAX_BYTES:
+        raise CommandError(f"{path} is larger than {_MAX_BYTES:,} bytes. Replay a part of it.")
     try:
         return data.decode(json.detect_encoding(data))
     except UnicodeDecodeError as error:

@@ -1,4 +1,4 @@
-"""The tools of a request, in any provider's shape, as OpenAI's."""
+"""Convert a request's tools from any provider's format to OpenAI's."""
 
 import json
 from contextlib import suppress
