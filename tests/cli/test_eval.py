@@ -14,7 +14,7 @@ from langgraph.graph import START, MessagesState, StateGraph
 from tests.support.model import text
 from tests.support.reader import CODES, conversation, reader
 
-EVAL = ("eval", "run.json", "--model", "any", "--window", 3072)
+EVAL = ("eval", "run.json", "--model", "any", "--window", 4096)
 QUESTIONS = Path("lg-compact-eval/questions.yaml")
 
 
@@ -95,7 +95,7 @@ def test_edited_questions_are_used_and_stay_text_in_the_page(run, use_model):
 def test_with_no_model_and_no_deepeval_it_gives_what_it_can_and_says_what_is_missing():
     code = "import sys; sys.modules['deepeval'] = None; from lg_compact.cli import main; main(sys.argv[1:])"
     done = subprocess.run(
-        [sys.executable, "-c", code, "eval", "run.json", "-w", "3072"], capture_output=True, text=True
+        [sys.executable, "-c", code, "eval", "run.json", "-w", "4096"], capture_output=True, text=True
     )
     assert done.returncode == 0, done.stderr
     assert done.stdout.splitlines()[1].split() == ["Setup", "Cost", "Compactions", "Largest", "prompt"]
@@ -137,12 +137,12 @@ def test_a_provider_that_fails_is_explained(run, use_model):
     ("questions", "arguments", "cause"),
     [
         ("", ["run.json"], "needs a window"),
-        ("", ["run.json", "-w", 3072, "--fail-under", 0.5], "needs answers to count"),
-        ("", ["run.json", "-w", 3072, "--thread", "t"], "need a SQLite checkpointer"),
-        ("", ["run.json", "-w", 3072, "--html", "run.json"], "would overwrite"),
-        ("transcripts: [", ["run.json", "-w", 3072], "not valid YAML"),
-        ("transcripts: {run.json: [{question: Why}]}", ["run.json", "-w", 3072], "question 1, answer"),
-        ("transcripts: {run.json: [{question: Why, answer: x, ref: m0}]}", ["run.json", "-w", 3072], "no message 'm0'"),
+        ("", ["run.json", "-w", 4096, "--fail-under", 0.5], "needs answers to count"),
+        ("", ["run.json", "-w", 4096, "--thread", "t"], "need a SQLite checkpointer"),
+        ("", ["run.json", "-w", 4096, "--html", "run.json"], "would overwrite"),
+        ("transcripts: [", ["run.json", "-w", 4096], "not valid YAML"),
+        ("transcripts: {run.json: [{question: Why}]}", ["run.json", "-w", 4096], "question 1, answer"),
+        ("transcripts: {run.json: [{question: Why, answer: x, ref: m0}]}", ["run.json", "-w", 4096], "no message 'm0'"),
     ],
 )
 def test_a_mistake_is_one_line_with_its_cause(run, questions, arguments, cause):

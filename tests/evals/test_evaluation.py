@@ -3,10 +3,12 @@
 import json
 import threading
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 from langchain_core.messages import HumanMessage
 
+from lg_compact.core.tokens.bill import Bill, Charges
 from lg_compact.evals import Comparison, Evaluation, Fact, FactRecallMetric, Result, Scenario, Setup, cases_of
 from lg_compact.evals.asking import ask_together, is_unknown
 from lg_compact.evals.grading import Judge
@@ -15,7 +17,7 @@ from lg_compact.evals.question_file import add_questions, load_questions
 from lg_compact.evals.replies import Replies
 from lg_compact.evals.results import MOMENTS, Answer
 from tests.support.model import scripted, text
-from tests.support.reader import CODES, conversation, keep_the_codes, reader
+from tests.support.reader import CODES, conversation, reader
 
 FACTS = [Fact(f"What is the code for {door}?", code) for door, code in CODES.items()]
 BUILDING = Scenario("building", conversation(), facts=FACTS)
@@ -24,7 +26,7 @@ STORED = Path(__file__).parents[1] / "fixtures" / "eval_v1"
 
 def test_a_summarizer_that_keeps_nothing_ranks_below_the_default_and_is_not_recommended():
     forgetful = Setup("forgetful", summarizer=scripted(summarize="Things happened."), index_tokens=0)
-    comparison = Evaluation(reader(), window=3072).compare([BUILDING], [Setup("default"), forgetful])
+    comparison = Evaluation(reader(), window=4096).compare([BUILDING], [Setup("default"), forgetful])
     assert (comparison["default"].score, comparison["forgetful"].score) == (1, 0)
     assert comparison.verdict(comparison["forgetful"]) == "worse"
     assert comparison.recommendation.code == "CompactionMiddleware()"
@@ -54,7 +56,7 @@ def test_a_question_is_dropped_unless_it_cites_a_message_and_can_be_answered_fro
 
 def test_a_setup_that_overflows_is_reported_and_never_recommended():
     idle = PeerSetup("idle", lambda model, window, trigger: [], code="nothing()")
-    comparison = Evaluation(reader(window=3072)).compare([BUILDING], [Setup("default"), idle])
+    comparison = Evaluation(reader(window=4096)).compare([BUILDING], [Setup("default"), idle])
     assert comparison["idle"].overflows > 0
     assert comparison["idle"].score == 0
     assert comparison.recommendation.name == "default"
@@ -85,27 +87,32 @@ def test_a_judge_that_says_yes_to_everything_is_not_believed():
     assert not judge.is_reliable
 
 
-def result_with(name, right):
+def result_with(name, right, cost):
     answers = [
         Answer(BUILDING, fact, moment, "", number < right, number < right)
         for number, fact in enumerate(FACTS)
         for moment in MOMENTS
     ]
-    return Result(Setup(name, keep_messages=len(name)), answers=answers)
+    meter = SimpleNamespace(bill=Bill(Charges(fresh_tokens=cost)))
+    played = SimpleNamespace(scenario=BUILDING, meter=meter, steps=[], compactions=1, lost_constraints=[])
+    return Result(Setup(name), [played], answers)
 
 
-@pytest.mark.parametrize(("right", "verdict", "chosen"), [(3, "within noise", "first"), (2, "better", "other")])
-def test_five_more_answers_are_noise_and_six_are_not(right, verdict, chosen):
-    comparison = Comparison([result_with("first", right), result_with("other", 8)], 3072, "scripted")
+@pytest.mark.parametrize(
+    ("first", "other", "cost", "verdict", "chosen"),
+    [
+        (3, 8, 100, "within noise", "first"),
+        (2, 8, 200, "better", "other"),
+        (8, 8, 80, "within noise", "other"),
+        (8, 8, 95, "within noise", "first"),
+        (8, 7, 10, "within noise", "first"),
+        (5, 5, 10, "within noise", "first"),  # too few for any loss to have shown
+    ],
+)
+def test_another_setup_is_recommended_for_a_clear_gain_or_a_saving_with_no_loss(first, other, cost, verdict, chosen):
+    comparison = Comparison([result_with("first", first, 100), result_with("other", other, cost)], 4096, "scripted")
     assert comparison.verdict(comparison["other"]) == verdict
     assert comparison.recommendation.name == chosen
-
-
-@pytest.mark.parametrize(("facts", "chosen"), [(FACTS, "cheap"), (FACTS[:5], "default")])
-def test_a_cheaper_setup_is_recommended_only_where_a_loss_could_have_shown(facts, chosen):
-    model = reader(summarize=lambda messages: keep_the_codes(messages) + "\nAll went well." * 30)
-    setups = [Setup("default"), Setup("cheap", summarizer="digest")]
-    assert Evaluation(model, window=3072).compare([BUILDING.with_facts(facts)], setups).recommendation.name == chosen
 
 
 def test_answers_come_back_from_the_file_as_they_were(tmp_path):
@@ -124,10 +131,13 @@ def test_the_first_version_of_the_saved_files_is_read():
 
 def test_a_model_that_reports_no_usage_resumes_with_the_same_results(tmp_path):
     model, file = reader(reports_usage=False), tmp_path / "replies.jsonl"
-    first, again = (Evaluation(model, window=3072, replies=file) for _ in range(2))
-    assert first.compare([BUILDING], [Setup("a")]).as_json() == again.compare([BUILDING], [Setup("a")]).as_json()
-    assert first.replies.paid
-    assert not again.replies.paid
+    reports, paid = [], []
+    for _ in range(2):
+        evaluation = Evaluation(model, window=4096, replies=file)
+        reports.append(evaluation.compare([BUILDING], [Setup("default")]).as_json())
+        paid.append(bool(evaluation.replies.paid))
+    assert reports[0] == reports[1]
+    assert paid == [True, False]
 
 
 def test_a_reply_that_a_crash_cut_short_spoils_no_other(tmp_path):
