@@ -57,9 +57,9 @@ def rank_commits(lines: Sequence[str]) -> Ranking | None:
         return None
     files = [at for at, line in enumerate(lines) if line.startswith("diff --git ")]
     files = files or [at for at, line in enumerate(lines) if line.startswith("+++ ")]
-    # The last commit goes first, because the end of the text is shown under it.
+    # The last commit and the last file go first, because the end of the text is shown under them.
     titles = [line for at in commits[-1:] + commits[:-1] for line in (at, *subjects[at])]
-    heads = [*titles, *_in_turns_under(commits, files), *_in_turns_under(files, hunks)]
+    heads = [*files[-1:], *titles, *_in_turns_under(commits, files), *_in_turns_under(files, hunks)]
     bodies = [[at for at in body if lines[at]] for body in _bodies(commits, [*heads, len(lines)])]
     bodies += [[at for at in body if _CHANGED_LINE.match(lines[at])] for body in _bodies(hunks, [*heads, len(lines)])]
     facts = [f"{len(commits):,} commits in all"] if len(commits) > 1 else []
