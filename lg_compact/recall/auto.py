@@ -1,4 +1,4 @@
-"""The hidden passages that match a new user message, for models that never call a tool.
+"""Attach the hidden passages that match a new user message, for models that never call a tool.
 
 Only a speaker's name starts at the margin: the further lines of a passage are indented, so no text can
 pass for another speaker's.
@@ -24,7 +24,7 @@ _NEIGHBOURS = {-2: 0.2, -1: 0.3, 1: 0.5, 2: 0.3}
 def matching_passages(
     searcher: Searcher, transcript: Transcript, query: str, before: int, skip_tools: Collection[str] = ()
 ) -> Callable[[int], str]:
-    """The `<recalled>` element for positions below `before`, as a function of its budget in characters."""
+    """Search the messages before `before`. Return a function from a size in characters to a `<recalled>` element."""
     if not has_subject(query):
         return lambda budget: ""
     matches = searcher.search(transcript, query, before=before, limit=_MATCHES, skip_tools=skip_tools)
@@ -58,6 +58,7 @@ def matching_passages(
 def _with_neighbours(
     transcript: Transcript, matches: list[Passage], before: int, skip_tools: Collection[str]
 ) -> dict[Passage, float]:
+    """Score each match, and pass a share of its score to the short messages around it."""
     scores: dict[Passage, float] = defaultdict(float)
     for match in matches:
         scores[Passage(match.position, match.start, match.stop)] += match.score

@@ -1,4 +1,4 @@
-"""The text of an attached document: plain text, PDF, DOCX or XLSX.
+"""Extract the text of an attached document: plain text, PDF, DOCX or XLSX.
 
 A file is read once for its content, and a URL is never fetched. A file past a limit is refused whole.
 """
@@ -21,17 +21,17 @@ from lg_compact.core.history.messages import Attachment, encodable
 from lg_compact.core.history.transcript import content_hash
 from lg_compact.core.memory.lines import Line, choose, ends_of, split_lines, worth_of
 
-_MOST_BYTES = 20_000_000
-_MOST_UNPACKED_BYTES = 50_000_000
-_MOST_CHARACTERS = 2_000_000
-_MOST_PAGES = 1000
-_MOST_CELLS = 1_000_000
-# A parser's time and memory follow the number of things in a file, and a few kilobytes can unpack to millions of them.
+_MAX_BYTES = 20_000_000
+_MAX_UNPACKED_BYTES = 50_000_000
+_MAX_CHARACTERS = 2_000_000
+_MAX_PAGES = 1000
+_MAX_CELLS = 1_000_000
+# A parser's time and memory follow the number of nodes in a file, and a few kilobytes can unpack to millions of them.
 # Each of these is about what a thousand ordinary pages hold.
-_MOST_XML_NODES = 1_000_000
-_MOST_PDF_OPERATIONS = 1_000_000
+_MAX_XML_NODES = 1_000_000
+_MAX_PDF_OPERATIONS = 1_000_000
 # A page's operations are all parsed before the first can be counted. A page of text has some 20,000 bytes.
-_MOST_BYTES_PER_PAGE = 2_000_000
+_MAX_BYTES_PER_PAGE = 2_000_000
 # openpyxl makes a checked object of each node of a workbook's other parts, at ten times the cost of a cell.
 _BULK_OF_A_WORKBOOK = ("xl/worksheets/", "xl/sharedStrings", "xl/calcChain", "xl/pivotCache/", "xl/externalLinks/")
 _COST_OF_A_CHECKED_NODE = 10
@@ -43,7 +43,7 @@ _CODE_PAGES = "cp1252 cp1251 cp932 gb18030 cp949 cp950 koi8_r euc_jp cp1253 cp12
 _ADJACENT_NON_ASCII = re.compile(rb"[\x80-\xff]{2}")
 _WORD_OF_BYTES = re.compile(rb"[\x40-\xff]+")  # the second byte of a Japanese or Chinese character may be a letter's
 _WORDS_TO_GUESS_FROM = 2000
-_UNSUPPORTED = "the file's type is not supported; text, PDF, DOCX and XLSX are"
+_UNSUPPORTED = "the file's type is not supported; send text, PDF, DOCX or XLSX"
 _WORD = "{http://schemas.openxmlformats.org/wordprocessingml/2006/main}"
 _PIECES_OF_A_RUN = tuple(_WORD + name for name in ("t", "tab", "ptab", "br", "cr", "noBreakHyphen"))
 
@@ -53,15 +53,15 @@ class UnreadableAttachmentError(ValueError):
 
 
 def extract_text(attachment: Attachment) -> str:
-    """The document's text, with a table's rows as lines of cells."""
+    """Return a document's text, with a table's rows as lines of cells, or raise `UnreadableAttachmentError`."""
     if attachment.text:
         return encodable(attachment.text)
     if attachment.kind != "file":
         raise UnreadableAttachmentError(f"{attachment.kind} is not a document")
     if not attachment.base64:
         raise UnreadableAttachmentError("the message holds a URL or an id, not the file, and nothing is fetched")
-    if len(attachment.base64) * 3 // 4 > _MOST_BYTES:
-        raise UnreadableAttachmentError(f"the file is larger than {_MOST_BYTES:,} bytes")
+    if len(attachment.base64) * 3 // 4 > _MAX_BYTES:
+        raise UnreadableAttachmentError(f"the file is larger than {_MAX_BYTES:,} bytes")
     types = f"{attachment.mime_type} {mimetypes.guess_type(attachment.name)[0]}"
     declared = next((kind for kind in ("pdf", "officedocument") if kind in types), "")
     text, fault = _read_once(attachment.base64, declared, attachment.charset)
@@ -71,8 +71,8 @@ def extract_text(attachment: Attachment) -> str:
 
 
 def fact_sheet(text: str) -> Callable[[int], str]:
-    """The text if it fits a budget in characters, else its lines with names and numbers."""
-    parts = list(dict.fromkeys(split_lines(ends_of(text, _MOST_CHARACTERS // 2))))
+    """Return a function that fits the text to a size in characters, keeping lines with names and numbers first."""
+    parts = list(dict.fromkeys(split_lines(ends_of(text, _MAX_CHARACTERS // 2))))
     lines = []
     headings: tuple[tuple[int, str], ...] = ()
     for number, (part, worth) in enumerate(zip(parts, worth_of(parts), strict=True)):
@@ -91,14 +91,14 @@ def fact_sheet(text: str) -> Callable[[int], str]:
 
 @cached(LRUCache(16_000_000, lambda read: len(read[0]) + 10_000), key=content_hash, condition=threading.Condition())
 def _read_once(encoded: str, declared: str, charset: str) -> tuple[str, str]:
-    """The text, or else the fault: a broken file is not tried twice either."""
+    """Return the text and the error, one of them empty. The error is cached too, so a broken file is read once."""
     lines, size = [], 0
     try:
         for line in _read(base64.b64decode(encoded), declared, charset):
             lines.append(line)
             size += len(line) + 1
-            if size > _MOST_CHARACTERS:
-                return "", f"the file holds more than {_MOST_CHARACTERS:,} characters"
+            if size > _MAX_CHARACTERS:
+                return "", f"the file holds more than {_MAX_CHARACTERS:,} characters"
     except UnreadableAttachmentError as error:
         return "", str(error)
     except Exception as error:  # parsers raise nearly anything on a damaged file
@@ -124,20 +124,20 @@ def _read_office(data: bytes) -> Iterator[str]:
         if not folders & {"word", "xl"}:
             raise UnreadableAttachmentError(_UNSUPPORTED)
         # zipfile yields no more than a member's declared size.
-        if sum(member.file_size for member in members) > _MOST_UNPACKED_BYTES:
-            raise UnreadableAttachmentError(f"the file unpacks to more than {_MOST_UNPACKED_BYTES:,} bytes")
+        if sum(member.file_size for member in members) > _MAX_UNPACKED_BYTES:
+            raise UnreadableAttachmentError(f"the file unpacks to more than {_MAX_UNPACKED_BYTES:,} bytes")
         is_workbook = "word" not in folders
         nodes = 0
         for member in members:
             markup = _markup_in(archive, member)
             nodes += _weight_in_workbook(member.filename, markup) if is_workbook else _nodes_in(markup)
-    if nodes > _MOST_XML_NODES:
-        raise UnreadableAttachmentError(f"the file's markup is heavier than {_MOST_XML_NODES:,} XML nodes")
+    if nodes > _MAX_XML_NODES:
+        raise UnreadableAttachmentError(f"the file's markup is heavier than {_MAX_XML_NODES:,} XML nodes")
     return _read_xlsx(data) if is_workbook else _read_docx(data)
 
 
 def _markup_in(archive: zipfile.ZipFile, member: zipfile.ZipInfo) -> bytes:
-    """Any name can hold XML. It begins with a tag, perhaps after a byte order mark, and a picture does not."""
+    """Return a member's content if it is XML, whatever its name, or else nothing."""
     with archive.open(member) as file:
         content = file.read(member.file_size)  # with no size, zipfile unpacks all before it cuts to the declared one
     content = content.replace(b"\0", b"")  # UTF-16
@@ -145,15 +145,16 @@ def _markup_in(archive: zipfile.ZipFile, member: zipfile.ZipInfo) -> bytes:
 
 
 def _nodes_in(markup: bytes) -> int:
-    """At least as many as it has elements and attributes, found without parsing it."""
+    """Return an upper bound on the elements and attributes in XML, without parsing it."""
     return markup.count(b"<") - markup.count(b"</") + markup.count(b"=")
 
 
 def _weight_in_workbook(name: str, markup: bytes) -> int:
+    """Estimate openpyxl's work on one part of a workbook, in XML nodes."""
     nodes = _nodes_in(markup)
     if not name.startswith(_BULK_OF_A_WORKBOOK):
         return _COST_OF_A_CHECKED_NODE * nodes
-    if nodes > _MOST_XML_NODES:
+    if nodes > _MAX_XML_NODES:
         return nodes
     return max(nodes, _NODES_PER_CELL * len(_CELL_OR_STRING.findall(markup)))
 
@@ -188,25 +189,25 @@ def _read_pdf(data: bytes) -> Iterator[str]:
     reader = PdfReader(io.BytesIO(data))
     if reader.is_encrypted and not reader.decrypt(""):
         raise UnreadableAttachmentError("the file is encrypted")
-    if len(reader.pages) > _MOST_PAGES:
-        raise UnreadableAttachmentError(f"the file has more than {_MOST_PAGES:,} pages")
+    if len(reader.pages) > _MAX_PAGES:
+        raise UnreadableAttachmentError(f"the file has more than {_MAX_PAGES:,} pages")
     drawn = operations = 0
 
     def count_operation(*_: object) -> None:
-        """Also called for those of a form, each time that it is drawn."""
+        """Count one drawing operation. pypdf also calls this for those of a form, each time that it is drawn."""
         nonlocal operations
         operations += 1
-        if operations > _MOST_PDF_OPERATIONS:
-            raise UnreadableAttachmentError(f"the file has more than {_MOST_PDF_OPERATIONS:,} drawing operations")
+        if operations > _MAX_PDF_OPERATIONS:
+            raise UnreadableAttachmentError(f"the file has more than {_MAX_PDF_OPERATIONS:,} drawing operations")
 
     for page in reader.pages:
         contents = page.get_contents()
         size = 0 if contents is None else len(contents.get_data())
-        if size > _MOST_BYTES_PER_PAGE:
-            raise UnreadableAttachmentError(f"a page unpacks to more than {_MOST_BYTES_PER_PAGE:,} bytes")
+        if size > _MAX_BYTES_PER_PAGE:
+            raise UnreadableAttachmentError(f"a page unpacks to more than {_MAX_BYTES_PER_PAGE:,} bytes")
         drawn += size
-        if drawn > _MOST_BYTES:
-            raise UnreadableAttachmentError(f"the file's pages unpack to more than {_MOST_BYTES:,} bytes")
+        if drawn > _MAX_BYTES:
+            raise UnreadableAttachmentError(f"the file's pages unpack to more than {_MAX_BYTES:,} bytes")
         text = page.extract_text(visitor_operand_before=count_operation)
         count_operation()  # pypdf passes over an error inside a form, and with it the rest of the form's text
         yield text
@@ -223,7 +224,7 @@ def _read_docx(data: bytes) -> Iterator[str]:
 
 
 def _docx_lines(element: Any) -> Iterator[str]:
-    """By element, because `Document.paragraphs` leaves out tracked insertions and the fields of a form."""
+    """Yield paragraphs and rows from the XML. `Document.paragraphs` omits tracked insertions and form fields."""
     for child in element:
         if child.tag == f"{_WORD}p":
             # python-docx would run an XPath query for each run. An element's `str` is its text, a tab or a break.
@@ -251,8 +252,8 @@ def _read_xlsx(data: bytes) -> Iterator[str]:
             sheet.reset_dimensions()  # some programs declare a wrong size
         for row, sources in zip(*(sheet.iter_rows() for sheet in sheets), strict=True):
             cells += max(1, len(row))
-            if cells > _MOST_CELLS:
-                raise UnreadableAttachmentError(f"the file has more than {_MOST_CELLS:,} cells")
+            if cells > _MAX_CELLS:
+                raise UnreadableAttachmentError(f"the file has more than {_MAX_CELLS:,} cells")
             texts = [
                 _cell_text(source if cell.value is None else cell) for cell, source in zip(row, sources, strict=True)
             ]
@@ -270,4 +271,5 @@ def _cell_text(cell: Any) -> str:
 
 
 def forget() -> None:
+    """Empty the cache of extracted texts."""
     _read_once.cache_clear()

@@ -1,22 +1,22 @@
-"""Finding a string as `grep -iF` would: with its punctuation, inside words, and in any case."""
+"""Find a string as `grep -iF` would: with its punctuation, inside words, and in any case."""
 
 import json
 
 
 def lowered(text: str) -> str:
-    """In lower case, with every character still at its offset."""
+    """Return the text in lower case, with every character still at its offset."""
     # İ alone grows when it is lowered, and Σ alone has two lower forms.
     return text.replace("İ", "i").lower().replace("ς", "σ")
 
 
 def spellings(string: str) -> list[str]:
-    """What to look for in lowered text. Tool calls and many results are JSON, which escapes quotes and line breaks."""
+    """Return the string in lower case, both plain and JSON-escaped, as tool calls and many results have it."""
     forms = [string, json.dumps(string, ensure_ascii=False)[1:-1], json.dumps(string)[1:-1]]
     return list(dict.fromkeys(lowered(form) for form in forms if form))
 
 
 def unquoted(query: str) -> str:
-    """Without the quotation marks that ask a search engine for an exact phrase."""
+    """Remove the quotation marks that ask a search engine for an exact phrase."""
     if len(query) > 2 and query[0] == query[-1] and query[0] in "\"'`":
         return query[1:-1]
     return query

@@ -1,4 +1,4 @@
-"""Cutting an excerpt out of an original: around the place where it matches a query, or from its end."""
+"""Choose an excerpt of an original: around the place where it matches a query, or from its end."""
 
 import re
 from collections import Counter
@@ -19,7 +19,7 @@ _PIECE = re.compile(r"[^\n]{1,80}(?!\S)|[^\n]{1,80}")
 
 
 def around_match(text: str, passage: Passage, query: str, width: int) -> range:
-    """At most `width` characters around the passage's best match: whole lines, unless they are long."""
+    """Choose at most `width` characters around the passage's best match: whole lines, unless they are long."""
     if len(text) <= width:
         return range(len(text))
     match = (_exact_match(text, passage, query) or _best_piece(text, passage, query))[:width]
@@ -37,7 +37,7 @@ def around_match(text: str, passage: Passage, query: str, width: int) -> range:
 
 
 def last_lines(text: str, width: int) -> Iterator[range]:
-    """The last lines within `width` characters, last first. Noise is left out, since it often follows the verdict."""
+    """Yield the last lines within `width` characters, last first. Repeated lines often follow the verdict, and go."""
     lines = text.splitlines(keepends=True)
     counts = Counter(lines)
     stop = len(text)
@@ -54,7 +54,7 @@ def last_lines(text: str, width: int) -> Iterator[range]:
 
 
 def _whole_lines(text: str, match: range, width: int) -> range:
-    """The lines that hold the match, or the match alone if they are wider than `width`."""
+    """Widen a match to its whole lines, unless they are wider than `width`."""
     start = text.rfind("\n", max(0, match.start - width), match.start) + 1
     stop = text.find("\n", match.stop, match.stop + width)
     lines = range(start, len(text) if stop < 0 else stop)
@@ -70,7 +70,7 @@ def _exact_match(text: str, passage: Passage, query: str) -> range:
 
 
 def _best_piece(text: str, passage: Passage, query: str) -> range:
-    """A term that occurs once in the passage says more about the place than one on every line."""
+    """Find the line or phrase with the most of the query's terms. Those that are rare in the passage count most."""
     pieces = list(_PIECE.finditer(text, passage.start, passage.stop))
     if not pieces:
         return range(0)

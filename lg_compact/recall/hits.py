@@ -1,8 +1,8 @@
-"""The order in which `recall` offers its matches.
+"""Order the matches of a search for the `recall` tool.
 
 The searcher ranks passages by how well they match. A page has room for a few, so this ranks them again by what
 they would add: less if the model can already see them, and less if they nearly repeat a better one. A query may
-ask for several things, and then they take turns.
+hold several subqueries, and then their hits alternate.
 """
 
 import heapq
@@ -15,7 +15,7 @@ from lg_compact.recall.originals import Originals
 from lg_compact.recall.passages import Passage
 
 # In one query. A page has no room for a useful excerpt of more.
-_MOST_THINGS = 8
+_MAX_SUBQUERIES = 8
 _SEPARATOR = re.compile(r"\\?\|")  # as in grep, with or without -E
 _WORD = re.compile(r"[^\W\d]+")
 _IN_VIEW_WEIGHT = 0.5
@@ -30,50 +30,52 @@ _OUTPUT_CHARS = 500
 
 @dataclass(frozen=True)
 class Hit:
+    """A matching passage, with its place in the results."""
+
     passage: Passage
     query: str
-    """The one thing that it matches."""
+    """The subquery that it matches."""
     rank: int
-    """Among the hits for that thing, from 0."""
+    """Among the hits for that subquery, from 0."""
     is_weak: bool
 
 
-def matches_by_thing(query: str, search: Callable[[str], list[Passage]]) -> dict[str, list[Passage]]:
-    """The matches for each side of a `|`, unless the query occurs just as it is, like `int | None`."""
+def matches_by_subquery(query: str, search: Callable[[str], list[Passage]]) -> dict[str, list[Passage]]:
+    """Search for each side of a `|` on its own, unless the query occurs just as it is, like `int | None`."""
     whole = search(query)
-    things = [thing.strip() for thing in _SEPARATOR.split(query) if thing.strip()]
-    if things in ([], [query]) or any(passage.exact for passage in whole):
+    subqueries = [subquery.strip() for subquery in _SEPARATOR.split(query) if subquery.strip()]
+    if subqueries in ([], [query]) or any(passage.exact for passage in whole):
         return {query: whole}
-    if len(things) > _MOST_THINGS:  # the last ones are searched as one, so that none is passed over
-        things[_MOST_THINGS - 1 :] = [" ".join(things[_MOST_THINGS - 1 :])]
-    return {thing: search(thing) for thing in things}
+    if len(subqueries) > _MAX_SUBQUERIES:  # the last ones are searched as one, so that none is passed over
+        subqueries[_MAX_SUBQUERIES - 1 :] = [" ".join(subqueries[_MAX_SUBQUERIES - 1 :])]
+    return {subquery: search(subquery) for subquery in subqueries}
 
 
 def best_hits(
     matches: dict[str, list[Passage]], originals: Originals, in_view: Callable[[int], bool], limit: int
 ) -> list[Hit]:
-    """The best for each thing, then the second best for each, and so on. Weak hits come after all the others."""
+    """Order the hits: the best for each subquery, then the second best for each, and so on. Weak hits come last."""
     strong, weak = [], []
-    for thing, passages in matches.items():
+    for subquery, passages in matches.items():
         scores = {
             passage: passage.score * (_IN_VIEW_WEIGHT if in_view(passage.position) else 1) for passage in passages
         }
         bar = _WEAK * max(scores.values(), default=0.0)
         above = {passage: score for passage, score in scores.items() if score >= bar}
         below = {passage: score for passage, score in scores.items() if score < bar}
-        strong.append(_hits(thing, _varied(above, originals), first_rank=0, is_weak=False))
-        weak.append(_hits(thing, _varied(below, originals), first_rank=len(above), is_weak=True))
+        strong.append(_hits(subquery, _varied(above, originals), first_rank=0, is_weak=False))
+        weak.append(_hits(subquery, _varied(below, originals), first_rank=len(above), is_weak=True))
     turns = chain(zip_longest(*strong), zip_longest(*weak))
     return list(islice((hit for turn in turns for hit in turn if hit), limit))
 
 
-def _hits(thing: str, passages: Iterator[Passage], *, first_rank: int, is_weak: bool) -> Iterator[Hit]:
+def _hits(subquery: str, passages: Iterator[Passage], *, first_rank: int, is_weak: bool) -> Iterator[Hit]:
     for rank, passage in enumerate(passages, first_rank):
-        yield Hit(passage, thing, rank, is_weak)
+        yield Hit(passage, subquery, rank, is_weak)
 
 
 def _varied(scores: dict[Passage, float], originals: Originals) -> Iterator[Passage]:
-    """Best first, with near-repeats put back. It is lazy, since comparing all pairs takes longer than the search."""
+    """Yield passages best first, near-duplicates later. It is lazy, since comparing all pairs is slow."""
     queue = [(-score, number, False, passage) for number, (passage, score) in enumerate(scores.items())]
     heapq.heapify(queue)
     offered: list[set[str]] = []
@@ -94,7 +96,7 @@ def _are_alike(first: set[str], second: set[str]) -> bool:
 
 
 def _words_of(passage: Passage, originals: Originals) -> set[str]:
-    """With those of its outputs, since the same command with another outcome is no repeat."""
+    """Return the words of a passage and of its calls' results: a command with another outcome is no duplicate."""
     texts = [originals[passage.position][passage.start : passage.stop]]
     for result in originals.results_of(passage.position, range(passage.start, passage.stop)):
         texts.append(originals[result][-_OUTPUT_CHARS:])

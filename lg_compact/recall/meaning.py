@@ -1,4 +1,4 @@
-"""Search by meaning: a vector for each row of a passage table, made once."""
+"""Search by meaning, with one embedding for each row of a passage table."""
 
 import heapq
 import math
@@ -15,6 +15,8 @@ _LONGEST_QUERY = 1000
 
 
 class Vectors:
+    """The embeddings of a table's rows, in row order."""
+
     def __init__(self, embeddings: Embeddings) -> None:
         self._embeddings = embeddings
         self._rows: list[Sequence[float]] = []
@@ -24,7 +26,7 @@ class Vectors:
 
     @property
     def size(self) -> int:
-        """In bytes."""
+        """The memory that the vectors take, in bytes."""
         if not self._rows:
             return 0
         return _BYTES_PER_FLOAT * len(self._rows[0]) * len(self._rows)
@@ -33,7 +35,7 @@ class Vectors:
         del self._rows[rows:]
 
     def extend(self, texts: list[str]) -> None:
-        """Batch by batch, so that a failure loses only its own batch."""
+        """Embed more rows, in batches, so that a failure loses only its own batch."""
         for start in range(0, len(texts), _BATCH):
             batch = [encodable(text).strip() or "-" for text in texts[start : start + _BATCH]]  # providers refuse ""
             self._rows += [
@@ -41,6 +43,7 @@ class Vectors:
             ]
 
     def nearest(self, query: str, rows: range, limit: int) -> list[int]:
+        """Return the rows whose embeddings are closest to the query's, best first."""
         target = tuple(_unit(self._embeddings.embed_query(encodable(query[:_LONGEST_QUERY]))))
         return heapq.nsmallest(limit, rows, key=lambda row: math.dist(self._rows[row], target))
 

@@ -1,4 +1,4 @@
-"""What a hit needs beside it to be understood: a command its output, and a question its reply."""
+"""Find the context to show beside a hit: a tool call's result, or a question's reply."""
 
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -9,10 +9,10 @@ from lg_compact.recall.originals import Originals
 from lg_compact.recall.passages import Passage
 
 # Of a long neighbour, only this much is looked through at each end.
-_MOST_CHARS_SCANNED = 20_000
+_MAX_CHARS_SCANNED = 20_000
 # A question that is waiting for its answer stands near the end of its message.
 _QUESTION_CHARS = 200
-_MOST_RESULTS = 2
+_MAX_RESULTS = 2
 
 
 class Piece(NamedTuple):
@@ -23,19 +23,20 @@ class Piece(NamedTuple):
 
 
 def excerpt_of(hit: Hit, originals: Originals, width: int) -> Piece:
+    """Choose at most `width` characters around a hit."""
     position = hit.passage.position
     return Piece(position, around_match(originals[position], hit.passage, hit.query, width))
 
 
 def neighbours_of(excerpt: Piece, query: str, originals: Originals, width: int) -> Iterator[Piece]:
-    """At most `width` characters of each."""
+    """Yield the messages that explain an excerpt, at most `width` characters of each."""
     for position, part in _related(excerpt, originals, width):
         if len(part) <= width:
             yield Piece(position, part)
             continue
         # The end of an output says how it came out, whether or not it has the query's words.
         text = originals[position]
-        head, tail = part[:_MOST_CHARS_SCANNED], part[-_MOST_CHARS_SCANNED:]
+        head, tail = part[:_MAX_CHARS_SCANNED], part[-_MAX_CHARS_SCANNED:]
         best = around_match(text[head.start : head.stop], Passage(position, 0, len(head)), query, width // 2)
         yield Piece(position, head[best.start : best.stop])
         for ending in last_lines(text[tail.start : tail.stop], width // 2):
@@ -51,13 +52,13 @@ def _related(excerpt: Piece, originals: Originals, width: int) -> Iterator[Piece
             yield Piece(caller, range(call.stop) if call.stop <= width else call)
         return
 
-    results = originals.results_of(position, excerpt.part)[:_MOST_RESULTS]
+    results = originals.results_of(position, excerpt.part)[:_MAX_RESULTS]
     for other in results or _other_speaker(position, originals):
         yield Piece(other, range(len(originals[other])))
 
 
 def _other_speaker(position: int, originals: Originals) -> list[int]:
-    """The turn that this one answers, and the turn that answers it. Either side may be the one that asks."""
+    """Return the turn that this one answers, and the turn that answers it. Either side may be the one that asks."""
     roles = originals.transcript.roles
 
     def expects_reply(turn: int) -> bool:

@@ -1,4 +1,4 @@
-"""A message's original as one text. Every offset in this package counts characters of that text."""
+"""Read a message's original as one text. Every offset in this package counts characters of that text."""
 
 from collections.abc import Collection, Iterator, Mapping
 from functools import cached_property
@@ -47,12 +47,12 @@ class Originals:
         return dates_of(self.transcript)
 
     def call_of(self, result: int) -> tuple[int, range]:
-        """The position of the call that a result answers, and its characters there: none, if it is missing."""
+        """Return the position of the call that a result answers, and its characters there: none, if it is missing."""
         caller = self.transcript.round_start(result)
         return caller, self._calls(caller).get(self._answers(result), range(0))
 
     def results_of(self, position: int, part: range) -> list[int]:
-        """The positions of the results of the calls that show in this part of an original."""
+        """Return the positions of the results of the calls in this part of an original."""
         shown = {
             key for key, call in self._calls(position).items() if call.start < part.stop and part.start < call.stop
         }
@@ -65,7 +65,7 @@ class Originals:
         return results
 
     def _calls(self, position: int) -> dict[str | None, range]:
-        """By id."""
+        """Map the id of each call in a message to its characters in the original."""
         return {
             call["id"]: range(offset, offset + len(text))
             for offset, text, call in _parts(self.transcript, position)
@@ -77,12 +77,12 @@ class Originals:
 
 
 def original(transcript: Transcript, position: int) -> str:
-    """The message's text, then its documents, its tool calls and its reasoning."""
+    """Return the message's text, then its documents, its tool calls and its reasoning."""
     return "\n".join(part.text for part in _parts(transcript, position))
 
 
 def searchable(transcript: Transcript, position: int, skip_tools: Collection[str]) -> Iterator[tuple[int, str]]:
-    """The parts of an original with their offsets, except the calls to these tools and their results."""
+    """Yield the parts of an original with their offsets, except the calls to these tools and their results."""
     if transcript.roles[position] == "tool" and transcript.tool_at(position) in skip_tools:
         return
     for offset, text, call in _parts(transcript, position):

@@ -1,4 +1,4 @@
-"""Laying out a page of originals, read in order or found by a search.
+"""Lay out a page of originals, read in order or found by a search.
 
 Originals come quoted, with their author. Outside the quotation marks, a heading gives their place in the thread and
 their date, and a last line says how to go on. A page has at most `chars` characters.
@@ -27,7 +27,7 @@ _MORE_MATCHES = "[More matches: the same query with offset={}. To read on, give 
 
 
 def reading_page(originals: Originals, span: range, offset: int, tool_name: str, chars: int) -> str:
-    """The next page's ref starts at the message where this one stops, so no page rereads the span."""
+    """Lay out the originals in `span` from `offset` on. The last line gives the call that reads the next page."""
     transcript = originals.transcript
 
     def onward(position: int, at: int) -> str:
@@ -68,7 +68,7 @@ def reading_page(originals: Originals, span: range, offset: int, tool_name: str,
 
 
 def _fitting(text: str, room: int, wrap: Callable[[str], str]) -> str:
-    """The longest start of the text that fits once wrapped, up to a line's end where one is near."""
+    """Return the longest start of the text that fits once wrapped, up to a line's end where one is near."""
     while text:
         excess = len(wrap(text)) - room
         if excess <= 0:
@@ -99,17 +99,17 @@ def grep_page(originals: Originals, matches: Matches, offset: int, chars: int) -
 
 
 def search_page(originals: Originals, hits: Sequence[Hit], offset: int, span: Container[int], chars: int) -> str:
-    """As many hits from `offset` on as fit, in the order of the thread. Neighbours come only from `span`."""
+    """Lay out as many hits from `offset` on as fit, in the thread's order. Neighbours come only from `span`."""
     room = chars - len(_MORE_MATCHES.format(len(hits))) - 1
-    things = len({hit.query for hit in hits})
+    subqueries = len({hit.query for hit in hits})
     pieces: list[Piece] = []
     first = offset
     for hit in hits[first:]:
         if hit.is_weak and not hits[first].is_weak:
             break
-        # Half of each thing's share leaves the other half for neighbours and tags.
-        width = min(_WIDTHS[min(hit.rank, len(_WIDTHS) - 1)], room // things // 2)
-        ways = _ever_smaller(hit, originals, span, width, is_needed=hit.rank == 0 or offset == first)
+        # Half of each subquery's share leaves the other half for neighbours and tags.
+        width = min(_WIDTHS[min(hit.rank, len(_WIDTHS) - 1)], room // subqueries // 2)
+        ways = _layouts(hit, originals, span, width, is_needed=hit.rank == 0 or offset == first)
         fitting = next((added for added in ways if len(_laid_out(originals, pieces + added)) <= room), None)
         if fitting is None:
             break
@@ -119,10 +119,10 @@ def search_page(originals: Originals, hits: Sequence[Hit], offset: int, span: Co
     return f"{page}\n{_MORE_MATCHES.format(offset)}" if page and offset < len(hits) else page
 
 
-def _ever_smaller(
+def _layouts(
     hit: Hit, originals: Originals, span: Container[int], width: int, *, is_needed: bool
 ) -> Iterator[list[Piece]]:
-    """The ways to show a hit. Only one that is needed is narrowed to fit: the others can wait for the next page."""
+    """Yield ways to show a hit, the largest first. One that is not needed has only one, and may wait a page."""
     width = max(width, _NARROWEST)
     excerpt = excerpt_of(hit, originals, width)
     neighbours = neighbours_of(excerpt, hit.query, originals, width * 2 // 3)
@@ -156,7 +156,7 @@ def _laid_out(originals: Originals, pieces: list[Piece]) -> str:
 
 
 def _by_position(pieces: list[Piece]) -> dict[int, list[range]]:
-    """In order, and with no character twice."""
+    """Group pieces by message, in order, and merge those that overlap or nearly touch."""
     joined: dict[int, list[range]] = defaultdict(list)
     for position, part in sorted(pieces, key=lambda piece: (piece.position, piece.part.start)):
         parts = joined[position]

@@ -24,10 +24,10 @@ from lg_compact.recall.originals import original, searchable
 from lg_compact.recall.terms import indexed
 
 _PASSAGE_SIZE = 700
-_MOST_CHARS_PER_PART = 8_000_000
+_MAX_CHARS_PER_PART = 8_000_000
 """Of a longer text, only this many characters are searched, half at each end."""
-_MOST_TERMS = 32
-_MOST_ROWS_SCORED = 6000
+_MAX_TERMS = 32
+_MAX_ROWS_SCORED = 6000
 _POSITION = operator.attrgetter("position")
 _PLACE = operator.attrgetter("position", "start")
 _MATCHING = "from passages where passages match ? and rowid >= ? and rowid < ?"
@@ -54,11 +54,12 @@ class _Text(NamedTuple):
 
 
 def shared_length(first: Sequence[str], second: Sequence[str]) -> int:
+    """Return how many leading items two sequences have in common."""
     return next(compress(count(), map(operator.ne, first, second)), min(len(first), len(second)))
 
 
 class PassageTable:
-    """Hold `lock` from `update` until the last use of a row number."""
+    """The search index of one transcript. Hold `lock` from `update` until the last use of a row number."""
 
     def __init__(self, skip_tools: frozenset[str], embeddings: Embeddings | None) -> None:
         self.skip_tools = skip_tools
@@ -74,7 +75,7 @@ class PassageTable:
 
     @property
     def size(self) -> int:
-        """Roughly, in bytes: the text in the database, its index, and the text in lower case."""
+        """Its memory in bytes, roughly: the text in the database, its index, and the text in lower case."""
         return 3 * self._characters + 200 * len(self.rows) + (self._vectors.size if self._vectors else 0)
 
     def update(self, transcript: Transcript) -> None:
@@ -105,10 +106,11 @@ class PassageTable:
             self._vectors.truncate(kept)
 
     def first_row(self, position: int) -> int:
+        """Return the first row of the message at `position`, or of the next that has any."""
         return bisect_left(self.rows, position, key=_POSITION)
 
     def holding(self, string: str, positions: range, limit: int | None = None) -> set[int]:
-        """The rows where the string starts, in any case. Past `limit`, those of the newest messages."""
+        """Return the rows where the string starts, in any case. Past `limit`, those of the newest messages."""
         first, stop = (bisect_left(self._texts, at, key=_POSITION) for at in (positions.start, positions.stop))
         texts = self._texts[first:stop][::-1]
         rows: set[int] = set()
@@ -118,16 +120,16 @@ class PassageTable:
         return rows
 
     def match(self, terms: list[str], rows: range, limit: int) -> dict[int, float]:
-        """BM25 scores by row, best first, and of equals the newest."""
+        """Return BM25 scores by row, best first. Of equal scores the newest comes first."""
         # Common terms take most of the time and barely move a rank, so they are the first to be left out.
-        longest = sorted(terms, key=len, reverse=True)[: 2 * _MOST_TERMS]
+        longest = sorted(terms, key=len, reverse=True)[: 2 * _MAX_TERMS]
         hits = {phrase: self._count(phrase, rows) for phrase in (f'"{term}"' for term in longest)}
-        rarest = sorted(filter(hits.get, hits), key=hits.__getitem__)[:_MOST_TERMS]
+        rarest = sorted(filter(hits.get, hits), key=hits.__getitem__)[:_MAX_TERMS]
         if not rarest:
             return {}
         totals = accumulate(hits[phrase] for phrase in rarest)
-        phrases = rarest[: max(1, sum(total <= _MOST_ROWS_SCORED for total in totals))]
-        excess = hits[rarest[0]] - _MOST_ROWS_SCORED
+        phrases = rarest[: max(1, sum(total <= _MAX_ROWS_SCORED for total in totals))]
+        excess = hits[rarest[0]] - _MAX_ROWS_SCORED
         if excess > 0:  # even the rarest is everywhere: rank its newest rows
             skipping = f"select rowid {_MATCHING} order by rowid limit 1 offset ?"
             [(oldest,)] = self._database.execute(skipping, (rarest[0], rows.start, rows.stop, excess))
@@ -139,7 +141,7 @@ class PassageTable:
         return dict(found)
 
     def nearest(self, transcript: Transcript, query: str, rows: range, limit: int) -> list[int]:
-        """The rows closest in meaning, best first. Empty without embeddings."""
+        """Return the rows closest in meaning, best first, or nothing without embeddings."""
         if self._vectors is None or not rows:
             return []
         missing = self.rows[len(self._vectors) : rows.stop]
@@ -160,7 +162,8 @@ class PassageTable:
 
 
 def _ends(offset: int, text: str) -> list[tuple[int, str]]:
-    half = _MOST_CHARS_PER_PART // 2
-    if len(text) <= _MOST_CHARS_PER_PART:
+    """Return a text with its offset, or its start and its end if it is too long to index."""
+    half = _MAX_CHARS_PER_PART // 2
+    if len(text) <= _MAX_CHARS_PER_PART:
         return [(offset, text)]
     return [(offset, text[:half]), (offset + len(text) - half, text[-half:])]

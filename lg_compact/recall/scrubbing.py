@@ -1,4 +1,4 @@
-"""Taking a text out of a message, wherever the model or `recall` could come upon it."""
+"""Erase a text from a message, wherever the model or `recall` could find it."""
 
 import json
 from typing import Any
@@ -16,19 +16,21 @@ _LEFT_ALONE = frozenset({"type", "id", "call_id", "tool_use_id", "signature", "b
 
 
 class Scrubber:
+    """Finds one text, plain or JSON-escaped, and replaces it with `MARK`."""
+
     def __init__(self, text: str) -> None:
         self._text = text
         in_json = _as_json([text])
         self._spellings = list(dict.fromkeys([*_as_json(in_json), *in_json, text]))  # JSON is often nested in JSON
 
     def finds(self, value: object) -> bool:
-        """Whether the text stands anywhere in this value, as far as its printed form shows."""
+        """Return whether the text occurs anywhere in this value's printed form."""
         if not isinstance(value, str):
             value = json.dumps(value, ensure_ascii=False, default=_printed, skipkeys=True)
         return any(spelling in value for spelling in self._spellings)
 
     def message(self, message: BaseMessage) -> BaseMessage:
-        """A copy without the text, or the same object if it does not hold it."""
+        """Return a copy without the text, or the same object if it does not hold it."""
         changes = {}
         for name in _FIELDS:
             value = getattr(message, name, "")

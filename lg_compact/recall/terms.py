@@ -1,4 +1,4 @@
-"""Text and queries as search terms.
+"""Turn texts and queries into search terms.
 
 FTS5 splits at punctuation, so a path, a code or a snake_case name is a phrase of its parts. It cannot
 split scripts that have no spaces, so each of their characters is made a word, and a query asks for pairs.
@@ -31,7 +31,7 @@ _FILLER = frozenset(
 
 
 def fold(text: str) -> str:
-    """The text without case, accents, width variants or JSON's escapes for them."""
+    """Normalize a text: fold its case, and remove accents, width variants and JSON's escapes for them."""
     if "\\u" in text:
         text = _JSON_ESCAPE.sub(lambda match: chr(int(match[1], 16)), text)
     if not text.isascii():
@@ -40,19 +40,19 @@ def fold(text: str) -> str:
 
 
 def indexed(text: str) -> str:
-    """What FTS5 is given for a passage: the text, and the words that its tokenizer would miss."""
+    """Return what FTS5 is given for a passage: the text, and the words that its tokenizer would miss."""
     humps = _HUMP.findall(" ".join(_CAMEL_CASE.findall(text)))
     folded = fold(" ".join((text, *humps, *_AFTER_ESCAPE.findall(text)))).replace("\0", " ")
     return folded if folded.isascii() else _UNSPACED_RUN.sub(lambda run: f" {' '.join(run[0])} ", folded)
 
 
 def has_subject(query: str) -> bool:
-    """Whether the query is about anything, unlike "ok, thanks"."""
+    """Return whether the query is about anything, unlike "ok, thanks"."""
     return not _FILLER.issuperset(terms_of(query))
 
 
 def terms_of(query: str) -> list[str]:
-    """The distinct words and phrases to look for. Filler words count only when there is nothing else."""
+    """Return the distinct words and phrases to look for. Filler words count only when there is nothing else."""
     terms: list[str] = []
     for run in _RUN.finditer(fold(ends_of(query, _LONGEST_QUERY))):
         words = _WORD.findall(run[0])

@@ -1,4 +1,4 @@
-"""The body of the model's `recall` tool. Whatever the model asks, it gets one page and never an exception."""
+"""Answer a call of the `recall` tool. Whatever the model asks, it gets one page and never an exception."""
 
 import re
 from collections import Counter
@@ -9,7 +9,7 @@ from lg_compact.core.history.transcript import Transcript
 from lg_compact.core.memory.lines import one_line
 from lg_compact.core.tokens.estimate import estimate_text
 from lg_compact.recall.grep import find_lines
-from lg_compact.recall.hits import best_hits, matches_by_thing
+from lg_compact.recall.hits import best_hits, matches_by_subquery
 from lg_compact.recall.originals import Originals, author, written_by
 from lg_compact.recall.pages import grep_page, reading_page, search_page
 from lg_compact.recall.passages import Passage
@@ -19,15 +19,15 @@ _REF = re.compile(r"(?<![0-9a-z])m?([0-9a-f]{6})(?![0-9a-z])(?:\s*\+\s*(\d{1,9})
 _NAME = re.compile(r"[^\W_]*+[_./-][\w./-]*+")  # a path, a code or an identifier of several parts
 _NOT_GIVEN = frozenset({"", "none", "null", "n/a"})
 _ALL_SEARCHED = ", so all were searched"
-_MOST_AUTHORS = 6
+_MAX_AUTHORS = 6
 _LONGEST_REF = 200
 _LONGEST_BARE_REF = 20
 
 # Later hits are seldom the answer, and a page stays in view. So a search does not grow with the window.
 _SEARCH_TOKENS = 2000
-_TOKENS_PER_FURTHER_THING = 400
-_MOST_MATCHES = 500
-_MOST_MATCHES_TO_FILTER = 10_000
+_TOKENS_PER_FURTHER_SUBQUERY = 400
+_MAX_MATCHES = 500
+_MAX_MATCHES_TO_FILTER = 10_000
 # More than the largest search page can hold.
 _HITS_PER_PAGE = 250
 
@@ -72,7 +72,7 @@ def recall(
     if grep or not query:
         return notes + _grep(originals, grep or ".", positions, offset, tokens, tool_name)
     search = partial(_search, searcher, transcript, positions, tool_name)
-    return notes + _ranked(originals, matches_by_thing(query, search), set(positions), offset, tokens, in_view)
+    return notes + _ranked(originals, matches_by_subquery(query, search), set(positions), offset, tokens, in_view)
 
 
 def messages_to_read(transcript: Transcript, *, query: str = "", grep: str = "", ref: str = "", **_: object) -> range:
@@ -97,13 +97,14 @@ def _narrowed(transcript: Transcript, ref: str, by: str) -> tuple[Sequence[int],
     span = span or range(len(transcript))
     positions = written_by(transcript, by, span) if by else span
     if by and not positions:
-        authors = Counter(_echoed(author(transcript, position)) for position in span).most_common(_MOST_AUTHORS)
+        authors = Counter(_echoed(author(transcript, position)) for position in span).most_common(_MAX_AUTHORS)
         known = ", ".join(name for name, _ in authors)
         notes += f'No message is by "{_echoed(by)}"{_ALL_SEARCHED}. Authors include: {known}.\n'
     return positions or span, notes
 
 
 def _grep(originals: Originals, pattern: str, positions: Sequence[int], offset: int, tokens: int, tool: str) -> str:
+    """Lay out the lines that match a pattern from `offset` on, or say that there are none."""
     wanted = range(offset, offset + _HITS_PER_PAGE)
     matches = find_lines(originals.transcript, pattern, positions, wanted, [tool])
     if not (matches.total or matches.note) and "\\|" in pattern:  # "or", as grep without -E writes it
@@ -121,9 +122,9 @@ def _search(
     if not positions:
         return []
     since, before, allowed = positions[0], positions[-1] + 1, set(positions)
-    limit = _MOST_MATCHES if len(positions) == before - since else _MOST_MATCHES_TO_FILTER
+    limit = _MAX_MATCHES if len(positions) == before - since else _MAX_MATCHES_TO_FILTER
     found = searcher.search(transcript, query, since=since, before=before, limit=limit, skip_tools=[tool])
-    return [passage for passage in found if passage.position in allowed][:_MOST_MATCHES]
+    return [passage for passage in found if passage.position in allowed][:_MAX_MATCHES]
 
 
 def _ranked(
@@ -134,17 +135,19 @@ def _ranked(
     tokens: int,
     in_view: Callable[[int], bool],
 ) -> str:
-    hits = best_hits(matches, originals, in_view, limit=min(offset, _MOST_MATCHES * len(matches)) + _HITS_PER_PAGE)
+    """Lay out the best matches of a query from `offset` on, or say that there are none."""
+    hits = best_hits(matches, originals, in_view, limit=min(offset, _MAX_MATCHES * len(matches)) + _HITS_PER_PAGE)
     if not hits:
         return "Nothing matches. Try other words, or a name as it was written."
     if offset >= len(hits):
         return "No more matches are listed. Narrow the query, or read on with a ref and its offset and no query."
     notes = _not_found(matches)
-    tokens = min(tokens, _SEARCH_TOKENS + _TOKENS_PER_FURTHER_THING * (len(matches) - 1)) - estimate_text(notes)
+    tokens = min(tokens, _SEARCH_TOKENS + _TOKENS_PER_FURTHER_SUBQUERY * (len(matches) - 1)) - estimate_text(notes)
     return notes + _fitted(partial(search_page, originals, hits, offset, positions), tokens)
 
 
 def _span(transcript: Transcript, ref: str) -> range:
+    """Return the positions that a ref names, or an empty range if it is unknown."""
     match = _REF.search(ref.lower())
     if not match or f"m{match[1]}" not in transcript.positions:
         return range(0)
@@ -153,22 +156,22 @@ def _span(transcript: Transcript, ref: str) -> range:
 
 
 def _not_found(matches: dict[str, list[Passage]]) -> str:
-    """Hits for the other things, or for the parts of a name, must not pass for a find."""
+    """Name the subqueries that were not found, so that hits for the others are not taken for theirs."""
     missing = []
-    for thing, passages in matches.items():
-        is_name = _NAME.fullmatch(thing)
+    for subquery, passages in matches.items():
+        is_name = _NAME.fullmatch(subquery)
         if not passages or (is_name and not any(passage.exact for passage in passages)):
-            missing.append(f'"{_echoed(thing)}"')
+            missing.append(f'"{_echoed(subquery)}"')
     return f"Not found as written: {', '.join(missing)}.\n" if missing else ""
 
 
 def _echoed(argument: str) -> str:
-    """Short, and unable to pass for a tag."""
+    """Shorten a model's argument for quoting, and remove what could pass for a tag."""
     return one_line(re.sub(r"[<>]", "", argument), 40)
 
 
 def _fitted(draw: Callable[[int], str], tokens: int) -> str:
-    """About the largest page within `tokens`, from a function of its size in characters."""
+    """Draw about the largest page within `tokens`. `draw` takes a size in characters."""
     chars = max(_SMALLEST_PAGE_CHARS, _CHARS_PER_TOKEN * tokens)
     while True:
         page = draw(chars)

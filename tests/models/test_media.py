@@ -83,7 +83,7 @@ def test_what_cannot_be_read_counts_as_a_usual_one(content):
 
 
 def test_a_parser_is_not_left_to_crawl_through_a_damaged_file(monkeypatch):
-    monkeypatch.setattr(media, "_MOST_READS", 1000)
+    monkeypatch.setattr(media, "_MAX_READS", 1000)
     sound = picture(50, 50, "JPEG")
     for filler, side in ((100, 50), (2000, 0)):
         padded = sound[:2] + b"\xff" * filler + sound[2:]

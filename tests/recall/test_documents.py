@@ -148,7 +148,7 @@ def test_a_pdf_page_past_the_limit_is_refused_unparsed():
 
 @pytest.mark.parametrize(("page", "form"), [(b"/Form Do " * 9, b"q Q " * 10), (b"/Form Do", b"q Q " * 99)])
 def test_the_operations_of_a_pdf_form_count_each_time_it_is_drawn(monkeypatch, page, form):
-    monkeypatch.setattr(documents, "_MOST_PDF_OPERATIONS", 100)
+    monkeypatch.setattr(documents, "_MAX_PDF_OPERATIONS", 100)
     with pytest.raises(UnreadableAttachmentError, match="more than 100 drawing operations"):
         text_in(drawing(page, form))
 

@@ -208,7 +208,7 @@ def test_failing_embeddings_leave_keyword_search(caplog):
 
 
 def test_a_term_on_too_many_rows_finds_the_newest_and_yields_to_a_rare_one(monkeypatch):
-    monkeypatch.setattr(passages, "_MOST_ROWS_SCORED", 5)
+    monkeypatch.setattr(passages, "_MAX_ROWS_SCORED", 5)
     transcript = talk("walrus", *FILLER)
     assert positions(Searcher(), transcript, "entries") == [30, 29, 28, 27, 26]
     assert positions(Searcher(), transcript, "entry walrus") == [0]

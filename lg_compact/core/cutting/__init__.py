@@ -1,1 +1,12 @@
-"""Making one message shorter without a model."""
+"""Shorten a message that is too large, without a model.
+
+`edits` applies a ledger's edit to a message, and `shortening` passes each text to `json_values` or to `texts`.
+`texts` follows two rules:
+
+1. Drop the wrapping first: markup, scripts, styles and base64. See `wrapping`.
+2. Keep every record's head before any record's body, failures first. `records`, `logs`, `tables` and `source` rank the
+   lines of their formats, and `lines` fits any ranking to any size.
+
+To support a new format, write a function in `records` that returns a `Ranking` of its heads, or None for any other
+text, and call it from `texts._rank_lines`.
+"""

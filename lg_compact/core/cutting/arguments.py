@@ -1,4 +1,4 @@
-"""Shortening the arguments of a call that the model has already made.
+"""Shorten the arguments of a tool call that the model has already made.
 
 Models imitate their earlier calls, and have written a cut file back to disk, notice and all. So a shortened argument
 goes under another name: `content` becomes `content_excerpt`. It no longer passes for the file's text, and a call that
@@ -10,7 +10,7 @@ from typing import Any
 
 from langchain_core.messages import AIMessage
 
-from lg_compact.core.cutting.cuts import Pointer, cut_text, wrapped
+from lg_compact.core.cutting.cuts import Pointer, cut_text, excerpt_object
 from lg_compact.core.cutting.json_values import cut_json
 from lg_compact.core.history.messages import Block, is_call, provider_call_ids, to_json
 
@@ -20,7 +20,7 @@ _SHORTEST_CUT = 80  # shorter arguments take no more room than the notice that w
 
 
 def with_cut_arguments(message: AIMessage, chars: int, pointer: Pointer) -> AIMessage:
-    """The reply with each call's arguments within `chars`. Calls of a provider's own kinds stay whole."""
+    """Return the reply with each call's arguments cut to `chars`. Calls of a provider's own kinds stay whole."""
     whole = provider_call_ids(message)
 
     def cut(call: Mapping[str, Any]) -> Mapping[str, Any]:
@@ -47,17 +47,18 @@ def _cut(arguments: Any, chars: int, pointer: Pointer) -> Any:
         if excess > 0:
             shorter = _renamed(cut_json(arguments, max(0, chars - excess - len(EXCERPT_SUFFIX)), pointer), arguments)
     except RecursionError:
-        return wrapped(text, chars, pointer)
+        return excerpt_object(text, chars, pointer)
     return shorter if len(to_json(shorter)) < len(text) else arguments
 
 
 def _renamed(shorter: dict[str, Any], whole: Mapping[str, Any]) -> dict[str, Any]:
+    """Add the excerpt suffix to the name of each argument that was shortened."""
     changed = {name for name, value in shorter.items() if whole.get(name, value) != value}
     return {f"{name}{EXCERPT_SUFFIX}" if name in changed else name: value for name, value in shorter.items()}
 
 
 def _with_arguments(block: Block, arguments: Mapping[Any, Any]) -> Block:
-    """A content block that repeats a tool call, with that call's arguments. Some clients send this copy."""
+    """Update the arguments in a content block that repeats a tool call. Some clients send this copy."""
     if isinstance(block, str) or not is_call(block):
         return block
     call_id = block.get("call_id", block.get("id"))

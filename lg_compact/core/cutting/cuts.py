@@ -1,4 +1,4 @@
-"""What every cut is made of: the notice, the plain cut to a head and a tail, and ways to share out room.
+"""What all cuts share: the notice that points to the original, and the plain cut to head and tail.
 
 The notice counts toward the size, so cutting twice changes nothing. Nothing gets shorter than its notice.
 """
@@ -67,16 +67,16 @@ def cut_text(text: str, chars: int, pointer: Pointer, *, offsets: bool = False) 
     return head + notice(len(text) - len(head) - len(tail), len(head)) + tail
 
 
-def wrapped(text: str, chars: int, pointer: Pointer) -> dict[str, str]:
+def excerpt_object(text: str, chars: int, pointer: Pointer) -> dict[str, str]:
     """Return an object that holds the head and tail of JSON whose structure cannot be kept."""
 
     def build(level: int) -> dict[str, str]:
         return {"excerpt": cut_text(text, level, pointer)}
 
-    return largest(build, chars) or build(0)
+    return largest_fitting(build, chars) or build(0)
 
 
-def largest(build: Callable[[int], Any], chars: int, highest: int | None = None) -> Any:
+def largest_fitting(build: Callable[[int], Any], chars: int, highest: int | None = None) -> Any:
     """Return what `build` makes at the highest level of detail whose JSON fits, or None if none does.
 
     Levels go up to `highest`, which is `chars` by default.

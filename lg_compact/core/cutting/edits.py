@@ -1,4 +1,4 @@
-"""Showing one message as its ledger entry says.
+"""Apply a ledger's edit to one message.
 
 The result is a copy that differs only where it must: ids, signatures and other provider fields all stay.
 """
@@ -34,7 +34,7 @@ from lg_compact.core.history.messages import (
 )
 
 # A few blocks are separate things, such as a document and a question about it. More are the rows of one list.
-_MOST_BLOCKS_CUT_APART = 4
+_MAX_BLOCKS_CUT_APART = 4
 # Someone who pastes a log or a file says what they want before it or after it.
 _END_SHARE_OF_SPEECH = 0.35
 _BLANK_IMAGE = (
@@ -43,6 +43,7 @@ _BLANK_IMAGE = (
 
 
 def edited(message: BaseMessage, edit: Edit, pointer: Pointer) -> BaseMessage:
+    """Return the message as the view shows it under this edit."""
     if is_screenshot(message):
         return _blank_screenshot(message) if edit.no_media else message
     if edit.rule in ("mask", "repeat"):
@@ -63,6 +64,7 @@ def edited(message: BaseMessage, edit: Edit, pointer: Pointer) -> BaseMessage:
 
 
 def prefixed(message: BaseMessage, text: str) -> BaseMessage:
+    """Return the message with a paragraph of text before its content."""
     if isinstance(message.content, str):
         return _with_content(message, f"{text}\n\n{message.content}")
     return _with_content(message, [{"type": "text", "text": f"{text}\n\n"}, *message.content])
@@ -83,6 +85,7 @@ def _with_text(block: Block, text: str) -> Block:
 
 
 def _replaced(result: BaseMessage, text: str) -> BaseMessage:
+    """Replace a result's content with a text, inside the wrapper that an OpenAI custom tool needs."""
     wrappers = [_with_text(block, text) for block in blocks_of(result) if is_custom_output(block)]
     return _with_content(result, wrappers[:1] or text)
 
@@ -100,7 +103,7 @@ def _map_text(message: BaseMessage, change: Callable[[str], str]) -> BaseMessage
 
 
 def _cut(message: BaseMessage, chars: int, pointer: Pointer, *, offsets: bool) -> BaseMessage:
-    """The provider's own blocks come first. If they alone are over `chars`, they leave."""
+    """Share `chars` among a message's texts and arguments. Provider blocks are kept whole, or removed if too large."""
     arguments = [len(to_json(call["args"])) for call in calls_of(message)]
     taken = sum(map(size_of, blocks_of(message)))
     room = chars - taken if taken <= chars else chars
@@ -133,8 +136,8 @@ def _text_sizes(blocks: list[Block]) -> list[int]:
 
 
 def _joined(blocks: list[Block]) -> list[Block]:
-    """If the text blocks are many, each run of them as one block."""
-    if sum(map(is_text, blocks)) <= _MOST_BLOCKS_CUT_APART:
+    """Join each run of text blocks into one, if the message has many."""
+    if sum(map(is_text, blocks)) <= _MAX_BLOCKS_CUT_APART:
         return blocks
     joined: list[Block] = []
     for are_text, group in groupby(blocks, is_text):
@@ -147,6 +150,8 @@ def _joined(blocks: list[Block]) -> list[Block]:
 
 
 def _without_media(message: BaseMessage, pointer: Pointer) -> BaseMessage:
+    """Replace each attachment with a notice."""
+
     def marked(block: Block) -> Block:
         if isinstance(block, dict) and is_media(block):
             return {"type": "text", "text": pointer.notice(f"{attachment_in(block).label} not shown")}
@@ -160,6 +165,8 @@ def _without_media(message: BaseMessage, pointer: Pointer) -> BaseMessage:
 
 
 def _blank_screenshot(result: BaseMessage) -> BaseMessage:
+    """Replace a computer-use screenshot with a blank image, since OpenAI accepts no text in its place."""
+
     def blank(block: Block) -> Block:
         fields = unwrapped(block)
         if fields.get("type") == "computer_call_output":
@@ -171,6 +178,7 @@ def _blank_screenshot(result: BaseMessage) -> BaseMessage:
 
 
 def _without_reasoning(message: BaseMessage, pointer: Pointer) -> BaseMessage:
+    """Remove a reply's reasoning, except what its provider requires back."""
     provider = str(message.response_metadata.get("model_provider"))
 
     def required(block: Block) -> bool:

@@ -1,4 +1,4 @@
-"""Cutting JSON so that it stays valid and keeps its shape.
+"""Cut JSON so that it stays valid and keeps its shape.
 
 One level of detail sets how long a string and an array may be, and the highest level that fits is searched for.
 An array spends its level on showing more items, and only what is left on showing more of each. One that is still too
@@ -14,9 +14,9 @@ from typing import Any
 
 from cachetools import LRUCache, cached
 
-from lg_compact.core.cutting.cuts import Pointer, largest, wrapped
-from lg_compact.core.cutting.lines import leading
-from lg_compact.core.cutting.rows import LEAST_ROWS, Survey, survey
+from lg_compact.core.cutting.cuts import Pointer, excerpt_object, largest_fitting
+from lg_compact.core.cutting.lines import fitting_facts
+from lg_compact.core.cutting.rows import MIN_ROWS, Survey, survey
 from lg_compact.core.cutting.texts import cut_by_kind
 from lg_compact.core.history.messages import to_json
 
@@ -26,8 +26,8 @@ _SHORTEST_STRING = 80  # ids, paths and hashes stay whole
 _CHARS_PER_ITEM = 16
 _KEYS_PER_ITEM = 8  # a record's fields say more than an array's rows, so objects keep more of them
 _TOTALS_PER_LEVEL = 4  # characters; the totals are worth about as much as the first few rows
-_LEAST_ITEM_LEVEL = 160  # enough for a URL or a sentence, and a short list
-_MOST_LEVELS_PER_CHAR = 64  # each array halves the level, so a string in six of them can still fill the room
+_MIN_ITEM_LEVEL = 160  # enough for a URL or a sentence, and a short list
+_MAX_LEVELS_PER_CHAR = 64  # each array halves the level, so a string in six of them can still fill the room
 _BETWEEN_VALUES = re.compile(r"[\s,:]*")
 
 
@@ -42,18 +42,18 @@ def cut_json(value: Any, chars: int, pointer: Pointer, source: str = "") -> Any:
     def build(level: int) -> Any:
         return _Shrinker(document, chars, pointer).shrink(value, (), level)
 
-    return largest(build, chars, _MOST_LEVELS_PER_CHAR * chars) or wrapped(whole, chars, pointer)
+    return largest_fitting(build, chars, _MAX_LEVELS_PER_CHAR * chars) or excerpt_object(whole, chars, pointer)
 
 
 # A value is cut many times while its size is searched for. Few are kept, as each has an offset for every row.
 @cached(LRUCache(4), key=lambda whole, source: (len(whole), hash(whole), hash(source)), lock=threading.Lock())
 def _findings(whole: str, source: str) -> tuple[dict[Path, Survey], dict[Path, dict[str | int, int]]]:
-    """Empty tables, which every `_Document` of the same text shares and fills."""
+    """Return the caches of surveys and offsets that all cuts of this text share. They start empty."""
     return {}, {}
 
 
 class _Document:
-    """What is found out about a value once, for all sizes: its arrays' surveys, and where its parts begin."""
+    """A JSON value's array statistics and source offsets, computed once for cuts of any size."""
 
     def __init__(self, whole: str, source: str) -> None:
         self._source = source
@@ -61,11 +61,11 @@ class _Document:
 
     def survey(self, rows: list[Any], path: Path) -> Survey:
         if path not in self._surveys:
-            self._surveys[path] = survey(rows) if len(rows) >= LEAST_ROWS else Survey([], [])
+            self._surveys[path] = survey(rows) if len(rows) >= MIN_ROWS else Survey([], [])
         return self._surveys[path]
 
     def offset(self, path: Path) -> int | None:
-        """Where a value begins in the source."""
+        """Return the offset in the source at which the value at `path` begins."""
         if not self._source:
             return None
         at = self._skip(0)
@@ -76,7 +76,7 @@ class _Document:
         return at
 
     def _scan(self, start: int) -> Iterator[tuple[str | int, int]]:
-        """The key or index of each value in the container that opens at `start`, and its offset."""
+        """Yield the key or index, and the offset, of each value in the container that opens at `start`."""
         read = json.JSONDecoder().raw_decode
         at, index = self._skip(start + 1), 0
         while self._source[at] not in "]}":
@@ -102,6 +102,8 @@ def _is_split_text(value: Any) -> bool:
 
 
 class _Shrinker:
+    """Builds one cut of a JSON value at a given level of detail."""
+
     def __init__(self, document: _Document, chars: int, pointer: Pointer) -> None:
         self._document, self._chars, self._pointer = document, chars, pointer
         self._has_given_ref = False
@@ -130,7 +132,7 @@ class _Shrinker:
     def _array(self, rows: list[Any], path: Path, level: int) -> list[Any]:
         items = max(level // _CHARS_PER_ITEM, 1)
         # Halved, so that a record's own fields outlast the lists inside them.
-        item_level = max((level - _CHARS_PER_ITEM * len(rows)) // 2, min(level, _LEAST_ITEM_LEVEL))
+        item_level = max((level - _CHARS_PER_ITEM * len(rows)) // 2, min(level, _MIN_ITEM_LEVEL))
         if len(rows) <= items:
             return [self.shrink(row, (*path, at), item_level) for at, row in enumerate(rows)]
         found = self._document.survey(rows, path)
@@ -139,7 +141,7 @@ class _Shrinker:
         ends = items - len(odd)
         tail = max(1, ends // 3) if ends > 1 else 0
         kept = sorted({*range(ends - tail), *odd, *range(len(rows) - tail, len(rows))})
-        totals = leading(found.totals, min(_TOTALS_PER_LEVEL * level, self._chars // 3))
+        totals = fitting_facts(found.totals, min(_TOTALS_PER_LEVEL * level, self._chars // 3))
         facts = [f"of all {len(rows):,}, {'; '.join(totals)}"] if totals else []
         shown = []
         for previous, at in pairwise([-1, *kept, len(rows)]):
@@ -163,7 +165,7 @@ class _Shrinker:
         return shrunk(0, head) | {"…": notice} | shrunk(tail, len(fields))
 
     def _notice(self, what: str, path: Path) -> str:
-        """The ref is given once. Later notices are short."""
+        """Write the notice for a gap. Only the first has the ref, to save room."""
         offset = self._document.offset(path)
         if not self._has_given_ref:
             self._has_given_ref = True
@@ -172,4 +174,5 @@ class _Shrinker:
 
 
 def forget() -> None:
+    """Empty the cache of surveys, which hold values from the text."""
     _findings.cache_clear()

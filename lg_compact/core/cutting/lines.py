@@ -1,4 +1,4 @@
-"""Cutting a text to the lines that matter most.
+"""Cut a text to the lines that matter most.
 
 A `Ranking` orders a text's lines once, whatever the size. Each size then takes the start and the end, the heads of its
 records, the other ranked lines, and with any room that is left more of the start and the end. Lines keep their order
@@ -24,11 +24,11 @@ END_SHARE = 0.05
 """Of the room, for the start and again for the end: enough for a command's banner, and for its verdict."""
 
 _START_CHARS = 200  # however little the room, a reader must be able to tell what this is
-_LEAST_ROOM = 100  # less holds no line beside the first and the last
-_MOST_MISSES = 50  # once so many lines have not fitted, the room is as good as used
+_MIN_ROOM = 100  # less holds no line beside the first and the last
+_MAX_MISSES = 50  # once so many lines have not fitted, the room is as good as used
 _STAMP = "… "
 _OPENING_TAG = re.compile(r"(?:</[\w-]+>)?<[\w-]+[^<>]*>")
-_MOST_TAG_LINES = 12  # an exit code and a warning may come first
+_MAX_TAG_LINES = 12  # an exit code and a warning may come first
 
 
 class Head(NamedTuple):
@@ -70,9 +70,9 @@ def cut_lines(
     closing = f"\n{ranking.closing}" if 2 * len(ranking.closing) < chars and ranking.closing else ""
     chars -= len(closing)
     numbering = [] if ranking.line_one is None else ["lines count from the start of this output"]
-    facts = leading([*numbering, *ranking.facts], chars // 3)
+    facts = fitting_facts([*numbering, *ranking.facts], chars // 3)
     excerpt = _Excerpt(text, starts, ranking, pointer, offsets, facts, chars)
-    if excerpt.room < _LEAST_ROOM:
+    if excerpt.room < _MIN_ROOM:
         return cut_text(text, chars, pointer, offsets=offsets) + closing
     excerpt.take_ranked(ends, {})
     if not excerpt.has([*ranking.stamps, *(head.line for head in ranking.heads)]):
@@ -85,7 +85,7 @@ def cut_lines(
     return excerpt.text() + closing
 
 
-def leading(facts: Iterable[str], chars: int) -> list[str]:
+def fitting_facts(facts: Iterable[str], chars: int) -> list[str]:
     """Return the facts that fit in `chars`, the earlier ones first."""
     kept = []
     for fact in facts:
@@ -95,7 +95,7 @@ def leading(facts: Iterable[str], chars: int) -> list[str]:
     return kept
 
 
-def in_turns(groups: Iterable[Iterable[T]]) -> list[T]:
+def round_robin(groups: Iterable[Iterable[T]]) -> list[T]:
     """Return the first item of each group, then the second of each, and so on."""
     turns = [(turn, item) for group in groups for turn, item in enumerate(group)]
     return [item for _, item in sorted(turns, key=lambda pair: pair[0])]
@@ -111,7 +111,7 @@ def opening_tags(lines: Sequence[str]) -> int:
     """Count the lines of tags, such as `<output>`, that a tool has put before its output."""
     if not lines[0].startswith("<"):
         return 0
-    opening = [at for at, line in enumerate(lines[:_MOST_TAG_LINES]) if _OPENING_TAG.fullmatch(line)]
+    opening = [at for at, line in enumerate(lines[:_MAX_TAG_LINES]) if _OPENING_TAG.fullmatch(line)]
     return opening[-1] + 1 if opening else 0
 
 
@@ -170,7 +170,7 @@ class _Excerpt:
             skip = stamps.get(line, 0)
             if not self.take(line, skip + longest, skip):
                 misses += 1
-            if misses > _MOST_MISSES:
+            if misses > _MAX_MISSES:
                 return
 
     def take(self, line: int, longest: int, skip: int = 0) -> bool:
@@ -239,7 +239,7 @@ class _Excerpt:
         return "".join(parts)
 
     def _gap(self, offset: int, line: int) -> int:
-        """What it costs to go on from an offset to a line. Text that is shorter than a mark is shown instead."""
+        """Return the room taken by the gap from an offset to a line. One that is shorter than its mark is shown."""
         missing = self._starts[line] - offset
         return missing if missing <= self._mark_chars else self._mark_chars + 1 + len(self._number(line))
 

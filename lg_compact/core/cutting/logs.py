@@ -1,4 +1,4 @@
-"""Ranking the lines of a log or of a test run.
+"""Rank the lines of a log or of a test run.
 
 Lines that differ only in words with digits in them (times, ids, addresses, sizes) are of one kind. One line stands
 for each kind, with a count. Verdicts come first, then failures with the lines around them, warnings, and the rest.
@@ -68,40 +68,44 @@ _DIGIT = re.compile(r"\d")
 _NO_DIGITS = str.maketrans("", "", "0123456789")
 _CALENDAR = re.compile(r"Mon|Tue|Wed|Thu|Fri|Sat|Sun|Jan|Feb|Mar|Apr|May|Jun|Jul|Aug|Sep|Oct|Nov|Dec")
 
-_LEAST_STAMPED = 0.3  # stack traces may take up the rest of a log
+_MIN_STAMPED = 0.3  # stack traces may take up the rest of a log
 _NEAR = (1, -1, -2)  # the statement that failed, where it is, and what is said next
 _FAR = (2, 3, -3, -4, 4, -5, -6, 5, 6, -7, -8)
-_MOST_ALIKE = 20  # failed tests of one kind that are named; a kind with more lines than this is no one's context
+_MAX_ALIKE = 20  # failed tests of one kind that are named; a kind with more lines than this is no one's context
 _LAST_LINES = 3  # a runner tidies up after its verdict
-_MOST_VERDICTS = 3  # earlier ones are of runs within the run
-_MOST_QUOTED = 120  # characters of a verdict
+_MAX_VERDICTS = 3  # earlier ones are of runs within the run
+_MAX_QUOTED = 120  # characters of a verdict
 _SHORTEST_STAMP = 8  # a time of day
 
 
 @dataclass
 class _Kind:
+    """Lines that differ only in times, ids and other numbers."""
+
     rank: _Rank
     words: tuple[str, ...]
     lines: list[int] = field(default_factory=list)
 
 
 def is_log(lines: Sequence[str], sample: Sequence[str]) -> bool:
-    """Whether this is a log or a test run."""
+    """Return whether this is a log or a test run."""
     stamped = sum(1 for line in sample if _TIME.search(line) or _PASSED_TEST.search(line) or _LEVEL.match(line))
-    return stamped >= _LEAST_STAMPED * len(sample) or any(map(_VERDICT.match, lines))
+    return stamped >= _MIN_STAMPED * len(sample) or any(map(_VERDICT.match, lines))
 
 
 def count_reports(lines: Sequence[str]) -> int:
+    """Count the lines that open a failure report of a test runner, compiler or interpreter."""
     return sum(1 for line in lines if _REPORT.match(line) or line.startswith("Traceback (most recent"))
 
 
 def is_repetitive(lines: Sequence[str]) -> bool:
-    """Whether most lines repeat another but for their numbers."""
+    """Return whether most lines repeat another but for their numbers."""
     shapes = [line.translate(_NO_DIGITS) for line in lines if line.strip()]
     return 2 * len(set(shapes)) <= len(shapes)
 
 
 def rank_log(lines: Sequence[str]) -> Ranking:
+    """Rank a log: verdicts, failures with their context, warnings, and then one line of each other kind."""
     kind_at = _kinds(lines)
     kinds = [kind for at, kind in enumerate(kind_at) if kind.lines[0] == at and kind.words]
     failures, warnings, suspects, ordinary = (
@@ -112,19 +116,19 @@ def rank_log(lines: Sequence[str]) -> Ranking:
         at
         for first in failures
         if _FAILED_TEST.search(lines[first]) and not _TIME.search(lines[first])
-        for at in kind_at[first].lines[1:_MOST_ALIKE]
+        for at in kind_at[first].lines[1:_MAX_ALIKE]
     ]
 
     def around(steps: Sequence[int]) -> Iterator[int]:
         for at in (failure + step for failure in failures for step in steps):
             # A line with a time on it is an event of its own.
             if 0 <= at < len(lines) and not _TIME.search(lines[at]):
-                is_noise = not kind_at[at].words or len(kind_at[at].lines) > _MOST_ALIKE
+                is_noise = not kind_at[at].words or len(kind_at[at].lines) > _MAX_ALIKE
                 if not is_noise and kind_at[at].rank != _Rank.PASSED:
                     yield at
 
     best = [
-        *reversed(verdicts[-_MOST_VERDICTS:]),
+        *reversed(verdicts[-_MAX_VERDICTS:]),
         *failures,
         *around(_NEAR),
         *failed_tests,
@@ -141,7 +145,7 @@ def rank_log(lines: Sequence[str]) -> Ranking:
 
 
 def rank_alarms(lines: Sequence[str]) -> Ranking | None:
-    """For output of no known form: the lines that call for attention, if any do. The head and tail get the rest."""
+    """Rank output of no known format by its error and warning lines. Return None if it has none."""
     alarms = [at for at, line in enumerate(lines) if _ALARM.search(line)]
     if not alarms:
         return None
@@ -150,12 +154,13 @@ def rank_alarms(lines: Sequence[str]) -> Ranking | None:
     return Ranking([*best, *(at + 1 for at in best if at + 1 < len(lines))])
 
 
-def speaks_of_trouble(text: str) -> bool:
+def mentions_error(text: str) -> bool:
+    """Return whether a text mentions an error. "0 failed" and the like do not count."""
     return _TROUBLE.search(_NOTHING_WRONG.sub("", text.lower())) is not None
 
 
 def _kinds(lines: Sequence[str]) -> list[_Kind]:
-    """The kind of each line."""
+    """Return the kind of each line."""
     kinds: dict[object, _Kind] = {}
     # Judging a line is slow, and most differ from an earlier one only in their digits.
     by_shape: dict[object, _Kind] = {}
@@ -176,7 +181,7 @@ def _kinds(lines: Sequence[str]) -> list[_Kind]:
 
 
 def _is_worth_counting(kind: _Kind, lines: Sequence[str]) -> bool:
-    """Two or three of a kind are chance, as with the frames of a traceback, unless they are events."""
+    """Return whether to show a kind's count. Two or three similar lines may be chance, unless they are events."""
     if kind.rank <= _Rank.WARNING or _TIME.search(lines[kind.lines[0]]):
         return len(kind.lines) > 1
     return len(kind.lines) > 3
@@ -189,7 +194,7 @@ def _words(line: str) -> Iterator[str]:
 
 
 def _rank_by_place(lines: Sequence[str], at: int) -> _Rank | None:
-    """The rank of a line that only those before it can explain."""
+    """Rank a line that only the lines before it explain, such as a traceback's last. Return None for others."""
     line = lines[at]
     if at and line.startswith("E  ") and lines[at - 1][:2] in ("E ", "E"):
         return _Rank.SUSPECT  # pytest goes on explaining
@@ -202,7 +207,7 @@ def _rank_by_place(lines: Sequence[str], at: int) -> _Rank | None:
 
 def _rank(line: str) -> _Rank:
     if _VERDICT.match(line):
-        return _Rank.FAILURE if speaks_of_trouble(line) else _Rank.ORDINARY
+        return _Rank.FAILURE if mentions_error(line) else _Rank.ORDINARY
     if _REPORT.match(line) or (_FAILED_TEST.search(line) and not _TIME.search(line)):
         return _Rank.FAILURE
     level = _LEVEL.search(line)
@@ -213,11 +218,11 @@ def _rank(line: str) -> _Rank:
         return _Rank.PASSED
     if _WARNING.search(line) or _BAD_STATUS.search(line):
         return _Rank.WARNING
-    return _Rank.SUSPECT if speaks_of_trouble(line) else _Rank.ORDINARY
+    return _Rank.SUSPECT if mentions_error(line) else _Rank.ORDINARY
 
 
 def _stamp(line: str) -> int:
-    """The length of what stands before a line's level, if that is a time and the like."""
+    """Return the length of the time stamp, and whatever else stands before a line's log level."""
     level = _LEVEL.search(line)
     if level is None or line.startswith("{") or not _TIME.search(line, 0, level.start()):
         return 0
@@ -226,7 +231,7 @@ def _stamp(line: str) -> int:
 
 
 def _varied(kinds: Sequence[_Kind]) -> list[int]:
-    """The first line of each kind. One that only swaps a word of another, such as a user's name, waits its turn."""
+    """Return the first line of each kind. Kinds that add no new words, or only one, come last."""
     seen: set[str] = set()
     by_novelty: tuple[list[int], ...] = ([], [], [])
     for kind in from_both_ends(kinds):
@@ -237,7 +242,7 @@ def _varied(kinds: Sequence[_Kind]) -> list[int]:
 
 
 def _closing(lines: Sequence[str], kind_at: Sequence[_Kind], verdicts: Iterable[int]) -> str:
-    """A reminder of the failure, where a run that failed ends on something else, as when stdout follows stderr."""
+    """Quote the failure again if a failed run ends on something else, as when stdout follows stderr."""
     failed = [at for at, kind in enumerate(kind_at) if kind.rank == _Rank.FAILURE]
     last = next((at for at in reversed(range(len(lines))) if kind_at[at].words and lines[at][:2] != "</"), 0)
     bad_verdicts = [at for at in verdicts if kind_at[at].rank == _Rank.FAILURE]
@@ -245,5 +250,5 @@ def _closing(lines: Sequence[str], kind_at: Sequence[_Kind], verdicts: Iterable[
     is_buried = bool(bad_verdicts) and last - bad_verdicts[-1] > _LAST_LINES
     if not failed or not (is_buried or looks_well):
         return ""
-    quoted = lines[(bad_verdicts or failed)[-1]].strip("= ")[:_MOST_QUOTED]
+    quoted = lines[(bad_verdicts or failed)[-1]].strip("= ")[:_MAX_QUOTED]
     return f"[… reported above: {quoted} …]"

@@ -1,4 +1,4 @@
-"""Taking a provider's own blocks out of a message, so that what is left is still accepted.
+"""Remove a provider's own blocks from a message, so that the provider still accepts the rest.
 
 Such a block is never cut. In a reply they leave together, with the reasoning that led to them and the citations that
 point into them. A block stays if its partner is in another message, and so does a compaction block.
@@ -28,14 +28,14 @@ _CHARS_PER_TOKEN = 4
 
 
 def size_of(block: Block) -> int:
-    """How much of a message's allowance of characters a provider's block takes. Other blocks take none here."""
+    """Return a provider block's size in characters, with its ciphertext. Any other block gives 0."""
     if isinstance(block, str) or not is_provider_block(block):
         return 0
     return len(block_text(block)) + _CHARS_PER_TOKEN * unsealed(block)[1]
 
 
 def without_provider_blocks(message: BaseMessage, pointer: Pointer, room: int = 0) -> BaseMessage:
-    """The message with one notice for those that can leave. Outside a reply, the first `room` characters stay."""
+    """Replace the removable provider blocks with one notice. Outside a reply, the first `room` characters stay."""
     blocks = blocks_of(message)
     leaving = [at for at in range(len(blocks)) if _can_leave(blocks, at)]
     if not isinstance(message, AIMessage):
@@ -53,6 +53,7 @@ def without_provider_blocks(message: BaseMessage, pointer: Pointer, room: int = 
 
 
 def _can_leave(blocks: Sequence[Block], at: int) -> bool:
+    """Return whether a block can be removed without breaking a pair or a later message."""
     block = unwrapped(blocks[at])
     if not is_provider_block(blocks[at]) or is_provider_compaction(block) or block.get("type") in _NEEDED_LATER:
         return False
@@ -70,7 +71,7 @@ def _can_leave(blocks: Sequence[Block], at: int) -> bool:
 
 
 def _link(block: dict[str, Any]) -> object:
-    """The id that a call shares with its result."""
+    """Return the id that a server tool's call shares with its result."""
     if block.get("type") in _SERVER_CALLS:
         return block.get("id")
     return block.get("tool_use_id") or block.get("tool_call_id") or block.get("call_id")

@@ -11,7 +11,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import accumulate, groupby, pairwise
 
-from lg_compact.core.cutting.lines import Head, Ranking, from_both_ends, in_turns
+from lg_compact.core.cutting.lines import Head, Ranking, from_both_ends, round_robin
 from lg_compact.core.cutting.wrapping import Block
 
 _COMMIT = re.compile(r"commit [0-9a-f]{7,64}\b|From [0-9a-f]{40} |[0-9a-f]{7,40} \S")
@@ -23,7 +23,7 @@ _CHANGED_LINE = re.compile(r"(?!\+\+\+ |--- )[+-]")
 _MATCH = re.compile(r"(?P<path>(?:[A-Z]:)?(?=[^\s:]*[./\\][\w-]*[A-Za-z])[^\s:\"'(<]++)(?::(?!:)(?:\d+:)?|$)")
 _CONTEXT = re.compile(r"\S+?\.\w+-\d+-|--$")
 _NUMBERED = re.compile(r"\s*(?:Line )?\d+[:-]")
-_LEAST_SEARCH_LINES = 0.9
+_MIN_SEARCH_LINES = 0.9
 
 _XML_START = re.compile(r"^\ufeff?<(?:\?xml |testsuites?\b)", re.MULTILINE)
 _BEFORE_ELEMENT = re.compile(r"(?<=\n)|(?<=>)(?=<[A-Za-z_])")
@@ -40,7 +40,7 @@ _HEAD_ROLES = re.compile(
     r"alert|(?:alert)?dialog|heading|(?:text|search|combo|check|list)box|(?:spin)?button|radio|switch|slider|tab"
     r"|input|select|textarea"
 )
-_LEAST_NODES = 0.6
+_MIN_NODES = 0.6
 _SHAPE = re.compile(r"\[[^\]]*\]|\d")
 
 _PARAGRAPH_CHARS = 100  # a shorter line is as likely a label or a byline
@@ -59,11 +59,11 @@ def rank_commits(lines: Sequence[str]) -> Ranking | None:
     files = files or [at for at, line in enumerate(lines) if line.startswith("+++ ")]
     # The last commit and the last file go first, because the end of the text is shown under them.
     titles = [line for at in commits[-1:] + commits[:-1] for line in (at, *subjects[at])]
-    heads = [*files[-1:], *titles, *_in_turns_under(commits, files), *_in_turns_under(files, hunks)]
+    heads = [*files[-1:], *titles, *_round_robin_by_parent(commits, files), *_round_robin_by_parent(files, hunks)]
     bodies = [[at for at in body if lines[at]] for body in _bodies(commits, [*heads, len(lines)])]
     bodies += [[at for at in body if _CHANGED_LINE.match(lines[at])] for body in _bodies(hunks, [*heads, len(lines)])]
     facts = [f"{len(commits):,} commits in all"] if len(commits) > 1 else []
-    return Ranking(in_turns(bodies), heads=list(map(Head, heads)), facts=facts)
+    return Ranking(round_robin(bodies), heads=list(map(Head, heads)), facts=facts)
 
 
 def rank_search(lines: Sequence[str]) -> Ranking | None:
@@ -84,11 +84,11 @@ def rank_search(lines: Sequence[str]) -> Ranking | None:
             matches[path] += [at] if numbered[0].endswith(":") else []
         else:
             strays += 1
-    if len(heads) < 2 or strays > (1 - _LEAST_SEARCH_LINES) * len(lines):
+    if len(heads) < 2 or strays > (1 - _MIN_SEARCH_LINES) * len(lines):
         return None
     counts = {heads[path].line: len(found) for path, found in matches.items() if len(found) > 1}
     facts = [f"{len(heads):,} files in all", "[xN]: N matching lines in that file"]
-    return Ranking(in_turns(matches.values()), heads=list(heads.values()), counts=counts, facts=facts)
+    return Ranking(round_robin(matches.values()), heads=list(heads.values()), counts=counts, facts=facts)
 
 
 def rank_accessibility_tree(lines: Sequence[str]) -> Ranking | None:
@@ -98,10 +98,10 @@ def rank_accessibility_tree(lines: Sequence[str]) -> Ranking | None:
     for at, role in roles.items():
         if _HEAD_ROLES.fullmatch(role):
             by_role[role].append(at)
-    if not by_role or len(roles) < _LEAST_NODES * len(lines):
+    if not by_role or len(roles) < _MIN_NODES * len(lines):
         return None
-    heads = in_turns(_distinct_first(nodes, lines) for nodes in by_role.values())
-    return Ranking(in_turns(_bodies(heads, [*heads, len(lines)])), heads=list(map(Head, heads)))
+    heads = round_robin(_distinct_first(nodes, lines) for nodes in by_role.values())
+    return Ranking(round_robin(_bodies(heads, [*heads, len(lines)])), heads=list(map(Head, heads)))
 
 
 def split_xml(text: str) -> list[str]:
@@ -125,8 +125,8 @@ def rank_xml(pieces: Sequence[str]) -> Ranking:
         if _FAILURE.match(piece):
             heads += [*map(Head, names[-1:]), Head(at, _FAILURE_CHARS)]
             failures.append(at)
-    traces = in_turns(map(from_both_ends, _bodies(failures, [*names, *ends])))
-    return Ranking([*failures, *traces, *in_turns(by_tag.values())], heads=heads)
+    traces = round_robin(map(from_both_ends, _bodies(failures, [*names, *ends])))
+    return Ranking([*failures, *traces, *round_robin(by_tag.values())], heads=heads)
 
 
 def rank_page(blocks: Sequence[Block]) -> Ranking:
@@ -169,9 +169,9 @@ def _bodies(heads: Iterable[int], ends: Iterable[int]) -> list[range]:
     return [range(head + 1, following[head]) for head in heads]
 
 
-def _in_turns_under(parents: Sequence[int], heads: Iterable[int]) -> list[int]:
+def _round_robin_by_parent(parents: Sequence[int], heads: Iterable[int]) -> list[int]:
     """Order heads so that each parent, such as a commit, shows its first before any shows a second."""
-    return in_turns(group for _, group in groupby(heads, lambda head: bisect_right(parents, head)))
+    return round_robin(group for _, group in groupby(heads, lambda head: bisect_right(parents, head)))
 
 
 def _distinct_first(nodes: Sequence[int], lines: Sequence[str]) -> list[int]:
@@ -179,4 +179,4 @@ def _distinct_first(nodes: Sequence[int], lines: Sequence[str]) -> list[int]:
     alike: dict[str, list[int]] = defaultdict(list)
     for at in nodes:
         alike[_SHAPE.sub("", lines[at])].append(at)
-    return in_turns(alike.values())
+    return round_robin(alike.values())

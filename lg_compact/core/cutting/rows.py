@@ -1,4 +1,4 @@
-"""What many rows say together, be they a table's or a JSON array's: totals for each column, and the odd rows."""
+"""Describe the rows of a table or a JSON array: totals for each column, and the unusual rows."""
 
 import math
 import re
@@ -8,15 +8,15 @@ from dataclasses import dataclass
 from itertools import chain, islice
 from typing import Any
 
-from lg_compact.core.cutting.lines import in_turns
-from lg_compact.core.cutting.logs import speaks_of_trouble
+from lg_compact.core.cutting.lines import round_robin
+from lg_compact.core.cutting.logs import mentions_error
 
-LEAST_ROWS = 20
+MIN_ROWS = 20
 """Among fewer, nothing is rare."""
 
-_MOST_COLUMNS = 40  # more totals than a notice has room for
-_MOST_CATEGORIES = 12
-_MOST_NAMED = 6
+_MAX_COLUMNS = 40  # more totals than a notice has room for
+_MAX_CATEGORIES = 12
+_MAX_NAMED = 6
 _RARE = 0.05
 _FENCE = 3  # Tukey's "far out": so many interquartile ranges beyond a quartile
 _LONGEST_NAME = 40
@@ -28,29 +28,32 @@ _NOT_A_QUANTITY = re.compile(r"(?i:(?:^|[\W_])(?:id|year|zip|code|index|line|por
 
 @dataclass(frozen=True)
 class Survey:
+    """What a cut says of all the rows, and which rows it should show."""
+
     totals: list[str]
     odd: list[int]
     """Indexes of rows: one for each oddity, then a second for each, and so on."""
 
 
 def survey(rows: Sequence[Any]) -> Survey:
+    """Compute each column's totals, and find the rows with rare, missing or outlying values."""
     records = list(map(_fields, rows))
     names = Counter(chain.from_iterable(records))
     totals: list[str] = []
     oddities: list[list[int]] = []
-    for name in islice(names, _MOST_COLUMNS):
+    for name in islice(names, _MAX_COLUMNS):
         total, odd = _column(name, [record.get(name) for record in records])
         if total:
             totals.append(f"{name[:_LONGEST_NAME] or 'index'}: {total}")
         oddities += odd
     oddities.sort(key=len)
-    return Survey(totals, list(dict.fromkeys(in_turns(oddities))))
+    return Survey(totals, list(dict.fromkeys(round_robin(oddities))))
 
 
 def _fields(row: Any) -> Mapping[str, Any]:
-    """A row's values by name, with those of the objects directly inside it."""
+    """Return a row's values by name, with those of the objects directly inside it."""
     if isinstance(row, list):
-        return {f"column {at + 1}": value for at, value in enumerate(row[:_MOST_COLUMNS])}
+        return {f"column {at + 1}": value for at, value in enumerate(row[:_MAX_COLUMNS])}
     if not isinstance(row, dict):
         return {"values": row}
     fields = {}
@@ -63,7 +66,7 @@ def _fields(row: Any) -> Mapping[str, Any]:
 
 
 def _column(name: str, values: Sequence[Any]) -> tuple[str, list[list[int]]]:
-    """A column's total, and the rows of each of its oddities."""
+    """Return a column's total, and a list of rows for each way in which some are unusual."""
     places: dict[str, list[int]] = defaultdict(list)
     for at, value in enumerate(values):
         places[_label(value)].append(at)
@@ -72,14 +75,14 @@ def _column(name: str, values: Sequence[Any]) -> tuple[str, list[list[int]]]:
     # A code with a leading zero, or an amount such as "1,200", would be missing from a range or a sum.
     is_numeric = len(numbers) > len(others) and not any(_DIGIT.search(_label(values[at])) for at in others)
     rare = _RARE * len(values)
-    if len(places) <= min(_MOST_CATEGORIES, len(values) // 3):
+    if len(places) <= min(_MAX_CATEGORIES, len(values) // 3):
         commonest = sorted(places, key=lambda label: -len(places[label]))
-        total = ", ".join(f"{label[:_LONGEST_NAME]} x{len(places[label])}" for label in commonest[:_MOST_NAMED])
-        if len(places) > _MOST_NAMED:
-            total += f" and {len(places) - _MOST_NAMED} more"
-        if not others and len(places) > _MOST_NAMED:
+        total = ", ".join(f"{label[:_LONGEST_NAME]} x{len(places[label])}" for label in commonest[:_MAX_NAMED])
+        if len(places) > _MAX_NAMED:
+            total += f" and {len(places) - _MAX_NAMED} more"
+        if not others and len(places) > _MAX_NAMED:
             total = _range(name, numbers.values())
-        return total, [rows for label, rows in places.items() if len(rows) <= rare or _is_trouble(label)]
+        return total, [rows for label, rows in places.items() if len(rows) <= rare or _is_error(label)]
     empty = places.get("empty", [])
     if is_numeric:
         total = _range(name, numbers.values())
@@ -88,7 +91,7 @@ def _column(name: str, values: Sequence[Any]) -> tuple[str, list[list[int]]]:
         odd = [others, *_outliers(numbers)]
     else:
         filled = [at for label, rows in places.items() if label != "empty" for at in rows]
-        troubled = [rows[0] for label, rows in places.items() if _is_trouble(label)]
+        troubled = [rows[0] for label, rows in places.items() if _is_error(label)]
         distinct = len(places) - bool(empty)
         total = f"{distinct} distinct" if distinct < len(filled) else ""
         odd = [empty, filled, troubled]
@@ -105,8 +108,8 @@ def _label(value: Any) -> str:
     return str(value)
 
 
-def _is_trouble(label: str) -> bool:
-    return speaks_of_trouble(label[:_LONGEST_JUDGED])
+def _is_error(label: str) -> bool:
+    return mentions_error(label[:_LONGEST_JUDGED])
 
 
 def _is_number(value: Any) -> bool:
@@ -114,6 +117,7 @@ def _is_number(value: Any) -> bool:
 
 
 def _range(name: str, numbers: Iterable[float]) -> str:
+    """Describe numbers by their range, and by their sum unless the column's name suggests an id or a time."""
     values = list(numbers)
     extent = f"{min(values)} to {max(values)}"
     if _NOT_A_QUANTITY.search(name):
@@ -124,7 +128,7 @@ def _range(name: str, numbers: Iterable[float]) -> str:
 
 
 def _outliers(numbers: Mapping[int, float]) -> list[list[int]]:
-    """The rows that are far below the rest and those far above, the farthest first."""
+    """Return the rows that are far below the rest and those far above, the farthest first."""
     rising = sorted(numbers, key=numbers.__getitem__)
     lower, upper = numbers[rising[len(rising) // 4]], numbers[rising[3 * len(rising) // 4]]
     reach = _FENCE * (upper - lower)

@@ -1,4 +1,4 @@
-"""Shortening a text in the way that suits it: as a workspace result, as JSON, or by its lines."""
+"""Choose how to shorten a text: as a workspace result, as JSON, or by its lines."""
 
 import json
 import re
@@ -6,7 +6,7 @@ from itertools import groupby
 from typing import Any
 
 from lg_compact.core.cutting import workspace
-from lg_compact.core.cutting.cuts import MAX_JSON_CHARS, Pointer, wrapped
+from lg_compact.core.cutting.cuts import MAX_JSON_CHARS, Pointer, excerpt_object
 from lg_compact.core.cutting.json_values import cut_json
 from lg_compact.core.cutting.lines import END_SHARE
 from lg_compact.core.cutting.texts import TERMINAL_CODE, cut_by_kind
@@ -16,6 +16,7 @@ _LOOKS_LIKE_JSON = re.compile(r'\s*[\[{"]')
 
 
 def shorten(text: str, chars: int, pointer: Pointer, *, offsets: bool = False, ends: float = END_SHARE) -> str:
+    """Cut any text to `chars`. With `offsets`, notices say where to read on. For `ends`, see `cut_by_kind`."""
     if len(text) <= chars:
         return text
     if not _LOOKS_LIKE_JSON.match(text):
@@ -29,12 +30,12 @@ def shorten(text: str, chars: int, pointer: Pointer, *, offsets: bool = False, e
     except json.JSONDecodeError:
         return cut_by_kind(text, chars, pointer, offsets=offsets, ends=ends)
     except (ValueError, RecursionError):
-        shorter = to_json(wrapped(text, chars, pointer))
+        shorter = to_json(excerpt_object(text, chars, pointer))
     return min(text, shorter, key=len)
 
 
 def distilled(text: str, pointer: Pointer) -> str:
-    """A workspace result without its bulky fields. Any other text is returned as it is."""
+    """Return a workspace result without its bulky fields. Any other text is returned as it is."""
     if not workspace.may_be_envelope(text):
         return text
     try:
@@ -47,7 +48,7 @@ def distilled(text: str, pointer: Pointer) -> str:
 
 
 def cleaned(text: str, pointer: Pointer) -> str:
-    """Terminal output as the screen showed it: no colour codes or overwritten progress, and repeats counted."""
+    """Remove colour codes and overwritten progress from terminal output, and count its repeated lines."""
     if _LOOKS_LIKE_JSON.match(text) and text.rstrip().endswith(("]", "}", '"')):
         return text
     lines = [line.rstrip("\r").rpartition("\r")[2] for line in TERMINAL_CODE.sub("", text).split("\n")]

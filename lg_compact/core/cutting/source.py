@@ -25,8 +25,8 @@ _SIGNATURE = re.compile(
 )
 _CODE = re.compile(r"[;{}(\[\]):,]$|^\s*(?:import|from|return|end|#include)\b| = ")
 
-_LEAST_CODE = 0.25  # documentation and comments may take up the rest
-_LEAST_DEFINITIONS = 2
+_MIN_CODE = 0.25  # documentation and comments may take up the rest
+_MIN_DEFINITIONS = 2
 
 
 def rank_source(lines: Sequence[str], sample: Sequence[str]) -> Ranking | None:
@@ -34,10 +34,10 @@ def rank_source(lines: Sequence[str], sample: Sequence[str]) -> Ranking | None:
     is_numbered = 2 * sum(1 for line in sample if _LINE_NUMBER.match(line)) > len(sample)
     if is_numbered:
         lines, sample = list(map(_unnumbered, lines)), list(filter(None, map(_unnumbered, sample)))
-    if sum(1 for line in sample if _CODE.search(line)) < _LEAST_CODE * len(sample):
+    if sum(1 for line in sample if _CODE.search(line)) < _MIN_CODE * len(sample):
         return None
     outline = [at for at in range(len(lines)) if _defines(lines, at)]
-    if len(outline) < _LEAST_DEFINITIONS:
+    if len(outline) < _MIN_DEFINITIONS:
         return None
     outline.sort(key=lambda at: len(lines[at]) - len(lines[at].lstrip()))
     return Ranking(heads=list(map(Head, outline)), line_one=None if is_numbered else opening_tags(lines))

@@ -1,4 +1,4 @@
-"""Ranking the lines of a table in CSV, TSV, Markdown, aligned columns or JSON Lines: the header, then the odd rows.
+"""Rank the lines of a table in CSV, TSV, Markdown, aligned columns or JSON Lines: the header, then unusual rows.
 
 A list of rows as Python prints it, which is what LangChain's SQL tools return, has its rows for lines.
 """
@@ -12,26 +12,26 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from lg_compact.core.cutting.lines import Ranking
-from lg_compact.core.cutting.rows import LEAST_ROWS, survey
+from lg_compact.core.cutting.rows import MIN_ROWS, survey
 
 _BARS, _SPACES = "|│", " "
 _DELIMITERS = "\t" + _BARS + ",;" + _SPACES
 _BETWEEN_COLUMNS = re.compile(r" {2,}")
-_LEAST_REGULAR = 0.8  # a title, a footer and a few broken rows may take up the rest
+_MIN_REGULAR = 0.8  # a title, a footer and a few broken rows may take up the rest
 _LATEST_HEADER = 10  # lines of title and tags before it
 _LINES_TRIED = 100
-_MOST_BROKEN = 10  # rows of the wrong width that are shown before the odd ones
+_MAX_BROKEN = 10  # rows of the wrong width that are shown before the odd ones
 _COLUMN_NAME = re.compile(r"(?:[^\W\d]|[#%(_*`]).{0,59}|")
 _TIME = re.compile(r"\d:\d\d")
 _RULE = re.compile(r"[-+|:= \u2500-\u257f]+")
 _BEFORE_PRINTED_ROW = re.compile(r"(?<=\), )(?=\()|(?<=\}, )(?=\{)")
-_MOST_PRINTED_CHARS = 1_000_000  # Python's parser is slow
+_MAX_PRINTED_CHARS = 1_000_000  # Python's parser is slow
 # No leading zeros: those are codes.
 _NUMBER = re.compile(r"-?(?:0|[1-9]\d{0,17})(\.\d+)?")
 
 
 def rank_table(lines: Sequence[str]) -> Ranking | None:
-    """The ranking for these whole lines, if they are a table."""
+    """Rank a table's lines, which must be whole. Return None for any other text."""
     for delimiter in _DELIMITERS:
         try:
             header = _header(lines[:_LINES_TRIED], delimiter)
@@ -43,9 +43,9 @@ def rank_table(lines: Sequence[str]) -> Ranking | None:
 
 
 def rank_json_lines(lines: Sequence[str]) -> Ranking | None:
-    """The ranking for these whole lines, if nearly each is a JSON object."""
+    """Rank whole lines of which nearly each is a JSON object. Return None for any other text."""
     objects = [at for at, line in enumerate(lines) if line.startswith("{")]
-    if len(objects) < max(LEAST_ROWS, _LEAST_REGULAR * len(lines)):
+    if len(objects) < max(MIN_ROWS, _MIN_REGULAR * len(lines)):
         return None
     try:
         rows = {at: json.loads(lines[at]) for at in objects}
@@ -55,13 +55,14 @@ def rank_json_lines(lines: Sequence[str]) -> Ranking | None:
 
 
 def printed_rows(text: str) -> list[str]:
-    """The text in pieces of one row each, if it looks like a printed list of tuples or dicts."""
-    is_list = text.startswith(("[(", "[{'")) and len(text) <= _MOST_PRINTED_CHARS
+    """Split a printed Python list of tuples or dicts into its rows. Return nothing for any other text."""
+    is_list = text.startswith(("[(", "[{'")) and len(text) <= _MAX_PRINTED_CHARS
     pieces = _BEFORE_PRINTED_ROW.split(text) if is_list else []
-    return pieces if len(pieces) >= LEAST_ROWS else []
+    return pieces if len(pieces) >= MIN_ROWS else []
 
 
 def rank_printed_rows(pieces: Sequence[str]) -> Ranking | None:
+    """Rank the pieces from `printed_rows`. Return None if they cannot be parsed."""
     try:
         rows = [_printed_value(ast.parse(piece.strip("[], \n"), mode="eval").body) for piece in pieces]
         return _ranking(dict(enumerate(rows)), [])
@@ -70,7 +71,7 @@ def rank_printed_rows(pieces: Sequence[str]) -> Ranking | None:
 
 
 def _printed_value(node: ast.expr | None) -> Any:
-    """Nothing is evaluated. What is no literal, such as a date, stays text."""
+    """Convert a parsed literal to its value without evaluating it. Anything else, such as a date, stays text."""
     match node:
         case ast.Tuple(elts=cells):
             return list(map(_printed_value, cells))
@@ -90,10 +91,10 @@ def _delimited(lines: Sequence[str], delimiter: str, header: int) -> Ranking | N
     rows = {
         at: dict(zip(names, map(_value, cells), strict=True)) for at, cells in below.items() if len(cells) == len(names)
     }
-    if len(rows) < max(LEAST_ROWS, _LEAST_REGULAR * len(below)):
+    if len(rows) < max(MIN_ROWS, _MIN_REGULAR * len(below)):
         return None
     broken = [at for at in below if at not in rows]
-    return _ranking(rows, [header, *broken[:_MOST_BROKEN]], len(broken))
+    return _ranking(rows, [header, *broken[:_MAX_BROKEN]], len(broken))
 
 
 def _ranking(rows: dict[int, Any], first: list[int], broken: int = 0) -> Ranking:
@@ -104,12 +105,12 @@ def _ranking(rows: dict[int, Any], first: list[int], broken: int = 0) -> Ranking
 
 
 def _header(lines: Sequence[str], delimiter: str) -> int | None:
-    """The first line that is as wide as most, if it reads as the names of columns."""
+    """Find the header: the first line with the usual number of cells, if they look like column names."""
     records = dict(_records(lines, delimiter))
     widths = Counter(map(len, records.values()))
     width = max(widths, key=widths.__getitem__, default=0)
     # Indented code and prose would pass for two columns.
-    if width < (3 if delimiter == _SPACES else 2) or widths[width] < _LEAST_REGULAR * len(records):
+    if width < (3 if delimiter == _SPACES else 2) or widths[width] < _MIN_REGULAR * len(records):
         return None
     at, names = next((at, cells) for at, cells in records.items() if len(cells) == width)
     are_names = all(_COLUMN_NAME.fullmatch(name) and not _TIME.search(name) for name in names)
@@ -117,7 +118,7 @@ def _header(lines: Sequence[str], delimiter: str) -> int | None:
 
 
 def _records(lines: Sequence[str], delimiter: str) -> Iterator[tuple[int, list[str]]]:
-    """Each record's first line and its cells. A quoted cell may run over several lines."""
+    """Yield each record's first line and its cells. A quoted cell may run over several lines."""
     if delimiter == _SPACES:
         # Not stripped on the left: pandas gives its index no name.
         tabbed = (_BETWEEN_COLUMNS.sub("\t", line.rstrip()) for line in lines)

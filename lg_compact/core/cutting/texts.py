@@ -18,15 +18,15 @@ from lg_compact.core.cutting.wrapping import BASE64, Content, unwrap
 TERMINAL_CODE = re.compile(r"\x1b(?:\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b]*(?:\x07|\x1b\\))")
 
 # Reading more would hold up a step for many seconds.
-_MOST_CHARS = 20_000_000
-_MOST_LINES = 300_000
-_LEAST_LINES = 8
+_MAX_CHARS = 20_000_000
+_MAX_LINES = 300_000
+_MIN_LINES = 8
 _SAMPLE_LINES = 200
 _HEADS_PER_REPORT = 4
-_LEAST_ROOM = 120  # for the content, beside the notice of what was unwrapped
+_MIN_ROOM = 120  # for the content, beside the notice of what was unwrapped
 _PIECE_OF_A_PARAGRAPH = re.compile(r".{1,300}(?:\n|\Z)|.{1,300} |.{1,300}|\n")
-_CACHED_CHARS = 2 * _MOST_CHARS
-_LEAST_CACHED_CHARS = _CACHED_CHARS // 1024
+_CACHED_CHARS = 2 * _MAX_CHARS
+_MIN_CACHED_CHARS = _CACHED_CHARS // 1024
 
 
 class _Reading(NamedTuple):
@@ -41,7 +41,7 @@ class _Reading(NamedTuple):
 
 def cut_by_kind(text: str, chars: int, pointer: Pointer, *, offsets: bool = False, ends: float = END_SHARE) -> str:
     """Cut a text to `chars`. `ends` is the least share of the room that the start has, and the end too."""
-    if len(text) <= chars or len(text) > _MOST_CHARS:
+    if len(text) <= chars or len(text) > _MAX_CHARS:
         return cut_text(text, chars, pointer, offsets=offsets)
     content, starts, ranking = _read(text)
     shown, notice = text, ""
@@ -50,7 +50,7 @@ def cut_by_kind(text: str, chars: int, pointer: Pointer, *, offsets: bool = Fals
         # Base64 leaves a mark of its own, which needs a notice only to give the ref.
         if pointer.ref or content.removed != BASE64:
             notice = pointer.notice(f"{content.removed} left out") + "\n"
-        if chars - len(notice) < min(len(shown), _LEAST_ROOM):
+        if chars - len(notice) < min(len(shown), _MIN_ROOM):
             return cut_text(text, chars, pointer, offsets=offsets)
         chars, pointer = chars - len(notice), replace(pointer, anchors=content.anchors)
     if ranking is None or len(shown) <= chars:
@@ -60,7 +60,7 @@ def cut_by_kind(text: str, chars: int, pointer: Pointer, *, offsets: bool = Fals
 
 def _weight(reading: _Reading) -> int:
     chars = reading.starts[-1] if reading.starts else len(reading.content.text) if reading.content else 0
-    return min(max(chars, _LEAST_CACHED_CHARS), _CACHED_CHARS)
+    return min(max(chars, _MIN_CACHED_CHARS), _CACHED_CHARS)
 
 
 # A text is cut many times while its size is searched for.
@@ -89,10 +89,10 @@ def _rank_text(text: str) -> tuple[list[str], Ranking | None]:
     """Split a text into its lines, or into its records where many share a line, and rank them."""
     for split, rank in ((tables.printed_rows, tables.rank_printed_rows), (records.split_xml, records.rank_xml)):
         pieces = split(text)
-        ranking = rank(pieces) if _LEAST_LINES <= len(pieces) <= _MOST_LINES else None
+        ranking = rank(pieces) if _MIN_LINES <= len(pieces) <= _MAX_LINES else None
         if ranking:
             return pieces, ranking
-    if not _LEAST_LINES <= text.count("\n") <= _MOST_LINES:
+    if not _MIN_LINES <= text.count("\n") <= _MAX_LINES:
         return [], None
     pieces = re.findall(r".*\n|.+", text)
     return pieces, _rank_lines([line.rstrip("\r\n") for line in pieces])

@@ -1,4 +1,4 @@
-"""Distilling `agentic-workspace/v1` tool results.
+"""Shorten tool results in the `agentic-workspace/v1` format.
 
 Detail is given up in this order: the fields that the result itself calls bulky; other prose in `data`; the call
 that resumes an approval, which goes whole or not at all; and only then long lists of ids and paths.
@@ -8,7 +8,7 @@ import re
 from collections.abc import Callable, Iterator
 from typing import Any, TypeGuard
 
-from lg_compact.core.cutting.cuts import Pointer, largest
+from lg_compact.core.cutting.cuts import Pointer, largest_fitting
 from lg_compact.core.cutting.json_values import cut_json
 from lg_compact.core.cutting.texts import cut_by_kind
 from lg_compact.core.history.messages import to_json
@@ -24,15 +24,16 @@ _EVIDENCE_KEY = re.compile(
 )
 _ID = re.compile(r"\b(?:tx|run|job|todo|item|research|source|plan|approval)_[\w-]*\d[\w-]*")
 _BARE_NAME = re.compile(r"\S{1,300}")
-_MOST_IDS = 20
+_MAX_IDS = 20
 
 
 def may_be_envelope(text: str) -> bool:
-    """A test that spares parsing most texts. It leaves out the version, since JSON may escape the slash before it."""
+    """Check cheaply, without parsing, for the format's name. JSON may escape the slash before its version."""
     return PROTOCOL.partition("/")[0] in text
 
 
 def is_envelope(value: object) -> TypeGuard[Envelope]:
+    """Return whether a parsed value is a workspace result."""
     return (
         isinstance(value, dict)
         and value.get("protocol") == PROTOCOL
@@ -42,15 +43,15 @@ def is_envelope(value: object) -> TypeGuard[Envelope]:
 
 
 def distil(envelope: Envelope, pointer: Pointer) -> Envelope:
-    """The result without its bulky fields."""
+    """Return the result without its bulky fields."""
     return _Distiller(envelope, pointer).without_bulk(0)
 
 
 def distil_to(envelope: Envelope, chars: int, pointer: Pointer) -> Any:
-    """As much of the result as fits in `chars` of JSON."""
+    """Return as much of the result as fits in `chars` of JSON."""
     distiller = _Distiller(envelope, pointer)
     for stage in (distiller.without_bulk, distiller.without_prose):
-        fitting = largest(stage, chars)
+        fitting = largest_fitting(stage, chars)
         if fitting:
             return fitting
     bare = distiller.without_prose(0, resume=False)
@@ -66,6 +67,8 @@ def distil_to(envelope: Envelope, chars: int, pointer: Pointer) -> Any:
 
 
 class _Distiller:
+    """Builds ever shorter forms of one workspace result."""
+
     def __init__(self, envelope: Envelope, pointer: Pointer) -> None:
         self._envelope, self._pointer = envelope, pointer
         self._size = len(to_json(envelope))
@@ -108,9 +111,9 @@ def _bulky_paths(envelope: Envelope) -> Iterator[tuple[str, ...]]:
 
 
 def _excerpt(text: str, chars: int) -> str:
-    """A cut of the text, and the ids that were in the rest. A lone word may be a path or a URL."""
+    """Cut a text, and append the ids that were cut. A single word stays whole, as it may be a path or a URL."""
     if len(text) <= chars or _BARE_NAME.fullmatch(text):
         return text
     excerpt = cut_by_kind(text, chars, Pointer()).strip()
     ids = [found for found in dict.fromkeys(_ID.findall(text[:100_000])) if found not in excerpt]
-    return min(text, " ".join([excerpt, *ids[:_MOST_IDS]]), key=len)
+    return min(text, " ".join([excerpt, *ids[:_MAX_IDS]]), key=len)

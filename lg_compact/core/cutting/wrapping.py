@@ -24,7 +24,7 @@ _PAGE_START = re.compile(
 )
 _CLOSING_TAG = re.compile(r"(?i)</(?:html|body|div|p|table|tr|li|a|span|article|main|script|style)>")
 _TAG_AND_TEXT = re.compile(r"<[^<]*|[^<]+")
-_LEAST_PAGE_CHARS = 200  # a page with less text than this is all in its scripts, so they stay
+_MIN_PAGE_CHARS = 200  # a page with less text than this is all in its scripts, so they stay
 
 _UNREAD_TAGS = frozenset({"script", "style", "svg", "template", "iframe"})
 _MAIN_TAGS = frozenset({"main", "article"})
@@ -103,7 +103,7 @@ def _page_content(text: str) -> Content | None:
     if 2 * (stop - start) < len(text):
         return None
     page = _read_page(text, start, stop)
-    if sum(len(block.text) for block in page) < _LEAST_PAGE_CHARS:
+    if sum(len(block.text) for block in page) < _MIN_PAGE_CHARS:
         return None
     blocks = [*_plain_blocks(text, 0, start), *page, *_plain_blocks(text, stop, len(text))]
     anchors, size = [], 0

@@ -21,14 +21,14 @@ from lg_compact.core.history.messages import Attachment, attachments_of
 # Claude scales an image down to this longest side and this many tokens, and charges a token for each square patch.
 _PATCH_PIXELS = 28
 _LONGEST_SIDE = 2_576
-_MOST_IMAGE_TOKENS = 4_784
-_LEAST_IMAGE_TOKENS = 258  # what Gemini charges for the smallest
+_MAX_IMAGE_TOKENS = 4_784
+_MIN_IMAGE_TOKENS = 258  # what Gemini charges for the smallest
 _USUAL_IMAGE_TOKENS = 1_600  # a little over a megapixel
 _PAGE_TOKENS = 2_400  # a page's text and its picture: Anthropic gives 7,000 for three
 
 _BASE64_CHARS_PER_TOKEN = {"audio": 200, "video": 400, "document": 25, "text": 4}
-_MOST_CHARS_READ = 100_000_000  # past the largest file that any provider takes inline
-_MOST_READS = 500_000  # a PDF's table of objects takes a few reads for each, and an image's header a few dozen
+_MAX_CHARS_READ = 100_000_000  # past the largest file that any provider takes inline
+_MAX_READS = 500_000  # a PDF's table of objects takes a few reads for each, and an image's header a few dozen
 _PDF_IN_BASE64 = "JVBERi"
 _PDF_END_BYTES = 1_024  # how near its end a PDF must say that it ends
 _PDF_PAGE = re.compile(rb"/Type\s{0,8}/Page\b")
@@ -84,7 +84,7 @@ def _image(content: str) -> Medium:
         return Medium("image", _USUAL_IMAGE_TOKENS, len(content))
     scale = min(1, _LONGEST_SIDE / max(sides))
     patches = math.prod(math.ceil(side * scale / _PATCH_PIXELS) for side in sides)
-    tokens = min(max(patches, _LEAST_IMAGE_TOKENS), _MOST_IMAGE_TOKENS)
+    tokens = min(max(patches, _MIN_IMAGE_TOKENS), _MAX_IMAGE_TOKENS)
     return Medium("image", tokens, len(content), longest_side=max(sides))
 
 
@@ -95,8 +95,8 @@ class _LimitedFile(BytesIO):
 
     def read(self, size: int | None = -1, /) -> bytes:
         self.reads += 1
-        if self.reads > _MOST_READS:
-            raise OSError(f"The file is damaged: its header was not found in {_MOST_READS:,} reads.")
+        if self.reads > _MAX_READS:
+            raise OSError(f"The file is damaged: its header was not found in {_MAX_READS:,} reads.")
         return super().read(size)
 
 
@@ -132,7 +132,7 @@ def _stated_pages(data: bytes) -> int | None:
 
 
 def _decoded(content: str) -> bytes:
-    if len(content) > _MOST_CHARS_READ:
+    if len(content) > _MAX_CHARS_READ:
         return b""
     try:
         return b64decode(content + "==")  # missing padding is an error, and spare padding is not
