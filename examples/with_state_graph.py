@@ -17,7 +17,7 @@ def think(state: MessagesState) -> dict[str, list[BaseMessage]]:
 
 builder = StateGraph(MessagesState).add_node(think).add_node("tools", ToolNode(tools))
 builder.add_edge(START, "think").add_conditional_edges("think", tools_condition).add_edge("tools", "think")
-compactor = add_compaction(builder, model, before="think", tools=tools, system_prompt=prompt)
+compactor = add_compaction(builder, before="think")
 
 transcript = builder.compile().invoke({"messages": [TASK]})["messages"]
 print(f"{transcript[-1].text} All {len(transcript)} messages are kept.")

@@ -38,6 +38,7 @@ from lg_compact.graph.memory import (
     read_memory,
 )
 from lg_compact.graph.middleware import CompactionMiddleware
+from lg_compact.graph.model import with_compaction
 from lg_compact.graph.tools import context_tools
 from lg_compact.graph.wrapping import add_compaction
 
@@ -106,4 +107,5 @@ __all__ = [
     "load_settings",
     "pin",
     "read_memory",
+    "with_compaction",
 ]

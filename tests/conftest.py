@@ -6,6 +6,8 @@ import socket
 
 import pytest
 
+from lg_compact.engine.engine import IN_PROCESS
+
 os.environ |= {"LANGSMITH_TRACING": "false", "LANGCHAIN_TRACING_V2": "false"}
 
 
@@ -18,6 +20,7 @@ def _is_local(host):
 
 @pytest.fixture(autouse=True)
 def _hermetic(request, monkeypatch):
+    IN_PROCESS.clear()
     for name in [name for name in os.environ if name.startswith("LG_COMPACT_") and name != "LG_COMPACT_SERVERS"]:
         monkeypatch.delenv(name)
     if request.node.get_closest_marker("live"):

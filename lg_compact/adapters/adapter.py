@@ -8,20 +8,21 @@ from typing import Any
 from langchain_core.messages import BaseMessage
 from langchain_core.runnables import RunnableConfig
 
-from lg_compact.adapters.ledgers import file_ledger
 from lg_compact.adapters.sdk_model import SdkModel
-from lg_compact.adapters.upgrading import find_or_upgrade
+from lg_compact.adapters.upgrading import find_earlier_ledger
 from lg_compact.core.events import WarningEvent
 from lg_compact.core.flow import Flow
 from lg_compact.core.history.ledger import StoredLedger
 from lg_compact.core.tokens.counting import ToolSchema
 from lg_compact.engine.assembly import cache_for
+from lg_compact.engine.attempts import Attempts
 from lg_compact.engine.call import Call
 from lg_compact.engine.drivers import arun
 from lg_compact.engine.engine import Engine, EngineOwner
+from lg_compact.engine.ledgers import CachedLedgers
 from lg_compact.engine.opening import open_call
 from lg_compact.engine.request import Request
-from lg_compact.engine.sending import Attempts
+from lg_compact.engine.thread_caches import ThreadName
 from lg_compact.engine.tools import RECALL_DESCRIPTION, RECALL_SCHEMA, USAGE_DESCRIPTION, recall_page, usage_report
 
 
@@ -54,8 +55,11 @@ class Adapter(EngineOwner):
     def _open_with_ledger(self, request: Request, as_in_v1: Iterable[BaseMessage]) -> Call:
         engine = self._engine
         warnings: list[WarningEvent] = []
-        cache = cache_for(engine, request.config, warnings.append)
-        ledger = find_or_upgrade(cache, engine.transcripts.read(request.messages, request.thread_id), as_in_v1)
+        request = replace(request, ledger_name=type(self).__name__)
+        transcript = engine.thread(request.config).transcripts.read(request.messages)
+        ledger = CachedLedgers(engine, request, transcript, warnings.append).find()
+        if ledger is None and engine.settings.cache is not None:
+            ledger = find_earlier_ledger(cache_for(engine, request.config, warnings.append), transcript, as_in_v1)
         call = open_call(engine, replace(request, ledger=ledger))
         call.warnings += warnings
         return call
@@ -67,16 +71,13 @@ class Adapter(EngineOwner):
     def _preparation(self, attempts: Attempts) -> Flow[None]:
         call = attempts.call
         yield from attempts.prepare()
-        if call.update:
-            cache = cache_for(self._engine, call.request.config, call.warnings.append)
-            file_ledger(cache, call.transcript, call.updated_ledger)
+        call.keep_in_cache()
         yield from call.flush_warnings()
 
 
 def recall_tool(engine: Engine, name: str) -> OwnTool:
     def answer(messages: Sequence[BaseMessage], ledger: StoredLedger | None, arguments: Mapping[str, Any]) -> str:
-        known: dict[str, Any] = {key: arguments.get(key) for key in RECALL_SCHEMA["properties"]}
-        return recall_page(engine.searcher, messages, ledger, tool_name=name, **known)
+        return recall_page(engine.threads.of(ThreadName("", "")).searcher, messages, ledger, name, arguments)
 
     return OwnTool(name, RECALL_DESCRIPTION, RECALL_SCHEMA, answer)
 

@@ -1,32 +1,42 @@
-"""Taking over the ledger of a conversation that release 0.1 read in another way.
+"""Finds the ledgers that the adapters of earlier releases left in a cache.
 
-That release read the items of hosted tools as text. A ledger is filed under the content of its messages and names them
-by it, so such a conversation's ledger is found by that reading, and given today's names.
+Those were filed under the content of a whole request. Release 0.1 also read the items of hosted tools as text, so such
+a conversation's ledger is found by that reading, and given today's names.
 """
 
 import json
 import re
 from collections.abc import Iterable
+from itertools import islice
 
 from langchain_core.messages import BaseMessage
 
-from lg_compact.adapters.ledgers import find_ledger
 from lg_compact.core.context import Archive
 from lg_compact.core.history.ledger import Ledger, StoredLedger, UnreadableLedgerError
-from lg_compact.core.history.transcript import Transcript
+from lg_compact.core.history.transcript import Transcript, content_hash
+from lg_compact.engine.ledgers import REPLIES_TO_LOOK_BACK, load_filed
 
 _REF_OR_HASH = re.compile(r"(?:m[0-9a-f]{6}|[0-9a-f]{16})\b")
 
 
-def find_or_upgrade(archive: Archive, transcript: Transcript, as_in_v1: Iterable[BaseMessage]) -> StoredLedger | None:
-    """`as_in_v1` is the earlier reading of the same messages. It is consumed only until today's ledger is filed."""
-    stored = find_ledger(archive, transcript)
+def find_earlier_ledger(
+    archive: Archive, transcript: Transcript, as_in_v1: Iterable[BaseMessage]
+) -> StoredLedger | None:
+    """Return the conversation's newest such ledger. `as_in_v1` is release 0.1's reading of the same messages."""
+    stored = _find(archive, transcript)
     if stored and stored.get("version") != 1:
         return stored
     # Even if one was found: it may be of a request before the first hosted item, and so not the newest.
     earlier = Transcript.of(list(as_in_v1))
-    newest = find_ledger(archive, earlier)
+    newest = _find(archive, earlier)
     return _renamed(newest, earlier, transcript) if newest else stored
+
+
+def _find(archive: Archive, transcript: Transcript) -> StoredLedger | None:
+    replies = (position for position in reversed(transcript.round_starts) if transcript.roles[position] == "assistant")
+    stops = (len(transcript), *islice(replies, REPLIES_TO_LOOK_BACK))
+    keys = (content_hash("ledger", "1", "".join(transcript.fingerprints[transcript.start : stop])) for stop in stops)
+    return next(filter(None, (load_filed(archive, key) for key in keys)), None)
 
 
 def _renamed(stored: StoredLedger, earlier: Transcript, transcript: Transcript) -> StoredLedger:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Protocol
 
 from langchain_core.messages import BaseMessage
@@ -17,12 +18,6 @@ from lg_compact.core.summarizing import Summarizer
 from lg_compact.core.tokens.budget import Budget
 from lg_compact.core.tokens.scale import Scale
 from lg_compact.core.view import shown, view
-
-Screen = Callable[[Sequence[BaseMessage]], Flow[Sequence[BaseMessage] | None]]
-"""Gives each of these messages as later middleware would show it to the model, such as with names redacted.
-
-It gives None if that middleware would not let them through, and then no summarizer may see them either.
-"""
 
 
 class Archive(Protocol):
@@ -68,7 +63,6 @@ class Context:
     emit: Callable[[Event], Flow[None]]
     state: Mapping[str, object] = field(default_factory=dict)
     """The graph's values for the keys in `keep_state`."""
-    screen: Screen | None = None
     recall_tool: str = ""
     binds_reasoning: bool = False
     """Whether signed reasoning is refused once anything before it has changed."""
@@ -76,38 +70,17 @@ class Context:
     """Whether the ledger is known to outlast this run."""
     last_prompt: Sequence[BaseMessage] = ()
     """The view that the model was last sent, if a summary can be asked for on top of it."""
-    _screened: Transcript | None = None
     _latest: _Showing | None = field(default=None, init=False)
     _tasks: dict[Verdict, Tasks] = field(default_factory=dict, init=False)
 
-    @property
+    @cached_property
     def screened(self) -> Transcript:
-        """What summaries, digests and quotations are made from, once `screen_transcript` has run."""
-        return self._screened or self.transcript
-
-    def screen_transcript(self) -> Flow[None]:
-        """Hide from memory and the summarizer whatever later middleware hides from the agent's model.
-
-        Pages of `recall` are hidden too. They only repeat other messages, and would outlast an edit of those.
-        """
-        if self._screened:
-            return
-        messages: Sequence[BaseMessage] | None = self.transcript.messages
-        if self.screen:
-            messages = yield from self.screen(self.transcript.messages)
-        if messages is None:
-            self.summarizer = None
-        screened = list(messages or self.transcript.messages)
-        for position in self.recall_pages(self.transcript.start):
-            screened[position] = screened[position].model_copy(update={"content": "[earlier messages, read again]"})
-        self._screened = self.transcript.with_messages(screened)
+        """What summaries, digests and quotations are made from."""
+        return self.transcript.without_results_of(self.recall_tool)
 
     def recall_pages(self, start: int) -> list[int]:
-        """The positions of `recall`'s results, from `start` on."""
-        if not self.recall_tool:
-            return []
-        positions = range(start, len(self.transcript))
-        return [position for position in positions if self.transcript.tool_at(position) == self.recall_tool]
+        """Return the positions of `recall`'s results, from `start` on."""
+        return self.transcript.results_of(self.recall_tool, start)
 
     def tasks(self, verdict: Verdict = NO_VERDICT) -> Tasks:
         if verdict not in self._tasks:

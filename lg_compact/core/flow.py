@@ -11,10 +11,6 @@ from typing import Any, TypeAlias, TypeVar, cast
 T = TypeVar("T")
 
 
-class Escape(BaseException):
-    """Carries control back to a flow through other people's `except Exception`."""
-
-
 class OutOfTimeError(Exception):
     """A flow has stopped waiting. It is no `TimeoutError`, so that it is not taken for a passing network fault."""
 

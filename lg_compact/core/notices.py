@@ -1,6 +1,8 @@
-"""Things to tell the user once."""
+"""Collects the warnings that a user should be given only once."""
 
 import threading
+
+from lg_compact.core.events import WarningEvent, warning
 
 
 class Notices:
@@ -9,15 +11,15 @@ class Notices:
     def __init__(self) -> None:
         self._lock = threading.Lock()
         self._topics: set[str] = set()
-        self._waiting: list[str] = []
+        self._waiting: list[WarningEvent] = []
 
-    def add(self, topic: str, text: str) -> None:
+    def add(self, topic: str, text: str, code: str = "model_notice") -> None:
         with self._lock:
             if topic not in self._topics:
                 self._topics.add(topic)
-                self._waiting.append(text)
+                self._waiting.append(warning(code, text))
 
-    def take(self) -> list[str]:
+    def take(self) -> list[WarningEvent]:
         with self._lock:
             taken, self._waiting = self._waiting, []
         return taken

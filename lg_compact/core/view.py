@@ -63,6 +63,12 @@ def view(transcript: Transcript, ledger: Ledger, stop: int | None = None) -> lis
     return [*transcript.messages[: transcript.start], *paired([*lead, *live])]
 
 
+def holds_memory(messages: Sequence[BaseMessage]) -> bool:
+    """Tell whether these messages, which follow the system prompt, are already a view of ours."""
+    text = text_of(messages[0]) if messages else ""
+    return text.startswith("<memory>") and (_PREAMBLE in text or "<pinned by=" in text)
+
+
 def _provider_lead(transcript: Transcript, ledger: Ledger, hidden: range, stop: int) -> tuple[list[BaseMessage], int]:
     """What must come before memory, and the position from which the view goes on after it."""
     blocks_at = [position for position in transcript.provider_summaries if position < stop]
@@ -89,6 +95,9 @@ def shown(transcript: Transcript, ledger: Ledger, position: int) -> BaseMessage:
     """One message as the view has it."""
     message, ref = transcript.messages[position], transcript.refs[position]
     edit = ledger.edits.get(ref)
+    if position in transcript.sent_as:
+        message = transcript.sent_as[position]
+        return _with(message, _changes(message, edit or Edit(), Pointer(ref, ledger.recall_tool)))
     if edit is not None:
         return _with(message, transcript.derived(position, _changes, edit, Pointer(ref, ledger.recall_tool)))
     return _with(message, transcript.derived(position, _repairs))

@@ -40,5 +40,5 @@ def enter_summaries(call: Call) -> None:
 
 
 def _enter(call: Call, bill: Bill) -> None:
-    call.ledger = call.ledger.but(bill=call.ledger.bill + bill)
+    call.charge(bill)
     call.engine.reporter.add_bill(bill)

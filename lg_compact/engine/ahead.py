@@ -22,6 +22,7 @@ from lg_compact.core.ladder.warm import warm_request
 from lg_compact.core.memory.index import index
 from lg_compact.core.summarizing import Spending
 from lg_compact.core.tokens.bill import Bill, Charges
+from lg_compact.engine.assembly import warm_prompt
 from lg_compact.engine.call import Call
 from lg_compact.engine.drivers import run
 
@@ -60,6 +61,7 @@ def write_ahead(call: Call) -> Flow[bool]:
 
     summarizer = context.summarizer.apart(warnings.append)
     apart = replace(context, summarizer=summarizer, scale=copy(context.scale), emit=keep_warning)
+    apart.last_prompt = warm_prompt(call)
     compaction = yield from begin(apart, call.ledger, "trigger", context.settings.strategy)
     writer, placed = compaction.writer, compaction.placed
     stop, _ = worth_hiding(writer, compaction.ledger, range(compaction.covered, compaction.planned_stop), forced=False)
@@ -88,7 +90,7 @@ def collect(call: Call, *, wait: bool) -> Flow[list[Placed]]:
     if stored is None or not context.summarizer:
         return []
     prepared = _Prepared.model_validate_json(stored)
-    call.ledger = call.ledger.but(bill=call.ledger.bill + Bill(summarizer=prepared.spending.charges))
+    call.charge(Bill(summarizer=prepared.spending.charges))
     placed = place(call.transcript, context.archive, prepared.summaries)
     covered = range(call.transcript.start, end_of_log(call.transcript, placed))
     if not placed or gaps(placed, covered):

@@ -1,9 +1,10 @@
-"""Equipping a call's `Context` with the real counter, summarizer and cache."""
+"""Builds a call's `Context` from the real counter, summarizer and cache."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any
 
+from langchain_core.messages import BaseMessage
 from langchain_core.runnables import Runnable, RunnableConfig
 
 from lg_compact.core.context import Context
@@ -21,14 +22,14 @@ from lg_compact.summaries.cache import ScopedCache
 from lg_compact.summaries.summarizer import AgentCall, ModelSummarizer
 
 
-def equip(call: Call) -> None:
-    """Give the call a context that follows from all that is known just now."""
+def build_context(call: Call) -> Context:
+    """Return the context that follows from all that is known of the call just now."""
     engine, request, settings = call.engine, call.request, call.engine.settings
     limits = limits_of(settings, request, call.transcript, call.lessons, call.adjustments)
     cache = cache_for(engine, request.config, call.warnings.append)
 
     def summarizer_on(model: Runnable[Any, Any], backend: Backend, agent: AgentCall | None = None) -> ModelSummarizer:
-        lessons = engine.lessons(backend, request)
+        lessons = engine.thread(request.config).lessons(backend, request.thread_key)
         return ModelSummarizer(model, lessons, engine.prompt, cache, settings, call.warnings.append, agent)
 
     candidates = []
@@ -44,7 +45,7 @@ def equip(call: Call) -> None:
     def viewer() -> ModelSummarizer | None:
         return next((candidate for candidate in candidates if candidate.lessons.backend.sees_images), None)
 
-    call.context = Context(
+    return Context(
         transcript=call.transcript,
         originals=request.originals,
         settings=settings,
@@ -55,18 +56,29 @@ def equip(call: Call) -> None:
         archive=cache,
         describer=AttachmentMemory(settings.attachment_memory, cache, viewer, call.warnings.append),
         emit=partial(engine.reporter.emit, request.stream),
-        state=request.state,
-        screen=request.screen,
-        recall_tool=request.recall_tool,
+        state=_state_to_show(call),
+        recall_tool=request.recall_tool or request.declared_recall_tool,
         binds_reasoning=call.backend.binds_reasoning,
-        keeps_ledger=bool(request.thread_id),
-        last_prompt=call.last_prompt,
+        keeps_ledger=bool(request.thread_id or call.cached),
     )
+
+
+def warm_prompt(call: Call) -> list[BaseMessage]:
+    """Return the view that the model has just read, or [] if no summary can be asked for on top of it."""
+    summarizer = call.context.summarizer
+    can_continue = call.is_warm and isinstance(summarizer, ModelSummarizer) and summarizer.can_continue_prompts
+    return call.last_view() if can_continue else []
 
 
 def cache_for(engine: Engine, config: RunnableConfig, warn: Callable[[WarningEvent], None]) -> ScopedCache:
     """The summary cache, as the run with this config may use it."""
     return ScopedCache(engine.cache, engine.scope_of(config), thread_id_in(config), warn)
+
+
+def _state_to_show(call: Call) -> Mapping[str, Any]:
+    """An app that redacts its messages has not redacted its state, so it is shown only the keys that it names."""
+    is_named = "keep_state" in call.engine.settings.model_fields_set
+    return {} if call.transcript.is_redacted and not is_named else call.request.state
 
 
 def _budget(call: Call, limits: Limits, task: int) -> Budget:

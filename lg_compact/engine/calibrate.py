@@ -1,36 +1,33 @@
-"""Learning from what the provider said of the last request."""
+"""Learns from the size that the provider reported for a request."""
 
 from collections.abc import Sequence
 
 from langchain_core.messages import AIMessage, BaseMessage
 
 from lg_compact.core.tokens.scale import as_read, estimated
-from lg_compact.engine.assembly import equip
 from lg_compact.engine.call import Call
+from lg_compact.engine.limits import scale_for
 from lg_compact.providers.plateau import Flat
 from lg_compact.providers.replies import prompt_tokens
 
 
-def calibrate(call: Call, last_view: Sequence[BaseMessage], reply: AIMessage) -> None:
-    """Show the counter what the provider made of the request that this reply answers."""
+def calibrate(call: Call, view: Sequence[BaseMessage], reply: AIMessage) -> None:
+    """Show the counter what the provider made of the view that this reply answers."""
+    call.lessons.is_calibrated = True
     reported = prompt_tokens(reply)
     if not reported:
         return
-    call.context.scale.observe(last_view, reported)
+    scale_for(call.request, call.lessons).observe(view, reported)
     # A server that we know tells its window, and so gives a cut away at once.
     if not call.backend.self_hosted:
-        flat = call.lessons.plateau.add(estimated(as_read(last_view)), reported)
+        flat = call.lessons.plateau.add(estimated(as_read(view)), reported)
         if flat:
             _learn_plateau(call, flat)
-    # Where schemas fill most of the window, a small correction of their size is a large one of the room beside them.
-    if call.context.budget.fixed > call.context.budget.room:
-        equip(call)
 
 
 def _learn_plateau(call: Call, flat: Flat) -> None:
     message = f"The provider keeps reporting {flat.tokens:,} tokens while the prompt grows, so it seems to cut it. "
     if flat.reached:
         call.lessons.learn_silent_limit(flat.tokens)
-        equip(call)
         message += "The view is kept below that size for now. "
     call.warn("silent_cut", message + "Set `window` to what the provider really reads.")

@@ -1,7 +1,6 @@
-"""One model call while it is being made. `opening` opens it, `prepare` makes its view fit, and `sending` sends it."""
+"""Holds the state of one model call while it is being made. `exchange` lists the steps."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from langchain_core.messages import BaseMessage
 
@@ -11,9 +10,12 @@ from lg_compact.core.flow import Flow
 from lg_compact.core.history.ledger import Ledger, StoredLedger, merge_ledger
 from lg_compact.core.history.transcript import Transcript
 from lg_compact.core.ladder.compaction import threshold
+from lg_compact.core.tokens.bill import Bill
 from lg_compact.core.tokens.estimate import estimate_message
 from lg_compact.core.usage import Usage
+from lg_compact.core.view import view
 from lg_compact.engine.engine import Engine
+from lg_compact.engine.ledgers import CachedLedgers
 from lg_compact.engine.limits import Adjustments
 from lg_compact.engine.request import Request
 from lg_compact.providers.backend import Backend
@@ -21,26 +23,38 @@ from lg_compact.providers.lessons import Lessons
 from lg_compact.summaries.summarizer import ModelSummarizer
 
 _RAISED = "raised for now, because the last compaction could not reach its target"
+# Of the cap on results, so that a page which was only estimated is not cut again.
+_PAGE_SHARE = 0.8
 
 
 @dataclass
 class Call:
+    """One model call: what it was given, and the ledger as it changes."""
+
     engine: Engine
     request: Request
     lessons: Lessons
     """Of the agent's model."""
     transcript: Transcript
     stored: Ledger | None
-    """The ledger that the thread holds, or None if it cannot be read."""
+    """The ledger that the caller holds, or None if it cannot be read."""
+    cached: CachedLedgers | None
+    """None where the caller keeps the ledger."""
+    previous: Ledger
+    """The ledger that this call starts from: the caller's, or one from the cache."""
     ledger: Ledger
     """The ledger as this call changes it."""
     adjustments: Adjustments
+    seen: int
+    """How many of the messages the last call was given too. It is 0 if any of those has changed."""
     warnings: list[WarningEvent] = field(default_factory=list)
     """Those that wait to be emitted."""
-    last_prompt: Sequence[BaseMessage] = ()
-    """The view that this model has just read, until a compaction makes that of no use."""
+    spent: Bill = field(default_factory=Bill)
+    """What this call has added to the ledger's bill."""
+    is_warm: bool = True
+    """Whether a summary may be asked for on top of the last prompt. A compaction or a refusal ends that."""
     context: Context = field(init=False)
-    """Made by `assembly.equip`, and made again whenever the limits change."""
+    """Made by `build_context`, at the opening and for each further attempt."""
 
     @property
     def backend(self) -> Backend:
@@ -68,6 +82,11 @@ class Call:
     def is_due(self) -> bool:
         """Whether the view has grown enough to be compacted."""
         return self.tokens > threshold(self.context, self.ledger)
+
+    @property
+    def page_tokens(self) -> int:
+        """How much `recall` can return without being cut."""
+        return int(_PAGE_SHARE * self.context.budget.page / max(1, self.context.scale.ratio))
 
     @property
     def growth(self) -> int:
@@ -98,14 +117,32 @@ class Call:
             trigger_reason=context.budget.trigger_reason if trigger == context.budget.trigger else _RAISED,
         )
 
+    def last_view(self) -> list[BaseMessage]:
+        """Return the view that this model's last reply answers, or [] if it cannot be made again."""
+        last, transcript = self.previous.last_call, self.transcript
+        if not (last and last.reproducible and last.usage.model == self.backend.name):
+            return []
+        has_additions = any(position < self.seen for position in (*transcript.asides, *transcript.sent_as))
+        if has_additions or not self.seen or transcript.last("assistant") != self.seen:
+            return []
+        return view(replace(transcript, asides={}), self.previous, stop=self.seen)
+
+    def charge(self, bill: Bill) -> None:
+        """Add to the thread's bill."""
+        self.spent += bill
+        self.ledger = self.ledger.but(bill=self.ledger.bill + bill)
+
+    def keep_in_cache(self) -> None:
+        """File the ledger in the cache, where the caller has no lasting place for it. It may block."""
+        if self.cached and self.stored is not None:
+            self.cached.keep(self.ledger.dump())
+
     def warn(self, code: str, message: str) -> None:
         self.warnings.append(warning(code, message))
 
     def flush_warnings(self) -> Flow[None]:
-        notices = self.lessons.take_notices()
+        self.warnings += self.lessons.notices.take()
         if isinstance(self.context.summarizer, ModelSummarizer):
-            notices += self.context.summarizer.lessons.take_notices()
-        for notice in notices:
-            self.warn("model_notice", notice)
+            self.warnings += self.context.summarizer.lessons.notices.take()
         while self.warnings:
             yield from self.context.emit(self.warnings.pop(0))

@@ -15,7 +15,7 @@ from typing import Any, Generic, TypeVar
 from langchain_core.runnables import Runnable, RunnableConfig, ensure_config
 from langchain_core.runnables.config import ContextThreadPoolExecutor
 
-from lg_compact.core.flow import Blocking, Escape, Flow, Gather, OutOfTimeError, Traced, wait_on
+from lg_compact.core.flow import Blocking, Flow, Gather, OutOfTimeError, Traced, wait_on
 
 T = TypeVar("T")
 
@@ -25,7 +25,7 @@ def run(flow: Flow[T]) -> T:
     while not isinstance(effect, _Done):
         try:
             resume, value = flow.send, _serve(effect)
-        except (Exception, Escape) as error:
+        except Exception as error:
             resume, value = flow.throw, error
         effect = _advance(resume, value)
     result: T = effect.result
@@ -37,7 +37,7 @@ async def arun(flow: Flow[T]) -> T:
     while not isinstance(effect, _Done):
         try:
             resume, value = flow.send, await _aserve(effect)
-        except (Exception, Escape) as error:
+        except Exception as error:
             resume, value = flow.throw, error
         # Shielded, so that a summary which has arrived reaches the cache even if the run is cancelled just then.
         effect = await asyncio.shield(asyncio.to_thread(_advance, resume, value))

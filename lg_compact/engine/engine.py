@@ -1,4 +1,4 @@
-"""The owner of all that outlives a call: settings, caches, and what has been learned of each model."""
+"""Owns all that outlives a call: settings, caches, and what has been learned of each model."""
 
 import threading
 from collections.abc import Mapping
@@ -9,39 +9,43 @@ from weakref import WeakSet
 from langchain_core.runnables import Runnable, RunnableConfig
 
 from lg_compact.core.cutting import json_values, texts
-from lg_compact.core.history.cache import TranscriptCache
+from lg_compact.core.history.transcript import content_hash
 from lg_compact.core.settings import Settings
 from lg_compact.engine.reporting import Reporter, Stats
-from lg_compact.engine.request import Request
+from lg_compact.engine.request import thread_id_in
+from lg_compact.engine.thread_caches import ThreadCache, ThreadCaches, ThreadName
 from lg_compact.providers.backend import Backend, Backends, resolve_model
-from lg_compact.providers.lessons import Lessons, LessonStore
 from lg_compact.recall import documents
-from lg_compact.recall.search import Searcher
 from lg_compact.summaries.background import Background
 from lg_compact.summaries.cache import Cache
 from lg_compact.summaries.prompts import BUILT_IN, Prompt
-from lg_compact.summaries.stores import open_store
+from lg_compact.summaries.stores import MemoryStore, open_store
+
+IN_PROCESS = Cache(MemoryStore(), ttl_seconds=None)
+"""Holds the ledgers that no state keeps, for every engine that has no `cache` setting."""
 
 _engines: "WeakSet[Engine]" = WeakSet()
 _lock = threading.Lock()
 
 
 class Engine:
+    """What one way in keeps for all of its threads."""
+
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
         self.backends = Backends(settings.window, settings.counter, settings.chars_per_token)
         self.prompt = BUILT_IN.get(settings.summary_prompt) or Prompt(settings.summary_prompt)
-        self.transcripts = TranscriptCache()
+        self.threads = ThreadCaches(settings.embeddings)
         self.cache = Cache(open_store(settings.cache), settings.cache_ttl_seconds, settings.background)
         self.background = Background(settings.concurrency)
-        self.searcher = Searcher(settings.embeddings, self.transcripts)
         self.reporter = Reporter(settings.hooks)
         self.summarizer: Runnable[Any, Any] | None = None
         """A summarizer apart from the agent's model."""
         given = settings.summarizer
         if given != "digest":
             self.summarizer = resolve_model(given) if isinstance(given, str) else given
-        self.lesson_store = LessonStore()
+        self.agent_backends: WeakSet[Backend] = WeakSet()
+        """The models that were seen to answer a thread, and so are those that a lone `window` describes."""
         self.backends_with_window = lru_cache(8)(partial(Backends, chars_per_token=settings.chars_per_token))
         """For a summarizer whose window nothing tells."""
         with _lock:
@@ -53,12 +57,20 @@ class Engine:
         with _lock:
             return list(_engines)
 
-    def lessons(self, backend: Backend, request: Request) -> Lessons:
-        return self.lesson_store.of(backend, request.thread_key, self.scope_of(request.config))
+    def thread(self, config: RunnableConfig) -> ThreadCache:
+        """Return what this process remembers of the run's thread."""
+        return self.threads.of(ThreadName(self.scope_of(config), thread_id_in(config)))
 
     def scope_of(self, config: RunnableConfig) -> str:
         scope = self.settings.cache_scope
         return str(scope if isinstance(scope, str) else scope(config))
+
+    @cached_property
+    def fingerprint(self) -> str:
+        """Equal for engines that compact alike, as those of an agent that is built anew for each request do."""
+        plain = {name: value for name, value in self.settings if isinstance(value, str | int | float | dict)}
+        summarizer = self.backends.of(self.summarizer).identity
+        return content_hash(repr(plain), repr(self.settings.strategy), summarizer)
 
     @cached_property
     def summarizer_backends(self) -> Backends:
@@ -95,8 +107,7 @@ class EngineOwner:
         """
         thread = None if thread_id is None else str(thread_id)
         if not expired_only:
-            self._engine.transcripts.clear(thread)
-            self._engine.lesson_store.clear(thread)
-            self._engine.searcher.clear()
+            self._engine.threads.drop(scope=scope, thread_id=thread)
             forget_shared_texts()
-        return self._engine.cache.clear(thread_id=thread, scope=scope, expired_only=expired_only)
+        caches = (IN_PROCESS, self._engine.cache)
+        return sum(cache.clear(thread_id=thread, scope=scope, expired_only=expired_only) for cache in caches)

@@ -17,11 +17,9 @@ from lg_compact.core.history.messages import text_of
 from lg_compact.core.history.transcript import Transcript
 from lg_compact.core.settings import Settings
 from lg_compact.core.tokens.budget import reply_reserve
-from lg_compact.core.tokens.counting import ToolSchema
 from lg_compact.core.tokens.estimate import estimate_text, media_tokens
 from lg_compact.core.tokens.scale import Scale, estimated
 from lg_compact.engine.request import Request
-from lg_compact.providers.filtering import Filtering
 from lg_compact.providers.lessons import Lessons
 
 _SAFE_SHARE_OF_AN_ESTIMATE = 0.96
@@ -41,8 +39,6 @@ _SHARE_FOR_NEWER = 0.15
 class Adjustments:
     """What one call has found out about its own request."""
 
-    overhead: int = 0
-    """Tokens that are added to the request after it leaves us."""
     ceiling: int | None = None
     """A size below one that was refused."""
     can_retry: bool = False
@@ -52,12 +48,10 @@ class Adjustments:
     """The refs of messages that an earlier call has cut."""
 
     @classmethod
-    def after(cls, stored: Ledger, lessons: Lessons) -> Self:
+    def after(cls, stored: Ledger) -> Self:
         """As the thread's last call left them."""
-        last = stored.last_call
-        overhead = last.overhead if last and last.usage.model == lessons.backend.name else 0
         shortened = frozenset(ref for ref, edit in stored.edits.items() if edit.hides_content or edit.no_media)
-        return cls(overhead=overhead, shortened=shortened)
+        return cls(shortened=shortened)
 
 
 @dataclass(frozen=True)
@@ -74,8 +68,7 @@ def limits_of(
     settings: Settings, request: Request, transcript: Transcript, lessons: Lessons, adjustments: Adjustments
 ) -> Limits:
     """It may block. Raises `ContextFitError` if the system prompt and tools leave no room."""
-    tools = tools_read(request, lessons, lessons.filtering or Filtering())
-    scale = Scale(lessons.counter, request.system, tools, adjustments.overhead)
+    scale = scale_for(request, lessons)
     window = lessons.window()
     reserve = reply_reserve(settings, window.tokens, lessons.backend.reply_tokens)
     if window.input_only and settings.reply_tokens is None:
@@ -105,9 +98,9 @@ def limits_of(
     return Limits(scale, window.tokens, limit, fixed)
 
 
-def tools_read(request: Request, lessons: Lessons, filtering: Filtering) -> list[ToolSchema]:
-    """The request's tools as far as the model reads them."""
-    return lessons.backend.counted_tools(filtering.apply(request.tools), request.messages)
+def scale_for(request: Request, lessons: Lessons) -> Scale:
+    """Return the scale that sizes views of this request, with its tools as far as the model reads them."""
+    return Scale(lessons.counter, request.system, lessons.backend.counted_tools(request.tools, request.messages))
 
 
 def may_not_fit(transcript: Transcript, fixed: int, limit: int) -> bool:
@@ -124,7 +117,7 @@ def _trial_limit(transcript: Transcript, scale: Scale, lessons: Lessons, limit: 
     if _with_room_beside(transcript, tokens) <= limit:
         return limit
     counted = lessons.count_at_provider([*scale.system, *alone], scale.tools) if alone else None
-    least = counted + scale.overhead if counted else _least_possible(transcript, scale, tokens)
+    least = counted or _least_possible(transcript, scale, tokens)
     return _with_room_beside(transcript, scale.request(alone)) if least < most else 0
 
 

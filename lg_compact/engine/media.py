@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from lg_compact.core.ladder.rules import without_reasoning
 from lg_compact.core.tokens.media import Medium, media_in
 from lg_compact.core.view import carried_request, shown
-from lg_compact.engine.assembly import equip
+from lg_compact.engine.assembly import build_context
 from lg_compact.engine.call import Call
 from lg_compact.providers.errors import Overflow
 from lg_compact.providers.limits import MANY_IMAGES, MediaLimits
@@ -57,7 +57,7 @@ def count_new_media(call: Call) -> None:
     estimate = sum(medium.tokens for position in _unseen(call) for medium in media_in(transcript.messages[position]))
     if estimate > _SHARE_WORTH_COUNTING * call.context.budget.trigger and call.is_due:
         call.lessons.count_at_provider([*scale.system, *call.view], scale.tools)
-        equip(call)
+        call.context = build_context(call)
 
 
 def retire_refused_media(call: Call, overflow: Overflow) -> bool:

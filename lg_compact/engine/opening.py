@@ -1,92 +1,90 @@
-"""Opening a call: read the transcript and the ledger, learn from the last reply, and cap what is new."""
-
-from functools import partial
+"""Opens a call: reads its transcript and ledger, settles the last call, and caps what is new."""
 
 from langchain_core.messages import AIMessage
 
-from lg_compact.core.events import warning
+from lg_compact.core.events import WarningEvent, warning
 from lg_compact.core.history.ledger import Ledger, UnreadableLedgerError
-from lg_compact.core.history.rewritten import read_rewritten
+from lg_compact.core.history.rewritten import read_given
 from lg_compact.core.history.transcript import Transcript
 from lg_compact.core.ladder.caps import cap_oversized
-from lg_compact.core.view import view
 from lg_compact.engine.accounting import enter_reply
-from lg_compact.engine.assembly import equip
+from lg_compact.engine.assembly import build_context
 from lg_compact.engine.calibrate import calibrate
 from lg_compact.engine.call import Call
 from lg_compact.engine.engine import Engine
+from lg_compact.engine.ledgers import CachedLedgers
 from lg_compact.engine.limits import Adjustments
 from lg_compact.engine.request import Request
-from lg_compact.summaries.summarizer import ModelSummarizer
-
-# What other middleware adds for one call is sent whole, as long as it leaves most of the window to the thread.
-_MOST_FOR_ASIDES = 0.25
+from lg_compact.engine.tools import with_recall_answered
 
 
 def open_call(engine: Engine, request: Request) -> Call:
-    """It may block on a server, so it belongs inside a flow."""
-    lessons = engine.lessons(engine.backends.of(request.model), request)
-    warnings = []
+    """Return the call, ready to be prepared. It may block on a server, so it belongs inside a flow."""
+    thread = engine.thread(request.config)
+    lessons = thread.lessons(engine.backends.of(request.model), request.thread_key)
+    transcript = read_given(request.messages, request.stored, thread.transcripts.read, lessons.window().tokens)
+
+    warnings: list[WarningEvent] = []
+    cached = None if request.ledger_name is None else CachedLedgers(engine, request, transcript, warnings.append)
+    found = cached.best() if cached else request.ledger
     try:
-        stored = Ledger.load(request.ledger)
+        previous = Ledger.load(found)
+        stored: Ledger | None = previous if found is request.ledger else Ledger.load(request.ledger)
     except UnreadableLedgerError as error:
         message = f"{error} It is left as it is, and the view is made anew at each call."
         warnings.append(warning("ledger_unreadable", message))
-        stored = None
-    known = stored or Ledger()
-    transcript = _read(engine, request, known, lessons.window().tokens)
-    ledger = known.but(pins=engine.settings.pins, recall_tool=request.recall_tool)
-    call = Call(engine, request, lessons, transcript, stored, ledger, Adjustments.after(known, lessons), warnings)
-    equip(call)
+        previous, stored = Ledger(), None
+    if transcript.asides and not previous.matches(transcript):
+        # A version 1 ledger knows the messages with what the app added among them.
+        with_additions = thread.transcripts.read(request.messages, "with additions")
+        transcript = with_additions if previous.matches(with_additions) else transcript
 
-    reply = _last_reply(call, known)
-    if reply:
-        enter_reply(call, reply)
-        _learn_from(call, known, reply)
+    call = Call(
+        engine=engine,
+        request=request,
+        lessons=lessons,
+        transcript=transcript,
+        stored=stored,
+        cached=cached,
+        previous=previous,
+        ledger=previous.but(pins=engine.settings.pins, recall_tool=_recall_to_name(request, previous)),
+        adjustments=Adjustments.after(previous),
+        seen=_count_seen(transcript, previous),
+        warnings=warnings,
+    )
+    _settle_last_call(call)
+    call.context = build_context(call)
     if engine.settings.enabled:
-        seen = transcript.positions.get(known.last_call.after, -1) + 1 if known.last_call else 0
-        call.ledger = cap_oversized(call.context, call.ledger, max(seen, ledger.hidden(transcript).stop))
+        call.ledger = with_recall_answered(call, thread.searcher)
+        call.ledger = cap_oversized(call.context, call.ledger, max(call.seen, call.ledger.hidden(transcript).stop))
     return call
 
 
-def _read(engine: Engine, request: Request, ledger: Ledger, window: int) -> Transcript:
-    read = partial(engine.transcripts.read, thread=request.thread_id)
-    if request.stored is None:
-        return read(request.messages)
-    read_with_asides = partial(read_rewritten, request.messages, read(request.stored), partial(read, rewritten=True))
-    aside_tokens = int(_MOST_FOR_ASIDES * window)
-    transcript = read_with_asides(aside_tokens)
-    if ledger.matches(transcript):
-        return transcript
+def _recall_to_name(request: Request, ledger: Ledger) -> str:
+    """Return the tool that the view's refs point to.
 
-    # A version 1 ledger knows its messages as they were rewritten, with what was added among them.
-    for room in (aside_tokens, 0):
-        reading = read_with_asides(room)
-        as_rewritten = reading.known_as(reading.refs, reading.fingerprints)
-        if ledger.matches(as_rewritten):
-            return as_rewritten
-    return transcript
+    A tool selector offers `recall` only now and then, and each change of the view's wording spoils the provider's
+    cache. So a view that has stopped naming it does so again only from the next compaction.
+    """
+    has_stopped = not ledger.recall_tool and bool(ledger.summaries or ledger.edits)
+    return "" if has_stopped else request.recall_tool
 
 
-def _last_reply(call: Call, stored: Ledger) -> AIMessage | None:
-    """The answer to the ledger's last call, if that went to this model."""
-    last, transcript = stored.last_call, call.transcript
+def _count_seen(transcript: Transcript, ledger: Ledger) -> int:
+    """Return how many messages the last call was given, or 0 if any of them has changed since."""
+    return ledger.last_call.count_in(transcript) if ledger.last_call else 0
+
+
+def _settle_last_call(call: Call) -> None:
+    """Bill the last reply and learn from it, unless this process did so when it arrived."""
+    last, transcript = call.previous.last_call, call.transcript
+    if not last or (last.is_entered and call.lessons.is_calibrated) or last.usage.model != call.backend.name:
+        return
     position = transcript.last("assistant")
-    if not last or not position or last.usage.model != call.backend.name:
-        return None
-    reply = transcript.messages[position]
-    return reply if isinstance(reply, AIMessage) and transcript.refs[position - 1] == last.after else None
-
-
-def _learn_from(call: Call, stored: Ledger, reply: AIMessage) -> None:
-    """Calibrate on the view that this reply answers and keep it for a summary, if the ledger can still tell it."""
-    last = stored.last_call
-    if not last or not last.reproducible:
+    reply = transcript.messages[position] if position and transcript.refs[position - 1] == last.after else None
+    if not isinstance(reply, AIMessage):
         return
-    last_view = view(call.transcript, stored, stop=call.transcript.last("assistant"))
-    if len(last_view) != last.usage.view_messages:
-        return
-    calibrate(call, last_view, reply)
-    summarizer = call.context.summarizer
-    if isinstance(summarizer, ModelSummarizer) and summarizer.can_continue_prompts:
-        call.last_prompt = call.context.last_prompt = last_view
+    enter_reply(call, reply)
+    last_view = call.last_view()
+    if len(last_view) == last.usage.view_messages:
+        calibrate(call, last_view, reply)

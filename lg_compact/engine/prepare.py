@@ -15,12 +15,11 @@ from lg_compact.core.strategies import Strategy
 from lg_compact.core.usage import Usage
 from lg_compact.engine import ahead
 from lg_compact.engine.accounting import enter_summaries
+from lg_compact.engine.assembly import warm_prompt
 from lg_compact.engine.call import Call
 from lg_compact.engine.media import count_new_media, keep_media_within_limits
 from lg_compact.recall.auto import matching_passages
 
-# Of the cap on results, so that a page which was only estimated is not cut again.
-_PAGE_SHARE = 0.8
 _ROOM_FOR_JOINING = 16
 _BOTH_ARE_ON = (
     "This thread holds the provider's own compaction block, so two compactors are at work. The block is kept whole, "
@@ -66,8 +65,10 @@ def compact(call: Call, reason: Reason, strategy: Strategy[Any], focus: str = ""
             ready = yield from ahead.collect(call, wait=reason == "trigger")
             if not focus:  # a log that was written ahead knows nothing of it
                 prepared = ready
-        ledger, finished = yield from climbing.compact(call.context, call.ledger, reason, strategy, focus, prepared)
-        call.last_prompt = ()
+        call.context.last_prompt = warm_prompt(call)
+        ledger = call.ledger.but(recall_tool=call.request.recall_tool)
+        ledger, finished = yield from climbing.compact(call.context, ledger, reason, strategy, focus, prepared)
+        call.is_warm = False
         call.ledger = ledger.with_last_view_lost()
         enter_summaries(call)
         yield from call.flush_warnings()
@@ -93,7 +94,6 @@ def _reason_to_compact(call: Call) -> Flow[Reason | None]:
         return "edit"
     if are_stale(context, call.ledger):
         check_pins(context)
-        yield from context.screen_transcript()
         call.ledger = yield from with_notes(context, call.ledger)
         if context.binds_reasoning:
             call.ledger = without_reasoning(call.transcript, call.ledger)
@@ -117,9 +117,9 @@ def _attach_recalled(call: Call) -> None:
     if was_sent or call.ledger.edit_of(ref).recalled:
         return
     tokens = min(context.budget.recalled, context.budget.limit - call.tokens - _ROOM_FOR_JOINING)
-    skipped = [call.request.recall_tool] if call.request.recall_tool else []
-    query = text_of(transcript.messages[-1])
-    passages = matching_passages(call.engine.searcher, transcript, query, hidden.stop, skip_tools=skipped)
+    skipped = [context.recall_tool] if context.recall_tool else []
+    query, searcher = text_of(transcript.messages[-1]), call.engine.thread(call.request.config).searcher
+    passages = matching_passages(searcher, transcript, query, hidden.stop, skip_tools=skipped)
     edit = call.ledger.edit_of(ref).but(recalled=context.scale.fit(passages, tokens)[1])
     attached = call.ledger.with_edits({ref: edit})
     if context.tokens(attached) <= context.budget.limit:
@@ -134,11 +134,11 @@ def _note_call(call: Call) -> Usage:
     is_whole = not ledger.summaries and not ledger.edits
     noted = LastCall(
         after=call.transcript.refs[-1],
+        given=call.transcript.given_hash(len(call.transcript)),
         usage=usage,
-        page_tokens=int(_PAGE_SHARE * context.budget.page / max(1, context.scale.ratio)),
-        overhead=call.adjustments.overhead,
+        page_tokens=call.page_tokens,
         tokens_left_out=0 if is_whole else max(0, context.budget.fixed + usage.transcript_tokens - usage.tokens),
-        follows_compaction=call.stored is None or call.stored.summaries != ledger.summaries,
+        follows_compaction=call.previous.summaries != ledger.summaries,
     )
     call.ledger = ledger.but(last_call=noted)
     return usage

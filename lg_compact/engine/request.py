@@ -1,13 +1,13 @@
-"""A model call as its caller is about to make it."""
+"""Describes a model call to the engine, whichever way in it came by."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
 from langchain_core.messages import BaseMessage
 from langchain_core.runnables import Runnable, RunnableConfig
 
-from lg_compact.core.context import Screen
 from lg_compact.core.history.cache import opening_of
 from lg_compact.core.history.memo import content_key
 from lg_compact.core.history.messages import role_of
@@ -17,30 +17,35 @@ from lg_compact.summaries.warm import Rehearse
 
 
 def thread_id_in(config: RunnableConfig) -> str:
-    """Empty where the run has none."""
+    """Return the run's thread id, or "" where it has none."""
     given = config.get("configurable", {}).get("thread_id")
     return "" if given is None else str(given)
 
 
 @dataclass(frozen=True)
 class Request:
-    messages: Sequence[BaseMessage]
-    """The whole transcript."""
+    """A model call as its caller is about to make it."""
+
+    messages: Sequence[BaseMessage] = ()
+    """The conversation that the model is given. Summaries, cuts and `recall` come from nothing else."""
     ledger: Mapping[str, Any] | None = None
+    """The ledger that the caller holds."""
+    ledger_name: str | None = None
+    """Set where the caller's ledger may not reach the next call. It is then kept in the cache too, under this name."""
     model: Runnable[Any, Any] | None = None
-    """None where the agent's model is not a LangChain model."""
+    """The model with the call's settings, but without tools. None where it is not a LangChain model."""
     system: Sequence[BaseMessage] = ()
     tools: Sequence[ToolSchema] = ()
     recall_tool: str = ""
     """The name under which the model has `recall`, if it does."""
+    declared_recall_tool: str = ""
+    """The name under which the agent has `recall`, even if this call leaves it out."""
     rehearse: Rehearse | None = None
     """None where the agent's call cannot be reproduced."""
-    screen: Screen | None = None
-    """None where nothing stands between us and the model."""
     state: Mapping[str, Any] = field(default_factory=dict)
     """The graph's values for the keys in the `keep_state` setting."""
-    stored: Sequence[BaseMessage] | None = None
-    """What the thread holds, if other middleware has rewritten `messages` on their way here."""
+    stored: Sequence[BaseMessage] = ()
+    """The messages in the graph's state, which tell what the app has added to `messages` for this call alone."""
     originals: Sequence[object] | None = None
     """Another framework's own object for each message."""
     stream: Stream | None = None
@@ -50,7 +55,7 @@ class Request:
     def thread_id(self) -> str:
         return thread_id_in(self.config)
 
-    @property
+    @cached_property
     def thread_key(self) -> str:
         """Tells this thread from others in this process, whether or not it has an id."""
         if self.thread_id:

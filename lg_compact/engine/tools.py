@@ -1,12 +1,20 @@
-"""What the model's own tools answer, in any framework."""
+"""Answers the model's own tools, in any framework.
 
-from collections.abc import Callable, Mapping, Sequence
+`recall` may return only what the model is given. A tool sees the stored messages, so it answers by itself only where
+the last call was given exactly those. Otherwise it stores `PAGE_FOLLOWS`, and the next call puts the page in the view.
+"""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 from langchain_core.messages import BaseMessage
 
-from lg_compact.core.history.ledger import Edit, Ledger
+from lg_compact.core.history.ledger import Edit, Ledger, StoredLedger
+from lg_compact.core.history.messages import calls_of
 from lg_compact.core.history.transcript import Transcript
+from lg_compact.core.tokens.counting import ToolSchema
+from lg_compact.engine.call import Call
+from lg_compact.providers.schemas import name_of
 from lg_compact.recall.search import Searcher
 from lg_compact.recall.tool import recall
 
@@ -21,45 +29,97 @@ RECALL_SCHEMA: dict[str, Any] = {
     "properties": {"query": {"type": "string"}, "ref": {"type": "string"}, "offset": {"type": "integer"}},
 }
 USAGE_DESCRIPTION = "See how full your context window is."
+COMPACT_DESCRIPTION = (
+    "Summarize the earlier conversation to free your context. Call it when you have finished a part of your work. "
+    "In keep, say what the summary must hold."
+)
+PAGE_FOLLOWS = "[The model is shown this page, which is made from the messages that it is given.]"
+METER = "lg_compact_meter"
+"""The `response_metadata` key under which the last call reaches a tool, where the state has no key for a ledger."""
 
+_KINDS = {RECALL_DESCRIPTION: "recall", USAGE_DESCRIPTION: "usage", COMPACT_DESCRIPTION: "compact"}
 # Before any request has been measured the window is unknown, and this fits a small one.
 _DEFAULT_PAGE_TOKENS = 1000
+
+
+def kind_of(tool: ToolSchema) -> str | None:
+    """Return `recall`, `usage` or `compact` for one of our tools, whatever it is named."""
+    return _KINDS.get(tool.get("function", tool).get("description"))
+
+
+def name_of_kind(tools: Iterable[ToolSchema], kind: str) -> str:
+    """Return the name of our tool of this kind, or "" if it is not among them."""
+    return next((name_of(tool) for tool in tools if kind_of(tool) == kind), "")
 
 
 def recall_page(
     searcher: Searcher,
     messages: Sequence[BaseMessage],
     ledger: Mapping[str, Any] | None,
-    *,
     tool_name: str,
-    thread: str = "",
-    query: object = None,
-    ref: object = None,
-    offset: object = None,
+    arguments: Mapping[str, object],
 ) -> str:
-    """One page, small enough that the cap on tool results will not cut it again.
-
-    `query`, `ref` and `offset` are whatever the model sent. Small models send nulls, lists and numbers as text,
-    and none of that may end a run.
-    """
-    transcript = searcher.transcripts.read(messages, thread)
+    """Answer a call of `recall` from these messages, in a page that the cap on tool results will not cut again."""
     loaded = Ledger.load_or_empty(ledger)
-    return recall(
-        searcher,
-        transcript,
-        query=_as_text(query),
-        ref=_as_text(ref),
-        offset=_as_count(offset),
-        tokens=loaded.last_call.page_tokens if loaded.last_call else _DEFAULT_PAGE_TOKENS,
-        tool_name=tool_name,
-        in_view=_whole_in_view(loaded, transcript),
-    )
+    tokens = loaded.last_call.page_tokens if loaded.last_call else _DEFAULT_PAGE_TOKENS
+    return _page(searcher, searcher.transcripts.read(messages), loaded, tool_name, arguments, tokens)
+
+
+def with_recall_answered(call: Call, searcher: Searcher) -> Ledger:
+    """Return the call's ledger, with all that is recalled in its view made from the messages that it was given."""
+    transcript, ledger, name = call.transcript, call.ledger, call.context.recall_tool
+    has_changed = not call.seen and call.previous.last_call is not None
+    if has_changed:
+        ledger = ledger.with_edits({ref: edit.but(recalled="") for ref, edit in ledger.edits.items()})
+    # Where summaries are void too, the compaction that follows takes the older pages out of view.
+    start = max(call.seen, ledger.hidden(transcript).stop) if ledger.matches(transcript) else len(transcript) - 1
+    for position in transcript.results_of(name, transcript.round_start(start)):
+        result, ref = transcript.messages[position], transcript.refs[position]
+        is_trusted = bool(call.seen) or not (has_changed or transcript.is_redacted)
+        if is_trusted and (result.content != PAGE_FOLLOWS or ledger.edit_of(ref).page):
+            continue
+        asked = transcript.round_start(position)
+        made = (each for each in calls_of(transcript.messages[asked]) if each["id"] == vars(result)["tool_call_id"])
+        arguments = next((each["args"] for each in made if isinstance(each["args"], dict)), {})
+        earlier = searcher.transcripts.read(call.context.screened.messages[:asked], "for recall")
+        earlier = earlier.known_as(transcript.refs[:asked], transcript.identities[:asked])
+        page = _page(searcher, earlier, ledger, name, arguments, call.page_tokens)
+        ledger = ledger.with_edits({ref: ledger.edit_of(ref).but(page=page)})
+    return ledger
+
+
+def meter_of(ledger: Ledger) -> StoredLedger:
+    """Return as much of a ledger as our tools need."""
+    return ledger.changes_from(ledger.but(last_call=None))
+
+
+def attach_meter(reply: BaseMessage, call: Call) -> None:
+    """Put the meter in a reply that calls one of our tools. No provider is sent a message's metadata."""
+    ours = {name_of(tool) for tool in call.request.tools if kind_of(tool)}
+    if any(made["name"] in ours for made in calls_of(reply)):
+        reply.response_metadata = {**reply.response_metadata, METER: meter_of(call.ledger)}
 
 
 def usage_report(ledger: Mapping[str, Any] | None) -> str:
     """The meter as of the request that the model is answering."""
     last = Ledger.load_or_empty(ledger).last_call
     return str(last.usage) if last else "Usage is unknown: no request has been measured."
+
+
+def _page(
+    searcher: Searcher, transcript: Transcript, ledger: Ledger, name: str, arguments: Mapping[str, object], tokens: int
+) -> str:
+    """Small models send nulls, lists and numbers as text, and none of that may end a run."""
+    return recall(
+        searcher,
+        transcript,
+        query=_as_text(arguments.get("query")),
+        ref=_as_text(arguments.get("ref")),
+        offset=_as_count(arguments.get("offset")),
+        tokens=tokens,
+        tool_name=name,
+        in_view=_whole_in_view(ledger, transcript),
+    )
 
 
 def _whole_in_view(ledger: Ledger, transcript: Transcript) -> Callable[[int], bool]:

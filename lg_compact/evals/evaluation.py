@@ -24,9 +24,9 @@ from lg_compact.evals.results import MOMENTS, Answer, Comparison, Moment, Result
 from lg_compact.evals.scenario import Fact, Scenario
 from lg_compact.evals.setups import Agent, AnySetup, Setup, Thread
 from lg_compact.evals.wording import text_in
-from lg_compact.graph.schemas import schema_of
 from lg_compact.providers.backend import Backends, resolve_model
 from lg_compact.providers.errors import overflow_in
+from lg_compact.providers.schemas import schema_of
 
 T = TypeVar("T")
 R = TypeVar("R")

@@ -24,7 +24,7 @@ from lg_compact.core.history.pairing import paired
 from lg_compact.core.settings import DEFAULT_TRIGGER
 from lg_compact.evals.meter import tokens_in
 from lg_compact.evals.setups import NO_TOOL, Agent, name_of
-from lg_compact.graph.schemas import schema_of
+from lg_compact.providers.schemas import schema_of
 
 Middleware = AgentMiddleware[Any, Any, Any]
 

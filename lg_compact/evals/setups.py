@@ -16,9 +16,9 @@ from lg_compact.core.settings import Settings
 from lg_compact.core.usage import Usage
 from lg_compact.evals.replies import Replies
 from lg_compact.graph.compactor import CompactionResult, Compactor
-from lg_compact.graph.schemas import schema_of
 from lg_compact.graph.tools import context_tools
 from lg_compact.providers.backend import Backends, resolve_model
+from lg_compact.providers.schemas import schema_of
 
 NO_TOOL = "This tool is not available now. Answer from what you have."
 

@@ -7,12 +7,14 @@ crosses the trigger. The model node checks the fit before every call all the sam
 """
 
 from collections.abc import Callable, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass
-from typing import Any, NotRequired, Unpack
+from functools import partial
+from typing import Any, NotRequired, Unpack, cast
 
 from langchain_core.language_models import BaseChatModel
 from langchain_core.messages import AnyMessage, BaseMessage, SystemMessage
-from langchain_core.runnables import RunnableConfig
+from langchain_core.runnables import Runnable, RunnableConfig
 from langchain_core.tools import BaseTool
 from langgraph.graph import END, START, StateGraph
 from langgraph.graph.state import CompiledStateGraph
@@ -24,19 +26,22 @@ from typing_extensions import TypedDict
 from lg_compact.core.flow import Flow, wait_on
 from lg_compact.core.keywords import SettingsKeywords
 from lg_compact.core.settings import Settings
-from lg_compact.engine.commands import answer_command
+from lg_compact.engine.commands import answer_command, command_in
 from lg_compact.engine.drivers import FlowRunnable
 from lg_compact.engine.engine import Engine
+from lg_compact.engine.intercept import ModelCall, intercepting
 from lg_compact.engine.opening import open_call
+from lg_compact.engine.outgoing import OutgoingCall
 from lg_compact.engine.prepare import prepare
 from lg_compact.engine.request import Request
-from lg_compact.graph.binding import Binding
 from lg_compact.graph.choice import ModelChoice, ModelFunction
 from lg_compact.graph.compactor import system_messages
-from lg_compact.graph.sharing import SharedLedger
+from lg_compact.graph.scope import Scope, subgraph_name
 from lg_compact.graph.state import LEDGER_KEY, MESSAGES_KEY, CompactionState, current_stream, values_to_keep
 from lg_compact.graph.storage import StorageAdvice
 from lg_compact.graph.tools import build_tools, check_names
+from lg_compact.providers.description import unwrap
+from lg_compact.providers.schemas import schema_of
 
 # LangGraph's default would end a marathon after about 3,000 rounds.
 _RECURSION_LIMIT = 1_000_000
@@ -74,8 +79,8 @@ def create_compacting_agent(
         **keywords: Single settings, which override it.
     """
     engine = Engine(Settings.of(keywords, settings))
-    ours = build_tools(engine.settings, engine.searcher) if engine.settings.enabled else []
-    check_names([*tools, *ours])
+    ours = build_tools(engine)
+    check_names([schema_of(tool) for tool in (*tools, *ours)])
     tool_node = ToolNode([tool for tool in (*tools, *ours) if not isinstance(tool, dict)])
     runnable_tools = list(tool_node.tools_by_name.values())
     nodes = _Nodes(
@@ -106,62 +111,68 @@ class _Nodes:
     """Those whose result ends the run."""
 
     def compact(self, state: _State, config: RunnableConfig) -> Flow[Command[str]]:
+        """Answer a slash command, or compact if the view has passed the trigger."""
         if not self.engine.settings.enabled:
             return Command(goto="model")
-        binding, shared = yield from self._open(state, config)
-        request = binding.request()
-        yield from self.storage_advice.give(request)
-        answer = yield from answer_command(self.engine, request)
-        if answer:
-            reply, changes = answer
-            update = yield from shared.keep(changes)
-            return Command(goto=END, update={"messages": [reply], LEDGER_KEY: update})
+        request = yield from self._next_request(state, config)
+        command = command_in(self.engine.settings, request)
+        if command:
+            reply, changed = yield from answer_command(self.engine, command)
+            return Command(goto=END, update={"messages": [reply], LEDGER_KEY: changed.update if changed else {}})
         call = open_call(self.engine, request)
         yield from prepare(call)
-        update = yield from shared.keep(call.update)
-        return Command(goto="model", update={LEDGER_KEY: update, "rounds_in_pass": 0})
+        return Command(goto="model", update={LEDGER_KEY: call.update, "rounds_in_pass": 0})
 
     def call_model(self, state: _State, config: RunnableConfig) -> Flow[dict[str, Any]]:
-        binding, shared = yield from self._open(state, config)
+        model = yield from self._bound_model(state, config)
+        messages = [*self.system, *state["messages"]]
+        scope = Scope(self.engine, self._known(state, config), self.storage_advice)
+        compacting = partial(intercepting, scope) if self.engine.settings.enabled else nullcontext
 
-        def invoke(view: Sequence[BaseMessage]) -> BaseMessage:
-            return binding.bound().invoke([*self.system, *view], config)
+        def invoke() -> BaseMessage:
+            with compacting():
+                return model.invoke(messages, config)
 
-        async def ainvoke(view: Sequence[BaseMessage]) -> BaseMessage:
-            return await binding.bound().ainvoke([*self.system, *view], config)
+        async def ainvoke() -> BaseMessage:
+            with compacting():
+                return await model.ainvoke(messages, config)
 
-        if not self.engine.settings.enabled:
-            reply = yield from wait_on(lambda: invoke(state["messages"]), lambda: ainvoke(state["messages"]))
-            return {"messages": [reply]}
-        reply, changes = yield from binding.send(invoke, ainvoke)
-        update = yield from shared.keep(changes)
-        return {"messages": [reply], LEDGER_KEY: update}
+        reply = yield from wait_on(invoke, ainvoke)
+        ledger = scope.update([reply.id])
+        return {"messages": [reply], LEDGER_KEY: ledger} if ledger else {"messages": [reply]}
 
     def distill(self, state: _State, config: RunnableConfig) -> Flow[Command[str]]:
+        """Cap the results that have just arrived, and end the pass if it is time."""
         calls = next(message.tool_calls for message in reversed(state["messages"]) if message.type == "ai")
         if all(made["name"] in self.final_tools for made in calls):
             return Command(goto=END)
         if not self.engine.settings.enabled:
             return Command(goto="model")
-        binding, shared = yield from self._open(state, config)
-        call = open_call(self.engine, binding.request())
+        request = yield from self._next_request(state, config)
+        call = open_call(self.engine, request)
         yield from call.flush_warnings()
         rounds = state.get("rounds_in_pass", 0) + 1
         pass_is_over = call.is_due or 0 < self.engine.settings.rounds_per_pass <= rounds
         next_node = "compact" if pass_is_over else "model"
-        update = yield from shared.keep(call.update)
-        return Command(goto=next_node, update={LEDGER_KEY: update, "rounds_in_pass": rounds})
+        return Command(goto=next_node, update={LEDGER_KEY: call.update, "rounds_in_pass": rounds})
 
-    def _open(self, state: _State, config: RunnableConfig) -> Flow[tuple[Binding, SharedLedger]]:
-        model = yield from self.model.in_state(state, config)
-        request = Request(
-            messages=state["messages"],
+    def _bound_model(self, state: _State, config: RunnableConfig) -> Flow[Runnable[Any, BaseMessage]]:
+        model = cast(BaseChatModel, (yield from self.model.in_state(state, config)))
+        return model.bind_tools(self.tools) if self.tools else model
+
+    def _next_request(self, state: _State, config: RunnableConfig) -> Flow[Request]:
+        """Return the request that the model node is about to make."""
+        model, options = unwrap((yield from self._bound_model(state, config)))
+        call = ModelCall(model, [*self.system, *state["messages"]], config, options)
+        return OutgoingCall(self.engine, call, self._known(state, config)).request()
+
+    def _known(self, state: _State, config: RunnableConfig) -> Request:
+        return Request(
             ledger=state.get("compaction"),
-            model=model,
-            system=self.system,
+            ledger_name=subgraph_name(config),
+            tools=list(map(schema_of, self.tools)),
             state=values_to_keep(self.engine.settings, config),
+            stored=state["messages"],
             stream=current_stream(self.engine.settings),
             config=config,
         )
-        shared = SharedLedger(self.engine, request)
-        return Binding(self.engine, shared.request(), self.tools), shared

@@ -11,24 +11,23 @@ from langchain_core.runnables import Runnable, RunnableConfig, ensure_config
 from lg_compact.core.errors import CompactionError
 from lg_compact.core.flow import Flow
 from lg_compact.core.history.ledger import Ledger, StoredLedger, UnreadableLedgerError
+from lg_compact.core.history.rewritten import are_the_same
 from lg_compact.core.keywords import SettingsKeywords
 from lg_compact.core.settings import Settings
 from lg_compact.core.usage import Usage
 from lg_compact.core.view import view
 from lg_compact.engine.call import Call
 from lg_compact.engine.drivers import FlowRunnable, arun, run
-from lg_compact.engine.engine import Engine
+from lg_compact.engine.engine import Engine, EngineOwner
 from lg_compact.engine.opening import open_call
 from lg_compact.engine.prepare import announce, prepare
 from lg_compact.engine.request import Request
-from lg_compact.engine.tools import recall_page
+from lg_compact.engine.tools import METER, kind_of, meter_of, name_of_kind, recall_page
 from lg_compact.graph.choice import Model, ModelChoice, ModelFunction
-from lg_compact.graph.loan import are_the_same
-from lg_compact.graph.schemas import schema_of
-from lg_compact.graph.sharing import SharedLedger, SharingOwner
+from lg_compact.graph.langgraph_internals import graphs_above
+from lg_compact.graph.scope import Scope, current_scope, subgraph_name
 from lg_compact.graph.state import (
     HOOK_KEY,
-    HOOK_METER,
     MESSAGES_KEY,
     current_stream,
     field_of,
@@ -36,7 +35,8 @@ from lg_compact.graph.state import (
     values_to_keep,
 )
 from lg_compact.graph.storage import StorageAdvice
-from lg_compact.graph.tools import check_names, has_usage_tool, recall_name
+from lg_compact.graph.tools import check_names
+from lg_compact.providers.schemas import schema_of
 from lg_compact.summaries.warm import rehearse_plainly
 
 # The node that `create_react_agent` runs before its model.
@@ -58,7 +58,7 @@ def system_messages(system_prompt: str | SystemMessage | None) -> list[BaseMessa
     return [SystemMessage(system_prompt) if isinstance(system_prompt, str) else system_prompt]
 
 
-class Compactor(SharingOwner):
+class Compactor(EngineOwner):
     """Turns a transcript and its ledger into a view that fits. One instance serves many threads.
 
     Args:
@@ -85,9 +85,9 @@ class Compactor(SharingOwner):
         self._model = ModelChoice(model)
         self._messages_key, self._ledger_key = messages_key, ledger_key(messages_key)
         self._storage_advice = StorageAdvice(self._engine, messages_key)
-        check_names(tools)
-        self._tools, self._recall_tool = [schema_of(tool) for tool in tools], recall_name(tools)
-        self._has_usage_tool = has_usage_tool(tools)
+        self._tools = list(map(schema_of, tools))
+        check_names(self._tools)
+        self._recall_tool = name_of_kind(self._tools, "recall")
         self._system = system_messages(system_prompt)
 
     def maybe_compact(
@@ -121,10 +121,36 @@ class Compactor(SharingOwner):
         return FlowRunnable("compact", self._node)
 
     def view(self, state: object) -> list[BaseMessage]:
-        """What the model node should send, once `node` has run."""
-        messages = self._messages_in(state)
+        """Return the messages that a node should send: after `node` has run, or inside a node of `add_compaction`.
+
+        Raises:
+            CompactionError: if neither has given the state a ledger.
+        """
+        return run(self._view(state, current_scope()))
+
+    async def aview(self, state: object) -> list[BaseMessage]:
+        """The async twin of `view`."""
+        return await arun(self._view(state, current_scope()))
+
+    def recall(
+        self,
+        messages: Sequence[MessageLikeRepresentation],
+        ledger: Mapping[str, Any] | None = None,
+        **arguments: object,
+    ) -> str:
+        """What the `recall` tool would answer, where it has no state to read. Pass it the model's arguments."""
+        searcher = self._engine.thread(ensure_config()).searcher
+        return recall_page(searcher, convert_to_messages(messages), ledger, self._recall_tool or "recall", arguments)
+
+    def _view(self, state: object, scope: Scope | None) -> Flow[list[BaseMessage]]:
+        messages, config = self._messages_in(state), ensure_config()
         if not self._engine.settings.enabled:
             return messages
+        if scope and scope.engine is self._engine:
+            request = yield from self._request_in(state, scope.node.ledger, scope.node.config)
+            call = yield from self._prepare(replace(request, ledger_name=scope.node.ledger_name), force=False)
+            scope.note_view(call)
+            return call.view
         stored = field_of(state, self._ledger_key)
         if not stored:
             raise CompactionError(
@@ -132,26 +158,9 @@ class Compactor(SharingOwner):
                 f"calls `view` a state with a `{self._ledger_key}` key, such as one that extends CompactionState."
             )
         try:
-            return view(self._engine.transcripts.read(messages), Ledger.load(stored))
+            return view(self._engine.thread(config).transcripts.read(messages), Ledger.load(stored))
         except UnreadableLedgerError:  # the node has said so, and left its summaries in the cache
-            return self.maybe_compact(messages).view
-
-    def recall(
-        self,
-        messages: Sequence[MessageLikeRepresentation],
-        ledger: Mapping[str, Any] | None = None,
-        *,
-        query: str = "",
-        ref: str = "",
-        offset: int = 0,
-        **_: object,
-    ) -> str:
-        """What the `recall` tool would answer, where it has no state to read. Pass it the model's arguments."""
-        originals = convert_to_messages(messages)
-        name = self._recall_tool or "recall"
-        return recall_page(
-            self._engine.searcher, originals, ledger, tool_name=name, query=query, ref=ref, offset=offset
-        )
+            return (yield from self._result(messages, None, force=False)).view
 
     def _messages_in(self, state: object) -> list[BaseMessage]:
         return convert_to_messages(field_of(state, self._messages_key) or [])
@@ -194,7 +203,9 @@ class Compactor(SharingOwner):
     def _prepare(self, request: Request, force: bool) -> Flow[Call]:
         call = open_call(self._engine, request)
         usage = yield from prepare(call, "forced" if force else None)
+        call.keep_in_cache()
         yield from announce(call, usage)
+        yield from call.flush_warnings()
         return call
 
     def _result(
@@ -211,10 +222,9 @@ class Compactor(SharingOwner):
         if not self._engine.settings.enabled:
             return {HOOK_KEY: []} if is_hook else {}  # or the view of an earlier run would stay in force
         request = yield from self._request_in(state, field_of(state, self._ledger_key), config)
-        shared = SharedLedger(self._engine, request, always=is_hook)
-        call = yield from self._prepare(shared.request(), force=False)
-        changes = yield from shared.keep(call.update)
-        update: dict[str, Any] = {self._ledger_key: changes}
+        name = "|".join(graphs_above(config)) if is_hook else subgraph_name(config)
+        call = yield from self._prepare(replace(request, ledger_name=name), force=False)
+        update: dict[str, Any] = {self._ledger_key: call.update}
         if is_hook:
             update[HOOK_KEY] = self._for_hook(call)
         return update
@@ -222,14 +232,14 @@ class Compactor(SharingOwner):
     def _for_hook(self, call: Call) -> list[BaseMessage]:
         """The agent stores this in its checkpoints. If it is empty, the agent sends the transcript."""
         messages = call.request.messages
-        if not messages or (are_the_same(call.view, messages) and not self._has_usage_tool):
+        if not messages or (are_the_same(call.view, messages) and not any(map(kind_of, self._tools))):
             return []
         return _with_meter(_under_known_ids(call.view, messages), call.ledger)
 
 
 def _with_meter(view: Sequence[BaseMessage], ledger: Ledger) -> list[BaseMessage]:
-    """For `get_context_usage`. No provider is sent a message's metadata."""
-    meter = {HOOK_METER: ledger.changes_from(ledger.but(last_call=None))}
+    """Put the meter in the last message, for our tools. No provider is sent a message's metadata."""
+    meter = {METER: meter_of(ledger)}
     marked = list(view)
     if marked:
         marked[-1] = view[-1].model_copy(update={"response_metadata": view[-1].response_metadata | meter})

@@ -19,10 +19,9 @@ from lg_compact.core.history.ledger import StoredLedger, Summary
 from lg_compact.core.history.messages import text_of
 from lg_compact.core.history.transcript import Transcript
 from lg_compact.engine.drivers import arun, run
-from lg_compact.engine.engine import Engine, forget_shared_texts
+from lg_compact.engine.engine import IN_PROCESS, Engine, forget_shared_texts
 from lg_compact.graph.checkpoint_history import History
 from lg_compact.graph.checkpoint_rows import rows_of
-from lg_compact.graph.sharing import IN_PROCESS
 from lg_compact.graph.state import HOOK_KEY, MESSAGES_KEY, compacted_keys, ledger_key
 from lg_compact.graph.state_scrubbing import StateScrubber, map_ledgers, without_summaries
 from lg_compact.graph.threads import Graph, StoredThread, check_finished, check_stored, load_thread, snapshot_of
@@ -155,8 +154,9 @@ def _erase(graph: Graph, config: RunnableConfig, text: str, messages_key: str) -
     if rows:
         yield from rows.flush()
     passages = sum(searcher.forget(text) for searcher in Searcher.all())
-    for searcher in Searcher.all():
-        searcher.transcripts.clear(str(thread_id))
+    for engine in Engine.all() if findings.has_text else ():
+        engine.threads.drop(thread_id=str(thread_id))
+        engine.threads.drop(thread_id="")
     forget_shared_texts()
 
     before, after = thread.snapshot.values, (yield from snapshot_of(graph, config)).values

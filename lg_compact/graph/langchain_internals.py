@@ -4,16 +4,12 @@ from collections.abc import Callable
 from typing import Any
 
 from langchain.agents.middleware import types
+from langchain_core.callbacks import Callbacks
 from langchain_core.runnables import Runnable, RunnableConfig
 from langchain_core.runnables.configurable import DynamicRunnable
 
 PRIVATE: object = getattr(types, "PrivateStateAttr", None)
 """Marks a state key that stays out of an agent's input and output, and out of its subagents."""
-
-
-def calls_the_model(handler: Callable[..., Any]) -> bool:
-    """Whether a middleware's handler is the agent's own, with no other middleware before the model."""
-    return getattr(handler, "__name__", "") in ("_execute_model_sync", "_execute_model_async")
 
 
 def configured(model: Runnable[Any, Any], config: RunnableConfig) -> Runnable[Any, Any]:
@@ -24,3 +20,14 @@ def configured(model: Runnable[Any, Any], config: RunnableConfig) -> Runnable[An
         build: Callable[[RunnableConfig], Runnable[Any, Any]] = model._model  # type: ignore[attr-defined]
         return build(config)
     return model
+
+
+def with_callback_when_built(model: Any, change: Callable[[Callbacks], Callbacks]) -> Runnable[Any, Any] | None:
+    """Return a copy of what `init_chat_model` gives for `configurable_fields`, or None for any other object."""
+    if type(model).__name__ != "_ConfigurableModel":
+        return None
+    fields = vars(model)
+    defaults = {**fields["_default_config"], "callbacks": change(fields["_default_config"].get("callbacks"))}
+    changed: Runnable[Any, Any] = object.__new__(type(model))
+    vars(changed).update(fields, _default_config=defaults)
+    return changed

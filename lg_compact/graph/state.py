@@ -20,8 +20,6 @@ MESSAGES_KEY = "messages"
 LEDGER_KEY = "compaction"
 HOOK_KEY = "llm_input_messages"
 """Where `create_react_agent` looks for the messages that its `pre_model_hook` has made."""
-HOOK_METER = "lg_compact_meter"
-"""That agent has no key for a ledger. Its last call goes under this name in the metadata of the view's last message."""
 
 _MESSAGES = DELTA_MESSAGES if internals.WRITES_DELTAS else PLAIN_MESSAGES
 _LEDGER = DELTA_LEDGER if internals.WRITES_DELTAS else merge_ledger

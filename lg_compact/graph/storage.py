@@ -1,4 +1,4 @@
-"""Telling a developer, once, that a thread's checkpoints have begun to grow with the square of its length."""
+"""Tells a developer, once, that a thread's checkpoints have begun to grow with the square of its length."""
 
 from collections.abc import Sequence
 
@@ -22,6 +22,8 @@ _BYTES_AROUND_A_MESSAGE = 300
 
 
 class StorageAdvice:
+    """Watches one list of messages in a graph's state."""
+
     def __init__(self, engine: Engine, messages_key: str) -> None:
         self._engine, self._key = engine, messages_key
         self._given = False

@@ -1,7 +1,6 @@
 """The tools that let a model look back, look at its own usage, and compact."""
 
-import logging
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from langchain_core.embeddings import Embeddings
@@ -10,31 +9,19 @@ from langchain_core.runnables import RunnableConfig
 from langchain_core.tools import BaseTool, StructuredTool
 
 from lg_compact.core.errors import SettingsError
-from lg_compact.core.history.ledger import StoredLedger
+from lg_compact.core.history.ledger import Ledger, StoredLedger, merge_ledger
 from lg_compact.core.history.messages import calls_of
+from lg_compact.core.history.rewritten import without_leading_system
 from lg_compact.core.settings import Settings
-from lg_compact.engine.request import thread_id_in
-from lg_compact.engine.tools import RECALL_DESCRIPTION, RECALL_SCHEMA, USAGE_DESCRIPTION, recall_page, usage_report
+from lg_compact.core.tokens.counting import ToolSchema
+from lg_compact.engine import tools as answers
+from lg_compact.engine.engine import Engine
 from lg_compact.graph.langgraph_internals import channels_of, read_channel
-from lg_compact.graph.loan import current_loan
-from lg_compact.graph.schemas import schema_of
-from lg_compact.graph.state import HOOK_KEY, HOOK_METER, MESSAGES_KEY, compacted_keys, ledger_key
-from lg_compact.recall.search import Searcher
+from lg_compact.graph.state import HOOK_KEY, MESSAGES_KEY, compacted_keys, ledger_key
+from lg_compact.providers.schemas import name_of
 
-logger = logging.getLogger("lg_compact")
-
-_KIND = "lg_compact"
 _NO_ARGUMENTS = {"type": "object", "properties": {}}
-_COMPACT_DESCRIPTION = (
-    "Summarize the earlier conversation to free your context. Call it when you have finished a part of your work. "
-    "In keep, say what the summary must hold."
-)
 _COMPACT_SCHEMA = {"type": "object", "properties": {"keep": {"type": "string"}}}
-_NO_TRANSCRIPT = (
-    "This tool has no transcript to search: it is not running in a graph whose state holds the messages. "
-    "The program must answer the call with compactor.recall(messages, ledger, **arguments), "
-    "or name the key with context_tools(messages_key=...)."
-)
 
 
 def context_tools(
@@ -52,58 +39,50 @@ def context_tools(
     messages in which they were called.
     """
     names = {"recall_tool": recall_tool, "usage_tool": usage_tool, "compact_tool": compact_tool}
-    return build_tools(Settings.of({**names, "embeddings": embeddings}), Searcher(embeddings), messages_key)
+    return build_tools(Engine(Settings.of({**names, "embeddings": embeddings})), messages_key)
 
 
-def build_tools(settings: Settings, searcher: Searcher, messages_key: str | None = None) -> list[BaseTool]:
-    # Small models send arguments that do not exist. That may not end a run.
-    def recall(config: RunnableConfig, query: object = "", ref: object = "", offset: object = 0, **_: object) -> str:
+def build_tools(engine: Engine, messages_key: str | None = None) -> list[BaseTool]:
+    """Return the tools that the engine's settings name. They take any arguments, since small models invent some."""
+    settings = engine.settings
+
+    def recall(config: RunnableConfig, **arguments: object) -> str:
         name = settings.recall_tool or ""
         messages, ledger = _conversation(config, name, messages_key)
-        if not messages:
-            logger.warning("%s", _NO_TRANSCRIPT)
-            return _NO_TRANSCRIPT
-        thread = thread_id_in(config)
-        return recall_page(
-            searcher, messages, ledger, tool_name=name, thread=thread, query=query, ref=ref, offset=offset
-        )
+        searcher, last = engine.thread(config).searcher, Ledger.load_or_empty(ledger).last_call
+        if last and last.count_in(searcher.transcripts.read(messages)):
+            return answers.recall_page(searcher, messages, ledger, name, arguments)
+        return answers.PAGE_FOLLOWS
 
     def usage(config: RunnableConfig, **_: object) -> str:
-        ledger = _conversation(config, settings.usage_tool or "", messages_key)[1]
-        return usage_report(ledger or _meter_of_hook(config))
+        return answers.usage_report(_conversation(config, settings.usage_tool or "", messages_key)[1])
 
     def compact(**_: object) -> str:
         """The next model call finds this call in the transcript, and compacts."""
         return "The earlier conversation will be compacted before your next step."
 
     specifications: tuple[tuple[str | None, str, Callable[..., str], dict[str, Any]], ...] = (
-        (settings.recall_tool, RECALL_DESCRIPTION, recall, RECALL_SCHEMA),
-        (settings.usage_tool, USAGE_DESCRIPTION, usage, _NO_ARGUMENTS),
-        (settings.compact_tool, _COMPACT_DESCRIPTION, compact, _COMPACT_SCHEMA),
+        (settings.recall_tool, answers.RECALL_DESCRIPTION, recall, answers.RECALL_SCHEMA),
+        (settings.usage_tool, answers.USAGE_DESCRIPTION, usage, _NO_ARGUMENTS),
+        (settings.compact_tool, answers.COMPACT_DESCRIPTION, compact, _COMPACT_SCHEMA),
     )
     return [
-        StructuredTool(
-            name=name, description=description, func=function, args_schema=schema, metadata={_KIND: function.__name__}
-        )
+        StructuredTool(name=name, description=description, func=function, args_schema=schema)
         for name, description, function, schema in specifications
-        if name
+        if name and settings.enabled
     ]
 
 
-def _conversation(config: RunnableConfig, tool: str, key: str | None) -> tuple[list[BaseMessage], StoredLedger | None]:
-    """The transcript and the ledger behind a call of one of our tools."""
+def _conversation(
+    config: RunnableConfig, tool: str, key: str | None
+) -> tuple[Sequence[BaseMessage], StoredLedger | None]:
+    """Return the stored messages and the ledger behind a call of one of our tools."""
     key = key or _key_that_called(config, tool)
-    messages = convert_to_messages(read_channel(config, key) or [])
+    messages = without_leading_system(convert_to_messages(read_channel(config, key) or []))
     ledger = read_channel(config, ledger_key(key))
-    loan = current_loan.get()
-    if loan is None:
-        return messages, ledger
-    return loan.restored(messages), ledger or loan.ledger
-
-
-def _meter_of_hook(config: RunnableConfig) -> StoredLedger | None:
-    newest = convert_to_messages((read_channel(config, HOOK_KEY) or [])[-1:])
-    return newest[0].response_metadata.get(HOOK_METER) if newest else None
+    carriers = [*messages[-1:], *convert_to_messages((read_channel(config, HOOK_KEY) or [])[-1:])]
+    meter = next(filter(None, (message.response_metadata.get(answers.METER) for message in carriers)), None)
+    return messages, merge_ledger(ledger, meter)
 
 
 def _key_that_called(config: RunnableConfig, tool: str) -> str:
@@ -117,33 +96,13 @@ def _key_that_called(config: RunnableConfig, tool: str) -> str:
     return MESSAGES_KEY
 
 
-def _kind_of(tool: object) -> str | None:
-    """`recall`, `usage` or `compact` for one of our tools, whatever it is named."""
-    if not isinstance(tool, BaseTool) or not tool.metadata:
-        return None
-    return tool.metadata.get(_KIND)
-
-
-def is_ours(tool: object) -> bool:
-    return _kind_of(tool) is not None
-
-
-def recall_name(tools: Iterable[Any]) -> str:
-    """Empty if `recall` is not among them."""
-    return next((tool.name for tool in tools if _kind_of(tool) == "recall"), "")
-
-
-def has_usage_tool(tools: Iterable[object]) -> bool:
-    return any(_kind_of(tool) == "usage" for tool in tools)
-
-
-def check_names(tools: Sequence[Any]) -> None:
+def check_names(tools: Sequence[ToolSchema]) -> None:
     """Refuse a tool of the user's that has the name of one of ours."""
-    theirs = {schema_of(tool).get("function", {}).get("name") for tool in tools if not is_ours(tool)}
-    for tool in filter(is_ours, tools):
-        if tool.name in theirs:
-            setting = f"{_kind_of(tool)}_tool"
+    theirs = {name_of(tool) for tool in tools if not answers.kind_of(tool)}
+    for tool in tools:
+        kind = answers.kind_of(tool)
+        if kind and name_of(tool) in theirs:
             raise SettingsError(
-                f'One of your tools is already named `{tool.name}`. Give ours another name with {setting}="...", '
-                f"or leave it out with {setting}=None."
+                f'One of your tools is already named `{name_of(tool)}`. Give ours another name with {kind}_tool="...", '
+                f"or leave it out with {kind}_tool=None."
             )

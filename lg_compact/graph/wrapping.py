@@ -1,49 +1,47 @@
 """Compaction for a `StateGraph` that already exists.
 
-The model node is wrapped where it stands rather than given a node before it. So edges, `Command` and `Send` reach it
-as they did, the view is never stored, and a refused request can be shrunk and sent again.
+The model node is wrapped where it stands, so edges, `Command` and `Send` reach it as they did. It runs once, on the
+real state, and only the calls that it makes to a chat model are changed.
 """
 
 import dataclasses
-import operator
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
-from functools import partial
+from collections.abc import Sequence
 from typing import Any, Unpack, cast
 
-from langchain_core.messages import BaseMessage, SystemMessage, convert_to_messages
+from langchain_core.messages import SystemMessage, convert_to_messages
 from langchain_core.runnables import Runnable, RunnableConfig, RunnableLambda
-from langgraph.channels import BaseChannel, LastValue
+from langgraph.channels import LastValue
 from langgraph.errors import ParentCommand
 from langgraph.graph import StateGraph
 from langgraph.pregel import Pregel
 from langgraph.types import Command
 
-from lg_compact.core.errors import SettingsError
-from lg_compact.core.flow import Flow
+from lg_compact.core.errors import ContextFitError, SettingsError
+from lg_compact.core.events import warning
+from lg_compact.core.flow import Flow, wait_on
 from lg_compact.core.history.ledger import StoredLedger
 from lg_compact.core.history.transcript import fingerprint
 from lg_compact.core.keywords import SettingsKeywords
 from lg_compact.core.settings import Settings
-from lg_compact.engine.call import Call
-from lg_compact.engine.commands import answer_command, is_answered
+from lg_compact.engine.commands import is_command_reply
 from lg_compact.engine.drivers import FlowRunnable
-from lg_compact.engine.opening import open_call
+from lg_compact.engine.intercept import intercepting
 from lg_compact.engine.request import Request
-from lg_compact.engine.sending import send
-from lg_compact.graph.cache_marker import CacheMarker
 from lg_compact.graph.choice import Model, ModelFunction
 from lg_compact.graph.compactor import Compactor
-from lg_compact.graph.langgraph_internals import add_channels, read_channel, task_of, writes_of
-from lg_compact.graph.loan import Loan, are_the_same, with_fields
-from lg_compact.graph.sharing import SharedLedger
-from lg_compact.graph.state import MESSAGES_KEY, ledger_key, ledger_schema
-from lg_compact.summaries.warm import Outgoing
+from lg_compact.graph.langgraph_internals import add_channels, graphs_above, read_channel, writes_of
+from lg_compact.graph.scope import Scope, subgraph_name
+from lg_compact.graph.state import MESSAGES_KEY, current_stream, ledger_key, ledger_schema, values_to_keep
+
+_USE_THE_VIEW = (
+    "If it builds one text from the thread, or calls a model without LangChain, give it the compacted messages: "
+    "`compactor = add_compaction(builder, model, ...)`, and `messages = compactor.view(state)` in the node."
+)
 
 
 def add_compaction(
     builder: StateGraph[Any, Any, Any, Any],
-    model: Model | ModelFunction,
+    model: Model | ModelFunction | None = None,
     *,
     before: str | Sequence[str],
     tools: Sequence[Any] = (),
@@ -52,21 +50,27 @@ def add_compaction(
     settings: Settings | None = None,
     **keywords: Unpack[SettingsKeywords],
 ) -> Compactor:
-    """Make the named nodes find the view in `state["messages"]`. Call it before `compile()`.
+    """Keep every call that the named nodes make to a chat model inside its window. Call it before `compile()`.
+
+    ```python
+    add_compaction(builder, before="agent")
+    ```
 
     Args:
         builder: The graph, with its nodes added.
-        model: The model that those nodes call. It may be configurable, or a function of `(state, runtime)` or
-            `(state, config)` that gives the model of each run.
-        before: The name of a model node, or several.
-        tools: What those nodes bind, so that it is counted.
-        system_prompt: What those nodes put before the messages, so that it is counted.
+        model: Only for a node that calls `Compactor.view`: the model that the view is for.
+        before: The name of a model node, or several. A node may be a subgraph.
+        tools: Only for `Compactor.view`: what the node binds.
+        system_prompt: Only for `Compactor.view`: what the node puts before the messages.
         messages_key: The key of the state that holds the transcript.
         settings: A `Settings` object.
         **keywords: Single settings, which override it.
 
     Returns:
-        The compactor at work, for its statistics and cache.
+        The compactor at work, for its `view`, statistics and cache.
+
+    Raises:
+        SettingsError: if the graph has no such node or key, or a setting is unknown or out of range.
     """
     compactor = Compactor(
         model, tools=tools, system_prompt=system_prompt, messages_key=messages_key, settings=settings, **keywords
@@ -85,122 +89,103 @@ def add_compaction(
         add_channels(builder, ledger_schema(messages_key))
     for name in names:
         node = cast(Runnable[Any, Any], builder.nodes[name].runnable)
-        wrapped = _WrappedNode(compactor, node, builder.channels[messages_key])
+        wrapped = _WrappedNode(compactor, name, node, isinstance(builder.channels[messages_key], LastValue))
         builder.nodes[name] = dataclasses.replace(builder.nodes[name], runnable=_Around(name, wrapped))
     return compactor
 
 
 @dataclasses.dataclass
 class _WrappedNode:
+    """Runs a node with its model calls intercepted, and adds the ledger to what it returns."""
+
     compactor: Compactor
+    name: str
     node: Runnable[Any, Any]
-    channel: BaseChannel[Any, Any, Any]
-    """That of the messages."""
-    told_how_to_cache: bool = False
+    replaces_messages: bool
+    """Whether a write to the messages takes the place of the list, as it does without a reducer."""
+    is_reported_on: bool = False
+    """Whether it has been seen to send the thread, or the user has been told that it does not."""
 
     def run(self, state: object, config: RunnableConfig) -> Flow[Any]:
-        compactor, engine = self.compactor, self.compactor._engine
-        messages_key, key = compactor._messages_key, compactor._ledger_key
+        compactor = self.compactor
         messages = compactor._messages_in(state)
-        if is_answered(messages):
+        if messages and is_command_reply(messages[-1]):
             return {}
         # A `Send` may carry a conversation of its own, which must not disturb the thread's ledger.
-        stored = convert_to_messages((read_channel(config, messages_key) or [])[:1])
-        own = [*map(fingerprint, stored)] == [*map(fingerprint, messages[:1])]
-        request = yield from compactor._request_in(state, read_channel(config, key) if own else None, config)
-        shared = SharedLedger(engine, request, always=isinstance(self.node, Pregel))  # an agent among agents
-        request = shared.request()
+        first = convert_to_messages((read_channel(config, compactor._messages_key) or [])[:1])
+        is_thread = [*map(fingerprint, first)] == [*map(fingerprint, messages[:1])]
+        is_agent = isinstance(self.node, Pregel)
+        node = Request(
+            ledger=read_channel(config, compactor._ledger_key) if is_thread else None,
+            ledger_name=self._cache_name(config) if is_agent or not is_thread else subgraph_name(config),
+            tools=compactor._tools,
+            state=values_to_keep(compactor._engine.settings, config),
+            stored=messages,
+            stream=current_stream(compactor._engine.settings),
+            config=config,
+        )
+        scope = Scope(compactor._engine, node, compactor._storage_advice, compactor._messages_key)
+        result = None
+        try:
+            result = yield from self._run_in(scope, state, config)
+        except ParentCommand as handoff:  # how a subgraph returns a command for this graph
+            raise ParentCommand(self._with_ledger(handoff.args[0], scope, is_thread)) from None
+        except Exception as error:
+            if error is scope.overflow and not scope.has_compacted:
+                message = f"The node `{self.name}` sent one text that is too large for its model. {_USE_THE_VIEW}"
+                raise ContextFitError(message) from error
+            if not scope.command_reply:
+                raise
+        if scope.command_reply:  # the node took it for a model's reply, so what it made of it is dropped
+            earlier = messages if self.replaces_messages else []
+            result = {compactor._messages_key: [*earlier, scope.command_reply]}
+        yield from self._report_on(scope)
+        return self._with_ledger(result, scope, is_thread)
 
-        if own:
-            answer = yield from answer_command(engine, request)
-            if answer:
-                reply, changes = answer
-                written = [*messages, reply] if isinstance(self.channel, LastValue) else [reply]
-                update = yield from shared.keep(changes)
-                return {messages_key: written, key: update}
+    def _cache_name(self, config: RunnableConfig) -> str:
+        return "|".join([*graphs_above(config), self.name])
 
-        result, loan, call = yield from self._send(request, state)
-        update = yield from shared.keep(call.update)
-        amend = partial(self._amended, ledger=update if own else {}, loan=loan)
-        if isinstance(result, ParentCommand):
-            raise ParentCommand(amend(loan.restored(result.args[0])))
-        return amend(loan.restored(result))
+    def _run_in(self, scope: Scope, state: object, config: RunnableConfig) -> Flow[Any]:
+        def invoke() -> Any:
+            with intercepting(scope):
+                return self.node.invoke(state, config)
 
-    def _send(self, request: Request, state: object) -> Flow[tuple[Any, Loan, Call]]:
-        """The node's result, and its loan. A subgraph's handoff, which is raised, is a result too."""
-        engine, marker = self.compactor._engine, CacheMarker()
+        async def ainvoke() -> Any:
+            with intercepting(scope):
+                return await self.node.ainvoke(state, config)
 
-        def rehearse(view: Sequence[BaseMessage]) -> Flow[Outgoing | None]:
-            # A node cannot be run for a trial. Its request is known only if it adds no more than we were told.
-            if request.rehearse is None or call.adjustments.overhead:
-                return None
-            return (yield from request.rehearse(marker.placed(view)))
+        return wait_on(invoke, ainvoke)
 
-        call = open_call(engine, dataclasses.replace(request, rehearse=rehearse if request.rehearse else None))
-        # A subgraph may store its messages while one is marked, and has its own ways to ask for caching.
-        if not isinstance(self.node, Pregel):
-            self._say_how_to_cache(call, marker.choose(call))
+    def _report_on(self, scope: Scope) -> Flow[None]:
+        was_reported_on, self.is_reported_on = self.is_reported_on, True
+        if not (was_reported_on or scope.has_compacted):
+            message = f"The node `{self.name}` gave the thread to no chat model, so nothing was compacted."
+            event = warning("node_not_compacted", f"{message} {_USE_THE_VIEW}")
+            yield from scope.engine.reporter.emit(scope.node.stream, event)
 
-        @contextmanager
-        def lend(view: Sequence[BaseMessage]) -> Iterator[tuple[Loan, object]]:
-            """The loan, and the state that the node is given."""
-            loan = Loan(request.messages, view, call.updated_ledger, task_of(request.config))
-            with marker.in_model_calls(loan, call.backend), loan.lent() as messages:
-                yield loan, with_fields(state, {self.compactor._messages_key: messages})
+    def _with_ledger(self, result: Any, scope: Scope, is_thread: bool) -> Any:
+        ledger = scope.update(self._ids_in(result)) if is_thread else {}
+        return _with_write(result, self.compactor._ledger_key, ledger) if ledger else result
 
-        def invoke(view: list[BaseMessage]) -> tuple[Any, Loan]:
-            with lend(view) as (loan, given):
-                try:
-                    return self.node.invoke(given, request.config), loan
-                except ParentCommand as handoff:
-                    return handoff, loan
+    def _ids_in(self, result: Any) -> list[str | None]:
+        """Return the id of the last message that a plain update adds."""
+        update = result.update if isinstance(result, Command) else result
+        written = update.get(self.compactor._messages_key) if isinstance(update, dict) else None
+        return [getattr(each, "id", None) for each in (written[-1:] if isinstance(written, list) else [written])]
 
-        async def ainvoke(view: list[BaseMessage]) -> tuple[Any, Loan]:
-            with lend(view) as (loan, given):
-                try:
-                    return await self.node.ainvoke(given, request.config), loan
-                except ParentCommand as handoff:
-                    return handoff, loan
 
-        result, loan = yield from send(call, invoke, ainvoke, repeatable=False, withdraw=marker.withdraw)
-        return result, loan, call
-
-    def _say_how_to_cache(self, call: Call, arguments: Mapping[str, Any]) -> None:
-        if arguments and not self.told_how_to_cache:
-            self.told_how_to_cache = True
-            call.warn(
-                "cache_marker_missing",
-                f"{call.backend.name} caches a prompt only when asked, and your node makes the call. "
-                f"Call it as model.bind(**{arguments}), and pass prompt_caching=False here.",
-            )
-
-    def _amended(self, result: Any, ledger: StoredLedger, loan: Loan) -> Any:
-        """A node's result, in whichever form it came, with the ledger's update in place of any that it held."""
-        messages_key, key = self.compactor._messages_key, self.compactor._ledger_key
-        if isinstance(result, Command):
-            ledger = {} if result.graph == Command.PARENT else ledger
-            return dataclasses.replace(result, update=self._amended(result.update, ledger, loan))
-        if isinstance(result, list | tuple) and any(isinstance(item, Command) for item in result):
-            return [*(self._amended(item, {}, loan) for item in result), Command(update={key: ledger})]
-        writes = [(name, value) for name, value in writes_of(result) if name != key]
-        writes = [(name, self._for_channel(value, loan) if name == messages_key else value) for name, value in writes]
-        if ledger:
-            writes.append((key, ledger))
-        update = dict(writes)
-        # Parallel handoffs write to one key several times, which only pairs can say.
-        return update if len(update) == len(writes) else writes
-
-    def _for_channel(self, written: Any, loan: Loan) -> Any:
-        """What the node wrote to the transcript's key, such that the channel neither loses nor repeats a message."""
-        if not isinstance(written, list):
-            return written
-        if isinstance(self.channel, LastValue):
-            return loan.with_unseen(written)
-        count = len(loan.originals)
-        only_appends = getattr(self.channel, "operator", None) is operator.add
-        if only_appends and are_the_same(written[:count], loan.originals):
-            return written[count:]
-        return written
+def _with_write(result: Any, key: str, ledger: StoredLedger) -> Any:
+    """Return a node's result, in whichever form it came, with the ledger's update in place of any that it held."""
+    if isinstance(result, Command):
+        if result.graph == Command.PARENT:
+            return result
+        return dataclasses.replace(result, update=_with_write(result.update, key, ledger))
+    if isinstance(result, list | tuple) and any(isinstance(item, Command) for item in result):
+        return [*result, Command(update={key: ledger})]
+    writes = [*((name, value) for name, value in writes_of(result) if name != key), (key, ledger)]
+    update = dict(writes)
+    # Parallel handoffs write to one key several times, which only pairs can say.
+    return update if len(update) == len(writes) else writes
 
 
 class _Around(FlowRunnable[Any], RunnableLambda[Any, Any]):

@@ -10,7 +10,6 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import Any, TypeVar, cast
-from urllib.parse import urlsplit
 
 from cachetools import LRUCache
 from langchain.chat_models import init_chat_model
@@ -30,7 +29,6 @@ from lg_compact.counting.encodings import TiktokenCounter, is_openai_name
 from lg_compact.counting.estimator import BY_FEATURES, Estimator, by_characters
 from lg_compact.counting.huggingface import HuggingFaceTokenizer
 from lg_compact.providers import quirks
-from lg_compact.providers.client_internals import run_name
 from lg_compact.providers.deferred import counted_tools
 from lg_compact.providers.description import Description, describe, limits_input_only
 from lg_compact.providers.endpoints import count_at_provider
@@ -47,8 +45,6 @@ _T = TypeVar("_T")
 
 # Providers raise limits and servers are restarted. Finding a limit again costs one refused request.
 _STATED_SECONDS = 3600
-# Where LangChain's serialized models keep their address.
-_URL_FIELDS = ("openai_api_base", "azure_endpoint", "anthropic_api_url", "endpoint_url", "base_url")
 
 
 @dataclass(frozen=True)
@@ -158,27 +154,6 @@ class Backend:
         if stated and tokens > stated.window.tokens:
             self._stated.clear()
 
-    def other_model_in(self, serialized: Mapping[str, Any] | None, metadata: Mapping[str, Any] | None) -> str:
-        """The name of the model that a callback's run is of. Empty if it is this one."""
-        name = (metadata or {}).get("ls_model_name")
-        if self._is_model_of(serialized or {}, name):
-            return ""
-        return name or "another model"
-
-    def _is_model_of(self, serialized: Mapping[str, Any], name: str | None) -> bool:
-        """Whether a chat model's run, as LangChain's callbacks describe it, is one of this model at this address."""
-        description = self._description
-        if not isinstance(description.model, BaseChatModel):  # a chain, whose model we cannot see
-            return True
-        if serialized.get("id", [description.class_name])[-1] != description.class_name:
-            return False
-        fields = serialized.get("kwargs") or {}
-        url = next(filter(None, map(fields.get, _URL_FIELDS)), None)
-        if isinstance(url, str) and urlsplit(url).netloc.rpartition("@")[2].lower() not in description.url.lower():
-            return False
-        names = {each.removeprefix("models/") for each in (self.name, description.base_name, *self._run_names)}
-        return not name or name.removeprefix("models/") in names
-
     def new_estimator(self) -> Estimator:
         return Estimator(self._gauge)
 
@@ -248,12 +223,6 @@ class Backend:
     @cached_property
     def _listed_window(self) -> int | None:
         return listed_window(self._description)
-
-    @cached_property
-    def _run_names(self) -> list[str]:
-        """Each integration has its own rule for the name that a run goes by."""
-        name = run_name(self._description.model)
-        return [name] if name else []
 
     def _declared_window(self) -> Window | None:
         if self._window_setting:

@@ -23,12 +23,6 @@ def listed_profile(model: Any) -> Mapping[str, Any]:
     return getattr(model, "_resolve_model_profile", dict)() or {}
 
 
-def run_name(model: Any) -> str | None:
-    """The model's name as callbacks are told it."""
-    parameters: Mapping[str, str] = getattr(model, "_get_ls_params", dict)()
-    return parameters.get("ls_model_name")
-
-
 # langchain-openai and langchain-anthropic
 
 

@@ -10,7 +10,7 @@ import threading
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from cachetools import LRUCache, TTLCache
+from cachetools import LRUCache
 from langchain_core.messages import BaseMessage
 
 from lg_compact.core.notices import Notices
@@ -20,7 +20,6 @@ from lg_compact.core.tokens.scale import as_read
 from lg_compact.counting.estimator import prefix_keys
 from lg_compact.providers.backend import Backend, Window
 from lg_compact.providers.errors import Overflow
-from lg_compact.providers.filtering import Filtering
 from lg_compact.providers.limits import MediaLimits
 from lg_compact.providers.plateau import Plateau
 
@@ -35,16 +34,10 @@ _FIGURE_SECONDS = 3600
 _REFUSAL_SECONDS = 600
 _MEDIA_LIMITS = {"image": "images", "document": "documents", "page": "pages"}
 
-# A thread's lessons take some 50 kB, most of it the estimator's.
-_MOST_THREADS = 2048
-_IDLE_SECONDS = 6 * 3600
-
 
 @dataclass
 class _Guess:
     tokens: int
-    model: str
-    """The name of the model that refused, if later middleware had put it in this one's place."""
     calls_left: int = _GUESS_CALLS
 
 
@@ -63,9 +56,8 @@ class Lessons:
         """While it is not given our tools, having refused them."""
         self.cache_marker = Pause()
         """While it is not sent our cache marker, having refused it."""
-        self.told_of_missing_tools = False
-        self.filtering: Filtering | None = None
-        """What later middleware did to the tools of the last request that was seen to leave."""
+        self.is_calibrated = False
+        """Whether the counter has been shown a reply of this thread."""
         self.plateau = Plateau()
         self._estimator = backend.new_estimator()
         self._counter: Counter | None = None
@@ -97,9 +89,6 @@ class Lessons:
         window, silent_limit = self.backend.window(), self._silent_limit.get()
         return silent_limit if silent_limit and silent_limit.tokens < window.tokens else window
 
-    def take_notices(self) -> list[str]:
-        return self.notices.take()
-
     def count_at_provider(self, messages: Sequence[BaseMessage], tools: Sequence[ToolSchema]) -> int | None:
         """The provider's own count, if it has an endpoint for that. It is asked once, and the counter is told."""
         key = prefix_keys(messages, tools)[-1]
@@ -113,31 +102,28 @@ class Lessons:
             self._provider_counts[key] = tokens
         return tokens
 
-    def learn_ceiling(self, tokens: int, refused: int, stand_in: str) -> None:
+    def learn_ceiling(self, tokens: int, refused: int) -> None:
         """Guess that prompts must stay within `tokens`, since one of `refused` tokens did not fit."""
         accepted, self._largest_accepted = self._largest_accepted, 0
         is_plausible = self._lately_refused.active or refused > _IMPLAUSIBLE_SHARE * self.window().tokens
         self._lately_refused.start(_GUESS_SECONDS)
-        if stand_in:
-            self._guess.set(_Guess(tokens, stand_in), _GUESS_SECONDS)
-        elif is_plausible and accepted < refused and not self.backend.window_is_given:
-            self._guess.set(_Guess(max(tokens, accepted), ""), _GUESS_SECONDS)
+        if is_plausible and accepted < refused and not self.backend.window_is_given:
+            self._guess.set(_Guess(max(tokens, accepted)), _GUESS_SECONDS)
 
-    def learn_accepted(self, tokens: int, stand_in: str) -> None:
+    def learn_accepted(self, tokens: int) -> None:
         """A prompt of this size was answered."""
-        if not stand_in:
-            self._largest_accepted = max(self._largest_accepted, tokens)
+        self._largest_accepted = max(self._largest_accepted, tokens)
         guess = self._guess.get()
         if guess:
             guess.calls_left -= 1
-            if guess.calls_left <= 0 or tokens > guess.tokens or stand_in != guess.model:
+            if guess.calls_left <= 0 or tokens > guess.tokens:
                 self._guess.clear()
 
-    def learn_tools_refused(self, *, remember: bool) -> None:
-        self.tools.start(_REFUSAL_SECONDS if remember else 0)
+    def learn_tools_refused(self) -> None:
+        self.tools.start(_REFUSAL_SECONDS)
 
-    def learn_marker_refused(self, *, remember: bool) -> None:
-        self.cache_marker.start(_REFUSAL_SECONDS if remember else 0)
+    def learn_marker_refused(self) -> None:
+        self.cache_marker.start(_REFUSAL_SECONDS)
         message = f"A request for {self.backend.name} was refused for its cache marker; sending none for now."
         self.notices.add("caching", message)
 
@@ -149,24 +135,3 @@ class Lessons:
         name = "request_bytes" if overflow.kind == "bytes" else _MEDIA_LIMITS.get(overflow.medium or "")
         if name and overflow.most:
             self._media_limits.set(replace(self.media_limits, **{name: overflow.most}), _FIGURE_SECONDS)
-
-
-class LessonStore:
-    """The lessons of the threads that were lately at work."""
-
-    def __init__(self) -> None:
-        self._lessons: TTLCache[tuple[Backend, str, str], Lessons] = TTLCache(_MOST_THREADS, _IDLE_SECONDS)
-        self._lock = threading.Lock()
-
-    def of(self, backend: Backend, thread: str, scope: str) -> Lessons:
-        """Two tenants may give their threads the same id."""
-        with self._lock:
-            lessons = self._lessons.get((backend, thread, scope)) or Lessons(backend)
-            self._lessons[backend, thread, scope] = lessons  # which starts its time anew
-            return lessons
-
-    def clear(self, thread: str | None = None) -> None:
-        with self._lock:
-            for key in list(self._lessons):
-                if thread in (None, key[1]):
-                    self._lessons.pop(key, None)

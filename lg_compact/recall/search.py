@@ -89,6 +89,12 @@ class Searcher:
         self._weigh_again(table)
         return found
 
+    @property
+    def size(self) -> int:
+        """About how many bytes its tables hold."""
+        with self._lock:
+            return int(self._entries.currsize)
+
     def clear(self) -> int:
         """Free every table. Returns how many there were."""
         with self._lock:

@@ -109,8 +109,8 @@ def test_the_text_of_a_finished_thread_is_freed(how, monkeypatch):
     if how == "cleared":
         compactor.clear_cache()
     elif how == "quiet":
-        entries = compactor._engine.transcripts._entries
-        entries.expire(entries.timer() + 3600)
+        entries = compactor._engine.threads._caches
+        entries.expire(entries.timer() + 3601)
     elif how == "crowded out":
         for number in range(6):
             compactor.maybe_compact([system, *watched_thread(str(number))[0]])

@@ -1,6 +1,5 @@
 """Graphs as people really write them."""
 
-import operator
 from dataclasses import dataclass
 from typing import Annotated, TypedDict
 
@@ -20,10 +19,6 @@ from tests.support.model import count, scripted, text
 
 class PlainList(TypedDict):
     messages: list
-
-
-class Appending(TypedDict):
-    messages: Annotated[list, operator.add]
 
 
 class Validated(BaseModel):
@@ -64,7 +59,6 @@ WRITES = {
         *((schema, write) for schema in (MessagesState, CompactionState) for write in WRITES),
         (PlainList, "the list plus the reply"),
         (PlainList, "copies plus the reply"),
-        (Appending, "the list plus the reply"),
     ],
 )
 def test_the_view_is_never_written_over_the_originals(schema, write):

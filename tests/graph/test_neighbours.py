@@ -7,8 +7,6 @@ import pytest
 from langchain.agents import create_agent
 from langchain.agents.middleware import (
     AgentMiddleware,
-    ClearToolUsesEdit,
-    ContextEditingMiddleware,
     LLMToolSelectorMiddleware,
     dynamic_prompt,
     wrap_model_call,
@@ -26,7 +24,7 @@ from pydantic import BaseModel
 from lg_compact import CompactionMiddleware, CompactionState, context_tools
 from lg_compact.graph import storage
 from lg_compact.graph.langgraph_internals import WRITES_DELTAS
-from lg_compact.graph.schemas import schema_of
+from lg_compact.providers.schemas import schema_of
 from tests.support.agents import (
     TASK,
     WAYS,
@@ -125,28 +123,6 @@ def test_a_message_that_is_filtered_out_is_not_summarized():
     assert "4711" not in everything_sent(model)
 
 
-def test_results_that_later_middleware_clears_as_they_age_are_summarized_as_they_were_seen():
-    model = scripted()
-    say(beside(model, ContextEditingMiddleware(edits=[ClearToolUsesEdit(trigger=3500)]))[0], history(30))
-    assert all(fact(number) in model.seen for number in range(30))
-
-
-def test_a_warning_comes_first_where_later_middleware_cannot_be_tried():
-    def consulting(request):
-        guard.invoke("Is this allowed?")
-        return request
-
-    def summarize(request):
-        warned.append(warnings_in(events))
-        return "Work went on."
-
-    guard, model, warned = scripted(), scripted(summarize=summarize), []
-    agent, events = beside(model, Changing(consulting))
-    say(agent, history(30))
-    assert warned[0] == ["redaction_unchecked"]
-    assert len(guard.requests) == 1
-
-
 @pytest.mark.parametrize("raises", [True, False], ids=["raises", "answers"])
 @pytest.mark.parametrize("blocked", [SECRET, ""], ids=["a secret", "everything"])
 def test_what_a_later_guard_blocks_never_reaches_the_summarizer(blocked, raises):
@@ -164,36 +140,11 @@ def test_what_a_later_guard_blocks_never_reaches_the_summarizer(blocked, raises)
         say(agent, history(30))
     assert not model.summary_requests
     assert SECRET not in everything_sent(model)
-    assert "redaction_unchecked" in warnings_in(events)
-
-
-@pytest.mark.parametrize(
-    "refuses", [lambda request: not request.tools, lambda request: len(request.messages) > 40], ids=["tools", "length"]
-)
-def test_middleware_that_refuses_only_the_form_of_a_dry_run_keeps_its_summaries(refuses):
-    def checking(request):
-        if refuses(request):
-            raise ValueError
-        return request.override(messages=[*map(copied, request.messages)])
-
-    model = scripted()
-    agent, events = beside(model, Changing(checking))
-    say(agent, history(30))
-    assert "[lot]" in text(model.summary_requests[0])
-    assert SECRET not in everything_sent(model)
     assert warnings_in(events) == []
 
 
-def test_a_model_that_later_middleware_swaps_in_is_not_called_by_a_dry_run():
-    default, chosen = scripted(), scripted(model_name="chosen")
-    agent, events = beside(default, Changing(lambda request: request.override(model=chosen)))
-    say(agent, history(30))
-    assert len(chosen.requests) == 1
-    assert "model_swapped" in warnings_in(events)
-
-
 @modes
-def test_a_dry_run_is_neither_streamed_nor_traced(mode):
+def test_other_middleware_writes_to_the_stream_once_for_each_call(mode):
     class Failures(BaseCallbackHandler):
         def on_chain_error(self, error, **kwargs):
             failures.append(error)
@@ -213,7 +164,7 @@ def test_a_dry_run_is_neither_streamed_nor_traced(mode):
     assert not failures
 
 
-def test_a_dry_run_leaves_the_models_client_open():
+def test_compaction_leaves_the_models_client_open():
     class Closing(ScriptedModel):
         def __del__(self):
             closed.append(True)
@@ -279,11 +230,11 @@ def test_a_tool_filter_or_selector_works_in_either_order(kind, order, mode):
     assert all("read" in names and "weather" not in names for names in model.log.tools)
     assert fact(0) in model.seen
     assert len(selector.requests) <= 22
-    assert "redaction_unchecked" not in warnings_in(events)
+    assert set(warnings_in(events)) <= {"target_missed"}
 
 
 @pytest.mark.parametrize("picks", ["always", "never", "now and then"])
-def test_the_view_names_recall_only_while_the_model_always_has_it(picks):
+def test_the_view_names_recall_only_while_the_model_has_it(picks):
     def selecting(request):
         keeps = {"always": True, "never": False, "now and then": len(model.requests) % 2}[picks]
         return request.override(tools=[tool for tool in request.tools if keeps or tool.name != "recall"])
@@ -292,7 +243,9 @@ def test_the_view_names_recall_only_while_the_model_always_has_it(picks):
     say(beside(model, Changing(selecting))[0], TASK)
     with_memory = [text(request) for request in model.requests if "<memory>" in text(request)]
     assert len(with_memory) > 2
-    assert {"recall" in request for request in with_memory} == {picks == "always"}
+    for request, tools in zip(model.requests, model.log.tools, strict=True):
+        assert "recall" in tools or "recall" not in text(request)
+    assert all("recall" in request for request in with_memory) == (picks == "always")
 
 
 @pytest.mark.parametrize("way", WAYS)

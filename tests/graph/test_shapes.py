@@ -1,6 +1,5 @@
 """Other keys, models that are chosen for each run, `create_react_agent` and the functional API."""
 
-import asyncio
 import operator
 from dataclasses import dataclass
 from typing import Annotated, TypedDict
@@ -8,8 +7,7 @@ from typing import Annotated, TypedDict
 import pytest
 from langchain.agents import create_agent
 from langchain.chat_models import init_chat_model
-from langchain_core.messages import AIMessage, AIMessageChunk, HumanMessage, RemoveMessage, SystemMessage, ToolMessage
-from langchain_core.outputs import ChatGenerationChunk
+from langchain_core.messages import AIMessage, HumanMessage, RemoveMessage, SystemMessage, ToolMessage
 from langchain_core.runnables import ConfigurableField
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.func import entrypoint, task
@@ -23,6 +21,7 @@ from lg_compact import (
     add_compaction,
     context_tools,
     create_compacting_agent,
+    with_compaction,
 )
 from tests.support.agents import (
     TASK,
@@ -36,7 +35,6 @@ from tests.support.agents import (
     say,
     streamed,
     tool_loop,
-    warnings_in,
 )
 from tests.support.model import count, scripted, text
 from tests.support.providers import Answer, Anthropic, Bedrock, OpenAI
@@ -218,52 +216,20 @@ def test_the_functional_api_keeps_its_ledger_and_recalls():
     assert compactor.stats.compactions == 1
 
 
-def test_recall_with_no_state_to_read_says_so(caplog):
-    agent = entrypoint()(lambda query: context_tools()[0].invoke({"query": query}))
-    assert "compactor.recall(" in agent.invoke("shelf2")
-    assert "no transcript" in caplog.text
+def test_recall_with_no_state_to_read_is_answered_in_the_next_view():
+    model, tools = scripted([AIMessage("", tool_calls=[call("recall", "r", query="shelf2")])]), context_tools()
+    compacting = with_compaction(model, counter=count, summarizer="digest").bind_tools(tools)
+    asked = compacting.invoke(history(30))
+    compacting.invoke([*history(30), asked, tools[0].invoke(asked.tool_calls[0])])
+    assert fact(2) in model.requests[1][-1].text
 
 
-def cache_markers(messages, ask=lambda model, messages: model.invoke(messages), mode="sync", **settings):
-    """Where Claude found markers. The node reads every message as a string, before its call and after."""
-
-    def node(state):
-        before = [message.content.lower() for message in state["messages"]]
-        reply = ask(model, state["messages"])
-        assert [message.content.lower() for message in state["messages"]] == before
-        return {"messages": [*state["messages"], reply]}
-
-    class Appending(TypedDict):
-        messages: Annotated[list, operator.add]
-
+@pytest.mark.parametrize("prompt_caching", [True, False])
+def test_a_wrapped_node_gives_claude_a_cache_marker_and_keeps_it_out_of_the_state(prompt_caching):
     with Anthropic(100_000) as claude:
-        model = claude.model()
-        graph = StateGraph(Appending).add_node("agent", node).add_edge(START, "agent")
-        add_compaction(graph, model, before="agent", window=100_000, **settings)
-        assert say(graph.compile(), messages, mode=mode)[:-1] == messages
-    assert "cache_control" not in str(messages)
-    sent = claude.requests[-1].body["messages"]
-    return [index for index, turn in enumerate(sent) if "cache_control" in str(turn)]
-
-
-def test_a_wrapped_node_gives_claude_the_cache_marker_and_still_finds_strings():
-    chat = [HumanMessage("One."), AIMessage("Yes."), HumanMessage("Two."), AIMessage("Yes."), HumanMessage("Three.")]
-    assert cache_markers(chat) == [4]
-    assert cache_markers(chat, lambda model, messages: asyncio.run(model.ainvoke(messages)), "async") == [4]
-    assert cache_markers(chat, prompt_caching=False) == []
-    assert cache_markers(history(3), prompt_caching=True) == [6]
-
-
-def test_a_node_finds_strings_while_it_streams(monkeypatch):
-    def stream(model, messages, **kwargs):
-        reply = model._generate(messages).generations[0].text
-        yield ChatGenerationChunk(message=AIMessageChunk(reply))
-
-    def ask(model, messages):
-        monkeypatch.setattr(type(model), "_stream", stream)
-        return AIMessage(" ".join(messages[-1].content.lower() for _ in model.stream(messages)))
-
-    assert cache_markers([HumanMessage("One.")], ask) == [0]
+        transcript = say(in_a_node(claude.model(), window=100_000, prompt_caching=prompt_caching), history(3))
+    assert ("cache_control" in str(claude.requests[-1].body)) == prompt_caching
+    assert "cache_control" not in str(transcript)
 
 
 def test_a_marker_that_is_refused_is_withdrawn():
@@ -274,26 +240,24 @@ def test_a_marker_that_is_refused_is_withdrawn():
     assert "cache_control" not in str(gateway.requests[0].body)
 
 
-def test_a_provider_that_takes_the_marker_only_as_an_argument_is_explained_once(monkeypatch):
+def test_a_wrapped_node_gives_bedrock_a_cache_point(monkeypatch):
     monkeypatch.setenv("AWS_EC2_METADATA_DISABLED", "true")
     with Bedrock(100_000) as bedrock:
         model = bedrock.model()
         if "cache" not in (model.profile or {}):
             pytest.skip("this langchain-aws does not tell which models have a cache")
-        agent = in_a_node(model)
-        told = [warnings_in(streamed(agent, TASK, "custom")) for _ in range(2)]
-    assert told == [["cache_marker_missing"], []]
+        say(in_a_node(model), TASK)
+    assert "cachePoint" in str(bedrock.requests[-1].body)
 
 
-@pytest.mark.parametrize("declared", [True, False])
-def test_a_summary_is_asked_on_top_of_a_nodes_prompt_only_if_that_is_known(declared):
+def test_a_summary_is_asked_on_top_of_a_nodes_own_prompt():
     def think(state):
         return {"messages": [model.invoke([SystemMessage(prompt), *state["messages"]])]}
 
     model, prompt = scripted(readings(30), window=8000), "You check the warehouse records with care."
     graph = tool_loop(MessagesState, think, [read]).add_edge(START, "think").add_edge("tools", "think")
-    add_compaction(graph, model, before="think", system_prompt=prompt if declared else None, counter=count)
+    add_compaction(graph, before="think", counter=count)
     say(graph.compile(), TASK)
     first = model.summary_requests[0]
-    assert any(message.type == "tool" for message in first) == declared
-    assert (first[0].text == prompt) == declared
+    assert any(message.type == "tool" for message in first)
+    assert first[0].text == prompt

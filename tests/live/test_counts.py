@@ -151,4 +151,4 @@ def test_a_lone_surrogate_is_counted(llama_url, ollama_url, counter):
         lessons = Lessons(Backends(counter=counter).of(model))
         broken, mended = ([SystemMessage("Hi"), HumanMessage(text)] for text in ("a \ud83d b", "a ? b"))
         assert lessons.counter.count(broken) == lessons.counter.count(mended)
-        assert lessons.take_notices() == []
+        assert lessons.notices.take() == []

@@ -74,7 +74,7 @@ def test_without_internet_tiktoken_is_not_waited_for_and_the_meter_says_so(monke
 def test_a_counter_function_that_raises():
     lessons = Lessons(Backends(counter=lambda messages, tools: 1 // len(tools)).of(scripted()))
     assert described(lessons) == described(lessons) == ("estimate", False)
-    (notice,) = lessons.take_notices()
+    (notice,) = lessons.notices.take()
     assert "ZeroDivisionError" in notice
     assert (lessons.counter.count(HELLO, [TOOL]), lessons.counter.exact) == (1, True)
 
@@ -86,7 +86,7 @@ def test_a_server_counts_a_request_once_and_is_left_alone_while_it_is_down(start
     assert provider.paths.count("/tokenize") == 1
     provider.serve, provider.paths = lambda path, body: DROP, []
     assert {described(lessons, [HumanMessage(text)]) for text in "abc"} == {("estimate", False)}
-    assert (len(provider.paths), len(lessons.take_notices())) == (1, 1)
+    assert (len(provider.paths), len(lessons.notices.take())) == (1, 1)
 
 
 def test_media_makes_an_exact_count_an_estimate_and_is_not_sent_to_be_counted(start):
@@ -111,7 +111,7 @@ def test_an_ollama_that_cannot_render_is_asked_once(start):
     lessons = Lessons(Backends().of(provider.model(num_ctx=4096)))
     assert {described(lessons, [HumanMessage(text)]) for text in "abc"} == {("estimate", False)}
     assert provider.paths.count("/api/chat") == 1
-    assert "cannot render" in lessons.take_notices()[0]
+    assert "cannot render" in lessons.notices.take()[0]["message"]
 
 
 def test_a_vocabulary_with_a_misnamed_splitting_rule_adapts_to_the_servers_count():

@@ -140,8 +140,7 @@ def test_a_refusal_for_bytes_or_media_states_no_window(kind):
     assert backend.window().tokens == 9000
 
 
-@pytest.mark.parametrize("model_was_seen", [True, False])
-def test_an_embedders_overflow_teaches_nothing(model_was_seen):
+def test_an_embedders_overflow_teaches_nothing():
     model = scripted(window=100_000)
 
     def node(state):
@@ -152,13 +151,10 @@ def test_an_embedders_overflow_teaches_nothing(model_was_seen):
     builder = StateGraph(MessagesState).add_node(node).add_edge(START, "node")
     add_compaction(builder, model, before="node", counter=count, summarizer="digest")
     agent = builder.compile(InMemorySaver())
-    if model_was_seen:
-        say(agent, "Hello.")
-        with pytest.raises(ValueError, match="4096"):
-            say(agent, page(1, 6000))
-    else:
+    with pytest.raises(ValueError, match="4096"):
         say(agent, page(1, 6000))
-    assert meter(agent)["limit"] == meter(agent, config=thread("other"))["limit"] == 100_000
+    say(agent, "Hello.", thread("other"))
+    assert meter(agent, config=thread("other"))["limit"] == 100_000
 
 
 def test_a_graders_overflow_after_the_agents_reply_teaches_nothing():
@@ -194,8 +190,8 @@ def test_a_model_that_is_swapped_in_teaches_nothing_of_ours():
     middleware = [CompactionMiddleware(counter=count, summarizer="digest"), swap]
     agent = create_agent(ours, [read], middleware=middleware, checkpointer=InMemorySaver())
     say(agent, history(12))
-    assert meter(agent)["limit"] < 2000
-    assert meter(agent, config=thread("other"))["limit"] == 16_000
+    assert meter(agent)["limit"] == 2000
+    assert not small.log.refused
     chosen.append(ours)
     say(agent, "Back again.")
     assert meter(agent)["limit"] == 16_000

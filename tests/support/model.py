@@ -8,8 +8,8 @@ from typing import Any
 
 from langchain_core.exceptions import ContextOverflowError
 from langchain_core.language_models import BaseChatModel
-from langchain_core.messages import AIMessage
-from langchain_core.outputs import ChatGeneration, ChatResult
+from langchain_core.messages import AIMessage, AIMessageChunk
+from langchain_core.outputs import ChatGeneration, ChatGenerationChunk, ChatResult
 from langchain_core.utils.function_calling import convert_to_openai_tool
 from pydantic import Field
 
@@ -134,3 +134,24 @@ def scripted(script=(), window=4096, **fields):
     """A model whose profile gives its window."""
     fields.setdefault("profile", {"max_input_tokens": window})
     return ScriptedModel(window=window, log=Log(list(script)), **fields)
+
+
+class StreamingModel(ScriptedModel):
+    """Streams its reply: each word of the text, and then the tool calls with the usage."""
+
+    def _should_stream(self, *, run_manager=None, **kwargs):
+        """`_stream` is not told the tags, and so could not tell a summary request."""
+        is_summary = "nostream" in getattr(run_manager, "tags", ())
+        return not is_summary and super()._should_stream(run_manager=run_manager, **kwargs)
+
+    def _stream(self, messages, stop=None, run_manager=None, **kwargs):
+        reply = self._generate(messages, stop, run_manager, **kwargs).generations[0].message
+        for word in re.findall(r"\s*\S+", reply.text):
+            yield ChatGenerationChunk(message=AIMessageChunk(word))
+        yield ChatGenerationChunk(
+            message=AIMessageChunk("", tool_calls=reply.tool_calls, usage_metadata=reply.usage_metadata)
+        )
+
+
+def streaming(script=(), window=4096, **fields):
+    return StreamingModel(window=window, log=Log(list(script)), profile={"max_input_tokens": window}, **fields)

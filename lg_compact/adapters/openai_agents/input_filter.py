@@ -41,9 +41,9 @@ from lg_compact.core.history.ledger import StoredLedger
 from lg_compact.core.keywords import Keywords
 from lg_compact.core.settings import Settings
 from lg_compact.core.tokens.counting import ToolSchema
+from lg_compact.engine.attempts import Attempts
 from lg_compact.engine.engine import Engine
 from lg_compact.engine.request import Request
-from lg_compact.engine.sending import Attempts
 
 
 class _Keywords(Keywords, total=False):

@@ -29,9 +29,9 @@ from lg_compact.core.keywords import Keywords
 from lg_compact.core.settings import Settings
 from lg_compact.core.tokens.budget import reply_reserve
 from lg_compact.core.tokens.counting import ToolSchema
+from lg_compact.engine.attempts import Attempts
 from lg_compact.engine.engine import Engine
 from lg_compact.engine.request import Request
-from lg_compact.engine.sending import Attempts
 from lg_compact.providers.errors import Overflow
 from lg_compact.providers.replies import prompt_tokens
 
@@ -132,7 +132,7 @@ class Compaction(AbstractCapability[Any], Adapter):
         overflow = attempts.call.backend.overflow_in(error)
         if not overflow and isinstance(error, ModelContextWindowExceededError):
             overflow = Overflow()
-        return overflow is not None and attempts.shrink(overflow, own_model=True) and not attempts.exhausted
+        return overflow is not None and attempts.shrink(overflow) and not attempts.exhausted
 
     def _sdk_model(self, request_context: ModelRequestContext) -> SdkModel:
         """Return the request's model, set up to summarize with the call's settings."""

@@ -49,6 +49,8 @@ def edited(message: BaseMessage, edit: Edit, pointer: Pointer) -> BaseMessage:
     if edit.rule in ("mask", "repeat"):
         what = "result hidden" if edit.rule == "mask" else f"the same as the later result {edit.same_as}"
         return _replaced(message, pointer.notice(what))
+    if edit.page:
+        message = _with_content(message, edit.page)
     original = message
     if edit.rule:
         rule = distilled if edit.rule == "distil" else cleaned

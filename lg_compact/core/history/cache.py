@@ -41,7 +41,6 @@ _ANYTHING = _Anything()
 
 @dataclass(frozen=True)
 class _Entry:
-    thread: str
     reading: Transcript
     """Without its messages, which are the caller's."""
     copies: list[dict[str, Any]]
@@ -55,11 +54,11 @@ class TranscriptCache:
         self._entries: TTLCache[Hashable, _Entry] = TTLCache(_MOST_CHARS, _QUIET_SECONDS, getsizeof=_size_of_entry)
         self._lock = threading.Lock()
 
-    def read(self, messages: Sequence[BaseMessage], thread: str = "", *, rewritten: bool = False) -> Transcript:
-        """`rewritten` keeps a thread's messages as other middleware left them apart from those that are stored."""
-        key = (thread, opening_of(messages), rewritten)
+    def read(self, messages: Sequence[BaseMessage], variant: str = "") -> Transcript:
+        """Return the reading of these messages. `variant` keeps two readings of one conversation apart."""
+        key = (opening_of(messages), variant)
         with self._lock:
-            known = self._entries.get(key) or _Entry(thread, Transcript(), [], [0])
+            known = self._entries.get(key) or _Entry(Transcript(), [], [0])
         fields = list(map(vars, messages))
         unchanged = _equal_length(known.copies, fields)
         transcript = known.reading.continued(messages, unchanged)
@@ -68,15 +67,14 @@ class TranscriptCache:
         sizes = (_CHARS_PER_MESSAGE + _size(added) for added in copies[unchanged:])
         chars = [*known.chars[:unchanged], *accumulate(sizes, initial=known.chars[unchanged])]
         with self._lock:
-            self._entries[key] = _Entry(thread, replace(transcript, messages=[]), copies, chars)
+            self._entries[key] = _Entry(replace(transcript, messages=[]), copies, chars)
         return transcript
 
-    def clear(self, thread: str | None = None) -> None:
-        """Forget every transcript, or those of one thread and those that were read without a thread's name."""
+    @property
+    def size(self) -> int:
+        """About how many bytes it holds."""
         with self._lock:
-            for key, entry in list(self._entries.items()):
-                if thread is None or entry.thread in (thread, ""):
-                    del self._entries[key]
+            return int(self._entries.currsize)
 
 
 def opening_of(messages: Sequence[BaseMessage]) -> int:

@@ -17,9 +17,9 @@ from lg_compact.core.history.transcript import Transcript
 from lg_compact.core.tokens.bill import Bill
 from lg_compact.core.usage import Usage
 
-VERSION = 2
-# Version 2 only adds fields, and their defaults say what version 1 meant.
-_READABLE_VERSIONS = (1, 2)
+VERSION = 3
+# Later versions only add fields, and their defaults say what the earlier ones meant.
+_READABLE_VERSIONS = (1, 2, 3)
 # A merged entry that has seen more single messages than this is taken to have seen everything before it.
 _MOST_REFS_SEEN = 32
 
@@ -154,6 +154,8 @@ class Edit(_Record):
     no_media: bool = False
     recalled: str = ""
     """Passages attached to a user message."""
+    page: str = ""
+    """What `recall` answers from the messages that the model is given, in place of the stored result."""
 
     @property
     def hides_content(self) -> bool:
@@ -181,8 +183,8 @@ class LastCall(_Record):
     usage: Usage
     page_tokens: int
     """How much `recall` can return without being cut."""
-    overhead: int = 0
-    """Tokens that were added to the request after it left us."""
+    given: str = ""
+    """A hash of the messages that the call was given. Empty before version 3."""
     reproducible: bool = True
     """Whether the ledger still yields the view of that call."""
     tokens_left_out: int = 0
@@ -190,6 +192,11 @@ class LastCall(_Record):
     follows_compaction: bool = False
     is_entered: bool = False
     """Whether its reply is in the bill."""
+
+    def count_in(self, transcript: Transcript) -> int:
+        """Return how many of these messages the call was given, or 0 if any of those has changed since."""
+        count = transcript.positions.get(self.after, -1) + 1
+        return count if self.given in ("", transcript.given_hash(count)) else 0
 
 
 class Ledger(_Record):

@@ -1,77 +1,109 @@
-"""Reading a request that other middleware has changed on its way here.
+"""Reads the messages of a call that the app has changed on their way from the state to the model.
 
-Such changes are made anew for each call and never stored: old results are cleared, names are redacted, a reminder is
-appended. The model must be sent the changed messages. But the ledger must know them as they are stored, or every
-change would void a summary, and `recall` would not find their refs.
+Such changes are made anew for each call and never stored. Two kinds hide nothing, and must not void a summary:
+
+- What was added, as a message or around one, is sent but never remembered.
+- A result that was cleared for room keeps the name under which the ledger knows it.
+
+Any other change is taken for a redaction. The changed message is a new one, so memory of the old one is not shown.
 """
 
+import operator
 from bisect import bisect_left
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 
 from langchain_core.messages import BaseMessage
 
-from lg_compact.core.history.messages import role_of
-from lg_compact.core.history.transcript import COMMAND_REPLY, Transcript
+from lg_compact.core.history.messages import Block, block_text, blocks_of, calls_of, is_text, role_of, text_of
+from lg_compact.core.history.transcript import Transcript
 from lg_compact.core.tokens.estimate import estimate_message
 
+# Additions are sent whole. Past these shares of the window they are read as ordinary text, which can be cut.
+_MOST_FOR_ASIDES, _MOST_AROUND_A_MESSAGE = 0.25, 0.1
+# How LangChain's `ContextEditingMiddleware` marks what it has cleared.
+_CLEARED = "context_editing"
 
-def read_rewritten(
-    messages: Sequence[BaseMessage],
-    stored: Transcript,
-    read: Callable[[Sequence[BaseMessage]], Transcript],
-    aside_tokens: int,
-) -> Transcript:
-    """The messages under their stored names, with what was added for this call set aside.
+Read = Callable[[Sequence[BaseMessage], str], Transcript]
+"""Reads a list of messages. The second argument keeps different readings of one thread apart in a cache."""
 
-    An aside is sent whole, so additions of more than `aside_tokens` are taken as ordinary messages, which can be cut.
-    """
-    added = _added(messages, stored)
-    if sum(estimate_message(messages[index]) for index in added) > aside_tokens:
+
+def are_the_same(these: Sequence[object], those: Sequence[object]) -> bool:
+    """Tell whether two lists hold the very same objects."""
+    return these is those or (len(these) == len(those) and all(map(operator.is_, these, those)))
+
+
+def without_leading_system(messages: Sequence[BaseMessage]) -> Sequence[BaseMessage]:
+    start = next((index for index, message in enumerate(messages) if role_of(message) != "system"), len(messages))
+    return messages[start:] if start else messages
+
+
+def read_given(given: Sequence[BaseMessage], stored: Sequence[BaseMessage], read: Read, window: int) -> Transcript:
+    """Return the transcript of the `given` messages, with the app's additions set aside."""
+    stored = without_leading_system(stored)
+    if not stored or are_the_same(given, stored):
+        return read(given, "")
+    by_id = {message.id: message for message in stored if message.id}
+    added = _added(given, stored, by_id)
+    if sum(estimate_message(given[index]) for index in added) > _MOST_FOR_ASIDES * window:
         added = set()
-    transcript = read([message for index, message in enumerate(messages) if index not in added])
+
+    kept = [message for index, message in enumerate(given) if index not in added]
+    extended, cleared, is_redacted = {}, {}, len(kept) != len(stored)
+    for index, message in enumerate(kept):
+        original = by_id.get(message.id or "") or stored[min(index, len(stored) - 1)]
+        if message is original or _says_the_same(message, original):
+            continue
+        if _CLEARED in message.response_metadata and message.id == original.id:
+            cleared[index] = original
+        elif _only_adds_to(original, message, int(_MOST_AROUND_A_MESSAGE * window)):
+            extended[index], kept[index] = message, original
+        else:
+            is_redacted = True
+
+    transcript = read(kept, "")
+    if cleared:
+        named = read([cleared.get(index, message) for index, message in enumerate(kept)], "before clearing")
+        transcript = transcript.known_as(named.refs, named.fingerprints)
     asides = defaultdict(list)
     for earlier, index in enumerate(sorted(added)):
-        asides[bisect_left(transcript.sources, index - earlier)].append(messages[index])
-    return replace(_named_as(transcript, stored), asides=dict(asides))
+        asides[bisect_left(transcript.sources, index - earlier)].append(given[index])
+    sent_as = {at: extended[index] for at, index in enumerate(transcript.sources) if index in extended}
+    return replace(transcript, asides=dict(asides), sent_as=sent_as, is_redacted=is_redacted)
 
 
-def _added(messages: Sequence[BaseMessage], stored: Transcript) -> set[int]:
-    """The indexes of user and system messages that the thread does not hold."""
-    stored_ids = {message.id for message in stored.messages if message.id}
-    held = [index for index, message in enumerate(messages) if message.id in stored_ids]
-    if not held:
-        return set()
+def _added(given: Sequence[BaseMessage], stored: Sequence[BaseMessage], by_id: Mapping[str, BaseMessage]) -> set[int]:
+    """Return the indexes of user and system messages that the thread does not hold."""
+    held = [index for index, message in enumerate(given) if message.id in by_id]
     # Where a stored message is missing, one without its id may be its rewritten form.
     if len(held) == len(stored):
-        first = next((index for index, message in enumerate(messages) if role_of(message) != "system"), 0)
-    elif messages[held[-1]].id == stored.messages[-1].id:
+        first = 0
+    elif held and given[held[-1]].id == stored[-1].id:
         first = held[-1]
     else:
         return set()
-    new = (index for index in range(first, len(messages)) if messages[index].id not in stored_ids)
-    return {
-        index for index in new if role_of(messages[index]) in ("user", "system") and not _is_command(messages, index)
-    }
+    new = (index for index in range(first, len(given)) if given[index].id not in by_id)
+    return {index for index in new if role_of(given[index]) in ("user", "system")}
 
 
-def _is_command(messages: Sequence[BaseMessage], index: int) -> bool:
-    """Whether a slash command's answer follows. Neither has a place in a transcript."""
-    return any(COMMAND_REPLY in message.response_metadata for message in messages[index + 1 : index + 2])
+def _says_the_same(message: BaseMessage, other: BaseMessage) -> bool:
+    return message.content == other.content and calls_of(message) == calls_of(other)
 
 
-def _named_as(transcript: Transcript, stored: Transcript) -> Transcript:
-    if transcript.fingerprints == stored.fingerprints:
-        return transcript
-    stored_at = {message.id: position for position, message in enumerate(stored.messages) if message.id}
-    refs, identities = list(transcript.refs), list(transcript.identities)
-    as_stored = {}
-    for position, message in enumerate(transcript.messages):
-        twin = stored_at.pop(message.id or "", None)
-        if twin is not None:
-            refs[position], identities[position] = stored.refs[twin], stored.fingerprints[twin]
-            if transcript.roles[position] == "user" and transcript.fingerprints[position] != identities[position]:
-                as_stored[position] = stored.messages[twin]
-    transcript = replace(transcript, as_stored=as_stored)
-    return transcript.known_as(refs, identities) if len(set(refs)) == len(refs) else transcript
+def _only_adds_to(original: BaseMessage, message: BaseMessage, most_tokens: int) -> bool:
+    """Tell whether the message holds all of the original, and at most so many tokens more."""
+    if (message.id, message.type, message.name) != (original.id, original.type, original.name):
+        return False
+    text, blocks = text_of(message), list(map(_unmarked, blocks_of(message)))
+
+    def is_held(block: Block) -> bool:
+        return block_text(block) in text if is_text(block) else _unmarked(block) in blocks
+
+    holds_all = calls_of(message) == calls_of(original) and all(map(is_held, blocks_of(original)))
+    return holds_all and estimate_message(message) - estimate_message(original) <= most_tokens
+
+
+def _unmarked(block: Block) -> Block:
+    """Return the block without its cache marker."""
+    return block if isinstance(block, str) else {key: value for key, value in block.items() if key != "cache_control"}

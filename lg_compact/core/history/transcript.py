@@ -63,7 +63,7 @@ class Transcript:
     messages: list[BaseMessage] = field(default_factory=list)
     fingerprints: list[str] = field(default_factory=list)
     identities: list[str] = field(default_factory=list)
-    """What the ledger knows each message by: its fingerprint as stored, before other middleware changed it."""
+    """What the ledger knows each message by: its fingerprint, from before the app cleared it for room."""
     refs: list[str] = field(default_factory=list)
     roles: list[str] = field(default_factory=list)
     sources: list[int] = field(default_factory=list)
@@ -75,9 +75,11 @@ class Transcript:
     provider_summaries: list[int] = field(default_factory=list)
     """The messages that hold a provider's own compaction block."""
     asides: Mapping[int, Sequence[BaseMessage]] = field(default_factory=dict)
-    """What other middleware added for this one call, by the position that it stands before."""
-    as_stored: Mapping[int, BaseMessage] = field(default_factory=dict)
-    """The user's messages that other middleware has changed for this call."""
+    """The messages that the app added for this one call, by the position that it stands before."""
+    sent_as: Mapping[int, BaseMessage] = field(default_factory=dict)
+    """The messages to which the app has added text for this one call, as it gave them."""
+    is_redacted: bool = False
+    """Whether the app has changed or left out any stored message."""
     _derived: list[dict[Hashable, Any]] = field(default_factory=list)
     _span_hashes: dict[range, str] = field(default_factory=dict)
     _inherited_hashes: dict[range, str] = field(default_factory=dict)
@@ -144,13 +146,17 @@ class Transcript:
             self, refs=refs, identities=identities, positions=positions, _span_hashes={}, _inherited_hashes={}
         )
 
-    def with_messages(self, messages: Sequence[BaseMessage]) -> Self:
-        """The same positions and names, each with this wording of its message."""
-        fingerprints, derived = list(self.fingerprints), list(self._derived)
-        for position, (old, new) in enumerate(zip(self.messages, messages, strict=True)):
-            if new is not old and (new.content, calls_of(new)) != (old.content, calls_of(old)):
-                fingerprints[position], derived[position] = fingerprint(new), {}
-        return replace(self, messages=list(messages), fingerprints=fingerprints, _derived=derived)
+    def without_results_of(self, tool: str) -> Self:
+        """Return the transcript with the pages of `recall` blanked. They would outlast an edit of what they quote."""
+        messages, derived = list(self.messages), list(self._derived)
+        for position in self.results_of(tool, self.start):
+            messages[position] = messages[position].model_copy(update={"content": "[earlier messages, read again]"})
+            derived[position] = {}
+        return replace(self, messages=messages, _derived=derived)
+
+    def results_of(self, tool: str, start: int) -> list[int]:
+        """Return the positions of a tool's results, from `start` on."""
+        return [position for position in range(start, len(self)) if tool and self.tool_at(position) == tool]
 
     def derived(
         self, position: int, derive: Callable[Concatenate[BaseMessage, P], T], *args: P.args, **kwargs: P.kwargs
@@ -211,6 +217,10 @@ class Transcript:
             known = content_hash("".join(self.identities[span.start : span.stop]))[:16]
         self._span_hashes[span] = known
         return known
+
+    def given_hash(self, stop: int) -> str:
+        """Return a hash of the conversation before `stop`, exactly as it was given."""
+        return content_hash("".join(self.fingerprints[self.start : stop]))[:16]
 
     def span_ref(self, span: range) -> str:
         """A ref for several messages: that of the first, and how many they are."""

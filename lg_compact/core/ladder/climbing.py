@@ -89,7 +89,6 @@ def begin(
     context: Context, ledger: Ledger, reason: Reason, strategy: Strategy[Any], focus: str = ""
 ) -> Flow[Compaction]:
     """Plan a compaction. Nothing in the view changes yet, except that oversized messages are capped."""
-    yield from context.screen_transcript()
     placed = place(context.transcript, context.archive, ledger.summaries)
     covered = end_of_log(context.transcript, placed)
     ledger = cap_oversized(context, ledger, covered)

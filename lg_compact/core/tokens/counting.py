@@ -9,10 +9,6 @@ ToolSchema = dict[str, Any]
 """A tool in OpenAI's function format, or a provider's built-in tool as it was given."""
 
 
-class ResponseSchema(dict[str, Any]):
-    """The schema of a structured answer, written as a tool. It takes room as one does, however it is sent."""
-
-
 class Counter(Protocol):
     """Sizes whole requests for one model. It may block, and parallel calls of one thread share it."""
 

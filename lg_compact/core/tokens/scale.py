@@ -36,22 +36,17 @@ def as_read(messages: Sequence[BaseMessage]) -> Sequence[BaseMessage]:
 class Scale:
     """Sizes requests that share a system prompt and tools."""
 
-    def __init__(
-        self, counter: Counter, system: Sequence[BaseMessage], tools: Sequence[ToolSchema], overhead: int = 0
-    ) -> None:
-        self.counter, self.system, self.tools, self.overhead = counter, system, tools, overhead
+    def __init__(self, counter: Counter, system: Sequence[BaseMessage], tools: Sequence[ToolSchema]) -> None:
+        self.counter, self.system, self.tools = counter, system, tools
         self.ratio = 1.0
         """Counted tokens for each estimated one, in the view that was measured last."""
 
     def request(self, view: Sequence[BaseMessage]) -> int:
-        return self.count([*self.system, *view], self.tools) + self.overhead
-
-    def count(self, messages: Sequence[BaseMessage], tools: Sequence[ToolSchema]) -> int:
-        return self.counter.count(as_read(messages), tools)
+        return self.counter.count(as_read([*self.system, *view]), self.tools)
 
     def observe(self, view: Sequence[BaseMessage], reported: int, *, certain: bool = False) -> None:
         """Show the counter what the provider made of this view."""
-        self.counter.observe(as_read([*self.system, *view]), self.tools, reported - self.overhead, certain=certain)
+        self.counter.observe(as_read([*self.system, *view]), self.tools, reported, certain=certain)
 
     def fixed(self, leading: Sequence[BaseMessage]) -> int:
         """The size of a request that says nothing. It has a user turn, as some templates insist."""

@@ -1,0 +1,127 @@
+"""Makes one intercepted model call. This is the call path, from top to bottom:
+
+1. `open_call` reads the given messages and the ledger, and caps what is new.
+2. `Attempts.prepare` compacts if the view has passed the trigger.
+3. The model is called on the view. After a refusal something is changed, and steps 2 and 3 are repeated.
+4. The reply is billed and calibrates the counter, and the ledger is kept.
+"""
+
+from functools import partial
+
+from langchain_core.messages import AIMessage, AIMessageChunk
+
+from lg_compact.core.errors import ContextFitError
+from lg_compact.core.flow import Flow
+from lg_compact.engine.accounting import enter_reply
+from lg_compact.engine.attempts import Attempts
+from lg_compact.engine.calibrate import calibrate
+from lg_compact.engine.call import Call
+from lg_compact.engine.commands import answer_command, command_in
+from lg_compact.engine.engine import Engine
+from lg_compact.engine.intercept import Answer, ModelCall, Transmit
+from lg_compact.engine.opening import open_call
+from lg_compact.engine.outgoing import OutgoingCall
+from lg_compact.engine.request import Request
+from lg_compact.engine.tools import attach_meter
+from lg_compact.providers.errors import is_dropped_connection
+from lg_compact.providers.quirks import forces_a_form
+from lg_compact.providers.replies import prompt_tokens
+
+
+class Exchange:
+    """One call to a chat model, made on a view that fits. Construction may block."""
+
+    def __init__(self, engine: Engine, given: ModelCall, known: Request) -> None:
+        self._engine, self._given = engine, given
+        self._outgoing = OutgoingCall(engine, given, known)
+        self.backend = engine.backends.of(given.model)
+        self.call: Call | None = None
+        """Set once the call is open. It holds the ledger's update, even if the model then fails."""
+        self.reply: AIMessage | None = None
+
+    def answer(self, transmit: Transmit) -> Flow[Answer]:
+        """Answer a slash command without the model, or else send the call."""
+        request = self._outgoing.request()
+        command = command_in(self._engine.settings, request)
+        # A caller that asks for a structured answer could not read a command's.
+        if command and not forces_a_form(self._given.model.bind(**self._given.options)):
+            self.reply, self.call = yield from answer_command(self._engine, command)
+            return Answer(self.reply)
+
+        self.call = call = open_call(self._engine, request)
+        attempts = Attempts(call)
+        try:
+            message = yield from self._send(attempts, transmit)
+        except Exception:
+            call.keep_in_cache()
+            raise
+        return Answer(message, partial(self._finish, attempts))
+
+    def _send(self, attempts: Attempts, transmit: Transmit) -> Flow[AIMessage]:
+        """Call the model until it answers on the whole view, or nothing is left to change."""
+        call, cause, tokens = attempts.call, None, 0
+        # A provider's built-in tools run on its side, where a dropped connection may hide that they already did.
+        may_repeat = all("function" in tool for tool in call.request.tools)
+        while not attempts.exhausted:
+            self._warn_of_missing_tools(call)
+            try:
+                yield from attempts.prepare()
+            except ContextFitError:
+                if attempts.refusals < 2:  # else it is the refusals that have left no room
+                    raise
+                break
+            tokens = call.tokens
+            try:
+                message = yield from transmit(self._outgoing.with_view(call.view))
+            except Exception as error:
+                cause = error
+                if may_repeat and is_dropped_connection(error):
+                    may_repeat = False
+                    call.warn(
+                        "connection_retried", f"The connection dropped, so the call is made once more: {error!r}."
+                    )
+                elif not self._mend(attempts, error):
+                    raise
+            else:
+                is_whole = not isinstance(message, AIMessageChunk)
+                cut = is_whole and call.backend.silent_cut(tokens, message, exact=call.lessons.counter.exact)
+                if not cut:
+                    return message
+                attempts.shrink(cut, what="cut short")
+        yield from call.flush_warnings()
+        raise ContextFitError(
+            f"The request did not fit in {attempts.refusals} attempts, the last at {tokens:,} tokens. "
+            "Set `window` to what the server really allows."
+        ) from cause
+
+    def _mend(self, attempts: Attempts, error: BaseException) -> bool:
+        """Change what the error is about. Returns whether another attempt is worth making."""
+        call = attempts.call
+        if attempts.drop_stale_reasoning(error):
+            return True
+        if self._outgoing.withdraw(error):
+            call.request = self._outgoing.request()
+            call.ledger = call.ledger.but(recall_tool=call.request.recall_tool)
+            return True
+        last = call.previous.last_call
+        overflow = call.backend.overflow_in(error, call.tokens, last.usage.tokens if last else 0)
+        return overflow is not None and attempts.shrink(overflow)
+
+    def _finish(self, attempts: Attempts, reply: AIMessage) -> Flow[None]:
+        call, self.reply = attempts.call, reply
+        attempts.accepted(call.tokens, prompt_tokens(reply))
+        enter_reply(call, reply)
+        calibrate(call, call.view, reply)
+        if call.cached:
+            attach_meter(reply, call)
+            call.keep_in_cache()
+        yield from call.flush_warnings()
+
+    def _warn_of_missing_tools(self, call: Call) -> None:
+        if self._outgoing.lacks_our_tools:
+            call.lessons.notices.add(
+                "no_tool_support",
+                f"{call.backend.name} does not support tools, so it runs without ours. "
+                "auto_recall=True gives it hidden passages without a tool call.",
+                code="no_tool_support",
+            )

@@ -1,0 +1,328 @@
+"""Intercepts calls to chat models, so that compaction works on the request that a model is really given.
+
+LangChain has no public hook that can change the messages of any model's call. So this module wraps `invoke`, `stream`
+and their async twins on `BaseChatModel`, the first time that it is needed. A call goes straight through unless it is
+made inside `intercepting`, or its model carries a `Marker`.
+"""
+
+import inspect
+import threading
+from collections.abc import AsyncIterator, Callable, Iterator, Mapping
+from contextlib import aclosing, closing, contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass
+from functools import partial, wraps
+from importlib.metadata import version
+from typing import Any, Literal, Self
+
+from langchain_core.callbacks import BaseCallbackHandler
+from langchain_core.language_models import BaseChatModel
+from langchain_core.messages import AIMessage, AIMessageChunk, BaseMessage, convert_to_messages
+from langchain_core.messages.ai import add_ai_message_chunks
+from langchain_core.runnables import RunnableConfig, ensure_config
+from langchain_core.runnables.config import var_child_runnable_config
+
+from lg_compact.core.errors import CompactionError
+from lg_compact.core.flow import Flow, wait_on
+from lg_compact.engine.drivers import arun, run
+
+OWN_CALL_TAG = "lg_compact"
+"""The tag of our own calls, such as summaries, which are never intercepted."""
+
+
+@dataclass(frozen=True)
+class ModelCall:
+    """The arguments of one call to a chat model."""
+
+    model: BaseChatModel
+    messages: list[BaseMessage]
+    config: RunnableConfig
+    options: Mapping[str, Any]
+    """The keyword arguments, bound ones included: tools, `stop` and the provider's settings."""
+
+
+Transmit = Callable[[ModelCall], Flow[AIMessage]]
+"""Makes a call. It returns the reply, or the first chunk of a streamed one."""
+
+
+@dataclass(frozen=True)
+class Answer:
+    """What a handler gives back to the model's caller."""
+
+    message: AIMessage
+    """What `Transmit` returned last, or a message in the model's place."""
+    finish: Callable[[AIMessage], Flow[None]] | None = None
+    """Takes the whole reply once a stream has ended."""
+
+
+Handler = Callable[[ModelCall, Transmit], Flow[Answer]]
+
+
+class Marker(BaseCallbackHandler):
+    """Sends every call of a model to a handler. It is a callback only because those survive each copy and binding."""
+
+    ignore_llm = ignore_chat_model = True
+
+    def __init__(self, handler: Callable[[Handler | None], Handler]) -> None:
+        self.handler = handler
+        """Gives the handler of a call, from the one that is active where the call is made."""
+
+    def __deepcopy__(self, memo: object) -> Self:
+        return self
+
+
+# "handling" while a call is being handled, so that a model which calls another one is intercepted once.
+_active: ContextVar[Handler | Literal["handling"] | None] = ContextVar("lg_compact_handler", default=None)
+_install_lock = threading.Lock()
+_originals: dict[str, Callable[..., Any]] = {}
+
+
+@contextmanager
+def intercepting(handler: Handler) -> Iterator[None]:
+    """Send the model calls that are made in this block, and in its tasks and LangChain's threads, to `handler`."""
+    install()
+    with _set(_active, handler):
+        yield
+
+
+def active_handler() -> Handler | None:
+    """Return the handler of the innermost `intercepting` block."""
+    handler = _active.get()
+    return None if handler == "handling" else handler
+
+
+def install() -> None:
+    """Wrap the methods of `BaseChatModel`, once.
+
+    Raises:
+        CompactionError: if this release of langchain-core calls models in a way that is not known here.
+    """
+    with _install_lock:
+        if _originals:
+            return
+        names = [name for name in _WRAPPERS if not name.startswith("_") or hasattr(BaseChatModel, name)]
+        _check_methods(names)
+        for name in names:
+            _originals[name] = original = getattr(BaseChatModel, name)
+            setattr(BaseChatModel, name, wraps(original)(_WRAPPERS[name](original)))
+
+
+def _check_methods(names: list[str]) -> None:
+    unknown = [name for name in names if _leading_parameters(name)[1:] != ["input", "config"]]
+    if not hasattr(BaseChatModel, "_convert_input"):
+        unknown.append("_convert_input")
+    if unknown:
+        raise CompactionError(
+            f"langchain-core {version('langchain-core')} has changed BaseChatModel.{unknown[0]}, so lg_compact cannot "
+            "compact a model's calls. Upgrade lg_compact, or pin an earlier langchain-core."
+        )
+
+
+def _leading_parameters(method: str) -> list[str]:
+    function = getattr(BaseChatModel, method, None)
+    return list(inspect.signature(function).parameters)[:3] if function else []
+
+
+@contextmanager
+def _set(variable: ContextVar[Any], value: object) -> Iterator[None]:
+    token = variable.set(value)
+    try:
+        yield
+    finally:
+        variable.reset(token)
+
+
+def _handler_for(model: BaseChatModel, config: RunnableConfig | None) -> Handler | None:
+    active = _active.get()
+    if active == "handling" or (config and OWN_CALL_TAG in (config.get("tags") or ())):
+        return None
+    callbacks: Any = getattr(model.callbacks, "handlers", model.callbacks) or ()
+    marker = next((callback for callback in callbacks if isinstance(callback, Marker)), None)
+    return marker.handler(active) if marker else active
+
+
+def _call_of(model: BaseChatModel, input: Any, config: RunnableConfig | None, options: dict[str, Any]) -> ModelCall:
+    # A prompt value would validate every message again.
+    messages = _as_messages(input) if isinstance(input, list) else model._convert_input(input).to_messages()
+    return ModelCall(model, messages, ensure_config(config), options)
+
+
+def _as_messages(items: list[Any]) -> list[BaseMessage]:
+    are_messages = all(issubclass(kind, BaseMessage) for kind in set(map(type, items)))
+    return items if are_messages else convert_to_messages(items)
+
+
+@contextmanager
+def _handling(call: ModelCall) -> Iterator[None]:
+    """Let the handler's own calls through, and trace them beside the call that they serve."""
+    inherited = {key: value for key, value in call.config.items() if key not in ("run_id", "run_name")}
+    with _set(_active, "handling"), _set(var_child_runnable_config, inherited):
+        yield
+
+
+def _apply(method: Callable[..., Any], call: ModelCall) -> Any:
+    return method(call.model, call.messages, call.config, **call.options)
+
+
+def _transmit_with(method: Callable[..., Any]) -> Transmit:
+    """The method is sync or async as the driver is, so it serves as both."""
+    return lambda call: wait_on(partial(_apply, method, call), partial(_apply, method, call))
+
+
+def _whole(handler: Handler, call: ModelCall, original: Callable[..., Any]) -> Flow[AIMessage]:
+    answer = yield from handler(call, _transmit_with(original))
+    if answer.finish:
+        yield from answer.finish(answer.message)
+    return answer.message
+
+
+def _wrap_invoke(original: Callable[..., Any]) -> Callable[..., Any]:
+    def invoke(self: BaseChatModel, input: Any, config: RunnableConfig | None = None, **options: Any) -> Any:
+        handler = _handler_for(self, config)
+        if handler is None:
+            return original(self, input, config, **options)
+        call = _call_of(self, input, config, options)
+        with _handling(call):
+            return run(_whole(handler, call, original))
+
+    return invoke
+
+
+def _wrap_ainvoke(original: Callable[..., Any]) -> Callable[..., Any]:
+    async def ainvoke(self: BaseChatModel, input: Any, config: RunnableConfig | None = None, **options: Any) -> Any:
+        handler = _handler_for(self, config)
+        if handler is None:
+            return await original(self, input, config, **options)
+        call = _call_of(self, input, config, options)
+        with _handling(call):
+            return await arun(_whole(handler, call, original))
+
+    return ainvoke
+
+
+class _Stream:
+    """The stream of a call's latest attempt. An attempt can be repeated until its first chunk has arrived."""
+
+    def __init__(self, original: Callable[..., Any]) -> None:
+        self._original = original
+        self.chunks: Any = None
+        """What follows the first chunk. None if the model was not called."""
+
+    def transmit(self, call: ModelCall) -> Flow[AIMessage]:
+        self.chunks = _apply(self._original, call)
+        return wait_on(partial(next, self.chunks), partial(anext, self.chunks))
+
+
+def _as_chunk(message: AIMessage) -> AIMessageChunk:
+    return AIMessageChunk(content=message.content, response_metadata=message.response_metadata, chunk_position="last")
+
+
+def _joined(chunks: list[Any]) -> AIMessage:
+    """A model that cannot stream gives its whole reply as the one chunk."""
+    return add_ai_message_chunks(*chunks) if len(chunks) > 1 else chunks[0]
+
+
+def _wrap_stream(original: Callable[..., Any]) -> Callable[..., Any]:
+    def stream(self: BaseChatModel, input: Any, config: RunnableConfig | None = None, **options: Any) -> Iterator[Any]:
+        handler = _handler_for(self, config)
+        if handler is None:
+            yield from original(self, input, config, **options)
+            return
+        call, attempt = _call_of(self, input, config, options), _Stream(original)
+        with _handling(call):
+            answer = run(handler(call, attempt.transmit))
+        if attempt.chunks is None:
+            yield _as_chunk(answer.message)
+            return
+        chunks = []
+        chunk: AIMessage | None = answer.message
+        with closing(attempt.chunks):
+            while chunk is not None:
+                chunks.append(chunk)
+                yield chunk
+                with _set(_active, "handling"):
+                    chunk = next(attempt.chunks, None)
+        if answer.finish:
+            with _handling(call):
+                run(answer.finish(_joined(chunks)))
+
+    return stream
+
+
+def _wrap_astream(original: Callable[..., Any]) -> Callable[..., Any]:
+    async def astream(
+        self: BaseChatModel, input: Any, config: RunnableConfig | None = None, **options: Any
+    ) -> AsyncIterator[Any]:
+        handler = _handler_for(self, config)
+        if handler is None:
+            async with aclosing(original(self, input, config, **options)) as untouched:
+                async for each in untouched:
+                    yield each
+            return
+        call, attempt = _call_of(self, input, config, options), _Stream(original)
+        with _handling(call):
+            answer = await arun(handler(call, attempt.transmit))
+        if attempt.chunks is None:
+            yield _as_chunk(answer.message)
+            return
+        chunks = []
+        chunk: AIMessage | None = answer.message
+        async with aclosing(attempt.chunks):
+            while chunk is not None:
+                chunks.append(chunk)
+                yield chunk
+                with _set(_active, "handling"):
+                    chunk = await anext(attempt.chunks, None)
+        if answer.finish:
+            with _handling(call):
+                await arun(answer.finish(_joined(chunks)))
+
+    return astream
+
+
+def _compacted(handler: Handler, call: ModelCall) -> Flow[ModelCall]:
+    """Return the call that the handler would make, for a caller that makes it later and alone sees the reply."""
+    made = [call]
+
+    def note(outgoing: ModelCall) -> Flow[AIMessage]:
+        yield from ()
+        made.append(outgoing)
+        return AIMessageChunk(content="")
+
+    yield from handler(call, note)
+    return made[-1]
+
+
+def _wrap_event_stream(original: Callable[..., Any]) -> Callable[..., Any]:
+    def events(self: BaseChatModel, input: Any, config: RunnableConfig | None = None, **options: Any) -> Any:
+        handler = _handler_for(self, config)
+        if handler is None:
+            return original(self, input, config, **options)
+        call = _call_of(self, input, config, options)
+        with _handling(call):
+            return _apply(original, run(_compacted(handler, call)))
+
+    return events
+
+
+def _wrap_async_event_stream(original: Callable[..., Any]) -> Callable[..., Any]:
+    async def events(self: BaseChatModel, input: Any, config: RunnableConfig | None = None, **options: Any) -> Any:
+        handler = _handler_for(self, config)
+        if handler is None:
+            return await original(self, input, config, **options)
+        call = _call_of(self, input, config, options)
+        with _handling(call):
+            return await _apply(original, await arun(_compacted(handler, call)))
+
+    return events
+
+
+# The last two serve `stream_events(version="v3")`, which older releases lack.
+_WRAPPERS = {
+    "invoke": _wrap_invoke,
+    "ainvoke": _wrap_ainvoke,
+    "stream": _wrap_stream,
+    "astream": _wrap_astream,
+    "_chat_model_stream_v3": _wrap_event_stream,
+    "_achat_model_stream_v3": _wrap_async_event_stream,
+}

@@ -1,0 +1,120 @@
+"""Turns an intercepted model call into the engine's request, and a view into the call that is really made."""
+
+from collections.abc import Mapping, Sequence
+from copy import copy
+from dataclasses import replace
+from typing import Any
+
+from langchain_core.language_models import BaseChatModel
+from langchain_core.messages import BaseMessage
+from langchain_core.runnables import Runnable
+
+from lg_compact.core.flow import Flow
+from lg_compact.core.history.rewritten import without_leading_system
+from lg_compact.core.tokens.counting import ToolSchema
+from lg_compact.engine.engine import Engine
+from lg_compact.engine.intercept import ModelCall
+from lg_compact.engine.request import Request
+from lg_compact.engine.tools import kind_of, name_of_kind
+from lg_compact.providers.description import family_of
+from lg_compact.providers.errors import refuses_caching, refuses_tools
+from lg_compact.providers.schemas import name_of, schema_of, tools_in
+from lg_compact.summaries.warm import Outgoing
+
+_TOOL_OPTIONS = frozenset({"tools", "tool_choice", "tool_config", "parallel_tool_calls", "functions", "function_call"})
+# What shapes the agent's answer or continues its prompt. A request of our own keeps every other option.
+_AGENT_OPTIONS = _TOOL_OPTIONS | {
+    *("stop", "response_format", "format", "output_format", "response_schema", "response_json_schema"),
+    *("ls_structured_output_format", "structured_output_format", "cache_control", "previous_response_id"),
+}
+
+
+class OutgoingCall:
+    """The app's call, and our changes to all of it but the conversation. Construction may block."""
+
+    def __init__(self, engine: Engine, given: ModelCall, known: Request) -> None:
+        """`known` holds what the way in knows beside the call: the ledger, the state, and the declared tools."""
+        self._engine, self._given = engine, given
+        messages = without_leading_system(given.messages)
+        self._known = replace(
+            known,
+            messages=messages,
+            system=given.messages[: len(given.messages) - len(messages)],
+            config=given.config,
+            declared_recall_tool=name_of_kind(known.tools, "recall"),
+        )
+        self.backend = engine.backends.of(_with_settings(given.model, given.options))
+        self._lessons = engine.thread(given.config).lessons(self.backend, self._known.thread_key)
+        self._model = self.backend.for_agent(given.model)
+        self._options = given.options
+        self._cache_options: Mapping[str, Any] = {}
+        self.lacks_our_tools = False
+        if not self.backend.supports_tools or self._lessons.tools.active:
+            self._leave_out_our_tools()
+        if engine.settings.prompt_caching and not self._lessons.cache_marker.active:
+            self._cache_options = self.backend.cache_settings(given.messages, self._bound_tools, self._options)
+
+    def request(self) -> Request:
+        """Return the call as the engine reads it."""
+        tools, declared = self._tools(), self._known.declared_recall_tool
+        is_offered = declared in map(name_of, tools)  # though the app may have reworded it
+        return replace(
+            self._known,
+            model=_with_settings(self._model, self._options),
+            tools=tools,
+            recall_tool=name_of_kind(tools, "recall") or (declared if is_offered else ""),
+            rehearse=self._rehearse,
+        )
+
+    def with_view(self, view: Sequence[BaseMessage]) -> ModelCall:
+        """Return the call to make. The agent's own and a summary on top of its prompt both come from here."""
+        messages = [*self._known.system, *view]
+        if self._cache_options and messages and not isinstance(messages[-1].content, str):
+            # Older releases of langchain-anthropic write the marker into the newest block, which is the transcript's.
+            messages[-1] = messages[-1].model_copy(update={"content": list(map(copy, messages[-1].content))})
+        options = {**self._options, **self._cache_options}
+        return ModelCall(self._model, messages, self._given.config, options)
+
+    def withdraw(self, error: BaseException) -> bool:
+        """Take back what we added to the request, if the error is about that. Returns whether it was."""
+        if self._bound_tools and all(map(_is_ours, self._bound_tools)) and refuses_tools(error):
+            self._lessons.learn_tools_refused()
+            self._leave_out_our_tools()
+            return True
+        if self._cache_options and refuses_caching(error):
+            self._lessons.learn_marker_refused()
+            self._cache_options = {}
+            return True
+        return False
+
+    @property
+    def _bound_tools(self) -> Sequence[Any]:
+        return self._options.get("tools") or ()
+
+    def _tools(self) -> list[ToolSchema]:
+        # A class that is not known here may keep its tools in a field of its own.
+        if "tools" not in self._given.options and family_of(self._model) == "other":
+            return [*self._known.tools, *tools_in(self._options)]
+        return tools_in(self._options)
+
+    def _leave_out_our_tools(self) -> None:
+        theirs = [tool for tool in self._bound_tools if not _is_ours(tool)]
+        self.lacks_our_tools = len(theirs) < len(self._bound_tools)
+        if theirs:
+            self._options = {**self._options, "tools": theirs}
+        else:
+            self._options = {key: value for key, value in self._options.items() if key not in _TOOL_OPTIONS}
+
+    def _rehearse(self, view: Sequence[BaseMessage]) -> Flow[Outgoing | None]:
+        yield from ()  # a flow, though it waits for nothing
+        call = self.with_view(view)
+        return Outgoing(call.model.bind(**call.options), call.messages)
+
+
+def _with_settings(model: BaseChatModel, options: Mapping[str, Any]) -> Runnable[Any, Any]:
+    settings = {key: value for key, value in options.items() if key not in _AGENT_OPTIONS}
+    return model.bind(**settings) if settings else model
+
+
+def _is_ours(tool: object) -> bool:
+    return kind_of(schema_of(tool)) is not None

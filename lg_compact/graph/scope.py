@@ -1,0 +1,180 @@
+"""Handles the model calls that one run of a node makes, and gathers their ledger for the graph's state.
+
+A node, or the middleware around it, may call several models. A call that carries the thread is compacted, and its
+ledger is stored. Any other, such as a guard's or a tool's own, is another conversation. That is sent as it is if it
+fits, and never changes the thread's ledger.
+"""
+
+from collections.abc import Collection, Sequence
+from dataclasses import replace
+from typing import Any
+
+from langchain_core.messages import BaseMessage, convert_to_messages
+from langchain_core.runnables import RunnableConfig
+
+from lg_compact.core.errors import UnknownWindowError
+from lg_compact.core.flow import Flow
+from lg_compact.core.history.ledger import StoredLedger
+from lg_compact.core.history.rewritten import without_leading_system
+from lg_compact.core.settings import SMALLEST_WINDOW
+from lg_compact.core.tokens.budget import reply_reserve
+from lg_compact.core.tokens.scale import estimated
+from lg_compact.core.view import holds_memory
+from lg_compact.engine.call import Call
+from lg_compact.engine.commands import is_command_reply
+from lg_compact.engine.engine import Engine
+from lg_compact.engine.exchange import Exchange
+from lg_compact.engine.intercept import Answer, ModelCall, Transmit, active_handler
+from lg_compact.engine.limits import scale_for
+from lg_compact.engine.request import Request
+from lg_compact.graph.langgraph_internals import graphs_above, read_channel, task_of
+from lg_compact.graph.state import MESSAGES_KEY
+from lg_compact.graph.storage import StorageAdvice
+from lg_compact.providers.backend import Backend
+from lg_compact.providers.schemas import name_of, tools_in
+
+
+class Scope:
+    """A handler for `intercepting`. Afterwards, `update` gives what the node must store."""
+
+    def __init__(self, engine: Engine, node: Request, advice: StorageAdvice, messages_key: str = MESSAGES_KEY) -> None:
+        """`node` describes the node's input: its stored messages, ledger, declared tools and config."""
+        self.engine, self.node = engine, node
+        self._advice, self._messages_key = advice, messages_key
+        self._outer = current_scope()
+        self._exchanges: list[Exchange] = []
+        self._viewed: Call | None = None
+        self.has_compacted = False
+        """Whether a call has carried the thread, in this scope or in one inside it."""
+        self.overflow: Exception | None = None
+        """The error of a call that was too large, and that held no conversation to compact."""
+
+    def __call__(self, call: ModelCall, transmit: Transmit, engine: Engine | None = None) -> Flow[Answer]:
+        """`engine` is that of a model from `with_compaction`, whose settings hold over the node's."""
+        engine = engine or self.engine
+        if not self._carries_the_thread(call):
+            return (yield from self._answer_other(engine, call, transmit))
+        self._note_compacted()
+        yield from self._advice.give(self.node)
+        backend = engine.backends.of(call.model)
+        known = replace(self.node, ledger=self._ledger_for(backend), stored=self._stored_for(call))
+        exchange = Exchange(engine, call, known)
+        engine.agent_backends.add(backend)
+        self._exchanges.append(exchange)
+        return (yield from exchange.answer(transmit))
+
+    @property
+    def command_reply(self) -> BaseMessage | None:
+        """The answer to a slash command, if one was given in the model's place."""
+        replies = (exchange.reply for exchange in self._exchanges)
+        return next((reply for reply in replies if reply and is_command_reply(reply)), None)
+
+    def note_view(self, call: Call) -> None:
+        """Take the ledger of a view that the node has asked for, and will send by itself."""
+        self._note_compacted()
+        self._viewed = call
+
+    def update(self, returned: Collection[str | None] = ()) -> StoredLedger:
+        """Return the ledger's update: that of the model whose reply has one of these ids, with every call's bill."""
+        opened = [(exchange.call, exchange.reply) for exchange in self._exchanges if exchange.call]
+        if not opened:
+            return self._viewed.update if self._viewed else {}
+        answered = [(call, reply.id) for call, reply in opened if reply] or [(opened[0][0], None)]
+        chosen = next((call for call, reply_id in reversed(answered) if reply_id in returned), answered[0][0])
+        chosen = next(call for call, _ in reversed(opened) if call.backend is chosen.backend)
+        first = opened[0][0]
+        if first.stored is None:
+            return {}
+        bill = sum((call.spent for call, _ in opened), first.previous.bill)
+        return chosen.ledger.but(bill=bill).changes_from(first.stored)
+
+    def _note_compacted(self) -> None:
+        self.has_compacted = True
+        if self._outer:
+            self._outer._note_compacted()
+
+    def _ledger_for(self, backend: Backend) -> Any:
+        """Each model goes on from its own last call, so that a small one does not shrink a large one's view."""
+        calls = [exchange.call for exchange in self._exchanges if exchange.call and exchange.backend is backend]
+        return calls[-1].updated_ledger if calls else self.node.ledger
+
+    def _stored_for(self, call: ModelCall) -> Sequence[BaseMessage]:
+        """A call in a subgraph is made from that graph's state."""
+        if task_of(call.config) == task_of(self.node.config):
+            return self.node.stored
+        return convert_to_messages(read_channel(call.config, self._messages_key) or [])
+
+    def _carries_the_thread(self, call: ModelCall) -> bool:
+        given, stored = without_leading_system(call.messages), without_leading_system(self.node.stored)
+        if self._viewed or "lc_internal_call" in call.config.get("metadata", {}) or holds_memory(given):
+            return False
+        declared = set(map(name_of, self.node.tools))
+        is_own_task = task_of(call.config) == task_of(self.node.config)
+        if is_own_task and not declared.isdisjoint(filter(None, map(name_of, tools_in(call.options)))):
+            return True
+        if not (given and stored) or len(given) == 1 < len(stored) or self._is_guard(call):
+            return False
+        if given[0].content == stored[0].content or given[-1].content == stored[-1].content:
+            return True
+        ids = {message.id for message in stored if message.id}
+        return any(message.id in ids for message in given)
+
+    def _is_guard(self, call: ModelCall) -> bool:
+        """Tell whether another model is shown the thread under another system prompt, to judge it or pick tools."""
+        if self.node.model is None:
+            return False
+        system = call.messages[: len(call.messages) - len(without_leading_system(call.messages))]
+        has_other_system = [each.content for each in system] != [each.content for each in self.node.system]
+        is_other_model = self.engine.backends.of(call.model) is not self.engine.backends.of(self.node.model)
+        is_structured = "ls_structured_output_format" in call.options
+        return is_structured or (has_other_system and is_other_model)
+
+    def _answer_other(self, engine: Engine, call: ModelCall, transmit: Transmit) -> Flow[Answer]:
+        """Send another conversation as it is, and compact it only where it cannot fit."""
+        backend = engine.backends.of(call.model)
+        is_one_text = len(without_leading_system(call.messages)) <= 1
+        if is_one_text or not _is_too_large(engine, call, backend):
+            try:
+                return Answer((yield from transmit(call)))
+            except Exception as error:
+                overflow = backend.overflow_in(error)
+                if overflow and is_one_text:
+                    self.overflow = error
+                if not overflow or is_one_text:
+                    raise
+                backend.learn(overflow)
+                refusal = error
+        else:
+            refusal = None
+        name = "|".join([*graphs_above(call.config), "another conversation"])
+        try:
+            return (
+                yield from Exchange(engine, call, Request(ledger_name=name, stream=self.node.stream)).answer(transmit)
+            )
+        except UnknownWindowError as unknown:
+            raise refusal or unknown from None
+
+
+def current_scope() -> Scope | None:
+    handler = active_handler()
+    return handler if isinstance(handler, Scope) else None
+
+
+def subgraph_name(config: RunnableConfig) -> str | None:
+    """Return the name under which a subgraph caches its ledger, since each visit may start with an empty state."""
+    return "|".join(graphs_above(config)) or None
+
+
+def _is_too_large(engine: Engine, call: ModelCall, backend: Backend) -> bool:
+    """Tell whether a call is known not to fit its model. A lone `window` speaks only of the agent's own model."""
+    has_agents_window = isinstance(engine.settings.window, int) and backend not in engine.agent_backends
+    if has_agents_window or estimated(call.messages) < SMALLEST_WINDOW // 2:
+        return False
+    try:
+        window = backend.window()
+    except UnknownWindowError:
+        return False
+    request = Request(messages=call.messages, tools=tools_in(call.options), config=call.config)
+    lessons = engine.thread(call.config).lessons(backend, request.thread_key)
+    reserve = 0 if window.input_only else reply_reserve(engine.settings, window.tokens, backend.reply_tokens)
+    return scale_for(request, lessons).request(call.messages) > window.tokens - reserve

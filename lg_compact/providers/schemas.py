@@ -1,0 +1,75 @@
+"""Reads tools of any kind and provider as schemas in OpenAI's format, which is what their tokens are counted from."""
+
+import threading
+from collections.abc import Hashable, Mapping
+from typing import Any
+
+from cachetools import LRUCache, cached
+from langchain_core.tools import BaseTool
+from langchain_core.utils.function_calling import convert_to_openai_tool
+from pydantic_core import to_json
+
+from lg_compact.core.tokens.counting import ToolSchema
+
+# More tools than any one process binds, and a few megabytes at most.
+_MOST_SCHEMAS = 4096
+# The options under which providers take the schema of a structured answer.
+_ANSWER_SCHEMAS = ("response_format", "format", "output_format", "response_schema", "response_json_schema")
+
+
+def tools_in(options: Mapping[str, Any]) -> list[ToolSchema]:
+    """Return the tools among the options of a model call, and the schema of a structured answer written as one more."""
+    tools = [schema_of(each) for tool in options.get("tools") or () for each in _declared_in(tool)]
+    holders = [options, *(options.get(key) for key in ("output_config", "text"))]
+    answers = (holder.get(key) for holder in holders if isinstance(holder, Mapping) for key in _ANSWER_SCHEMAS)
+    return tools + [_answer_as_tool(answer) for answer in answers if isinstance(answer, dict | type)]
+
+
+def name_of(tool: ToolSchema) -> str:
+    """Return a tool's name. It is empty for a built-in tool that has none."""
+    return str(tool.get("function", tool).get("name") or "")
+
+
+def schema_of(tool: Any) -> ToolSchema:
+    """Return the schema of a tool, a function or a class. A provider's built-in tool is returned as it is."""
+    if isinstance(tool, BaseTool):
+        return _schema_of_tool(tool)
+    if not isinstance(tool, dict):
+        return convert_to_openai_tool(tool)
+    is_bare_schema = "type" not in tool and not tool.keys().isdisjoint(("name", "title", "toolSpec"))
+    if not is_bare_schema:
+        return tool
+    schema = convert_to_openai_tool(tool)
+    return _as_deferred(schema) if tool.get("defer_loading") else schema
+
+
+def _declared_in(tool: Any) -> list[Any]:
+    """Gemini has all functions in one tool."""
+    return (tool.get("function_declarations") or [tool]) if isinstance(tool, dict) else [tool]
+
+
+def _answer_as_tool(schema: dict[str, Any] | type) -> ToolSchema:
+    if isinstance(schema, type):
+        return convert_to_openai_tool(schema)
+    return {"type": "function", "function": {"name": "", "description": "", "parameters": schema}}
+
+
+def _as_deferred(tool: ToolSchema) -> ToolSchema:
+    return {**tool, "defer_loading": True}
+
+
+def _is_deferred(tool: BaseTool) -> bool:
+    """LangChain keeps the mark for tool search beside a tool's schema."""
+    return bool((tool.extras or {}).get("defer_loading"))
+
+
+def _all_that_shapes_the_schema(tool: BaseTool) -> Hashable:
+    arguments = to_json(tool.args_schema, fallback=repr) if isinstance(tool.args_schema, dict) else tool.args_schema
+    return type(tool), tool.name, tool.description, arguments, _is_deferred(tool)
+
+
+@cached(LRUCache(_MOST_SCHEMAS), key=_all_that_shapes_the_schema, lock=threading.Lock())
+def _schema_of_tool(tool: BaseTool) -> ToolSchema:
+    """Deriving it takes about a millisecond, and an agent may bind hundreds of tools at every step."""
+    schema = convert_to_openai_tool(tool)
+    return _as_deferred(schema) if _is_deferred(tool) else schema

@@ -1,0 +1,229 @@
+"""Compaction works on the call that a model is really given, and on no other."""
+
+import pytest
+from langchain.agents import create_agent
+from langchain.agents.middleware import ClearToolUsesEdit, ContextEditingMiddleware, ModelFallbackMiddleware
+from langchain.agents.middleware import wrap_model_call as around
+from langchain_core.messages import AIMessage, HumanMessage, SystemMessage, ToolMessage
+from langchain_core.tools import tool
+from langgraph.checkpoint.memory import InMemorySaver
+from langgraph.graph import START, MessagesState, StateGraph
+
+from lg_compact import CompactionMiddleware, ContextFitError, add_compaction, read_memory
+from tests.support.agents import (
+    TASK,
+    THREAD,
+    call,
+    fact,
+    history,
+    of_type,
+    page,
+    read,
+    reading,
+    readings,
+    say,
+    warnings_in,
+)
+from tests.support.model import ScriptedModel, count, scripted, text
+
+orders = pytest.mark.parametrize("order", [list, reversed], ids=["ours outside", "ours inside"])
+
+
+def beside(model, other, order=list, tools=(read,), **settings):
+    events = []
+    ours = CompactionMiddleware(counter=count, hooks=[events.append], **settings)
+    return create_agent(model, tools, middleware=list(order([ours, other])), checkpointer=InMemorySaver()), events
+
+
+def rewriting(change):
+    return around(lambda request, handler: handler(request.override(messages=change(request.messages))))
+
+
+def replacing(old, new):
+    return rewriting(lambda messages: [m.model_copy(update={"content": m.text.replace(old, new)}) for m in messages])
+
+
+def one_node(node, **settings):
+    events = []
+    graph = StateGraph(MessagesState).add_node("agent", node).add_edge(START, "agent")
+    compactor = add_compaction(graph, before="agent", counter=count, hooks=[events.append], **settings)
+    return graph.compile(InMemorySaver()), compactor, events
+
+
+@orders
+def test_a_cut_never_splits_what_a_redactor_would_have_found(order):
+    key = "\n".join(["BEGIN KEY", *(f"keyline{n} {n * 7919}" for n in range(400)), "END KEY"])
+    model = scripted()
+    result = ToolMessage(f"{key}\n{page(0, 5000)}", tool_call_id="call0")
+    say(beside(model, replacing(key, "[key]"), order)[0], [HumanMessage(TASK), reading(0), result])
+    assert "[key]" in model.seen
+    assert "keyline" not in model.seen
+
+
+@orders
+def test_recall_returns_the_redacted_text(order):
+    model = scripted([AIMessage("", tool_calls=[call("recall", "r", query="shelf2")])], summarize="Nothing to note.")
+    hide_in_readings = rewriting(
+        lambda messages: [
+            m.model_copy(update={"content": m.text.replace("lot", "[lot]")}) if m.name == "read" else m
+            for m in messages
+        ]
+    )
+    say(beside(model, hide_in_readings, order)[0], history(30))
+    assert fact(2).replace("lot", "[lot]") in model.requests[1][-1].text
+    assert fact(2) not in model.seen
+
+
+@orders
+def test_summaries_carry_the_settings_of_the_call(order):
+    class Noting(ScriptedModel):
+        def bind_tools(self, tools, tool_choice=None, **settings):
+            return super().bind_tools(tools).bind(**settings)
+
+        def _generate(self, messages, stop=None, run_manager=None, **options):
+            tenants.append(options.get("user"))
+            return super()._generate(messages, stop, run_manager, **options)
+
+    tenants, model = [], Noting(window=4096, profile={"max_input_tokens": 4096})
+    as_tenant = around(lambda request, handler: handler(request.override(model_settings={"user": "acme"})))
+    say(beside(model, as_tenant, order)[0], history(30))
+    assert model.summary_requests
+    assert set(tenants) == {"acme"}
+
+
+@orders
+def test_the_model_that_answers_is_the_one_in_the_meter(order):
+    down, spare = scripted([ConnectionError()]), scripted(window=9000, model_name="spare")
+    agent, _ = beside(down, ModelFallbackMiddleware(spare), order)
+    say(agent, TASK)
+    usage = agent.get_state(THREAD).values["compaction"]["last_call"]["usage"]
+    assert (usage["model"], usage["window"]) == ("spare", 9000)
+
+
+ADDITIONS = {
+    "a reminder": lambda messages: [*messages, HumanMessage(f"Step {len(messages)}.")],
+    "text in the task": lambda messages: [
+        messages[0].model_copy(update={"content": f"{messages[0].text} Step {len(messages)}."}),
+        *messages[1:],
+    ],
+}
+
+
+@orders
+@pytest.mark.parametrize("addition", ADDITIONS)
+def test_what_is_added_for_one_call_is_sent_and_voids_no_summary(addition, order):
+    model = scripted(readings(24))
+    agent, events = beside(model, rewriting(ADDITIONS[addition]), order)
+    say(agent, TASK)
+    assert [text(request).count("Step ") for request in model.requests] == [1] * 25
+    assert "Step 49." in model.seen
+    assert {event["reason"] for event in of_type(events, "started")} == {"trigger"}
+
+
+@orders
+def test_results_that_are_cleared_as_they_age_void_no_summary(order):
+    model = scripted(readings(40), window=3000)
+    agent, events = beside(model, ContextEditingMiddleware(edits=[ClearToolUsesEdit(trigger=1500, keep=5)]), order)
+    say(agent, TASK)
+    assert {event["reason"] for event in of_type(events, "started")} == {"trigger"}
+
+
+def test_the_state_is_not_shown_beside_redacted_messages_unless_it_is_named():
+    class Planning(MessagesState):
+        todos: list
+
+    def seen(**settings):
+        model = scripted()
+        middleware = [CompactionMiddleware(counter=count, **settings), replacing("lot", "[lot]")]
+        agent = create_agent(model, middleware=middleware, state_schema=Planning)
+        agent.invoke({"messages": history(30), "todos": [{"content": "Move lot99", "status": "pending"}]})
+        return model.seen
+
+    assert "lot99" not in seen()
+    assert "lot99" in seen(keep_state=["todos"])
+
+
+@orders
+def test_a_guards_call_is_untouched_and_leaves_the_ledger_alone(order):
+    @around
+    def consulting(request, handler):
+        guard.invoke([SystemMessage("Is this allowed?"), *request.messages])
+        return handler(request)
+
+    guard, model = scripted(window=100_000, model_name="guard"), scripted(readings(3, first=30))
+    agent, events = beside(model, consulting, order, window=4096)
+    transcript = say(agent, history(30))
+    assert text(guard.requests[-1][1:]) == text(transcript[:-1])
+    assert not guard.summary_requests
+    assert {event["model"] for event in of_type(events, "usage")} == {"scripted"}
+
+
+def test_another_conversation_in_a_wrapped_subgraph_fits_too():
+    @tool
+    def delegate() -> str:
+        """Have a helper read the shelves."""
+        return create_agent(helper, [read]).invoke({"messages": ["Read them all."]})["messages"][-1].text
+
+    model, helper = (
+        scripted([AIMessage("", tool_calls=[call("delegate", "d")])]),
+        scripted(readings(25), model_name="b"),
+    )
+    agent, _, _ = one_node(create_agent(model, [delegate]))
+    assert say(agent, TASK)[-2].text == "Done."
+    assert not helper.log.refused
+    assert fact(0) in helper.seen
+    assert not agent.get_state(THREAD).values["compaction"].get("summaries")
+
+
+def test_a_small_second_model_in_a_node_does_not_shrink_the_first_ones_view():
+    def node(state):
+        reply = large.invoke(state["messages"])
+        small.invoke([*state["messages"], reply, HumanMessage("Was that right?")])
+        return {"messages": [reply]}
+
+    large, small = scripted(window=100_000), scripted(model_name="small")
+    agent, _, _ = one_node(node)
+    say(agent, history(30))
+    say(agent, "More.")
+    assert "<memory>" in small.seen
+    assert "<memory>" not in large.seen
+
+
+def test_a_node_and_its_tools_find_the_real_messages():
+    def node(state):
+        found.extend(state["messages"])
+        return {"messages": [scripted().invoke(state["messages"])]}
+
+    found, messages = [], history(30, tokens=2000)
+    say(one_node(node)[0], messages)
+    assert text(found) == text(messages)
+
+
+def test_a_node_that_calls_no_chat_model_is_told_once():
+    agent, _, events = one_node(lambda state: {"messages": [AIMessage("Noted.")]})
+    say(agent, "One.")
+    say(agent, "Two.")
+    assert warnings_in(events) == ["node_not_compacted"]
+    assert "compactor.view(state)" in events[0]["message"]
+
+
+def test_a_node_that_builds_one_text_from_the_thread_is_shown_the_view():
+    agent, _, _ = one_node(lambda state: {"messages": [scripted().invoke(text(state["messages"]))]})
+    with pytest.raises(ContextFitError, match=r"`agent` sent one text.*compactor\.view\(state\)"):
+        say(agent, history(30))
+
+
+@pytest.mark.parametrize("mode", ["sync", "async"])
+def test_a_node_that_takes_the_view_keeps_its_ledger(mode):
+    def node(state):
+        return {"messages": [model.invoke(text(compactor.view(state)))]}
+
+    async def anode(state):
+        return {"messages": [await model.ainvoke(text(await compactor.aview(state)))]}
+
+    model = scripted()
+    agent, compactor, events = one_node(node if mode == "sync" else anode, model=model)
+    say(agent, history(30), mode=mode)
+    say(agent, "More.", mode=mode)
+    assert read_memory(agent, THREAD).text in model.seen
+    assert (compactor.stats.compactions, warnings_in(events)) == (1, [])
