@@ -235,8 +235,10 @@ class Evaluation:
                     future.result()
                     if stage:
                         self._progress(stage, done, len(jobs))
-            except BaseException:
+            except BaseException as error:
                 self.replies.stopped.set()
+                if isinstance(error, KeyboardInterrupt):
+                    self._progress("Stopping", 0, 1)
                 pool.shutdown(cancel_futures=True)
                 self.replies.stopped.clear()
                 raise

@@ -89,6 +89,7 @@ class Replies:
             self._saved[saved.key] = saved
             self.paid.append(saved.reply)
             if self._path:
+                self._path.touch(0o600)  # the replies quote the conversation
                 with self._path.open("a", encoding="utf-8") as file:
                     # The break comes first, so that a line which a crash cut short spoils no other.
                     file.write("\n" + saved.model_dump_json(fallback=str))

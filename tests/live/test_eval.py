@@ -9,18 +9,18 @@ from langgraph.graph import START, MessagesState, StateGraph
 from lg_compact.cli import main
 from tests.live.postgres import postgres_server
 from tests.live.servers import TERSE, llama_server
-from tests.support.reader import conversation
 
-QUESTIONS = "transcripts: {thread t: [{question: What is the code for door1, answer: k7919}]}"
+TURNS = [("user", "Find the code for the door."), ("ai", "It is k7919."), ("user", "Thanks."), ("ai", "Welcome.")]
+QUESTIONS = "transcripts: {thread t: [{question: What is the code for the door, answer: k7919}]}"
 
 
 def test_it_runs_to_the_end_and_a_second_run_sends_nothing(tmp_path, capsys):
     (tmp_path / "questions.yaml").write_text(QUESTIONS)
-    with postgres_server() as url, llama_server("135M", window=2048, options=(*TERSE, "--predict", "48")) as server:
+    with postgres_server() as url, llama_server("135M", window=2048, options=TERSE) as server:
         with PostgresSaver.from_conn_string(url) as saver:
             saver.setup()
             graph = StateGraph(MessagesState).add_node("idle", lambda state: None).add_edge(START, "idle")
-            graph.compile(saver).invoke({"messages": conversation()[:5]}, {"configurable": {"thread_id": "t"}})
+            graph.compile(saver).invoke({"messages": TURNS}, {"configurable": {"thread_id": "t"}})
         runs = []
         for _ in range(2):
             with pytest.raises(SystemExit, match=r"^0$"):
