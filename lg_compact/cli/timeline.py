@@ -2,10 +2,11 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from itertools import takewhile
 from typing import Any, ClassVar
 
 from lg_compact.cli.terminal import counted, how_counted
-from lg_compact.cli.views import Frame, Views
+from lg_compact.cli.views import Frame, Prefix, Views
 from lg_compact.core.history.ledger import Ledger
 from lg_compact.core.history.transcript import Transcript
 from lg_compact.core.tokens.bill import Bill, Charges
@@ -94,16 +95,25 @@ class Timeline:
     def bill(self) -> Bill:
         """What a provider with a prefix cache would charge for these steps, by our own counts."""
         bill = Bill(summarizer=self.summarizer)
-        prompt = whole = 0  # those of the step before
-        for step in self.steps:
+        for before, step in zip([None, *self.steps], self.steps, strict=False):
             reply = self.transcript.messages[step.frame.transcript.length : step.frame.transcript.length + 1]
             output = sum(map(estimate_message, reply))
-            cached = 0 if step.compacted else min(prompt, step.usage.tokens)
-            whole_cached = min(whole, step.uncompacted)
-            prompt, whole = step.usage.tokens, step.uncompacted
-            agent = Charges.of(prompt - cached, cached, output, self.prices)
-            bill += Bill(agent, uncompacted=Charges.of(whole - whole_cached, whole_cached, output, self.prices))
+            cached = self._unchanged_tokens(before, step) if before else 0
+            whole_cached = min(before.uncompacted, step.uncompacted) if before else 0
+            agent = Charges.of(step.usage.tokens - cached, cached, output, self.prices)
+            uncompacted = Charges.of(step.uncompacted - whole_cached, whole_cached, output, self.prices)
+            bill += Bill(agent, uncompacted=uncompacted)
         return bill
+
+    def _unchanged_tokens(self, before: Step, step: Step) -> int:
+        """Estimate the start that two requests share. A compaction leaves at least the tools and the system prompt."""
+        if not step.compacted:
+            return min(before.usage.tokens, step.usage.tokens)
+        old, new = self.views.entries(before.frame), self.views.entries(step.frame)
+        shared = len(list(takewhile(lambda pair: pair[0] == pair[1], zip(old, new, strict=False))))
+        start = Frame(step.frame.transcript, Prefix(step.frame.view.run, shared))
+        share = self.views.estimates(start).view / max(1, self.views.estimates(step.frame).view)
+        return step.fixed + round(share * (step.usage.tokens - step.fixed))
 
     def sizes(self) -> list[dict[str, Any]]:
         """Return the size of each step, for `--json`."""

@@ -85,7 +85,8 @@ def prompt_tokens(reply: AIMessage) -> int | None:
 def billed(reply: AIMessage) -> Billed | None:
     """What the request and its reply were charged for, over all passes. Writing to the cache counts as fresh."""
     usage = reply.usage_metadata
-    if not usage:
+    # A hit in LangChain's own cache may have a usage that holds no tokens.
+    if not usage or "input_tokens" not in usage:
         return None
     cached = _input_detail(reply, "cache_read")
     parts = [Billed(max(0, usage["input_tokens"] - cached), cached, usage["output_tokens"])]

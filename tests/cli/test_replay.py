@@ -99,3 +99,13 @@ def test_only_its_owner_can_read_a_report(run, tmp_path, exists):
     run("replay", saved(history(1)), "-w", 4096, "--html", report)
     assert "shelf" in report.read_text()
     assert report.stat().st_mode & 0o777 == 0o600
+
+
+def test_the_system_prompt_counts_as_cached_after_a_compaction(run):
+    def fresh_tokens(system):
+        report = run("replay", saved([SystemMessage(system), *history(30)]), "--window", 8192, "--json").json
+        assert len(report["compactions"]) >= 2
+        return report["bill"]["fresh_tokens"], report["steps"][0]["tokens"], len(report["compactions"])
+
+    (short, _, _), (long, system_tokens, compactions) = fresh_tokens("Be brief."), fresh_tokens(page(99, 2000))
+    assert long - short < system_tokens * (1 + compactions / 2)

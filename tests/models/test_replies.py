@@ -85,6 +85,7 @@ def test_anthropics_list_of_passes(start, first, size, bill):
 def test_only_what_was_read_from_the_cache_is_billed_as_cached(name):
     assert billed(reply(details={name: 600, "cache_creation": 200})) == (300, 600, 10)
     assert billed(AIMessage("Hi")) is None
+    assert billed(AIMessage("Hi").model_copy(update={"usage_metadata": {"total_cost": 0}})) is None
 
 
 @pytest.mark.parametrize(

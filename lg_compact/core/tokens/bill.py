@@ -90,9 +90,9 @@ class Bill:
             digits = 2 if with_it >= 1 else 4
             cost = f"${with_it:,.{digits}f}; without compaction, about ${without:,.{digits}f}"
         else:
-            cost = (
-                f"that of {with_it:,.0f} fresh tokens, as prices are unknown; without compaction, about {without:,.0f}"
-            )
+            cost = "unknown, since the model has no list price"
+            if without:
+                cost += f"; at usual prices, about {with_it / without:.0%} of the cost without compaction"
         return [("Tokens billed", tokens), ("Cost", cost), ("Summarizer's share", f"{self.summarizer_share:.1%}")]
 
     def as_json(self) -> dict[str, Any]:
