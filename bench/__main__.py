@@ -14,6 +14,7 @@ from rich.console import Console
 from rich.progress import MofNCompleteColumn, Progress, TimeElapsedColumn
 
 from bench import headline, plot, results
+from bench.bills import BILLS
 from bench.cost import CHECKPOINTS, COST, STRATEGIES
 from bench.part import Job, Options, Part, Row, silence
 from bench.real import REAL
@@ -23,7 +24,7 @@ from bench.survival import SURVIVAL
 from bench.timing import CHUNKS, STALL, STEPS
 from tests.live import servers
 
-PARTS = (SURVIVAL, COST, STRATEGIES, CHECKPOINTS, STALL, STEPS, CHUNKS, SEARCH, SCALE, REAL)
+PARTS = (SURVIVAL, BILLS, COST, STRATEGIES, CHECKPOINTS, STALL, STEPS, CHUNKS, SEARCH, SCALE, REAL)
 SCRIPTED = PARTS[:-1]
 CHOICES: dict[str, Sequence[Part]] = {
     **{part.name: [part] for part in PARTS},

@@ -40,7 +40,7 @@ def test_a_job_that_is_not_timed_gives_the_same_row_after_being_sent_to_a_proces
 def test_an_unknown_part_is_refused_with_the_choices(capsys):
     with pytest.raises(SystemExit):
         main(["speed"])
-    assert "no part named 'speed'. Choose from survival, cost" in capsys.readouterr().err
+    assert "no part named 'speed'. Choose from survival, bills" in capsys.readouterr().err
 
 
 def test_the_model_bills_a_shared_prefix_as_cached_and_refuses_what_a_provider_would():
