@@ -7,8 +7,8 @@ from pathlib import Path
 
 from jinja2 import Environment, StrictUndefined
 
+from lg_compact.cli.report import write_private
 from lg_compact.cli.terminal import brief, counted, err, say, show_table, show_warnings
-from lg_compact.core.history.messages import encodable
 from lg_compact.evals import Comparison, Fact, Result, Scenario
 from lg_compact.evals.results import MOMENTS, Answer, Moment
 
@@ -50,7 +50,7 @@ def write_page(path: Path, comparison: Comparison) -> None:
         names=[result.name for result in played],
         questions=questions,
     )
-    path.write_text(encodable(page), "utf-8")
+    write_private(path, page)
     say(f"Wrote {path}", "dim", console=err)
 
 

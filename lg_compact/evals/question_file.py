@@ -68,5 +68,6 @@ def add_questions(path: Path, transcript: str, written: Sequence[Fact]) -> None:
     }
     text = yaml.safe_dump({"version": 1, "transcripts": transcripts}, sort_keys=False, allow_unicode=True, width=1000)
     draft = path.with_name(f"{path.name}.new")
+    draft.touch(0o600)  # the questions quote the transcript, which may be private
     draft.write_text(_HEADER + text, "utf-8")
     draft.replace(path)
