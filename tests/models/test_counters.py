@@ -14,8 +14,8 @@ from lg_compact.providers.lessons import Lessons
 from lg_compact.providers.servers.gguf import Vocabulary
 from tests.support.agents import call, of_type
 from tests.support.model import scripted
-from tests.support.providers import DROP, TOKENIZER, LlamaCpp, Ollama
-from tests.support.providers.base import tokens
+from tests.support.providers import DROP, LlamaCpp, Ollama
+from tests.support.providers.base import TOKENIZER_JSON, tokens
 from tests.support.providers.local import vocabulary
 
 HELLO = [HumanMessage("Is shelf 12345 in order?")]
@@ -134,7 +134,7 @@ def test_a_sentencepiece_vocabulary_merges_by_score_and_falls_back_on_bytes():
 def test_a_hugging_face_folder_counts_with_its_template_tools_included(tmp_path):
     from transformers import PreTrainedTokenizerFast
 
-    tokenizer = PreTrainedTokenizerFast(tokenizer_object=Tokenizer.from_str(TOKENIZER.to_str()))
+    tokenizer = PreTrainedTokenizerFast(tokenizer_object=Tokenizer.from_str(TOKENIZER_JSON))
     tokenizer.save_pretrained(tmp_path)
     with pytest.raises(SettingsError, match="no chat template"):
         Compactor(window=4096, counter=tmp_path).maybe_compact(HELLO)

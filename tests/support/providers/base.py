@@ -6,28 +6,21 @@ import threading
 from dataclasses import dataclass, field
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from itertools import count
-from pydoc_data.topics import topics
+from pathlib import Path
 from urllib.parse import urlsplit
 
-from tokenizers import Tokenizer, models, pre_tokenizers, trainers
+from tokenizers import Tokenizer
 
-from tests.support.agents import page
 from tests.support.model import FACT
 
 THOUGHT = "I should look at the next shelf, and keep in mind what the last one held."
 ASKS_FOR_A_SUMMARY = re.compile(r"Summarize (it|the transcript)|Pause the task|The (transcript|records) above")
 
-
-def _train():
-    tokenizer = Tokenizer(models.BPE())
-    tokenizer.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
-    alphabet = pre_tokenizers.ByteLevel.alphabet()
-    trainer = trainers.BpeTrainer(vocab_size=2500, initial_alphabet=alphabet, show_progress=False)
-    tokenizer.train_from_iterator([topics["types"], topics["compound"], page(1), *[THOUGHT] * 9], trainer)
-    return tokenizer
-
-
-TOKENIZER = _train()
+# A byte-level BPE of 2,500 tokens, trained on Python's help topics and one `page`. It is stored because tokenizers 1.0
+# cannot train, and from that version only a compiled tokenizer encodes.
+TOKENIZER_JSON = Path(__file__).with_name("tokenizer.json").read_text("utf-8")
+_LOADED = Tokenizer.from_str(TOKENIZER_JSON)
+TOKENIZER = _LOADED.compile() if hasattr(_LOADED, "compile") else _LOADED
 
 
 def tokens(text):

@@ -4,7 +4,7 @@ import json
 
 from langchain_ollama import ChatOllama
 
-from tests.support.providers.base import THOUGHT, TOKENIZER, Answer, Provider, render, tokens
+from tests.support.providers.base import THOUGHT, TOKENIZER, TOKENIZER_JSON, Answer, Provider, render, tokens
 from tests.support.providers.openai import OpenAI, events, refusal, turns_in
 
 DECLARED_WINDOW = 40_960
@@ -161,7 +161,7 @@ def _arguments_in(message):
 
 def vocabulary():
     """The tokenizer as a GGUF file's metadata has it."""
-    model = json.loads(TOKENIZER.to_str())["model"]
+    model = json.loads(TOKENIZER_JSON)["model"]
     fields = {
         "model": "gpt2",
         "pre": "gpt-2",
