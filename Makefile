@@ -8,7 +8,7 @@ MARATHON := tests/live/test_marathon.py::test_real_tool_calls_and_real_summaries
 # Many containers set this, and then every process that a test starts would compile its imports again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test oldest old-deepagents lint servers live live-marathon live-others bench constraints
+.PHONY: demo test oldest old-deepagents newest lint reference servers live live-marathon live-others bench constraints
 
 demo: .venv/base
 	$(BIN)/lg-compact demo
@@ -24,11 +24,22 @@ oldest: .venv/oldest/installed
 old-deepagents: .venv/old-deepagents/installed
 	.venv/old-deepagents/bin/pytest -q tests/production/test_adoption.py -k 'not plain_thread'
 
+# A quick set on the newest release of everything, as a new user gets it. The dev group would hold some back.
+newest: $(BIN)/uv
+	$(BIN)/uv venv --quiet --clear --python $(BIN)/python .venv/newest
+	$(BIN)/uv pip install --quiet --python .venv/newest/bin/python --upgrade --group oldest \
+		--editable '.[openai,ollama,postgres,pydantic-ai,openai-agents,claude-agent-sdk]'
+	.venv/newest/bin/pytest -q $$(grep -v '^#' .ci/newest)
+
 lint: .venv/dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+	$(BIN)/python scripts/reference.py --check
+
+reference: .venv/dev
+	$(BIN)/python scripts/reference.py
 
 # This needs micromamba.
 servers: .venv/dev

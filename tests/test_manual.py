@@ -13,9 +13,10 @@ from tests.support.agents import history, read
 from tests.support.model import scripted
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted(ROOT.glob("docs/*.md"))]
 EXAMPLES = sorted(path for path in ROOT.glob("examples/*.py") if path.name != "offline.py")
 BLOCK = re.compile(r"^```python([^\n]*)\n(.*?)^```", re.DOTALL | re.MULTILINE)
+RUNNABLE = [path for path in PAGES if path.name != "reference.md" and BLOCK.search(path.read_text())]
 
 
 def page(name):
@@ -30,7 +31,7 @@ def name_of(path):
     return path.name
 
 
-@pytest.mark.parametrize("path", [path for path in PAGES if BLOCK.search(path.read_text())], ids=name_of)
+@pytest.mark.parametrize("path", RUNNABLE, ids=name_of)
 def test_the_code_of_a_page_runs(path, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     model = scripted(window=16_000)

@@ -9,6 +9,8 @@ Reason = Literal["trigger", "forced", "overflow", "edit"]
 
 
 class StartedEvent(TypedDict):
+    """A compaction has begun, at `tokens`, and aims for `target`."""
+
     type: Literal["lg_compact.started"]
     reason: Reason
     strategy: str
@@ -27,6 +29,8 @@ class ProgressEvent(TypedDict):
 
 
 class FinishedEvent(TypedDict):
+    """A compaction has ended, with these sizes and this much work by the summarizer."""
+
     type: Literal["lg_compact.finished"]
     reason: Reason
     strategy: str
@@ -46,6 +50,8 @@ class FinishedEvent(TypedDict):
 
 
 class WarningEvent(TypedDict):
+    """Something failed and the run goes on. `code` is stable, and `message` is for people."""
+
     type: Literal["lg_compact.warning"]
     code: str
     message: str
@@ -71,6 +77,7 @@ class UsageEvent(TypedDict):
 
 
 Event = StartedEvent | ProgressEvent | FinishedEvent | WarningEvent | UsageEvent
+"""Any event. Its `type` says which."""
 
 Hook = Callable[[Event], Awaitable[None] | None]
 

@@ -50,7 +50,21 @@ class Plan:
 
 @runtime_checkable
 class Strategy(Protocol[Message_contra]):
-    def plan(self, history: History[Message_contra]) -> Plan: ...
+    """Decides which messages a compaction hides. Any object with a `plan` method is one.
+
+    Example:
+        ```python
+        class KeepLastTen:
+            def plan(self, history: History[BaseMessage]) -> Plan:
+                return Plan(hide_before=max(0, len(history.messages) - 10), summarize=True)
+
+
+        CompactionMiddleware(strategy=KeepLastTen())
+        ```
+    """
+
+    def plan(self, history: History[Message_contra]) -> Plan:
+        """Return what to hide, keep and mask in this history."""
 
 
 def name_of(strategy: Strategy[Any]) -> str:

@@ -45,6 +45,8 @@ _HOOK_NODE = "pre_model_hook"
 
 @dataclass(frozen=True)
 class CompactionResult:
+    """What `Compactor.maybe_compact` returns: the view to send, the ledger to keep, and the view's size."""
+
     view: list[BaseMessage]
     """What to send to the model, after your system prompt."""
     ledger: StoredLedger

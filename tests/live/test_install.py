@@ -1,4 +1,4 @@
-"""The wheel, installed with no extra in an environment of its own, and run outside the checkout."""
+"""The package, installed from its wheel or its git URL with no extra, and run outside the checkout."""
 
 import json
 import subprocess
@@ -11,15 +11,19 @@ from tests.cli.samples import data_in, saved
 from tests.support.agents import history
 
 ROOT = Path(__file__).parents[2]
+UV = [sys.executable, "-m", "uv", "--quiet"]
+
+
+def install(home, requirement):
+    subprocess.run([*UV, "venv", "--python", sys.executable, home / "venv"], check=True)
+    subprocess.run([*UV, "pip", "install", "--python", home / "venv", requirement], check=True)
 
 
 @pytest.fixture(scope="module")
 def home(tmp_path_factory):
     home = tmp_path_factory.mktemp("home")
-    uv = [sys.executable, "-m", "uv", "--quiet"]
-    subprocess.run([*uv, "build", "--out-dir", home, ROOT], check=True)  # by way of the source distribution
-    subprocess.run([*uv, "venv", "--python", sys.executable, home / "venv"], check=True)
-    subprocess.run([*uv, "pip", "install", "--python", home / "venv", *home.glob("*.whl")], check=True)
+    subprocess.run([*UV, "build", "--out-dir", home, ROOT], check=True)  # by way of the source distribution
+    install(home, *home.glob("*.whl"))
     return home
 
 
@@ -32,6 +36,15 @@ def test_the_demo_runs_at_full_size(home):
     done = run(home, "demo")
     assert done.returncode == 0, done.stderr
     assert "times the window of 122,000" in done.stdout
+    assert "matches the file; recall returned the line, which was out of view" in done.stdout
+
+
+@pytest.mark.skipif(not (ROOT / ".git").exists(), reason="needs a git checkout")
+def test_the_last_commit_installs_from_a_git_url_and_runs_the_demo(tmp_path):
+    commit = subprocess.check_output(["git", "rev-parse", "HEAD"], cwd=ROOT, text=True).strip()
+    install(tmp_path, f"git+{ROOT.as_uri()}@{commit}")
+    done = run(tmp_path, "demo", "--window", "8192")
+    assert done.returncode == 0, done.stderr
     assert "matches the file; recall returned the line, which was out of view" in done.stdout
 
 
