@@ -1,7 +1,7 @@
-"""An SDK's history beside the engine's reading of it.
+"""Map between an SDK's history and the LangChain messages that the engine works on.
 
-The engine works on LangChain messages. An adapter splits the history into *units*, one for each such message, and
-afterwards builds its request from the units themselves. So nothing that a reading leaves out can be lost.
+An adapter splits the history into *units*, one for each message. It builds its request from the units themselves, so
+fields that the conversion leaves out are never lost.
 """
 
 import json
@@ -28,21 +28,23 @@ Piece = TypeVar("Piece")
 
 @dataclass(frozen=True)
 class Shown:
-    """One message of the view."""
+    """One message of the view, with the unit that it came from."""
 
     message: BaseMessage
     index: int | None
-    """Of its unit. None for a message that the engine wrote."""
+    """The index of its unit, or None for a message that the engine added."""
     edited: bool
 
 
 @dataclass(frozen=True)
 class Conversation(Generic[Unit]):
+    """An SDK's history as units, with the LangChain message for each."""
+
     units: Sequence[Unit] = ()
     messages: Sequence[BaseMessage] = ()
 
     def continued(self, units: Sequence[Unit], read: Callable[[Unit], BaseMessage]) -> Self:
-        """Read only the units that are new or changed. What the engine has derived from the others stays valid."""
+        """Return the conversation for these units, converting only those that are new or changed."""
         same = 0
         for old, new in zip(self.units, units, strict=False):
             if old != new:
@@ -53,6 +55,7 @@ class Conversation(Generic[Unit]):
         return type(self)(units, [*self.messages[:same], *added])
 
     def match(self, view: Sequence[BaseMessage]) -> Iterator[Shown]:
+        """Pair each message of the view with its unit."""
         for message in view:
             if not (message.id or "").isdecimal():
                 yield Shown(message, None, edited=True)
@@ -64,7 +67,7 @@ class Conversation(Generic[Unit]):
     def content(
         self, shown: Shown, pieces_of: Callable[[Unit], Sequence[Piece]], text_piece: Callable[[str], Piece]
     ) -> list[Piece]:
-        """An edited prompt or result: the SDK's own piece for each block that is unchanged, and new text for the rest.
+        """Return an edited prompt or result as the SDK's pieces, reusing the original for each unchanged block.
 
         `pieces_of` gives one piece for each block that was read from a unit.
         """
@@ -83,7 +86,7 @@ class Conversation(Generic[Unit]):
         ]
 
     def changes(self, shown: Shown) -> list[str | None]:
-        """For each block of an edited reply: None if it is unchanged, its new text, or "" if it is gone."""
+        """Return, for each block of an edited reply, None if it is unchanged, its new text, or "" if it is gone."""
         left = deque(blocks_of(shown.message))
         changes: list[str | None] = []
         has_notice = False
@@ -101,13 +104,13 @@ class Conversation(Generic[Unit]):
         return changes
 
     def arguments(self, shown: Shown) -> dict[str, Any]:
-        """By id, for each call that an edited reply still has: its new arguments, or None if they are unchanged."""
+        """Return the new arguments of each call in an edited reply, by id. None means unchanged."""
         originals = calls_of(self.messages[shown.index or 0])
         return {call["id"]: None if call in originals else call["args"] for call in calls_of(shown.message)}
 
 
 def assistant(blocks: Sequence[Block], calls: Sequence[tuple[str, str, object]], **fields: Any) -> AIMessage:
-    """A reply, from its blocks and each call's id, name and arguments, which may be any text that a model wrote."""
+    """Build a reply from its blocks and its calls. A call is an id, a name and arguments, which may be invalid JSON."""
     read = [{"id": call_id, "name": name, "args": parsed(arguments)} for call_id, name, arguments in calls]
     return AIMessage(
         list(blocks),
@@ -122,7 +125,7 @@ def text_block(text: str) -> dict[str, Any]:
 
 
 def parsed(arguments: object) -> object:
-    """A call's arguments as an object, or as their text if they are not one."""
+    """Return a call's arguments as a dict, or as their text if they are no JSON object."""
     if not isinstance(arguments, str):
         return arguments or {}
     try:

@@ -1,7 +1,7 @@
-"""Finds the ledgers that the adapters of earlier releases left in a cache.
+"""Find the ledgers that the adapters of earlier releases left in a cache.
 
-Those were filed under the content of a whole request. Release 0.1 also read the items of hosted tools as text, so such
-a conversation's ledger is found by that reading, and given today's names.
+Those were keyed by the content of a whole request. Release 0.1 also converted the items of hosted tools to text, so
+such a ledger is found by converting them that way, and its refs and hashes are then updated.
 """
 
 import json
@@ -22,7 +22,7 @@ _REF_OR_HASH = re.compile(r"(?:m[0-9a-f]{6}|[0-9a-f]{16})\b")
 def find_earlier_ledger(
     archive: Archive, transcript: Transcript, as_in_v1: Iterable[BaseMessage]
 ) -> StoredLedger | None:
-    """Return the conversation's newest such ledger. `as_in_v1` is release 0.1's reading of the same messages."""
+    """Return the conversation's newest old ledger. `as_in_v1` is the same messages as release 0.1 converted them."""
     stored = _find(archive, transcript)
     if stored and stored.get("version") != 1:
         return stored
@@ -40,6 +40,7 @@ def _find(archive: Archive, transcript: Transcript) -> StoredLedger | None:
 
 
 def _renamed(stored: StoredLedger, earlier: Transcript, transcript: Transcript) -> StoredLedger:
+    """Return the ledger with the refs and hashes of `earlier` replaced by those of `transcript`."""
     try:
         ledger = Ledger.load(stored)
     except UnreadableLedgerError:  # opening the call says so

@@ -75,7 +75,7 @@ def test_a_counter_function_that_raises():
     lessons = Lessons(Backends(counter=lambda messages, tools: 1 // len(tools)).of(scripted()))
     assert described(lessons) == described(lessons) == ("estimate", False)
     (notice,) = lessons.notices.take()
-    assert "ZeroDivisionError" in notice
+    assert "ZeroDivisionError" in notice["message"]
     assert (lessons.counter.count(HELLO, [TOOL]), lessons.counter.exact) == (1, True)
 
 
