@@ -1,15 +1,17 @@
 """Play a scenario under one setup, one model call at a time. The recorded replies stay as they were."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import pairwise
+from typing import Any
 
-from langchain_core.messages import AIMessage, BaseMessage, HumanMessage
+from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, ToolMessage
 from langchain_core.runnables import RunnableLambda
 
 from lg_compact.core.history.ledger import Ledger
 from lg_compact.core.history.messages import role_of
+from lg_compact.core.history.pairing import paired
 from lg_compact.core.settings import Settings
 from lg_compact.core.tokens.estimate import estimate_text
 from lg_compact.evals.meter import Meter, shared_length
@@ -54,7 +56,7 @@ class Playback:
         on_step: Callable[[int], None] = lambda added: None,
     ) -> None:
         self.scenario, self.setup, self.agent = scenario, setup, agent
-        self.recorded = [_as_played(message, position) for position, message in enumerate(scenario.messages)]
+        self.recorded = list(_as_played(scenario.messages))
         self.messages = [message.model_copy(deep=True) for message in self.recorded]
         """What the setup is given. It differs from `recorded` only if the setup has changed it."""
         self.steps: list[Step] = []
@@ -141,7 +143,29 @@ def _repeat_problem(redo: Callable[[], Thread], first: CompactorThread) -> str:
     return "called the summarizer again" if first.compactor.stats.summarizer_calls > calls else ""
 
 
-def _as_played(message: BaseMessage, position: int) -> BaseMessage:
-    """Give the message an id of its own, and drop recorded usage, which describes another request."""
-    usage = {"usage_metadata": None} if isinstance(message, AIMessage) else {}
-    return message.model_copy(update={"id": f"played-{position}", **usage})
+def _as_played(messages: Sequence[BaseMessage]) -> Iterator[BaseMessage]:
+    """Copy the messages in a form that any provider accepts, since the model may not be the one that wrote them.
+
+    Every call gets a result and an id of its own. Recorded usage is dropped, as it describes another request.
+    """
+    used, new_ids = set[str | None](), dict[Any, str]()
+    for position, message in enumerate(paired(messages)):
+        changes: dict[str, Any] = {"id": f"played-{position}"}
+        if isinstance(message, AIMessage):
+            ids = [call["id"] for call in message.tool_calls]
+            new_ids = {old: f"{old}_{position}" for old in ids if old in used}
+            used.update(ids)
+            changes |= {"usage_metadata": None, "tool_calls": _renamed(message.tool_calls, new_ids)}
+            if isinstance(message.content, list):
+                changes["content"] = _renamed(message.content, new_ids)
+        elif isinstance(message, ToolMessage):
+            changes["tool_call_id"] = new_ids.get(message.tool_call_id, message.tool_call_id)
+        yield message.model_copy(update=changes)
+
+
+def _renamed(items: Sequence[Any], new_ids: Mapping[Any, str]) -> list[Any]:
+    """Replace the ids of tool calls, or of the content blocks that repeat them."""
+    return [
+        {**item, "id": new_ids[item["id"]]} if isinstance(item, dict) and item.get("id", "") in new_ids else item
+        for item in items
+    ]

@@ -6,7 +6,7 @@ from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
-from langchain_core.messages import HumanMessage
+from langchain_core.messages import AIMessage, HumanMessage, ToolMessage
 
 from lg_compact.core.tokens.bill import Bill, Charges
 from lg_compact.evals import Comparison, Evaluation, Fact, FactRecallMetric, Result, Scenario, Setup, cases_of
@@ -16,6 +16,7 @@ from lg_compact.evals.peers import PeerSetup
 from lg_compact.evals.question_file import add_questions, load_questions
 from lg_compact.evals.replies import Replies
 from lg_compact.evals.results import MOMENTS, Answer
+from tests.support.agents import call
 from tests.support.model import scripted, text
 from tests.support.reader import CODES, conversation, reader
 
@@ -60,6 +61,14 @@ def test_a_setup_that_overflows_is_reported_and_never_recommended():
     assert comparison["idle"].overflows > 0
     assert comparison["idle"].score == 0
     assert comparison.recommendation.name == "default"
+
+
+def test_a_recording_that_reuses_an_id_and_ends_in_an_open_call_is_sent_in_a_valid_form():
+    asks = AIMessage("", tool_calls=[call("look", "same")])
+    messages = [HumanMessage("Look."), asks, ToolMessage("The code for door1 is k7919.", tool_call_id="same"), asks]
+    model, scenario = reader(), Scenario("odd", messages, facts=FACTS[:1])
+    assert Evaluation(model).compare([scenario], [Setup("whole", enabled=False)])["whole"].score == 1
+    assert len({message.tool_call_id for message in model.requests[0] if message.type == "tool"}) == 2
 
 
 def test_requests_run_side_by_side():
