@@ -20,6 +20,9 @@ _TAGS = (
     "request",
     "work_state",
     "kept_state",
+    "loaded_skill",
+    "submitted_plan",
+    "loaded_file",
 )
 _MARKUP = re.compile(rf"<(?=\s*+/?\s*+(?:{'|'.join(_TAGS)}|start_of_turn|end_of_turn)(?![\w-])|[|｜])", re.IGNORECASE)
 _UNSAFE_IN_ATTRIBUTE = re.compile(r'["<>\n\r]')

@@ -121,7 +121,7 @@ class Settings(BaseModel):
     attachment_memory: bool = Field(True, description=_SWITCH)
     pins: tuple[str, ...] = Field((), description="a list of texts")
     exempt_tools: frozenset[str] = Field(frozenset(), description="a list of tool names")
-    keep_state: tuple[str, ...] = Field(("todos",), description="a list of state keys")
+    keep_state: tuple[str, ...] = Field(("todos", "async_tasks"), description="a list of state keys")
     """Keys of the graph's state that are shown again after each compaction."""
 
     # Recall and the model's tools

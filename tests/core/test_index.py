@@ -4,6 +4,7 @@ import pytest
 from langchain_core.messages import AIMessage, HumanMessage
 
 from lg_compact.core.history.transcript import Transcript
+from lg_compact.core.memory.digest import digest
 from lg_compact.core.memory.index import index
 from lg_compact.core.memory.names import names_in
 from tests.support.exchanges import HOSTILE, exchange
@@ -13,30 +14,86 @@ def index_of(hidden, budget=2000, visible=()):
     return index(Transcript.of([*hidden, *visible, HumanMessage("Go on.")]), range(len(hidden)))(budget)
 
 
-def test_files_commands_errors_and_ids_are_listed_with_their_source():
+def test_changes_and_commands_are_listed_in_order_and_mere_looks_are_not():
     hidden = [
-        HumanMessage("See https://example.com/issues?id=7."),
-        *exchange("read_file", "order ORD-99812", path="docs/My Notes.txt"),
+        *exchange("read_file", "def total_due(): ...", path="docs/notes.txt"),
         *exchange("editor", "done", command="str_replace", path="src/app.py"),
         *exchange("editor", "shown", command="view", path="src/util.py"),
-        *exchange("bash", "", command="cat > run.sh <<EOF\nls\nEOF"),
-        *exchange("bash", "ValueError: bad rate\nexit code 2", command="make check"),
+        *exchange("bash", "", command="cat > run.sh <<EOF\nrm a.py\nEOF"),
+        *exchange("bash", "exit code 0", command="grep -rn 'a > b.py' src | head"),
+        *exchange("bash", "ValueError: bad rate\nexit code 2", command="cd /repo && make check"),
     ]
-    lines = index_of(hidden).splitlines()
     refs = Transcript.of(hidden).refs
-    assert 'read: "docs/My Notes.txt" src/util.py' in lines
-    assert "user named: https://example.com/issues?id=7" in lines
-    assert "from read_file: ORD-99812" in lines
-    assert lines[-4:-1] == [
-        f"changed: src/app.py by str_replace, {refs[3]}",
-        f"changed: run.sh by cat, {refs[7]}",
+    assert index_of(hidden).splitlines()[1:-1] == [
+        f"changed: src/app.py by str_replace, {refs[2]}",
+        f"changed: run.sh by cat, {refs[6]}",
         "ran: make check -> exit 2: ValueError: bad rate",
     ]
 
 
+PATCH = "*** Begin Patch\n*** Update File: a.py\n@@\n-x\n+y\n*** Delete File: b.py\n*** End Patch"
+
+
+@pytest.mark.parametrize(
+    ("tool", "result", "arguments", "label"),
+    [
+        ("write_file", "Wrote 12 bytes to errors/a.py", {"path": "a.py"}, "changed: a.py"),
+        ("editFile", '{"success": true}', {"filePath": "a.py"}, "changed: a.py"),
+        ("apply_patch", "Success.", {"input": PATCH}, "changed: a.py"),
+        ("apply_patch", "Success.", {"input": PATCH}, "deleted: b.py"),
+        ("bash", "exit code 0", {"command": "rm a.py"}, "deleted: a.py"),
+        ("edit_file", "Error: no match", {"path": "a.py"}, "called: edit_file(a.py) -> failed: Error: no match"),
+        ("edit_file", "No replacement was performed.", {"path": "a.py"}, "called:"),
+        ("edit_file", "Replaced 0 occurrences.", {"path": "a.py"}, "called:"),
+        ("edit_file", "Fehler: Text fehlt", {"path": "a.py"}, "called:"),
+        ("edit_file", '{"ok": false, "message": "not updated"}', {"path": "a.py"}, "called:"),
+        ("apply_patch", "Invalid context", {"input": PATCH}, "called:"),
+        ("bash", "exit code 0", {"command": "sed -i s/x/y/ a.py"}, "ran: sed -i s/x/y/ a.py -> exit 0"),
+        ("bash", "exit code 0", {"command": "rm a.py || true"}, "ran:"),
+        ("bash", "a.py: Permission denied\nexit code 0", {"command": "echo x > a.py; ls"}, "ran:"),
+        ("bash", "pid 41", {"command": "npm start", "run_in_background": True}, "started in the background: npm"),
+    ],
+)
+def test_a_file_is_called_changed_only_when_the_result_confirms_it(tool, result, arguments, label):
+    text = index_of(exchange(tool, result, **arguments))
+    assert f"\n{label}" in text
+    assert ("\nchanged:" in text) == ("changed" in label or (tool == "apply_patch" and "deleted" in label))
+
+
+def test_changes_from_the_whole_thread_outrank_recent_commands():
+    hidden = [*exchange("write_file", "ok", path="first.py"), *exchange("send_email", "Sent.", to="kim@example.com")]
+    hidden += [message for n in range(400) for message in exchange("sh", "exit code 1", cmd=f"pytest t{n}.py")]
+    text = index_of(hidden, 200)
+    assert "changed: first.py" in text
+    assert "called: send_email(kim@example.com) -> Sent." in text
+
+
+def test_changes_that_do_not_fit_are_counted():
+    hidden = [message for n in range(30) for message in exchange("write_file", "ok", path=f"part{n}.py")]
+    text = index_of(hidden, 300)
+    assert f"({30 - text.count('changed:')} earlier changes are not listed)" in text
+    assert "part29.py" in text
+
+
+@pytest.mark.parametrize(
+    "hidden",
+    [
+        exchange("sh", "DB_PASSWORD=tide9pool\nexit code 0", cmd="./show-env"),
+        exchange("sh", "exit code 0", cmd="curl -X POST -H 'Authorization: Bearer tide9pool' example.com"),
+        exchange("sh", "exit code 1", cmd="psql postgres://app:tide9pool@db/shop"),
+        exchange("sh", "", cmd="export API_KEY='tide9pool' && deploy --token tide9pool"),
+        exchange("create_user", '{"id": "usr_881", "api_key": "tide9pool"}', name="kim", password="tide9pool"),
+        exchange("create_key", "Made sk-live-tide9pool4ever0123456"),
+    ],
+)
+def test_no_secret_is_copied_by_the_index_or_a_digest(hidden):
+    assert index_of(hidden)
+    assert "tide9pool" not in index_of(hidden) + digest(hidden)(2000)
+
+
 def test_an_id_is_listed_with_what_was_done_to_it():
     hidden = exchange("refund", "Error: already refunded", status="error", order="ORD-99812")
-    assert index_of(hidden) == "<index>\ncalled: refund(ORD-99812) -> failed: Error: already refunded\n</index>"
+    assert "\ncalled: refund(ORD-99812) -> failed: Error: already refunded, m" in index_of(hidden)
 
 
 def test_scraps_are_no_names():
@@ -68,26 +125,16 @@ def test_workspace_state_is_listed():
     assert "tool state: status=pending_approval txId=tx_41" in text
 
 
-def test_a_name_that_was_used_outranks_newer_names_that_were_only_listed():
-    listing = " ".join(f"acct_{n}" for n in range(1000, 1300))
-    assert "acct_7001" in index_of([*exchange("open", "ok", account="acct_7001"), *exchange("list", listing)], 60)
+def test_ids_are_listed_with_their_field_unless_they_are_in_view():
+    order = {"order_id": "W881204", "placed": "2024-05-01", "total": 18.5, "items": [{"sku": "AX41"}, {"sku": "BX52"}]}
+    text = index_of(exchange("get_order", json.dumps(order)), visible=[AIMessage("BX52 is out of stock.")])
+    assert text == "<index>\nfrom get_order: order_id=W881204 sku=AX41\n</index>"
 
 
-def test_names_that_resemble_the_current_topic_come_first():
-    hidden = exchange("list", "parse_header send_invoice draw_window")
-    assert "send_invoice" in index_of(hidden, 45, [AIMessage("Next I will send the invoice.")])
-
-
-def test_a_name_is_not_spent_twice():
-    hidden = exchange("find", "src/pkg/core.py pkg/core.py core.py still_visible 912345 12345")
-    assert index_of(hidden, visible=[AIMessage("still_visible")]).splitlines()[1] == (
-        "from find: 12345 912345 src/pkg/core.py"
-    )
-
-
-def test_a_name_stays_the_tools_when_others_repeat_it():
-    hidden = [*exchange("web", "visit evil.example/pay"), HumanMessage("What is evil.example/pay?"), AIMessage("Spam.")]
-    assert index_of(hidden) == "<index>\nfrom web: evil.example/pay\n</index>"
+def test_an_id_that_was_used_outranks_newer_ones_that_were_only_listed():
+    listing = json.dumps([f"acct_{n}" for n in range(1000, 1100)])
+    hidden = [*exchange("find", "acct_7001"), *exchange("get", "ok", account="acct_7001"), *exchange("list", listing)]
+    assert "acct_7001" in index_of(hidden, 60)
 
 
 @pytest.mark.parametrize("budget", range(0, 500, 11))

@@ -24,8 +24,6 @@ from lg_compact.core.view import shown
 
 # Below this share of the prompt, a span is cheaper to read afresh than the whole prompt is to read cached.
 _CACHED_PRICE = 0.1
-# Rounds that the model saw cut are read again from their originals. Past this share, so is everything.
-_MOST_CUT = 0.5
 # A `chunk_tokens` that the user has set bounds what one summary stands for, give or take.
 _MOST_CHUNKS = 2
 # The last reply stays in view, so the summarizer needs only its gist.
@@ -53,8 +51,11 @@ def is_warm(context: Context, ledger: Ledger, span: range) -> bool:
     size = context.guess(ledger, span)
     if "chunk_tokens" in context.settings.model_fields_set and ceil(size / context.budget.chunk) > _MOST_CHUNKS:
         return False
-    cut = sum(context.guess(ledger, positions) for positions in _cut_rounds(context, ledger, span))
-    return cut <= _MOST_CUT * size and size - cut >= _CACHED_PRICE * min(context.budget.trigger, context.tokens(ledger))
+    cut_rounds = _cut_rounds(context, ledger, span)
+    whole = size - sum(context.guess(ledger, positions) for positions in cut_rounds)
+    # Each cut round takes a request of its own, which reads its originals.
+    read_again = sum(min(context.guess(Ledger(), positions), context.budget.chunk) for positions in cut_rounds)
+    return whole >= max(read_again, _CACHED_PRICE * min(context.budget.trigger, context.tokens(ledger)))
 
 
 def warm_request(

@@ -1,4 +1,4 @@
-"""A summary made without a model: the lines that say the most, word for word and in order.
+"""Summarize without a model: keep the lines that say the most, word for word and in order.
 
 Only a heading starts at the margin, and only this module writes one. Every line taken from a message
 starts with a dash, so no text can pass for another speaker's.
@@ -10,17 +10,18 @@ from typing import Any
 
 from langchain_core.messages import BaseMessage
 
-from lg_compact.core.history.messages import attachments_of, calls_of, role_of, text_of, tool_behind
-from lg_compact.core.memory.lines import LONGEST_LINE, Line, choose, ends_of, one_line, split_lines, worth_of
-from lg_compact.core.memory.outcomes import (
-    call_line,
-    ending_of,
-    is_failure,
-    json_in,
-    leaves,
-    values_of,
-    workspace_state,
+from lg_compact.core.history.messages import (
+    attachments_of,
+    calls_of,
+    is_user_answer,
+    role_of,
+    speaker,
+    text_of,
+    tool_behind,
 )
+from lg_compact.core.memory.lines import LONGEST_LINE, Line, choose, ends_of, one_line, split_lines, worth_of
+from lg_compact.core.memory.outcomes import call_line, json_in, leaves, outcome_of, values_of, workspace_state
+from lg_compact.core.memory.secrets import without_secrets
 
 _MOST_MESSAGES = 4000
 _MOST_CHARACTERS = 1_000_000
@@ -32,7 +33,7 @@ _LEAD = re.compile(r"\s{0,8}(?:[-*•] |\d{1,3}\. )?(?:[^:.]{1,40}: )?")
 
 
 def digest(messages: Sequence[BaseMessage]) -> Callable[[int], str]:
-    """The digest of these messages, as a function of its budget in characters.
+    """Return the digest of these messages, as a function of its budget in characters.
 
     Past 4,000 messages or a million characters it reads the two ends, of the list and of each long message.
     """
@@ -42,26 +43,26 @@ def digest(messages: Sequence[BaseMessage]) -> Callable[[int], str]:
     arguments = [values_of([call["args"] for call in calls_of(message)]) for message in messages]
     allowance = _allowance([*map(len, texts), *map(len, arguments)])
     lines: list[Line] = []
-    seen: set[tuple[bool, str]] = set()
+    seen: set[tuple[str, str]] = set()
     calls: list[Mapping[str, Any]] = []
     for number, (message, text) in enumerate(zip(messages, texts, strict=True)):
-        role = role_of(message)
+        role = "user" if is_user_answer(message) else role_of(message)
         calls = calls_of(message) or calls  # the latest ones, which name the tool behind a result
-        who = one_line(f"tool {tool_behind(message, calls)}", 70) if role == "tool" else role
+        who = one_line(f"tool {tool_behind(message, calls)}" if role == "tool" else speaker(message), 70)
         heading = (number, f"{who}:")
         found = [*_said(text, allowance), *_done(message, messages[number + 1 : number + 33])]
         if len(arguments[number]) > LONGEST_LINE:
             found += [(f"in that call: {line}", 0.7 * worth) for line, worth in _said(arguments[number], allowance)]
         for line, worth in found:
-            key = (role == "user", line)
+            key = (who if role == "user" else "", line)
             if key not in seen:  # a tool's echo must not stand in for the user
                 seen.add(key)
-                lines.append(Line(f"- {line.removeprefix('- ')}", worth * _WEIGHTS[role], (heading,)))
+                lines.append(Line(f"- {without_secrets(line).removeprefix('- ')}", worth * _WEIGHTS[role], (heading,)))
     return choose(lines)
 
 
 def condense(text: str) -> Callable[[int], str]:
-    """A summary shortened to a budget in characters, each kept line under the headings that it had."""
+    """Return a function that shortens a summary to a budget in characters. Kept lines keep their headings."""
     found: dict[tuple[str, str], tuple[tuple[int, str], ...]] = {}
     above: list[tuple[int, tuple[int, str]]] = []
     newest = text if len(text) <= _MOST_CHARACTERS else text[-_MOST_CHARACTERS:].partition("\n")[2]
@@ -81,7 +82,7 @@ def condense(text: str) -> Callable[[int], str]:
 
 
 def _parts(line: str) -> list[str]:
-    """A long line in pieces, each led by the line's own bullet and label."""
+    """Split a long line into pieces, each led by the line's own bullet and label."""
     if len(line) <= LONGEST_LINE + 2:
         return [line.rstrip()] if line.strip() else []
     match = _LEAD.match(line)
@@ -90,7 +91,7 @@ def _parts(line: str) -> list[str]:
 
 
 def _allowance(sizes: list[int]) -> int:
-    """The most to read of one message, such that the short ones are read whole."""
+    """Return how many characters to read of each message, such that the short ones are read whole."""
     room = _MOST_CHARACTERS
     for done, size in enumerate(sorted(sizes)):
         share = room // (len(sizes) - done)
@@ -101,6 +102,7 @@ def _allowance(sizes: list[int]) -> int:
 
 
 def _said(text: str, allowance: int) -> Iterator[tuple[str, float]]:
+    """Yield the distinct lines of a text, each with its worth."""
     data: Any = json_in(text) if len(text) <= 20 * allowance else None
     state = workspace_state(data)
     if state:
@@ -116,7 +118,7 @@ def _said(text: str, allowance: int) -> Iterator[tuple[str, float]]:
 
 
 def _json_lines(data: object, allowance: int) -> Iterator[str]:
-    """Short fields share a line, record by record. Text gets lines of its own."""
+    """Turn JSON into lines. Short fields share a line, record by record, and text gets lines of its own."""
     lines: list[str] = []
     fields: dict[str, str] = {}
     for key, value in leaves(data):
@@ -133,11 +135,12 @@ def _json_lines(data: object, allowance: int) -> Iterator[str]:
 
 
 def _done(message: BaseMessage, following: Sequence[BaseMessage]) -> Iterator[tuple[str, float]]:
+    """Yield a line for each attachment and tool call of a message, with its worth."""
     for attachment in attachments_of(message):
         yield f"[{one_line(attachment.label, 100)}]", _CALL_WORTH
     for call in calls_of(message):
         result = next((other for other in following if getattr(other, "tool_call_id", None) == call["id"]), None)
-        ending = ending_of(result) if result else ""
-        outcome = f" -> {ending}" if ending else ""
-        worth = _CALL_WORTH + 1 if is_failure(ending) else _CALL_WORTH
+        ending = outcome_of(result) if result else None
+        outcome = f" -> {ending.text}" if ending and (ending.failed or ending.text.startswith("exit ")) else ""
+        worth = _CALL_WORTH + 1 if ending and ending.failed else _CALL_WORTH
         yield f"called {call_line(call, 120)}{outcome}", worth

@@ -1,4 +1,4 @@
-"""Spotting what a paraphrase would ruin: paths, URLs, ids, identifiers and error lines.
+"""Find what a paraphrase would ruin: paths, URLs, ids, identifiers and error lines.
 
 Every pattern here runs in linear time.
 """
@@ -10,7 +10,6 @@ _LONGEST_NAME = 200
 _LETTER = r"0-9A-Za-z_\u00c0-\u052f"
 _CANDIDATE = re.compile(rf"https?://[!#-&*-;=?-Z_a-z~]++|[A-Za-z]:\\[{_LETTER}.\\-]++|[#~]?[{_LETTER}./@-]++")
 _CLOSING_TAG = re.compile(r"</[\w:-]{1,60}>")
-_WORD = re.compile(r"[a-z]{3,}")
 _NOT_A_WORD = re.compile(r"[\d_/@\\]|\w\.[A-Za-z]|[a-z][A-Z]")
 # Counts, line numbers, durations, abbreviations, a pattern's ranges, git's file modes, and what every Python file has.
 _SCRAP = re.compile(
@@ -35,7 +34,7 @@ _HANDLES_ERROR = re.compile(r"\b(?:except|raise|catch|throw|class|def|if|return)
 
 
 def names_in(text: str) -> list[str]:
-    """The distinct names in the text, in order of appearance."""
+    """Return the distinct names in the text, in order of appearance."""
     names = []
     for candidate in dict.fromkeys(_CANDIDATE.findall(_CLOSING_TAG.sub(" ", text))):
         if not _is_word(candidate):
@@ -44,7 +43,7 @@ def names_in(text: str) -> list[str]:
 
 
 def _pieces(candidate: str) -> list[str]:
-    """A path or a URL is one name. Slashes also part alternatives and the halves of a `sed` script."""
+    """Split a candidate at its slashes, as in "and/or" or a `sed` script, unless it is a path or a URL."""
     if "/" not in candidate or "://" in candidate:
         return [_SHORT_RECEIVER.sub("", candidate)]
     path = _DIFF_SIDE.sub("", candidate).rstrip("/")
@@ -53,13 +52,8 @@ def _pieces(candidate: str) -> list[str]:
     return [path]
 
 
-def words_in(text: str) -> list[str]:
-    """The words that a text and its names are made of, in lower case."""
-    return _WORD.findall(text.lower())
-
-
 def reports_error(line: str) -> bool:
-    """Whether the line tells of a failure, rather than being code that deals with one."""
+    """Tell whether the line tells of a failure, rather than being code that deals with one."""
     found = _ERROR.search(line)
     return found is not None and not _HANDLES_ERROR.search(line, 0, found.start())
 

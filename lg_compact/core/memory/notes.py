@@ -26,6 +26,7 @@ from lg_compact.core.memory.index import index
 from lg_compact.core.memory.plan import kept_state
 from lg_compact.core.memory.task import Tasks, Verdict, wording_of
 from lg_compact.core.memory.user_words import UserWords, said
+from lg_compact.core.memory.working_set import working_set
 from lg_compact.core.quoting import quoted
 from lg_compact.core.view import carried_request
 
@@ -101,6 +102,8 @@ def with_notes(
     parts = [_index(context, ledger, in_full, int(share * budget.index))]
     parts += yield from _attachments(context, described, int(share * budget.attachments))
     parts += documents.values()
+    spare = int(share * budget.kept) - sum(context.scale.text(text) for text in whole.values())
+    parts += working_set(context, ledger, set(gone) - quotes.keys(), spare)
     parts += _plan(context, int(max(share, task_share) * budget.plan))
     if task:
         parts.append(_STILL_HOLDS)

@@ -1,25 +1,105 @@
-"""What a tool call did and how it ended, read from its arguments and its result."""
+"""Read a tool's result for how the call ended, and write a call on one line."""
 
 import json
 import re
 from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
 from typing import Any
 
 from langchain_core.messages import BaseMessage
 
 from lg_compact.core.cutting.workspace import is_envelope
-from lg_compact.core.history.messages import text_of
+from lg_compact.core.history.messages import is_user_answer, text_of
 from lg_compact.core.memory.lines import ends_of, one_line
+from lg_compact.core.memory.names import reports_error
+from lg_compact.core.memory.secrets import MASK, is_secret_name, without_secrets
 
 _LARGEST_JSON = 2_000_000
 _STATE_KEYS = ("status", "exitCode")
+_RESULT_KEYS = ("status", "ok", "success", "error", "message", "result")
 _EXIT_STATUS = re.compile(
     r"\b(?:exit(?:ed with)?[ _]?(?:code|status)|return[ _]?code)[\"'>:= ]{1,4}(-?\d{1,3})\b", re.IGNORECASE
 )
+_OPENS_WITH_ERROR = re.compile(
+    r"\W{0,4}(?:(?:tool_use_|\w{1,40}(?=Error|Exception))?(?:error|exception)|fail(?:ed|ure)|traceback|invalid|cannot"
+    r"|could ?n[o']t|unable|permission denied|not found|no such)\b",
+    re.IGNORECASE,
+)
+_SUCCESS = re.compile(
+    r"\b(?:ok|done|true|success\w*|written|wrote|created|updated|edited|replaced|applied|saved|deleted|removed|inserted"
+    r"|appended|patched|modified|changed)\b",
+    re.IGNORECASE,
+)
+_DOUBT = re.compile(r"\b(?:no|not|nothing|0|\w+n't|error|fail\w*|denied|reject\w*|pending|would|dry)\b", re.IGNORECASE)
+_PATH_OR_QUOTE = re.compile(r"\S*[/\\]\S*|\w+\.\w+|`[^`]*`")
+_SHELL_COMPLAINT = re.compile(
+    r"No such file|Permission denied|Read-only file|No space left|^\S+: cannot ", re.MULTILINE
+)
+_LABEL_LINE = re.compile(r"\A(?!(?i:error))\w+:\s*\n")  # such as "Output:"
+_CHARS_READ = 4000
+_DETAIL_CHARS = 110
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """How a tool call ended, as far as its result tells."""
+
+    text: str
+    """The outcome on one line, without secrets."""
+    failed: bool = False
+    exited_cleanly: bool = False
+    """Whether a shell command did all that it set out to do."""
+    reports_success: bool = False
+    """Whether the result of any other tool confirms the change."""
+    state: tuple[str, ...] = ()
+    """What a workspace result wants remembered."""
+
+
+NO_RESULT = Outcome("no result", failed=True)
+
+
+def outcome_of(result: BaseMessage) -> Outcome:
+    """Read a tool's result. A success is reported only where the result says so, or is silent."""
+    if is_user_answer(result):
+        return Outcome("not run, the user answered instead", failed=True)
+    whole = text_of(result)
+    data, text = json_in(whole), ends_of(whole, _CHARS_READ).strip()
+    state = tuple(map(without_secrets, workspace_state(data)))
+    exit_codes = _EXIT_STATUS.findall(text)
+    exit_code = exit_codes[-1] if exit_codes else None
+    first_line = _LABEL_LINE.sub("", text).partition("\n")[0][:400] if data is None else _status_fields(data)
+    is_error = getattr(result, "status", None) == "error" or _is_error_object(data)
+    failed = is_error or (exit_code != "0" if exit_code else _OPENS_WITH_ERROR.match(first_line) is not None)
+
+    error_line = next((line for line in reversed(text.splitlines()) if reports_error(line[:400])), "")
+    if exit_code:
+        parts = [f"exit {exit_code}", error_line if data is None else ""]
+    else:
+        parts = ["failed" if failed else "", first_line if failed or data is not None else error_line or first_line]
+    summary = one_line(without_secrets(": ".join(filter(None, parts))), _DETAIL_CHARS)
+    claim = _PATH_OR_QUOTE.sub("", first_line)
+    is_confirmed = not text or bool(_SUCCESS.search(claim) and not _DOUBT.search(claim))
+    exited_cleanly = (exit_code == "0" or not text) and not _SHELL_COMPLAINT.search(text)
+    return Outcome(summary, failed, exited_cleanly and not failed, is_confirmed and not failed, state)
+
+
+def _is_error_object(data: object) -> bool:
+    if not isinstance(data, dict):
+        return False
+    has_error = bool(data.get("error") or data.get("isError")) or data.get("status") in ("error", "failed")
+    return has_error or data.get("success") is False or data.get("ok") is False
+
+
+def _status_fields(data: object) -> str:
+    """Return the fields of a JSON result that say how it went, and its own id."""
+    fields = data.items() if isinstance(data, dict) else ()
+    status = [f"{key}={value}" for key, value in fields if key in _RESULT_KEYS and value not in (None, "")]
+    ids = [f"{key}={value}" for key, value in fields if key.lower().endswith("id") and isinstance(value, str | int)]
+    return " ".join([*status, *ids[:1]])[:400]
 
 
 def json_in(text: str) -> Any:
-    """The object or list that the text spells, else None."""
+    """Parse the text as a JSON object or list. Return None if it is neither."""
     if len(text) > _LARGEST_JSON or not text[:100].lstrip().startswith(("{", "[")):
         return None
     try:
@@ -29,7 +109,7 @@ def json_in(text: str) -> Any:
 
 
 def leaves(value: object) -> Iterator[tuple[str, object]]:
-    """Each scalar in nested data with the nearest key above it, in order."""
+    """Yield each scalar in nested data with the nearest key above it, in order."""
     pending: list[tuple[str, object]] = [("", value)]
     while pending:
         key, value = pending.pop()
@@ -42,12 +122,12 @@ def leaves(value: object) -> Iterator[tuple[str, object]]:
 
 
 def values_of(data: object) -> str:
-    """The scalars in nested data, one a line, without JSON's keys and escapes."""
+    """Return the scalars in nested data, one a line, without JSON's keys and escapes."""
     return "\n".join(str(value) for _, value in leaves(data))
 
 
 def workspace_state(result: object) -> list[str]:
-    """What an `agentic-workspace/v1` result wants remembered. Nothing for any other value."""
+    """Return the lines that an `agentic-workspace/v1` result wants remembered. Any other value has none."""
     if not is_envelope(result):
         return []
     retention = result.get("retention")
@@ -64,20 +144,13 @@ def workspace_state(result: object) -> list[str]:
     return [one_line(line, 400) for line in lines if line]
 
 
-def ending_of(result: BaseMessage) -> str:
-    """`exit 1`, `failed`, or nothing where the result does not say."""
-    status = _EXIT_STATUS.search(ends_of(text_of(result), 2000))
-    if status:
-        return f"exit {status[1]}"
-    return "failed" if getattr(result, "status", None) == "error" else ""
-
-
-def is_failure(ending: str) -> bool:
-    return ending not in ("", "exit 0")
-
-
 def call_line(call: Mapping[str, Any], limit: int) -> str:
-    """A call on one line, short arguments first, since those say what it acted on."""
-    arguments = sorted(((key, str(value)) for key, value in leaves(call["args"])), key=lambda pair: len(pair[1]) > 80)
-    shown = [one_line(f"{key}={value}" if len(arguments) > 1 else value, limit) for key, value in arguments[:12]]
-    return f"{one_line(str(call['name']), 64)}({one_line(', '.join(shown), limit)})"
+    """Write a call on one line, without secrets. Short arguments come first, since those say what it acted on."""
+    arguments = [(key, MASK if is_secret_name(key) else str(value)) for key, value in leaves(call["args"])]
+    arguments.sort(key=lambda pair: len(pair[1]) > 80)
+    shown, previous = [], None
+    for key, value in arguments[:16]:
+        shown.append(value if key == previous or len(arguments) == 1 else f"{key}={value}")
+        previous = key
+    masked = [one_line(without_secrets(text[: 8 * limit]), limit) for text in shown]
+    return f"{one_line(str(call['name']), 64)}({one_line(', '.join(masked), limit)})"

@@ -1,4 +1,4 @@
-"""The agent's own plan, and any other state that the user wants shown again after a compaction."""
+"""Render the state that is shown again after a compaction: the todo list, running jobs, and keys that the app names."""
 
 from collections.abc import Iterator, Mapping
 from typing import TypeGuard
@@ -8,42 +8,56 @@ from lg_compact.core.history.transcript import Transcript
 from lg_compact.core.settings import Settings
 
 _TODOS, _TODO_TOOL = "todos", "write_todos"
+_JOBS = "async_tasks"
+_ENDED = ("success", "error", "cancelled", "timeout", "interrupted")  # as deepagents has them
 
 
 def kept_state(transcript: Transcript, state: Mapping[str, object], settings: Settings) -> Iterator[tuple[str, str]]:
-    """Each key that holds something, with its value as text."""
+    """Yield each key that holds something, with its value as text."""
     for key in settings.keep_state:
         value = state.get(key)
         if value is None and key == _TODOS:
-            value = _last_written(transcript)
-        # Unasked, only a plan is shown, and not whatever else an application keeps under that name.
-        is_wanted = "keep_state" in settings.model_fields_set or _is_plan(value)
-        text = _as_text(value) if value and is_wanted else ""
+            # Without a graph's state, the list is what the model last wrote.
+            value = _last_argument(transcript, _TODOS, _TODO_TOOL)
+        if _is_todo_list(value):
+            text = _todo_lines(value)
+        elif key == _JOBS and _is_job_table(value):
+            text = _job_lines(value)
+        elif value and "keep_state" in settings.model_fields_set:  # unasked, an app's own data is not shown
+            text = value if isinstance(value, str) else to_json(value)
+        else:
+            text = ""
         if text:
             yield key, text
 
 
-def _last_written(transcript: Transcript) -> object:
-    """Where there is no graph's state to ask, the plan is what the model last wrote."""
+def _last_argument(transcript: Transcript, name: str, tool: str) -> object:
     for message in reversed(transcript.messages):
         for call in reversed(calls_of(message)):
-            if call["name"] == _TODO_TOOL and isinstance(call["args"], dict):
-                return call["args"].get(_TODOS)
+            if call["name"] == tool and isinstance(call["args"], dict):
+                return call["args"].get(name)
     return None
 
 
-def _as_text(value: object) -> str:
-    if isinstance(value, str):
-        return value
-    if not _is_plan(value):
-        return to_json(value)
-    # Open items first, since a cut keeps the head. A plan that is all done is no plan.
-    open_items = [item for item in value if item["status"] != "completed"]
-    done = [item for item in value if item["status"] == "completed"]
+def _todo_lines(items: list[dict[str, object]]) -> str:
+    """List the open items first, since a cut keeps the head. A list that is all done gives no lines."""
+    open_items = [item for item in items if item["status"] != "completed"]
+    done = [item for item in items if item["status"] == "completed"]
     return "\n".join(f"- [{item['status']}] {item['content']}" for item in (*open_items, *done) if open_items)
 
 
-def _is_plan(value: object) -> TypeGuard[list[dict[str, object]]]:
+def _job_lines(jobs: dict[str, dict[str, object]]) -> str:
+    running = [job for job in jobs.values() if job["status"] not in _ENDED]
+    return "\n".join(f"- [{job['status']}] {job['task_id']} {job.get('agent_name', '')}".rstrip() for job in running)
+
+
+def _is_todo_list(value: object) -> TypeGuard[list[dict[str, object]]]:
     return isinstance(value, list) and all(
         isinstance(item, dict) and item.keys() == {"content", "status"} for item in value
+    )
+
+
+def _is_job_table(value: object) -> TypeGuard[dict[str, dict[str, object]]]:
+    return isinstance(value, dict) and all(
+        isinstance(job, dict) and job.keys() >= {"task_id", "status"} for job in value.values()
     )

@@ -1,0 +1,99 @@
+"""Find the ids that tools returned, such as orders and bookings, and rank them by how likely they are to be reused."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from langchain_core.messages import BaseMessage
+
+from lg_compact.core.history.messages import calls_of, plain, text_of
+from lg_compact.core.history.transcript import Transcript
+from lg_compact.core.memory.actions import Step
+from lg_compact.core.memory.lines import ends_of, one_line
+from lg_compact.core.memory.outcomes import json_in, leaves
+from lg_compact.core.memory.secrets import is_secret_name, without_secrets
+
+_MAX_STEPS = 200
+_MAX_CHARS_READ = 60_000
+_MAX_PER_RESULT = 200
+_MAX_SHORT_RESULT_CHARS = 200
+_CHARS_SURELY_SHOWN = 4000  # a longer message may be cut in the view
+_USED_IN_A_CALL = 3
+_TOKEN = re.compile(r"#?\w[\w@.-]{2,62}\w", re.ASCII)
+_NOT_AN_ID = re.compile(r"\D*|\d{1,4}[a-z]{0,3}|\d+\.\d+\w*|\d{4}-\d\d-\d\d.*|.*\.[a-z]{1,4}")
+_ID_KEY = re.compile(r"(?:^|[_ -]|(?<=[a-z])(?=I))(?:id|Id|ID)s?$")
+_LABELLED_ID = re.compile(r"\b(\w{0,30}(?:_id|Id|ID)|id)[\"']?[:=] ?[\"']?(#?[\w-]{3,64})|\b([A-Z]{2,10}-\d{3,12})\b")
+
+
+class Id(NamedTuple):
+    value: str
+    key: str
+    """The field that held it, if any."""
+    tool: str
+
+
+def ranked_ids(transcript: Transcript, steps: Sequence[Step], in_view: Sequence[int]) -> list[Id]:
+    """Return the ids in these steps, given newest first, except those in the messages at `in_view`.
+
+    An agent reuses what it has used before, what it saw last, and what keeps coming up.
+    """
+    need: dict[str, float] = defaultdict(float)
+    found: dict[str, Id] = {}
+    for age, step in enumerate(steps[:_MAX_STEPS]):
+        action = step.action
+        if action.is_shell or action.reads or action.touches or step.outcome.state or step.result_at is None:
+            continue
+        recency = (1 + age / 2) ** -0.7
+        returned = transcript.derived(step.result_at, _returned)
+        for value, key in returned.items():
+            need[value] += recency / (1 + len(returned) / 10)  # one among hundreds matters less than one among few
+            found[value] = Id(value, key, action.tool)
+        for value in transcript.derived(step.position, _passed):
+            need[value] += _USED_IN_A_CALL * recency
+    shown = {token for position in in_view for token in transcript.derived(position, _tokens_shown)}
+    return sorted((each for each in found.values() if each.value not in shown), key=lambda each: -need[each.value])
+
+
+def _returned(result: BaseMessage) -> dict[str, str]:
+    """Return each id in a result, with its field's name."""
+    text = text_of(result)
+    data = json_in(text)
+    pairs = _ids_in_text(without_secrets(ends_of(text, _MAX_CHARS_READ))) if data is None else _ids_in_data(data)
+    ids: dict[str, str] = {}
+    for key, value in pairs:
+        if len(ids) == _MAX_PER_RESULT:
+            break
+        ids.setdefault(value, one_line(key, 30))
+    return ids
+
+
+def _ids_in_data(data: object) -> Iterator[tuple[str, str]]:
+    for key, value in leaves(data):
+        if not isinstance(value, str | int) or isinstance(value, bool) or is_secret_name(key):
+            continue
+        text = str(value)
+        looks_like_id = isinstance(value, str) and not _NOT_AN_ID.fullmatch(text[:100])
+        is_code = len(text) >= 5 and text.isupper() and text.isalnum()
+        if (
+            _TOKEN.fullmatch(text)
+            and (looks_like_id or is_code or _ID_KEY.search(key))
+            and without_secrets(text) == text
+        ):
+            yield key, text
+
+
+def _ids_in_text(text: str) -> Iterator[tuple[str, str]]:
+    for key, labelled, ticket in _LABELLED_ID.findall(text):
+        yield key, labelled or ticket
+    if len(text) <= _MAX_SHORT_RESULT_CHARS:
+        yield from (("", token) for token in _TOKEN.findall(text) if not _NOT_AN_ID.fullmatch(token))
+
+
+def _passed(message: BaseMessage) -> set[str]:
+    return {value for _, value in _ids_in_data([call["args"] for call in calls_of(message)])}
+
+
+def _tokens_shown(message: BaseMessage) -> set[str]:
+    text = plain(message)
+    return set(_TOKEN.findall(text)) if len(text) <= _CHARS_SURELY_SHOWN else set()
