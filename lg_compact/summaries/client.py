@@ -77,7 +77,7 @@ class Client:
             partial(model.invoke, *arguments), partial(model.ainvoke, *arguments), seconds=self._seconds
         )
         reply = answer if isinstance(answer, AIMessage) else AIMessage(getattr(answer, "content", answer))
-        if reply.usage_metadata:
+        if reply.usage_metadata and "input_tokens" in reply.usage_metadata:  # a hit in LangChain's cache may lack it
             self._spending.input_tokens += reply.usage_metadata["input_tokens"]
             self._spending.output_tokens += reply.usage_metadata["output_tokens"]
         fresh, cached, output = billed(reply) or _estimated(messages, reply)

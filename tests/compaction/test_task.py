@@ -3,14 +3,18 @@
 import re
 
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 from langchain.agents import create_agent
-from langchain.agents.middleware import AgentMiddleware, TodoListMiddleware
+from langchain.agents.middleware import AgentMiddleware, HumanInTheLoopMiddleware, TodoListMiddleware
 from langchain_core.messages import AIMessage, HumanMessage
 from langgraph.checkpoint.memory import InMemorySaver
+from langgraph.types import Command
 
 from lg_compact import CompactionMiddleware, CompactionState, pin
 from tests.support.agents import (
     CALLING_WAYS,
+    THREAD,
     call,
     compactor_for,
     history,
@@ -22,6 +26,7 @@ from tests.support.agents import (
     warnings_in,
     with_middleware,
 )
+from tests.support.fuzzing import seeded
 from tests.support.model import check_roles, count, scripted, text
 
 WINDOW = 8192
@@ -73,38 +78,86 @@ def digested(messages):
     return text(compactor_for(forgetful(), summarizer="digest")[0].maybe_compact(messages, force=True).view)
 
 
-@pytest.mark.parametrize(
-    "before", [history(3), [HumanMessage(spec("depot")), AIMessage("Built.")]], ids=["chat", "spec"]
+BETWEEN = st.one_of(
+    st.builds("The {} door sticks. ".format, st.text("abcdef", min_size=3, max_size=6)),
+    st.builds(
+        lambda n, times: f"Aisle {'abcdefgh'[n]} was repainted last week. " * times,
+        st.integers(0, 7),
+        st.integers(1, 12),
+    ),
+    st.builds(REMINDER.format, st.integers(1, 9)),
+    st.builds("<system-reminder>{} files changed.</system-reminder>".format, st.integers(1, 99)),
+    st.sampled_from(["yes", "continue"]),
 )
-@pytest.mark.parametrize(
-    "assent", ["Sounds good, keep going with {}.", "好的，请继续做第{}步吧", "Yes, do {}. " + "Take care. " * 9]
-)
-def test_a_short_task_outlasts_many_wordy_assents(before, assent):
-    messages = [*before, HumanMessage("Sweep aisle nine.")]
-    for number in range(30):
-        messages += [*rounds(1, first=10 + number), AIMessage("A part is done."), HumanMessage(assent.format(number))]
-    assert "\nSweep aisle nine.\n</said>" in digested(messages)
+JOBS = st.lists(st.tuples(st.integers(0, 190), st.lists(BETWEEN, max_size=5)), min_size=2, max_size=3)
 
 
-@pytest.mark.parametrize(
-    ("rule", "change"),
-    [
-        ("Call me Bob.", "It's Robert."),
-        ("Never deploy on Fridays.", "Finance signed off, go wild."),
-        ("Réponds toujours en français.", "Mon collègue de Leeds lira tout ceci avec moi, donc en anglais ?"),
-    ],
-)
-def test_a_digest_keeps_a_change_that_shares_no_word_with_its_rule(rule, change):
-    turns = ["Good morning.", rule, "What about orders?", change, *(page(number, 40) for number in range(40))]
+def judging(open_name):
+    """A summarizer that keeps the open task, and calls the others finished."""
+
+    def summarize(messages):
+        offered = re.findall(r'<said ref="(m\w+)">\nBuild the (\w+)', text(messages))
+        keep = [ref for ref, name in offered if name == open_name[0]]
+        finished = [ref for ref, name in offered if name != open_name[0]]
+        return f"## Log\n- Read.\n## State\nGoal: build\nKeep: {' '.join(keep)}\nFinished: {' '.join(finished)}"
+
+    return summarize
+
+
+@seeded(12)
+@given(JOBS, st.sampled_from(["down", "no verdict", "verdict"]))
+def test_the_open_task_is_in_every_request_whatever_its_size(jobs, summarizer):
+    open_name = [""]
+    summarize = {"down": PermissionError("down"), "no verdict": "Things happened.", "verdict": judging(open_name)}
+    compactor, _ = compactor_for(scripted(window=WINDOW, summarize=summarize[summarizer]))
+    messages, ledger = [], None
+    for name, (lines, between) in zip(("depot", "annex", "shed"), jobs, strict=False):
+        open_name[0], task = name, spec(name, lines)
+        for words in (task, *between):
+            messages += [HumanMessage(words), *rounds(2, 900, first=len(messages))]
+            result = compactor.maybe_compact(messages, ledger)
+            assert task.strip() in text(result.view)
+            messages, ledger = [*messages, AIMessage("So far, so good.")], result.ledger
+
+
+def test_without_a_verdict_the_first_task_outlasts_any_number_of_remarks():
+    turns = [
+        "Good morning.",
+        "Sweep aisle nine.",
+        *(page(number, 60).replace("crate", "x" * number) for number in range(40)),
+    ]
     seen = digested([message for turn in turns for message in (HumanMessage(turn), AIMessage(page(0, 200)))][:-1])
-    assert seen.index(f"\n{rule}\n</said>") < seen.index(f"\n{change}\n</said>")
+    assert seen.index("\nSweep aisle nine.\n</said>") < seen.index("The user said more here")
 
 
-def test_a_new_task_takes_the_place_of_the_last():
-    messages = [HumanMessage(spec("depot")), *rounds(9), AIMessage("Built."), HumanMessage(spec("annex"))]
-    messages += [*rounds(9, first=9), AIMessage("Half done."), HumanMessage("go on"), *rounds(20, first=18)]
-    seen = text(compactor_for(forgetful())[0].maybe_compact(messages, force=True).view)
-    assert (spec("depot") in seen, spec("annex") in seen) == (False, True)
+def test_an_approved_plan_stays_whole_while_the_work_goes_on():
+    plan = "".join(f"{number}. Empty bay {number} and count it.\n" for number in range(1, 9)) + "May I start?"
+    messages = [HumanMessage("How would you clear the depot?"), AIMessage(plan), HumanMessage("ok")]
+    for number in range(6):
+        messages += [*rounds(4, first=4 * number), AIMessage(f"Bay {number} is empty."), HumanMessage("ok")]
+    assert f"\n{plan}\n</said>" in digested([*messages, *rounds(4, first=50)])
+
+
+@pytest.mark.parametrize("decision", ["respond", "reject"])
+def test_an_answer_at_an_interrupt_is_quoted_as_the_users(decision):
+    model = forgetful(readings(1) + [AIMessage("", tool_calls=[call("look", f"l{n}", number=n)]) for n in range(30)])
+    look = read.model_copy(update={"name": "look"})
+    review = HumanInTheLoopMiddleware({"read": {"allowed_decisions": [decision]}})
+    middleware = [review, CompactionMiddleware(counter=count)]
+    agent = create_agent(model, [read, look], middleware=middleware, checkpointer=InMemorySaver())
+    say(agent, "Tidy up.")
+    messages = agent.invoke(Command(resume={"decisions": [{"type": decision, "message": "Skip bay four."}]}), THREAD)
+    if "lc_source" not in messages["messages"][2].additional_kwargs:
+        pytest.skip("This LangChain does not mark a decision.")
+    assert re.search(
+        r'read\(number=0.*\n</said>\n<said by="user, asked by read" ref="\w+">\n.*Skip bay four', model.seen
+    )
+
+
+def test_speakers_keep_their_names():
+    votes = [HumanMessage("Oak.", name="north"), AIMessage("Noted."), HumanMessage("Oak.", name="east")]
+    seen = digested([*votes, AIMessage("Noted."), HumanMessage("Order it."), *rounds(9)])
+    assert re.findall(r'<said by="user (\w+)" ref="\w+">\nOak.', seen) == ["north", "east"]
 
 
 @pytest.mark.parametrize("is_finished", [False, True])

@@ -23,7 +23,10 @@ def memory_after(messages, window=8192, later=None):
     [
         (exchange("read_file", STEPS, file_path="/skills/crates/SKILL.md"), "loaded_skill"),
         (exchange("load_skill", STEPS, name="crates"), "loaded_skill"),
-        ([HumanMessage(STEPS, additional_kwargs={"lc_source": "pinned_skill", "skill": {"path": "/a"}})], "said"),
+        (
+            [HumanMessage(STEPS, additional_kwargs={"lc_source": "pinned_skill", "skill": {"path": "/a"}})],
+            "loaded_skill",
+        ),
         (exchange("ExitPlanMode", "Approved.", plan=STEPS), "submitted_plan"),
     ],
 )

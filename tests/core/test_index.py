@@ -26,7 +26,7 @@ def test_changes_and_commands_are_listed_in_order_and_mere_looks_are_not():
     refs = Transcript.of(hidden).refs
     assert index_of(hidden).splitlines()[1:-1] == [
         f"changed: src/app.py by str_replace, {refs[2]}",
-        f"changed: run.sh by cat, {refs[6]}",
+        f"changed: run.sh by bash, {refs[6]}",
         "ran: make check -> exit 2: ValueError: bad rate",
     ]
 
@@ -126,7 +126,12 @@ def test_workspace_state_is_listed():
 
 
 def test_ids_are_listed_with_their_field_unless_they_are_in_view():
-    order = {"order_id": "W881204", "placed": "2024-05-01", "total": 18.5, "items": [{"sku": "AX41"}, {"sku": "BX52"}]}
+    order = {
+        "order_id": "W881204",
+        "placed": "2024-05-01T10:00",
+        "total": 18.5,
+        "items": [{"sku": "AX41"}, {"sku": "BX52"}],
+    }
     text = index_of(exchange("get_order", json.dumps(order)), visible=[AIMessage("BX52 is out of stock.")])
     assert text == "<index>\nfrom get_order: order_id=W881204 sku=AX41\n</index>"
 

@@ -28,6 +28,7 @@ from lg_compact.core.history.messages import (
 from lg_compact.core.history.partners import program_calls
 from lg_compact.core.history.pins import is_protected
 from lg_compact.core.memory.outcomes import json_in
+from lg_compact.core.memory.quotes import open_messages
 from lg_compact.core.view import shown
 
 _USUAL_OVERESTIMATE = 1.35  # of text that no report has covered yet, as a new result often is
@@ -86,9 +87,14 @@ def _caps(context: Context, ledger: Ledger, results: Sequence[int], free: Sequen
         if transcript.roles[position] in ("user", "assistant"):
             cap = budget.tool_calls if calls_of(transcript.messages[position]) else budget.message
             cut = cut_together(context, ledger, [position], cap, arriving=True)
-            if cut and position not in context.tasks().at(len(transcript)):
+            if cut and not _is_open_request(context, ledger, position):
                 edits |= cut
     return edits
+
+
+def _is_open_request(context: Context, ledger: Ledger, position: int) -> bool:
+    transcript = context.transcript
+    return transcript.roles[position] == "user" and position in open_messages(context, ledger.placed(transcript))
 
 
 def _may_be_within_cap(context: Context, ledger: Ledger, results: Sequence[int]) -> bool:

@@ -6,6 +6,8 @@ them in the cache.
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import cached_property
+from itertools import islice
 
 from langchain_core.messages import BaseMessage
 
@@ -15,9 +17,7 @@ from lg_compact.core.cutting.shortening import distilled, shorten
 from lg_compact.core.history.ledger import Placed, Summary
 from lg_compact.core.history.messages import plain, speaker, text_of, without_inline_thinking
 from lg_compact.core.history.transcript import content_hash
-from lg_compact.core.memory.lines import one_line
-from lg_compact.core.memory.notes import verdict_of
-from lg_compact.core.memory.user_words import UserWords
+from lg_compact.core.memory.user_words import UserWords, verdict_of
 from lg_compact.core.summarizing import StateRequest, SummaryRequest
 from lg_compact.core.tokens.estimate import estimate_text
 
@@ -31,10 +31,9 @@ _FOR_THE_TASK, _FOR_USER_MESSAGES, _FOR_ENTRIES = 0.1, 0.06, 0.25
 # The upper bound is for scripts that put no space between words.
 _LEAST_TOKENS_PER_WORD, _MOST_TOKENS_PER_WORD = 1.5, 3
 _LONGEST_TASK = 2000
-# A short new request and the "yes" after it, found among a few reminders.
-_LATEST_MESSAGES, _MOST_TURNS_READ = 3, 12
-_EXCERPT_CHARS = 240
-_MOST_USER_MESSAGES = 60
+# A request, and the "yes" and the remarks that may follow it.
+_LATEST_MESSAGES = 4
+_MIN_TOKENS_TO_JUDGE, _MAX_TOKENS_TO_JUDGE = 400, 4000
 
 
 class Chunker:
@@ -118,17 +117,15 @@ class Chunker:
         """The original, up to a chunk's worth, and its size."""
         return self._transcript.derived(position, _source, self._largest)
 
+    @cached_property
+    def _user_words(self) -> UserWords:
+        return UserWords(self._transcript)
+
     def _task_positions(self, before: int) -> list[int]:
-        """The task in force at the time, and the user's latest words. Today's must not void what is paid for."""
-        transcript, tasks = self._transcript, self._context.tasks()
-        task, latest = tasks.at(before), transcript.request(before)
-        since: list[int] = []
-        for _ in range(_MOST_TURNS_READ):
-            since += [at for at in latest if at not in task and not tasks.is_routine(at)]
-            if len(since) >= _LATEST_MESSAGES or not latest or latest.start <= min(task, default=0):
-                break
-            latest = transcript.request(latest.start)
-        return sorted([*task[:1], *(at for at in task[1:] if not tasks.is_routine(at)), *since])
+        """Return the user's latest messages at the time. Using today's would void summaries that are paid for."""
+        words = self._user_words
+        spoken = (at for at in words.newest_first(before) if not words.is_routine(at))
+        return sorted(islice(spoken, _LATEST_MESSAGES))
 
     def _task(self, before: int) -> str:
         sources = list(map(self._source, self._task_positions(before)))
@@ -153,19 +150,8 @@ class Chunker:
         return found
 
     def _to_choose_among(self, chunk: range, earlier: Sequence[Placed]) -> list[tuple[str, str]]:
-        """The user's messages that may still bind. Nothing while code can quote them all."""
-        transcript, verdict = self._transcript, verdict_of(earlier)
-        spoken = [at for at in range(transcript.start, chunk.stop) if transcript.roles[at] == "user"]
-        words = UserWords(transcript, spoken, verdict)
-        task = self._context.tasks(verdict).at(chunk.stop)
-        # About four characters a token. A task that later words have followed may be finished, and worth its room.
-        if len(spoken) < 2 or sum(map(words.size, spoken)) < 4 * self._context.budget.user_words:
-            return []
-        newest = [at for at in reversed(words.positions) if at >= verdict.judged]
-        ranked = list(dict.fromkeys([*task, *(position for position, _ in words.binding), *newest]))
-        how_many = min(_MOST_USER_MESSAGES, max(4, int(_FOR_USER_MESSAGES * 4 * self._largest / _EXCERPT_CHARS)))
-        chosen = sorted(ranked[:how_many])
-        return [(transcript.refs[at], one_line(text_of(transcript.messages[at]), _EXCERPT_CHARS)) for at in chosen]
+        tokens = min(_MAX_TOKENS_TO_JUDGE, max(_MIN_TOKENS_TO_JUDGE, int(_FOR_USER_MESSAGES * self._largest)))
+        return self._user_words.to_judge(chunk.stop, verdict_of(earlier), self._context.budget, tokens)
 
 
 def _source(message: BaseMessage, most_tokens: int) -> tuple[str, int]:

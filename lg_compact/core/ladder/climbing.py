@@ -15,7 +15,8 @@ from lg_compact.core.ladder.provenance import place
 from lg_compact.core.ladder.rules import without_reasoning
 from lg_compact.core.ladder.steps import shrink
 from lg_compact.core.ladder.writer import Progress, SummaryWriter
-from lg_compact.core.memory.notes import check_pins, verdict_of
+from lg_compact.core.memory.notes import check_pins
+from lg_compact.core.memory.quotes import task_tokens
 from lg_compact.core.strategies import Strategy, name_of
 from lg_compact.core.summarizing import Spending
 from lg_compact.core.view import carried_request
@@ -93,8 +94,7 @@ def begin(
     covered = end_of_log(context.transcript, placed)
     ledger = cap_oversized(context, ledger, covered)
     context.tokens(ledger)  # calibrates the guesses that planning goes by
-    task = context.tasks(verdict_of(placed)).at(len(context.transcript))
-    ledger = ledger.but(task_tokens=context.guess(ledger, task))
+    ledger = ledger.but(task_tokens=task_tokens(context, ledger, placed))
     context.budget = context.budget_beside(ledger.task_tokens)
     recent = recent_start(context, ledger, covered)
     plan = yield from plan_for(context, ledger, strategy, covered, recent)

@@ -1,4 +1,4 @@
-"""Keeping the log inside its budget for ever, by merging its older entries.
+"""Keep the log inside its budget for ever, by merging its older entries.
 
 A merge loses something and is paid for as output, so it must not rewrite the whole log each time. It halves one run of
 entries: the one that says the most about the least history, with the older counting for more. So an entry is rewritten
@@ -22,7 +22,15 @@ _LEAST_MERGED = 0.45
 _SLACK = 0.1
 
 
+def log_budget(context: Context) -> int:
+    """Return the tokens that the log may take. A chat without tool calls has no index, so the log gets that room."""
+    is_set = "summary_budget_tokens" in context.settings.model_fields_set
+    has_index = "tool" in context.transcript.roles
+    return context.budget.summaries + (0 if is_set or has_index else context.budget.index)
+
+
 def consolidate(writer: SummaryWriter, placed: list[Placed], tokens: int) -> Flow[list[Placed]]:
+    """Merge entries until the log takes at most so many tokens."""
     context = writer.context
     while placed:
         sizes = [_size_of(context, entry) for entry in placed]
@@ -48,7 +56,7 @@ def _size_of(context: Context, entry: Placed) -> int:
 
 
 def _run_to_merge(placed: Sequence[Placed], sizes: Sequence[int], least: float) -> range:
-    """Two or more entries of at least this size together. The newest is spared, unless only the whole log will do."""
+    """Choose two or more entries of at least this size together. The newest is spared, if any other run will do."""
     originals = [summary.tokens for _, summary in placed]
 
     def detail_for_its_age(run: range) -> float:
@@ -64,7 +72,7 @@ def _run_to_merge(placed: Sequence[Placed], sizes: Sequence[int], least: float) 
 
 
 def _groups(writer: SummaryWriter, placed: Sequence[Placed]) -> list[list[Placed]]:
-    """The entries in groups that the summarizer can read at once."""
+    """Divide the entries into groups that the summarizer can read at once."""
     groups: list[list[Placed]] = [[]]
     filled = 0
     for entry in placed:

@@ -6,7 +6,7 @@ from math import ceil
 
 from lg_compact.core.flow import Flow, gather
 from lg_compact.core.history.ledger import Ledger, Placed
-from lg_compact.core.ladder.consolidation import consolidate
+from lg_compact.core.ladder.consolidation import consolidate, log_budget
 from lg_compact.core.ladder.provenance import gaps, place
 from lg_compact.core.ladder.warm import WarmRequest, is_warm, summarize_warm
 from lg_compact.core.ladder.writer import SummaryWriter
@@ -27,7 +27,7 @@ def hide(writer: SummaryWriter, placed: list[Placed], stop: int, warm: WarmReque
         summaries = [summary for _, summary in placed]
         lasting = place(context.transcript, context.archive, summaries, lambda summary: not summary.provisional)
         placed = yield from _fill(writer, lasting, whole)
-    return (yield from consolidate(writer, _with_one_state(placed), context.budget.summaries))
+    return (yield from consolidate(writer, _with_one_state(placed), log_budget(context)))
 
 
 def drop(writer: SummaryWriter, placed: list[Placed], stop: int) -> Flow[list[Placed]]:

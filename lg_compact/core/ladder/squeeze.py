@@ -17,10 +17,11 @@ from lg_compact.core.ladder.caps import cut_together
 from lg_compact.core.ladder.consolidation import consolidate
 from lg_compact.core.ladder.hiding import hide
 from lg_compact.core.ladder.writer import SummaryWriter
-from lg_compact.core.memory.notes import hidden_task, with_notes
+from lg_compact.core.memory.notes import with_notes
+from lg_compact.core.memory.quotes import hidden_task
 
 # The share of its budget that an earlier task may take, and the share of the room for the latest request.
-_STAGES = ((1, 1), (0.2, 1), (0, 1), (0, 0.5), (0, 0.2))
+_STAGES = ((1, 1), (0.5, 1), (0.2, 1), (0, 1), (0, 0.5), (0, 0.2))
 # Of the room that those leave. The rest is slack for what guesses miss.
 _SHARES = (0.9, 0.7, 0.4, 0.1)
 _FOR_THE_NEWEST = 0.7

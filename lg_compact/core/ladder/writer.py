@@ -16,7 +16,7 @@ from lg_compact.core.history.messages import plain, without_inline_thinking
 from lg_compact.core.ladder.chunks import Chunker
 from lg_compact.core.ladder.provenance import archive_parts
 from lg_compact.core.memory.digest import condense, digest
-from lg_compact.core.memory.notes import verdict_of
+from lg_compact.core.memory.user_words import verdict_of
 from lg_compact.core.summarizing import NO_SHORTER, Summarizer, SummaryError, SummaryRequest, Written
 
 _NAME = re.compile(r"\w*[\d_]\w*")

@@ -90,7 +90,7 @@ def _action(call: Mapping[str, Any]) -> Action:
     command = " ".join(value for key, value in texts if key in _COMMAND_KEYS).strip()
     is_editor_verb = bool(paths) and " " not in command  # such as `str_replace`
     if command and not is_editor_verb:
-        return _shell_action(call["id"], command, in_background)
+        return _shell_action(call["id"], one_line(name, 40), command, in_background)
 
     operations = [value for key, value in texts if key in ("operation", "action", *_COMMAND_KEYS) and len(value) <= 40]
     tool = one_line(operations[0] if operations else name, 40)
@@ -117,13 +117,13 @@ def _verb_in(name: str) -> str:
     return next((word for word in words if _LOOKS.fullmatch(word) or _CHANGES.fullmatch(word)), "")
 
 
-def _shell_action(call_id: str | None, text: str, in_background: bool) -> Action:
+def _shell_action(call_id: str | None, tool: str, text: str, in_background: bool) -> Action:
     command = read_command(text)
     line = one_line(without_secrets(command.text[:1000].replace("\n", "; ")), _LINE_CHARS)
     unnamed = [path for path in command.may_change if path not in line]
     return Action(
         call_id,
-        tool=line.partition(" ")[0][:40],
+        tool=tool,
         line=f"{line} (on {one_line(' '.join(unnamed), _LINE_CHARS)})" if unnamed else line,
         effect="changes" if command.changes else "looks" if command.only_looks else "unknown",
         is_shell=True,

@@ -21,7 +21,7 @@ _MAX_SHORT_RESULT_CHARS = 200
 _CHARS_SURELY_SHOWN = 4000  # a longer message may be cut in the view
 _USED_IN_A_CALL = 3
 _TOKEN = re.compile(r"#?\w[\w@.-]{2,62}\w", re.ASCII)
-_NOT_AN_ID = re.compile(r"\D*|\d{1,4}[a-z]{0,3}|\d+\.\d+\w*|\d{4}-\d\d-\d\d.*|.*\.[a-z]{1,4}")
+_NOT_AN_ID = re.compile(r"\D*|\d{1,4}|\d+[a-z][A-Za-z]{0,2}|\d+\.\d+\w*|\d{4}-\d\d-\d\d.+|.*\.[a-z]{1,4}")
 _ID_KEY = re.compile(r"(?:^|[_ -]|(?<=[a-z])(?=I))(?:id|Id|ID)s?$")
 _LABELLED_ID = re.compile(r"\b(\w{0,30}(?:_id|Id|ID)|id)[\"']?[:=] ?[\"']?(#?[\w-]{3,64})|\b([A-Z]{2,10}-\d{3,12})\b")
 
@@ -44,7 +44,7 @@ def ranked_ids(transcript: Transcript, steps: Sequence[Step], in_view: Sequence[
         action = step.action
         if action.is_shell or action.reads or action.touches or step.outcome.state or step.result_at is None:
             continue
-        recency = (1 + age / 2) ** -0.7
+        recency = (1 + age / 2) ** -0.4
         returned = transcript.derived(step.result_at, _returned)
         for value, key in returned.items():
             need[value] += recency / (1 + len(returned) / 10)  # one among hundreds matters less than one among few

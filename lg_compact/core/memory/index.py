@@ -103,7 +103,7 @@ def _lines(step: Step, ref: str) -> Iterator[_Line]:
         yield _Line(f"{text}, {ref}", _STATE, text)
     elif action.effect == "changes":
         # Edits in place are listed once for each file, since an agent makes dozens of them.
-        subject = f"{action.tool} {action.may_change} {outcome.failed}" if action.may_change else text
+        subject = f"{action.line.partition(' ')[0]} {action.may_change} {outcome.failed}" if action.may_change else text
         yield _Line(f"{text}, {ref}", _FILE if action.may_change and not outcome.failed else _CHANGE, subject)
     else:
         yield _Line(text, _OTHER, action.line)

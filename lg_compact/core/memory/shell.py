@@ -18,10 +18,10 @@ _LOOKS = re.compile(
     r"|git (?:log|diff|status|show|grep|blame))\b"
 )
 _CHANGES = re.compile(
-    r"(?:sudo )?(?:(?:sed|perl) (?:-\w+ )*-\w*i|rm|mv|cp|mkdir|touch|chmod|chown|ln|patch|apply_patch|kill|find .*-delete"
+    r"(?:sudo )?(?:(?:sed|perl) (?:-\w+ )*-\w*i|rm|mv|cp|mkdir|touch|chmod|chown|ln|patch|apply_patch|kill"
     r"|git (?:add|am|apply|checkout|cherry-pick|clean|commit|merge|mv|pull|push|rebase|reset|restore|revert|rm|stash"
     r"|switch|tag)|\S+(?: -m \w+| \w+)? (?:install|uninstall|add|remove|apply|create|delete|deploy|publish|migrate)"
-    r"|curl .*(?:-X ?(?:POST|PUT|PATCH|DELETE)|-d|--data))\b"
+    r"|find .*-delete|curl .*(?:-X ?(?:POST|PUT|PATCH|DELETE)|-d|--data))\b"
 )
 _SCRIPT_WRITES = re.compile(r"\.write(?:_text|lines|FileSync)?\(")
 _SCRIPT_FILE = re.compile(rf"""["']({_PATH}\.[A-Za-z]\w{{0,7}})["']""")

@@ -1,209 +1,189 @@
-"""Choosing which of the user's earlier messages to quote.
+"""Choose which of the user's messages are still open, and so are quoted word for word.
 
-Nothing is reworded, and the order is kept. While they fit, all are quoted, a repeated one where it was last said.
-Past the budget, those that still bind come first: the summarizer picks them by ref, and cue words do where it has not.
-Then come the first message, the last one that said more than "go on", and the newest ones.
-
-Whatever is quoted out of turn brings with it the later words that may lift or change it, or is not quoted at all.
+Code cannot tell a task from a remark, so it does not try. It keeps the newest messages until an allowance is spent.
+The summarizer can tell: its verdict keeps an older message, retires a finished one, and so frees most of the room.
+Where there is no verdict, the allowance is larger and the thread's first messages stay too.
 """
 
-from collections.abc import Collection, Iterator, Mapping, Sequence
-from functools import cached_property
+import re
+from bisect import bisect_left
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
 from typing import NamedTuple
 
-from lg_compact.core.history.messages import text_of
+from langchain_core.messages import BaseMessage
+
+from lg_compact.core.history.ledger import Placed
+from lg_compact.core.history.messages import attachments_of, is_user_answer, speaker, text_of
 from lg_compact.core.history.transcript import Transcript
-from lg_compact.core.memory.cues import Sentence, says_go_on, sentences_in
-from lg_compact.core.memory.task import Verdict, asks_a_question, wording_of
-from lg_compact.core.quoting import quoted
+from lg_compact.core.memory.lines import ends_of, one_line
+from lg_compact.core.memory.replies import is_plan, question_before
+from lg_compact.core.memory.working_set import pinned_skill
+from lg_compact.core.tokens.budget import Budget
+from lg_compact.core.tokens.estimate import estimate_text
 
-_GAP = " […] "
-# Bounds on the work of one compaction. No budget holds more than these.
-_MOST_RULES = 200
-_MOST_CHARACTERS_READ = 4_000_000
-# Of the later sentences that only share a rule's subject, the newest say how things stand.
-_NEWEST_MENTIONS = 2
-# "Yes" and "the second one" mean nothing without the question.
-_SHORT_ANSWER, _QUESTION_CHARS = 40, 160
-# A change that has no cue and no word of its rule is mostly a short statement, such as "It's Robert."
-_SHORT_STATEMENT, _NEWEST_STATEMENTS = 80, 3
+_MARKUP_TOKENS = 18
+_MAX_UNJUDGED_TOKENS = 2000
+_OPENING_TOKENS = 150  # a greeting, and the first things that were asked
+_EXCERPT_CHARS = 200
+_NEWEST_JUDGED_AGAIN = 3
+_MAX_CHARS_COMPARED = 200_000
+# In a short message a number is the point. In a long one that is otherwise the same, it is a counter or a time.
+_MIN_TEMPLATE_CHARS = 200
+_NUMBER = re.compile(r"\d+")
+_REMINDER = re.compile(r"\s*<([\w-]{0,20}reminder[\w-]{0,20})>(?:(?!</\1>).)*+</\1>\s*", re.DOTALL)
 
 
-class Extract(NamedTuple):
-    """A message, or one sentence of it."""
+@dataclass(frozen=True)
+class Verdict:
+    """The summarizer's choice among the user's messages, by ref."""
 
-    position: int
-    sentence: int | None = None
-    """Its number, or None for the whole message."""
+    binding: tuple[str, ...] = ()
+    finished: tuple[str, ...] = ()
+    judged: int = 0
+    """It has chosen among the messages before this position."""
+
+
+def verdict_of(placed: Sequence[Placed]) -> Verdict:
+    """Return the newest verdict in the log."""
+    for span, summary in reversed(placed):
+        if summary.binding is not None:
+            return Verdict(summary.binding, summary.finished, judged=span.stop)
+    return Verdict()
+
+
+class _Reading(NamedTuple):
+    wording: int
+    """Equal for messages that repeat each other."""
+    tokens: int
+    is_reminder: bool
+    is_long: bool
 
 
 class UserWords:
-    def __init__(self, transcript: Transcript, positions: Sequence[int], verdict: Verdict) -> None:
-        """`positions` are those of the hidden user and system messages, in order."""
-        self._transcript, self._verdict = transcript, verdict
-        newest = {(transcript.roles[at], wording_of(transcript, at)): at for at in positions}
-        self.positions = sorted(at for at in newest.values() if text_of(transcript.messages[at]).strip())
-        self._amendments: dict[Extract, list[Extract]] = {}
+    """What the user said in a transcript: user messages, answers at interrupts, and later system messages."""
 
-    def choose(self, chars: int, beside: Collection[int] = ()) -> dict[int, str]:
-        """`<said>` elements by position, within so many characters. The messages at `beside` are quoted anyway."""
-        quotes = _Quotes(self, chars, beside)
-        if quotes.add([Extract(at) for at in self.positions]):
-            return quotes.elements
-        for rule in (rule for at in beside for rule in self._rules_in(at)):
-            quotes.add(self._amendments_of(rule))
-        for extract in self.binding:
-            # The whole message reads better than its rule alone, where that is cheap.
-            if not quotes.add_with_amendments(Extract(extract.position), at_most=chars // 4):
-                quotes.add_with_amendments(extract)
-        for at in (*self.positions[:1], *self._substantial[-1:], *self._statements, *reversed(self.positions)):
-            quotes.add_with_amendments(Extract(at))
-        return quotes.elements
+    def __init__(self, transcript: Transcript) -> None:
+        self._transcript = transcript
+        self._readings = {at: transcript.derived(at, _read) for at in _spoken(transcript)}
+        self._positions = list(self._readings)
+        self._times_said = Counter(reading.wording for reading in self._readings.values())
 
-    @cached_property
-    def binding(self) -> list[Extract]:
-        """What may still bind, the surest first."""
-        transcript, verdict = self._transcript, self._verdict
-        picked = [at for at in reversed(self.positions) if transcript.refs[at] in verdict.binding]
-        unjudged = [at for at in reversed(self._read) if at >= verdict.judged or transcript.roles[at] == "system"]
-        rules = [rule for at in (*picked, *unjudged) for rule in self._rules_in(at)]
-        rules.sort(key=self._firmness_of, reverse=True)
-        whole = [Extract(at) for at in picked]
-        return [*whole, *rules[:_MOST_RULES]]
+    def newest_first(self, stop: int) -> Iterator[int]:
+        """Yield the positions before `stop`. A repeated message is yielded once, where it was last said."""
+        seen = set()
+        for index in reversed(range(bisect_left(self._positions, stop))):
+            position = self._positions[index]
+            key = self._key(position)
+            if key not in seen:
+                seen.add(key)
+                yield position
 
-    def with_amendments(self, extract: Extract) -> list[Extract]:
-        subjects: Sequence[Extract] = [extract]
-        if extract.sentence is None:
-            subjects = self._rules_in(extract.position) or subjects
-        return [extract, *(later for subject in subjects for later in self._amendments_of(subject))]
+    def is_routine(self, position: int) -> bool:
+        """Tell whether a harness sent this message: it is marked as a reminder, or is long and recurs."""
+        reading = self._readings[position]
+        return reading.is_reminder or (reading.is_long and self._times_said[reading.wording] > 1)
 
-    def element(self, position: int, numbers: Collection[int | None]) -> str:
-        """The message, or these of its sentences with a mark for what is left out."""
+    def open(self, verdict: Verdict, budget: Budget) -> list[int]:
+        """Return the positions of the messages that should be in view, in the order of their claim to room."""
+        refs = self._transcript.refs
+        spoken = [at for at in self.newest_first(len(refs)) if refs[at] not in verdict.finished]
+        binding = self._keys_of(verdict.binding)
+        kept = [at for at in spoken if self._key(at) in binding]
+        others = [at for at in spoken if self._key(at) not in binding]
+        chosen = sorted([*kept, *self._newest(others, verdict, budget)], reverse=True)
+        unjudged = [at for at in reversed(others) if at >= verdict.judged]
+        opening = self._opening(unjudged, set(chosen), budget.room // 3 - self._tokens(chosen))
+        return [*chosen, *opening]
+
+    def to_judge(self, stop: int, verdict: Verdict, budget: Budget, tokens: int) -> list[tuple[str, str]]:
+        """Return the ref and an excerpt of each message before `stop` that the summarizer is to choose among.
+
+        The list takes at most so many tokens. It is empty while all the messages fit in memory.
+        """
+        refs = self._transcript.refs
+        spoken = list(self.newest_first(stop))
+        if len(spoken) < 2 or self._tokens(spoken) < budget.user_words:
+            return []
+        binding = self._keys_of(verdict.binding)
+        kept = [at for at in spoken if self._key(at) in binding]
+        unjudged = [at for at in spoken if at >= verdict.judged]
+        passed_over = [at for at in spoken[:_NEWEST_JUDGED_AGAIN] if refs[at] not in verdict.finished]
+        excerpts = {}
+        # From both ends, as `open` would quote them without a verdict.
+        from_both_ends = [at for pair in zip(unjudged, reversed(unjudged), strict=True) for at in pair]
+        for position in dict.fromkeys([*spoken[:1], *kept, *from_both_ends, *passed_over]):
+            excerpt = self._excerpt(position)
+            tokens -= estimate_text(excerpt) + _MARKUP_TOKENS
+            if tokens < 0:
+                break
+            excerpts[position] = excerpt
+        return [(refs[at], excerpts[at]) for at in sorted(excerpts)]
+
+    def _newest(self, newest_first: Iterable[int], verdict: Verdict, budget: Budget) -> Iterator[int]:
+        """Yield messages until the allowance is spent. They are consecutive, so a rule comes with what lifts it."""
+        generous = max(budget.user_words, min(budget.room // 5, _MAX_UNJUDGED_TOKENS))
+        spent = 0.0  # as a share of the allowance
+        for position in newest_first:
+            if spent >= 1:
+                return
+            yield position
+            allowance = budget.user_words // 2 if position < verdict.judged else generous
+            # No single message spends it all, so a long paste does not push out the task that it belongs to.
+            spent += min(0.5, self._readings[position].tokens / max(1, allowance))
+
+    def _opening(self, oldest_first: Iterable[int], chosen: set[int], room: int) -> Iterator[int]:
+        spent = 0
+        for position in oldest_first:
+            size = self._readings[position].tokens
+            if spent >= _OPENING_TOKENS or position in chosen or spent + size > max(room, _OPENING_TOKENS):
+                return
+            yield position
+            spent += size
+
+    def _key(self, position: int) -> tuple[int, str]:
+        """Identify a message by its wording and by what it answers, since each "yes" agrees to something else."""
         transcript = self._transcript
-        text = text_of(transcript.messages[position])
-        if None not in numbers:
-            found = enumerate(self._sentences(position))
-            excerpt = _GAP.join(sentence.text for number, sentence in found if number in numbers) + _GAP
-            text = min(text, excerpt.rstrip(), key=len)
-        return self._question_before(position) + said(transcript, position, text, self._verdict)
+        approves_plan = position > 0 and transcript.derived(position - 1, is_plan)
+        is_answer = approves_plan and not self._readings[position].is_long
+        answers = transcript.fingerprints[position - 1] if is_answer else question_before(transcript, position)
+        return self._readings[position].wording, answers
 
-    def size(self, position: int) -> int:
-        return len(text_of(self._transcript.messages[position]))
+    def _keys_of(self, refs: Iterable[str]) -> set[tuple[int, str]]:
+        positions = map(self._transcript.positions.get, refs)
+        return {self._key(at) for at in positions if at is not None and at in self._readings}
 
-    def _question_before(self, position: int) -> str:
-        transcript = self._transcript
-        if not position or self.size(position) > _SHORT_ANSWER or transcript.roles[position - 1] != "assistant":
-            return ""
-        if not asks_a_question(transcript.messages[position - 1]):
-            return ""
-        text = text_of(transcript.messages[position - 1]).strip()
-        if len(text) > _QUESTION_CHARS:
-            text = "[…] " + text[-_QUESTION_CHARS:].partition(" ")[2]
-        return said(transcript, position - 1, text) + "\n"
+    def _tokens(self, positions: Iterable[int]) -> int:
+        return sum(self._readings[at].tokens for at in positions)
 
-    @cached_property
-    def _read(self) -> list[int]:
-        """The messages that are searched for rules: the first, and as many of the newest as time allows."""
-        read, room = [], _MOST_CHARACTERS_READ
-        for position in reversed(self.positions):
-            if room > 0 or position == self.positions[0]:
-                read.append(position)
-                room -= self.size(position)
-        return read[::-1]
-
-    @cached_property
-    def _substantial(self) -> list[int]:
-        return [at for at in self._read if not self._transcript.derived(at, says_go_on)]
-
-    @cached_property
-    def _statements(self) -> list[int]:
-        """The newest short statements after a rule that no summarizer has judged. Any of them may have changed it."""
-        rules = [at for at, number in self.binding if number is not None and at >= self._verdict.judged]
-        first_rule = min(rules, default=len(self._transcript))
-        short = [at for at in self._substantial if at > first_rule and self.size(at) <= _SHORT_STATEMENT]
-        statements = [at for at in short if not asks_a_question(self._transcript.messages[at])]
-        return statements[::-1][:_NEWEST_STATEMENTS]
-
-    def _sentences(self, position: int) -> list[Sentence]:
-        return self._transcript.derived(position, sentences_in)
-
-    def _rules_in(self, position: int) -> list[Extract]:
-        sentences = enumerate(self._sentences(position))
-        return [Extract(position, number) for number, sentence in sentences if sentence.firmness]
-
-    def _firmness_of(self, rule: Extract) -> int:
-        if rule.sentence is None:
-            return 0
-        return self._sentences(rule.position)[rule.sentence].firmness
-
-    def _amendments_of(self, extract: Extract) -> list[Extract]:
-        if extract not in self._amendments:
-            self._amendments[extract] = list(self._find_amendments(*extract))
-        return self._amendments[extract]
-
-    def _find_amendments(self, position: int, number: int | None) -> Iterator[Extract]:
-        own = self._sentences(position)
-        is_rule = number is not None
-        subject = frozenset().union(*(sentence.words for at, sentence in enumerate(own) if number in (at, None)))
-        mentions: list[Extract] = []
-        # The very next message may change a rule without naming it.
-        following = next((at for at in self._read if at > position), None)
-        for later in (at for at in self._read if at > position):
-            for later_number, sentence in enumerate(self._sentences(later)):
-                shared = len(subject & sentence.words)
-                is_reply = is_rule and sentence.changes and not sentence.firmness and later == following
-                if is_reply or sentence.takes_back or (sentence.changes and shared >= (1 if is_rule else 2)):
-                    # The sentences around a change may say what it is.
-                    is_short = self.size(later) < 3 * _QUESTION_CHARS
-                    yield Extract(later) if is_short else Extract(later, later_number)
-                elif is_rule and shared >= min(2, max(1, len(subject) - 1)):
-                    mentions.append(Extract(later, later_number))
-        yield from mentions[-_NEWEST_MENTIONS:]
+    def _excerpt(self, position: int) -> str:
+        text, half = text_of(self._transcript.messages[position]), _EXCERPT_CHARS // 2
+        if len(text) > _EXCERPT_CHARS:
+            text = f"{text[:half]} […] {text[-half:]}"
+        text = one_line(text, 2 * _EXCERPT_CHARS)
+        question = question_before(self._transcript, position)
+        return f"(asked: {question}) {text}" if question else text
 
 
-class _Quotes:
-    """The quotations chosen so far, within a hard budget."""
-
-    def __init__(self, words: UserWords, chars: int, beside: Collection[int]) -> None:
-        self.elements: dict[int, str] = {}
-        self._words, self._beside = words, beside
-        self._room = chars + 1  # the last element needs no line break
-        self._numbers: dict[int, frozenset[int | None]] = {}
-
-    def add_with_amendments(self, extract: Extract, at_most: int | None = None) -> bool:
-        position, number = extract
-        if position in self._beside or None in self._numbers.get(position, ()):
-            return True
-        # Asked first, because finding amendments reads every later message.
-        is_too_long = number is None and self._words.size(position) > min(self._room, at_most or self._room)
-        if is_too_long or self._cost(self._grown([extract])) > self._room:
-            return False
-        return self.add(self._words.with_amendments(extract))
-
-    def add(self, extracts: Sequence[Extract]) -> bool:
-        """All of them, or none."""
-        grown = self._grown(extracts)
-        whole = [at for at, numbers in grown.items() if None in numbers and at not in self.elements]
-        if sum(map(self._words.size, whole)) > self._room or self._cost(grown) > self._room:
-            return False
-        self._room -= self._cost(grown)
-        self._numbers |= grown
-        self.elements |= {at: self._words.element(at, numbers) for at, numbers in grown.items()}
-        return True
-
-    def _grown(self, extracts: Sequence[Extract]) -> dict[int, frozenset[int | None]]:
-        grown: dict[int, frozenset[int | None]] = {}
-        for position, number in extracts:
-            if position not in self._beside:
-                grown[position] = grown.get(position, self._numbers.get(position, frozenset())) | {number}
-        return grown
-
-    def _cost(self, grown: Mapping[int, Collection[int | None]]) -> int:
-        new = sum(len(self._words.element(at, numbers)) + 1 for at, numbers in grown.items())
-        return new - sum(len(self.elements[at]) + 1 for at in grown if at in self.elements)
+def _spoken(transcript: Transcript) -> Iterator[int]:
+    for position in range(transcript.start, len(transcript)):
+        message, role = transcript.messages[position], transcript.roles[position]
+        is_spoken = role in ("user", "system") and not pinned_skill(message)
+        if (is_spoken or is_user_answer(message)) and transcript.derived(position, _has_content):
+            yield position
 
 
-def said(transcript: Transcript, position: int, text: str, verdict: Verdict | None = None) -> str:
-    ref = transcript.refs[position]
-    status = "finished" if verdict and ref in verdict.finished else ""
-    return quoted("said", text, by=transcript.roles[position], ref=ref, status=status)
+def _has_content(message: BaseMessage) -> bool:
+    return bool(text_of(message).strip() or attachments_of(message))
+
+
+def _read(message: BaseMessage) -> _Reading:
+    text = ends_of(text_of(message), _MAX_CHARS_COMPARED)
+    is_reminder = _REMINDER.fullmatch(text) is not None
+    wording = "" if is_reminder else " ".join(text.lower().split())  # only the newest reminder counts
+    is_long = len(wording) >= _MIN_TEMPLATE_CHARS
+    if is_long:
+        wording = _NUMBER.sub("0", wording)
+    identity = hash((speaker(message), wording, *attachments_of(message)))
+    return _Reading(identity, estimate_text(text) + _MARKUP_TOKENS, is_reminder, is_long)
