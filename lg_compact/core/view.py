@@ -17,6 +17,7 @@ from lg_compact.core.history.ledger import Edit, Ledger, Placed, Summary, end_of
 from lg_compact.core.history.messages import Block, blocks_of, encodable, is_provider_compaction, text_of
 from lg_compact.core.history.pairing import paired
 from lg_compact.core.history.transcript import Transcript
+from lg_compact.core.pictures import picture_turn, split_off_pictures, with_pictures
 from lg_compact.core.quoting import element, quoted
 
 MEMORY_ID = "lg_compact"
@@ -47,6 +48,9 @@ def view(transcript: Transcript, ledger: Ledger, stop: int | None = None) -> lis
         lead, first = _provider_lead(transcript, ledger, hidden, stop)
 
     live = [shown(transcript, ledger, position) for position in range(first, stop)]
+    inserted = _picture_turns(transcript, ledger, live, first)
+    for position, asides in transcript.asides.items():
+        inserted[position] = [*inserted.get(position, ()), *asides]
     if memory and live and transcript.roles[first] == "user":
         live[0] = prefixed(live[0], memory)
     elif memory:
@@ -57,10 +61,27 @@ def view(transcript: Transcript, ledger: Ledger, stop: int | None = None) -> lis
             lead.append(HumanMessage(memory, id=MEMORY_ID))
 
     # From the last to the first, so that an insertion moves no place that is still to come.
-    for position, asides in sorted(transcript.asides.items(), reverse=True):
+    for position, messages in sorted(inserted.items(), reverse=True):
         index = max(0, position - first)
-        live[index:index] = asides
+        live[index:index] = messages
     return [*transcript.messages[: transcript.start], *paired([*lead, *live])]
+
+
+def _picture_turns(
+    transcript: Transcript, ledger: Ledger, live: list[BaseMessage], first: int
+) -> dict[int, list[BaseMessage]]:
+    """Take the pictures that need a user turn out of `live`. Return those turns, by the position that they precede."""
+    turns: dict[int, list[BaseMessage]] = {}
+    blocks: list[Block] = []
+    if not any(edit.pictures for edit in ledger.edits.values()):
+        return turns
+    for index, position in enumerate(range(first, first + len(live))):
+        ref = transcript.refs[position]
+        live[index], taken = split_off_pictures(live[index], transcript, ledger.edit_of(ref))
+        blocks += taken
+        if blocks and transcript.roles[position + 1 : position + 2] != ["tool"]:
+            turns[position + 1], blocks = picture_turn(blocks, ref), []
+    return turns
 
 
 def holds_memory(messages: Sequence[BaseMessage]) -> bool:
@@ -97,9 +118,11 @@ def shown(transcript: Transcript, ledger: Ledger, position: int) -> BaseMessage:
     edit = ledger.edits.get(ref)
     if position in transcript.sent_as:
         message = transcript.sent_as[position]
-        return _with(message, _changes(message, edit or Edit(), Pointer(ref, ledger.recall_tool)))
+        message = _with(message, _changes(message, edit or Edit(), Pointer(ref, ledger.recall_tool)))
+        return with_pictures(message, transcript, edit) if edit and edit.pictures else message
     if edit is not None:
-        return _with(message, transcript.derived(position, _changes, edit, Pointer(ref, ledger.recall_tool)))
+        message = _with(message, transcript.derived(position, _changes, edit, Pointer(ref, ledger.recall_tool)))
+        return with_pictures(message, transcript, edit) if edit.pictures else message
     return _with(message, transcript.derived(position, _repairs))
 
 

@@ -98,7 +98,8 @@ def _in_view(call: Call) -> _Media:
     transcript, ledger = call.transcript, call.ledger
     hidden = ledger.hidden(transcript)
     positions = [*carried_request(transcript, hidden), *range(hidden.stop, len(transcript))]
-    with_media = (position for position in positions if media_in(transcript.messages[position]))
+    recalled = {transcript.positions.get(ref) for ref, edit in ledger.edits.items() if edit.pictures}
+    with_media = (at for at in positions if at in recalled or media_in(transcript.messages[at]))
     media = {position: media_in(shown(transcript, ledger, position)) for position in with_media}
     return {position: each for position, each in media.items() if each}
 

@@ -7,26 +7,36 @@ the last call was given exactly those. Otherwise it stores `PAGE_FOLLOWS`, and t
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
-from langchain_core.messages import BaseMessage
+from langchain_core.messages import BaseMessage, HumanMessage
 
 from lg_compact.core.history.ledger import Edit, Ledger, StoredLedger
 from lg_compact.core.history.messages import calls_of
 from lg_compact.core.history.transcript import Transcript
+from lg_compact.core.pictures import pictures_in
 from lg_compact.core.tokens.counting import ToolSchema
 from lg_compact.engine.call import Call
 from lg_compact.providers.schemas import name_of
+from lg_compact.recall.arguments import Arguments, read_arguments
 from lg_compact.recall.search import Searcher
-from lg_compact.recall.tool import recall
+from lg_compact.recall.tool import messages_to_read, recall
 
+# Every request carries these, so each word counts in a small window.
 RECALL_DESCRIPTION = (
-    "Get the original of earlier messages or results that were cut or summarized. "
-    "query finds keywords or an exact string; look for several things at once with a | b. "
+    "Get the original of earlier messages, results or pictures that were cut or summarized. "
+    "query finds keywords or an exact string, or several with a | b. "
+    "grep lists the lines that match a regex. by limits a search to one tool or speaker. "
     "ref reads a message, ref+N reads N from there; offset pages on."
 )
 # Written out, since a schema derived at each call costs time and its nullable types cost tokens.
 RECALL_SCHEMA: dict[str, Any] = {
     "type": "object",
-    "properties": {"query": {"type": "string"}, "ref": {"type": "string"}, "offset": {"type": "integer"}},
+    "properties": {
+        "query": {"type": "string"},
+        "grep": {"type": "string"},
+        "by": {"type": "string"},
+        "ref": {"type": "string"},
+        "offset": {"type": "integer"},
+    },
 }
 USAGE_DESCRIPTION = "See how full your context window is."
 COMPACT_DESCRIPTION = (
@@ -40,6 +50,7 @@ METER = "lg_compact_meter"
 _KINDS = {RECALL_DESCRIPTION: "recall", USAGE_DESCRIPTION: "usage", COMPACT_DESCRIPTION: "compact"}
 # Before any request has been measured the window is unknown, and this fits a small one.
 _DEFAULT_PAGE_TOKENS = 1000
+_MAX_PICTURE_MESSAGES = 4
 
 
 def kind_of(tool: ToolSchema) -> str | None:
@@ -75,12 +86,14 @@ def with_recall_answered(call: Call, searcher: Searcher) -> Ledger:
     start = max(call.seen, ledger.hidden(transcript).stop) if ledger.matches(transcript) else len(transcript) - 1
     for position in transcript.results_of(name, transcript.round_start(start)):
         result, ref = transcript.messages[position], transcript.refs[position]
+        arguments = _arguments_behind(transcript, position)
+        pictures = _pictures_to_show(call, ledger, read_arguments(arguments)) if position >= call.seen else ()
+        if pictures:
+            ledger = ledger.with_edits({ref: ledger.edit_of(ref).but(pictures=pictures)})
         is_trusted = bool(call.seen) or not (has_changed or transcript.is_redacted)
         if is_trusted and (result.content != PAGE_FOLLOWS or ledger.edit_of(ref).page):
             continue
         asked = transcript.round_start(position)
-        made = (each for each in calls_of(transcript.messages[asked]) if each["id"] == vars(result)["tool_call_id"])
-        arguments = next((each["args"] for each in made if isinstance(each["args"], dict)), {})
         earlier = searcher.transcripts.read(call.context.screened.messages[:asked], "for recall")
         earlier = earlier.known_as(transcript.refs[:asked], transcript.identities[:asked])
         page = _page(searcher, earlier, ledger, name, arguments, call.page_tokens)
@@ -109,17 +122,32 @@ def usage_report(ledger: Mapping[str, Any] | None) -> str:
 def _page(
     searcher: Searcher, transcript: Transcript, ledger: Ledger, name: str, arguments: Mapping[str, object], tokens: int
 ) -> str:
-    """Small models send nulls, lists and numbers as text, and none of that may end a run."""
-    return recall(
-        searcher,
-        transcript,
-        query=_as_text(arguments.get("query")),
-        ref=_as_text(arguments.get("ref")),
-        offset=_as_count(arguments.get("offset")),
-        tokens=tokens,
-        tool_name=name,
-        in_view=_whole_in_view(ledger, transcript),
-    )
+    in_view = _whole_in_view(ledger, transcript)
+    return recall(searcher, transcript, arguments, tokens=tokens, tool_name=name, in_view=in_view)
+
+
+def _arguments_behind(transcript: Transcript, result: int) -> Mapping[str, object]:
+    """Return the arguments of the call that a result answers."""
+    call_id = vars(transcript.messages[result])["tool_call_id"]
+    calls = calls_of(transcript.messages[transcript.round_start(result)])
+    return next((each["args"] for each in calls if each["id"] == call_id and isinstance(each["args"], dict)), {})
+
+
+def _pictures_to_show(call: Call, ledger: Ledger, arguments: Arguments) -> tuple[str, ...]:
+    """Return the refs of the messages that a call reads whose pictures have left the view, as many as fit."""
+    # The adapters can send only what their own framework's messages hold.
+    if call.request.model is None or call.backend.refuses_images or arguments.offset:
+        return ()
+    transcript, hidden = call.transcript, ledger.hidden(call.transcript)
+    refs, room = [], call.context.budget.room // 2
+    for position in messages_to_read(transcript, arguments):
+        ref, pictures = transcript.refs[position], pictures_in(transcript.messages[position])
+        edit = ledger.edit_of(ref)
+        if pictures and (position in hidden or edit.no_media or edit.rule == "mask"):
+            room -= call.context.scale.guess(HumanMessage(pictures))
+            if room >= 0:
+                refs.append(ref)
+    return tuple(refs[:_MAX_PICTURE_MESSAGES])
 
 
 def _whole_in_view(ledger: Ledger, transcript: Transcript) -> Callable[[int], bool]:
@@ -130,17 +158,3 @@ def _whole_in_view(ledger: Ledger, transcript: Transcript) -> Callable[[int], bo
         return position not in hidden and edit.but(recalled="") == Edit()
 
     return is_whole
-
-
-def _as_text(value: object) -> str:
-    if isinstance(value, list):
-        return " | ".join(str(item) for item in value if item)
-    return str(value or "")
-
-
-def _as_count(value: object) -> int:
-    """1164, 1164.0 and "1,164" are all 1164. What is no number counts as the start."""
-    try:
-        return int(float(str(value).replace(",", "")))
-    except (ValueError, OverflowError):
-        return 0

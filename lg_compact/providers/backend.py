@@ -110,8 +110,16 @@ class Backend:
 
     @property
     def sees_images(self) -> bool:
+        return self._takes_images() is True
+
+    @property
+    def refuses_images(self) -> bool:
+        return self._takes_images() is False
+
+    def _takes_images(self) -> bool | None:
+        """Return what the server or else the profile says, or None if neither does."""
         said = self._discovery.current().facts.images
-        return bool(self._description.profile_images if said is None else said)
+        return self._description.profile_images if said is None else said
 
     def window(self) -> Window:
         """Find the window in the settings, server, profile or price table, unless an error stated a smaller one."""

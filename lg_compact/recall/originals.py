@@ -129,6 +129,8 @@ def _documents(message: BaseMessage) -> list[str]:
 
 
 def _document(attachment: Attachment) -> str:
+    if attachment.kind == "image":
+        return encodable(f"[{attachment.label}]")
     try:
         return f"[{attachment.label}]\n{extract_text(attachment)}"
     except UnreadableAttachmentError as error:

@@ -2,12 +2,13 @@
 
 import re
 from collections import Counter
-from collections.abc import Callable, Container, Sequence
+from collections.abc import Callable, Container, Mapping, Sequence
 from functools import partial
 
 from lg_compact.core.history.transcript import Transcript
 from lg_compact.core.memory.lines import one_line
 from lg_compact.core.tokens.estimate import estimate_text
+from lg_compact.recall.arguments import Arguments, read_arguments
 from lg_compact.recall.grep import find_lines
 from lg_compact.recall.hits import best_hits, matches_by_subquery
 from lg_compact.recall.originals import Originals, author, written_by
@@ -17,10 +18,8 @@ from lg_compact.recall.search import Searcher
 
 _REF = re.compile(r"(?<![0-9a-z])m?([0-9a-f]{6})(?![0-9a-z])(?:\s*\+\s*(\d{1,9}))?")
 _NAME = re.compile(r"[^\W_]*+[_./-][\w./-]*+")  # a path, a code or an identifier of several parts
-_NOT_GIVEN = frozenset({"", "none", "null", "n/a"})
 _ALL_SEARCHED = ", so all were searched"
 _MAX_AUTHORS = 6
-_LONGEST_REF = 200
 _LONGEST_BARE_REF = 20
 
 # Later hits are seldom the answer, and a page stays in view. So a search does not grow with the window.
@@ -40,12 +39,8 @@ _SMALLEST_PAGE_CHARS = 300
 def recall(
     searcher: Searcher,
     transcript: Transcript,
+    sent: Mapping[str, object],
     *,
-    query: str = "",
-    ref: str = "",
-    grep: str = "",
-    by: str = "",
-    offset: int = 0,
     tokens: int,
     tool_name: str = "recall",
     in_view: Callable[[int], bool] = lambda position: False,
@@ -55,9 +50,9 @@ def recall(
     `ref` and `by` narrow a search to some messages. `offset` counts characters when reading, and matches when
     searching. `in_view` says whether the model still sees the whole message at a position.
     """
-    query, grep, ref, by = _given(query, grep, ref, by)
-    offset, originals = max(0, offset), Originals(transcript, skip_tools=[tool_name])
-    span = messages_to_read(transcript, query=query, grep=grep, ref=ref)
+    arguments = read_arguments(sent)
+    query, grep, by, ref, offset = arguments
+    originals, span = Originals(transcript, skip_tools=[tool_name]), messages_to_read(transcript, arguments)
     if span:
         return _fitted(partial(reading_page, originals, span, offset, tool_name), tokens)
     if not (query or grep) and ref:
@@ -75,19 +70,12 @@ def recall(
     return notes + _ranked(originals, matches_by_subquery(query, search), set(positions), offset, tokens, in_view)
 
 
-def messages_to_read(transcript: Transcript, *, query: str = "", grep: str = "", ref: str = "", **_: object) -> range:
+def messages_to_read(transcript: Transcript, arguments: Arguments) -> range:
     """Return the positions that a call asks to read. The range is empty for a search, or for an unknown ref."""
-    query, grep, ref, _by = _given(query, grep, ref, "")
-    if grep or (query and (ref or len(query) >= _LONGEST_BARE_REF)):
-        return range(0)
-    return _span(transcript, ref or query)
-
-
-def _given(query: str, grep: str, ref: str, by: str) -> tuple[str, str, str, str]:
-    """Trim the arguments, and empty those that a model filled in only to say that it has none."""
-    ref, by = ("" if text.strip().lower() in _NOT_GIVEN else text[:_LONGEST_REF].strip() for text in (ref, by))
-    is_filler = not grep.strip() or (grep.lower() in _NOT_GIVEN and bool(query))
-    return query.strip(), "" if is_filler else grep, ref, by
+    if not (arguments.query or arguments.grep):
+        return _span(transcript, arguments.ref)
+    may_be_ref = not (arguments.grep or arguments.ref) and len(arguments.query) < _LONGEST_BARE_REF
+    return _span(transcript, arguments.query) if may_be_ref else range(0)
 
 
 def _narrowed(transcript: Transcript, ref: str, by: str) -> tuple[Sequence[int], str]:

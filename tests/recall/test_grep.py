@@ -32,7 +32,7 @@ THREAD = Transcript.of(
 
 
 def ask(transcript=THREAD, tokens=400, **arguments):
-    page = recall(Searcher(), transcript, tokens=tokens, **arguments)
+    page = recall(Searcher(), transcript, arguments, tokens=tokens)
     assert estimate_text(page) <= tokens or len(page) <= 300
     return page
 

@@ -19,7 +19,7 @@ FILLER = chat(*(f"Small talk, part {n}." for n in range(20)))
 
 
 def ask(messages, query, tokens=1000, **arguments):
-    page = recall(Searcher(), Transcript.of(messages), query=query, tokens=tokens, **arguments)
+    page = recall(Searcher(), Transcript.of(messages), {"query": query, **arguments}, tokens=tokens)
     assert estimate_text(page) <= tokens
     return page
 

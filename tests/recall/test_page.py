@@ -11,7 +11,7 @@ REF = Transcript.of(MESSAGES).refs[0]
 
 
 def page(searcher=None, **arguments):
-    return recall_page(searcher or Searcher(), MESSAGES, None, tool_name="recall", **arguments)
+    return recall_page(searcher or Searcher(), MESSAGES, None, "recall", arguments)
 
 
 @pytest.mark.parametrize("offset", [1164, 1164.0, "1164", "1164.0", " 1,164 "])
@@ -34,3 +34,18 @@ def test_a_thread_is_hashed_once(monkeypatch):
     first = page(searcher, ref=REF)
     monkeypatch.delattr(reading, "fingerprint")
     assert page(searcher, ref=REF) == first
+
+
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        {"grep": r"\d{4}$", "query": None, "by": "null", "ref": "N/A"},
+        {"grep": True, "query": r"\d{4}$"},
+        {"grep": "None", "query": "walrus"},
+        {"grep": ["otter", "walrus"], "by": ["user", "shell"]},
+    ],
+)
+def test_grep_and_by_may_be_written_loosely(arguments):
+    answer = page(**arguments)
+    assert answer.startswith("[m")
+    assert "walrus 4471" in answer

@@ -14,8 +14,8 @@ FACT = "The key for heron42 is kept in drawer 9."
 BODY = re.compile(r"<said [^>]*>\n(.*?)\n</said>", re.DOTALL)
 
 
-def ask(transcript, tokens=400, **arguments):
-    answer = recall(Searcher(), transcript, tokens=tokens, **arguments)
+def ask(transcript, tokens=400, tool_name="recall", **arguments):
+    answer = recall(Searcher(), transcript, arguments, tokens=tokens, tool_name=tool_name)
     assert answer.encode()
     assert estimate_text(answer) <= tokens or len(answer) <= 300
     return answer

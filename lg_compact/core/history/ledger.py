@@ -156,6 +156,8 @@ class Edit(_Record):
     """Passages attached to a user message."""
     page: str = ""
     """What `recall` answers from the messages that the model is given, in place of the stored result."""
+    pictures: tuple[str, ...] = ()
+    """The refs of the messages whose pictures are shown again with this result of `recall`."""
 
     @property
     def hides_content(self) -> bool:
