@@ -50,7 +50,7 @@ class ThreadState:
 
     @cached_property
     def transcript(self) -> Transcript:
-        return self._transcripts.read(self._messages)
+        return self.ledger.as_known(self._transcripts.read(self._messages))
 
     @property
     def view(self) -> list[BaseMessage]:

@@ -15,7 +15,7 @@ from langchain_core.runnables import RunnableConfig
 from lg_compact.core.errors import UnknownWindowError
 from lg_compact.core.flow import Flow
 from lg_compact.core.history.ledger import StoredLedger
-from lg_compact.core.history.rewritten import without_leading_system
+from lg_compact.core.history.rewritten import renamed_in, without_leading_system
 from lg_compact.core.settings import SMALLEST_WINDOW
 from lg_compact.core.tokens.budget import reply_reserve
 from lg_compact.core.tokens.scale import estimated
@@ -86,7 +86,10 @@ class Scope:
         if first.stored is None:
             return {}
         bill = sum((call.spent for call, _ in opened), first.previous.bill)
-        return chosen.ledger.but(bill=bill).changes_from(first.stored)
+        ledger = chosen.ledger.but(bill=bill)
+        if ledger.summaries != first.stored.summaries:
+            ledger = ledger.but(renamed=_renamed_for(chosen))
+        return ledger.changes_from(first.stored)
 
     def _note_compacted(self) -> None:
         self.has_compacted = True
@@ -153,6 +156,13 @@ class Scope:
             )
         except UnknownWindowError as unknown:
             raise refusal or unknown from None
+
+
+def _renamed_for(call: Call) -> dict[str, str]:
+    if not call.transcript.is_redacted:
+        return {}
+    read = call.engine.thread(call.request.config).transcripts.read
+    return renamed_in(call.transcript, read(without_leading_system(call.request.stored), "as stored"))
 
 
 def current_scope() -> Scope | None:

@@ -47,7 +47,9 @@ def load_thread(graph: Graph, config: RunnableConfig, messages_key: str) -> Flow
         raise CompactionError(f"The thread {thread_id_in(config)!r} holds nothing under `{messages_key}`.")
     messages = convert_to_messages(values[messages_key])
     ledger = Ledger.load(values.get(ledger_key(messages_key)))
-    return StoredThread(graph, config, messages_key, snapshot, messages, Transcript.of(messages), ledger)
+    return StoredThread(
+        graph, config, messages_key, snapshot, messages, ledger.as_known(Transcript.of(messages)), ledger
+    )
 
 
 def check_stored(graph: Graph, config: RunnableConfig) -> None:

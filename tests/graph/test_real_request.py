@@ -9,7 +9,7 @@ from langchain_core.tools import tool
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.graph import START, MessagesState, StateGraph
 
-from lg_compact import CompactionMiddleware, ContextFitError, add_compaction, read_memory
+from lg_compact import CompactionMiddleware, ContextFitError, add_compaction, correct_memory, read_memory
 from tests.support.agents import (
     TASK,
     THREAD,
@@ -72,6 +72,19 @@ def test_recall_returns_the_redacted_text(order):
     say(beside(model, hide_in_readings, order)[0], history(30))
     assert fact(2).replace("lot", "[lot]") in model.requests[1][-1].text
     assert fact(2) not in model.seen
+
+
+@pytest.mark.parametrize("app", [replacing("lot", "[lot]"), rewriting(lambda messages: messages[:1] + messages[3:])])
+def test_memory_that_was_made_from_redacted_messages_can_be_read_and_corrected(app):
+    model = scripted()
+    agent, _ = beside(model, app)
+    say(agent, history(30))
+    memory, paid = read_memory(agent, THREAD), len(model.summary_requests)
+    assert memory.text in model.seen
+    correct_memory(agent, THREAD, next(iter(memory.summaries)), "The first shelves were moved.")
+    say(agent, "More.")
+    assert "The first shelves were moved." in model.seen
+    assert len(model.summary_requests) == paid
 
 
 @orders

@@ -37,6 +37,9 @@ class _Anything:
 
 
 _ANYTHING = _Anything()
+# Most fields are empty, and one object for all of them stays in the processor's cache.
+_EMPTY_LIST: list[object] = []
+_EMPTY_DICT: dict[str, object] = {}
 
 
 @dataclass(frozen=True)
@@ -67,7 +70,7 @@ class TranscriptCache:
         sizes = (_CHARS_PER_MESSAGE + _size(added) for added in copies[unchanged:])
         chars = [*known.chars[:unchanged], *accumulate(sizes, initial=known.chars[unchanged])]
         with self._lock:
-            self._entries[key] = _Entry(replace(transcript, messages=[]), copies, chars)
+            self._entries[key] = _Entry(replace(transcript, messages=[], placements={}), copies, chars)
         return transcript
 
     @property
@@ -84,27 +87,32 @@ def opening_of(messages: Sequence[BaseMessage]) -> int:
 
 
 def _equal_length(old: list[dict[str, Any]], new: list[dict[str, Any]]) -> int:
-    """How many of the first values are equal."""
+    """Return how many of the first messages are equal but for their ids, which a caller may make anew."""
     length = min(len(new), len(old))
     try:
         if old[:length] == new[:length]:
             return length
-        return next(compress(count(), map(operator.ne, old, new)), length)
+        for index in compress(count(), map(operator.ne, old, new)):
+            old[index]["id"] = new[index]["id"]
+            if old[index] != new[index]:
+                return index
     except (ValueError, RecursionError):  # an array in a message has no plain `==`
         return 0
+    return length
 
 
 def _copy_of(fields: dict[str, Any]) -> dict[str, Any]:
-    """An id is new whenever a caller builds its messages anew. An artifact is never sent, and may be huge."""
-    return {name: _ANYTHING if name in ("id", "artifact") else _copy(value) for name, value in fields.items()}
+    """An artifact is never sent, and may be huge."""
+    kept = fields if fields.get("artifact") is None else {**fields, "artifact": _ANYTHING}
+    return {name: _copy(value) for name, value in kept.items()}
 
 
 def _copy(value: Any, depth: int = _DEEPEST) -> Any:
-    """Containers are copied and strings are shared. What lies deeper than any real message goes is shared too."""
+    """Copy containers and share strings. What lies deeper than any real message goes is shared too."""
     if depth and isinstance(value, list):
-        return [_copy(item, depth - 1) for item in value]
+        return [_copy(item, depth - 1) for item in value] or _EMPTY_LIST
     if depth and isinstance(value, dict):
-        return {key: _copy(item, depth - 1) for key, item in value.items()}
+        return {key: _copy(item, depth - 1) for key, item in value.items()} or _EMPTY_DICT
     return value
 
 

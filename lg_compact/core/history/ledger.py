@@ -208,6 +208,9 @@ class Ledger(_Record):
     notes: Notes = Notes()
     edits: Mapping[str, Edit] = {}
     """By ref."""
+    renamed: Mapping[str, str] = {}
+    """The fingerprints of stored messages that the app changed, each with that of what the model was given, or with ""
+    if it was left out. Only readers of a stored thread need it, since they cannot run the app's redactor."""
     pins: tuple[str, ...] = ()
     recall_tool: str = ""
     """The name that refs tell the model to call, if it has the tool."""
@@ -273,14 +276,20 @@ class Ledger(_Record):
 
     def spans(self, transcript: Transcript) -> list[range]:
         """Where the summaries lie, up to the first that no longer matches."""
-        spans, start = [], transcript.start
-        for summary in self.summaries:
-            span = summary.span_at(transcript, start)
-            if not span:
-                break
-            spans.append(span)
-            start = span.stop
-        return spans
+        if id(self.summaries) not in transcript.placements:
+            spans, start = [], transcript.start
+            for summary in self.summaries:
+                span = summary.span_at(transcript, start)
+                if not span:
+                    break
+                spans.append(span)
+                start = span.stop
+            transcript.placements[id(self.summaries)] = (self.summaries, spans)
+        return list(transcript.placements[id(self.summaries)][1])
+
+    def as_known(self, stored: Transcript) -> Transcript:
+        """Return a thread's stored messages under the names that this ledger has for them."""
+        return stored.as_given(self.renamed) if self.renamed else stored
 
     def placed(self, transcript: Transcript) -> list[Placed]:
         """The summaries that are in the view."""

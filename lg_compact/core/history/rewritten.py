@@ -73,6 +73,16 @@ def read_given(given: Sequence[BaseMessage], stored: Sequence[BaseMessage], read
     return replace(transcript, asides=dict(asides), sent_as=sent_as, is_redacted=is_redacted)
 
 
+def renamed_in(given: Transcript, stored: Transcript) -> dict[str, str]:
+    """Return, by fingerprint, the name of each stored message that was given changed, or "" if it was left out."""
+    if len(given) == len(stored):  # a redactor may build its messages anew, without their ids
+        names = given.identities
+    else:
+        by_id = {message.id: name for message, name in zip(given.messages, given.identities, strict=True)}
+        names = [by_id.get(message.id, "") for message in stored.messages]
+    return {own: name for own, name in zip(stored.fingerprints, names, strict=True) if own != name}
+
+
 def _added(given: Sequence[BaseMessage], stored: Sequence[BaseMessage], by_id: Mapping[str, BaseMessage]) -> set[int]:
     """Return the indexes of user and system messages that the thread does not hold."""
     held = [index for index, message in enumerate(given) if message.id in by_id]

@@ -80,6 +80,8 @@ class Transcript:
     """The messages to which the app has added text for this one call, as it gave them."""
     is_redacted: bool = False
     """Whether the app has changed or left out any stored message."""
+    placements: dict[int, tuple[object, list[range]]] = field(default_factory=dict)
+    """Where each log that was asked about lies, by its `id`. The log is held too, so that no other takes its id."""
     _derived: list[dict[Hashable, Any]] = field(default_factory=list)
     _span_hashes: dict[range, str] = field(default_factory=dict)
     _inherited_hashes: dict[range, str] = field(default_factory=dict)
@@ -114,12 +116,11 @@ class Transcript:
             del new.positions[ref]
         for source in range(sources[-1] + 1 if sources else 0, len(messages)):
             if not _is_command(messages, source):
-                new._append(messages[source], source)
+                new._append(messages[source], source, fingerprint(messages[source]))
         return new
 
-    def _append(self, message: BaseMessage, source: int) -> None:
-        role, own = role_of(message), fingerprint(message)
-        seed = own
+    def _append(self, message: BaseMessage, source: int, own: str) -> None:
+        role, seed = role_of(message), own
         # A repeated message, or one whose short hash is taken, gets its ref from the message before it too.
         while f"m{seed[:6]}" in self.positions:
             seed = content_hash(seed, self.refs[-1])
@@ -142,9 +143,16 @@ class Transcript:
     def known_as(self, refs: list[str], identities: list[str]) -> Self:
         """The same messages under other names."""
         positions = {ref: position for position, ref in enumerate(refs)}
-        return replace(
-            self, refs=refs, identities=identities, positions=positions, _span_hashes={}, _inherited_hashes={}
-        )
+        unknown: dict[str, Any] = {"placements": {}, "_span_hashes": {}, "_inherited_hashes": {}}
+        return replace(self, refs=refs, identities=identities, positions=positions, **unknown)
+
+    def as_given(self, renamed: Mapping[str, str]) -> Self:
+        """Return the stored messages under the names that a ledger has for them. See `Ledger.renamed`."""
+        given = type(self)()
+        for message, source, own in zip(self.messages, self.sources, self.fingerprints, strict=True):
+            if renamed.get(own, own):
+                given._append(message, source, renamed.get(own, own))
+        return replace(given, identities=given.fingerprints)
 
     def without_results_of(self, tool: str) -> Self:
         """Return the transcript with the pages of `recall` blanked. They would outlast an edit of what they quote."""
