@@ -17,6 +17,7 @@ _MESSAGE_UPDATES_PER_SNAPSHOT = 1000
 _LEDGER_UPDATES_PER_SNAPSHOT = 100
 
 
+@internals.with_id_index
 def add_message_deltas(stored: Sequence[Any] | None, writes: Sequence[Any]) -> list[BaseMessage]:
     """Apply a batch of writes as `add_messages` would, one after another.
 

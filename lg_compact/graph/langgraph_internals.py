@@ -4,14 +4,14 @@ Nothing here may fail at import. What a release lacks either has a stated substi
 """
 
 import sys
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from importlib.metadata import version
-from typing import Any, cast
+from typing import Any, TypeVar, cast
 
 from langchain_core.runnables import RunnableConfig
 from langgraph.channels import BaseChannel
-from langgraph.graph import StateGraph
+from langgraph.graph import StateGraph, message
 from langgraph.types import Command
 from packaging.version import Version
 
@@ -30,11 +30,21 @@ WRITES_DELTAS = READS_DELTAS and Version(version("langgraph")) >= Version(DELTAS
 DELTA_COUNTERS = "counters_since_delta_snapshot"
 """The key in a checkpoint's metadata that marks it as needing its ancestors."""
 
+T = TypeVar("T")
+
+_INDEXED_REDUCER = "_langgraph_indexed_delta_reducer"
 # Keys of a running task's `configurable`.
 _READ = "__pregel_read"
 _CHECKPOINTER = "__pregel_checkpointer"
 _DURABILITY = "__pregel_durability"
 _RUNTIME = "__pregel_runtime"
+
+
+def with_id_index(reducer: Callable[..., T]) -> Callable[..., T]:
+    """Let a reducer of message deltas use LangGraph's index of ids, where it has one, in place of a scan."""
+    theirs = getattr(message, "_messages_delta_reducer", None)
+    setattr(reducer, _INDEXED_REDUCER, getattr(theirs, _INDEXED_REDUCER, None))
+    return reducer
 
 
 def channels_written_before() -> Mapping[str, object]:

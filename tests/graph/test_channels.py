@@ -6,7 +6,8 @@ from langchain_core.messages import HumanMessage, RemoveMessage
 from langgraph.graph import add_messages
 from langgraph.graph.message import REMOVE_ALL_MESSAGES
 
-from lg_compact.graph.channels import add_message_deltas
+from lg_compact.graph.channels import DELTA_MESSAGES, add_message_deltas
+from lg_compact.graph.langgraph_internals import READS_DELTAS
 
 ids = st.sampled_from("abcd")
 messages = st.builds(lambda name, text: HumanMessage(text, id=name), ids, st.sampled_from("xyz"))
@@ -26,6 +27,11 @@ def test_batches_of_any_size_give_what_add_messages_gives(writes, split):
 
     assert add_message_deltas(first, [writes[split:]]) == expected
     assert first == untouched
+    if READS_DELTAS:  # the channel may use LangGraph's indexed reducer in place of ours
+        channel = DELTA_MESSAGES.from_checkpoint([])
+        for batch in (writes[:split], writes[split:]):
+            channel.update([batch])
+        assert channel.get() == expected
 
 
 def test_messages_in_any_form_are_appended_and_given_no_id():

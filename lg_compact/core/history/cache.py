@@ -10,7 +10,7 @@ import operator
 import threading
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, replace
-from itertools import accumulate, compress, count
+from itertools import compress, count
 from typing import Any
 
 from cachetools import TTLCache
@@ -48,8 +48,7 @@ class _Entry:
     """Without its messages, which are the caller's."""
     copies: list[dict[str, Any]]
     """Of each message's fields."""
-    chars: list[int]
-    """The size of the first so many messages."""
+    chars: int
 
 
 class TranscriptCache:
@@ -61,14 +60,14 @@ class TranscriptCache:
         """Return the reading of these messages. `variant` keeps two readings of one conversation apart."""
         key = (opening_of(messages), variant)
         with self._lock:
-            known = self._entries.get(key) or _Entry(Transcript(), [], [0])
+            known = self._entries.get(key) or _Entry(Transcript(), [], 0)
         fields = list(map(vars, messages))
         unchanged = _equal_length(known.copies, fields)
         transcript = known.reading.continued(messages, unchanged)
 
-        copies = [*known.copies[:unchanged], *map(_copy_of, fields[unchanged:])]
-        sizes = (_CHARS_PER_MESSAGE + _size(added) for added in copies[unchanged:])
-        chars = [*known.chars[:unchanged], *accumulate(sizes, initial=known.chars[unchanged])]
+        added = list(map(_copy_of, fields[unchanged:]))
+        chars = known.chars - sum(map(_chars_of, known.copies[unchanged:])) + sum(map(_chars_of, added))
+        copies = known.copies[:unchanged] + added
         with self._lock:
             self._entries[key] = _Entry(replace(transcript, messages=[], placements={}), copies, chars)
         return transcript
@@ -116,6 +115,10 @@ def _copy(value: Any, depth: int = _DEEPEST) -> Any:
     return value
 
 
+def _chars_of(fields: dict[str, Any]) -> int:
+    return _CHARS_PER_MESSAGE + _size(fields)
+
+
 def _size(value: object, depth: int = _DEEPEST) -> int:
     if isinstance(value, str | bytes):
         return len(value)
@@ -128,4 +131,4 @@ def _size(value: object, depth: int = _DEEPEST) -> int:
 
 def _size_of_entry(entry: _Entry) -> int:
     # One thread that is larger than the whole cache still gets it to itself.
-    return min(_MOST_CHARS, max(_CHARS_PER_ENTRY, entry.chars[-1]))
+    return min(_MOST_CHARS, max(_CHARS_PER_ENTRY, entry.chars))

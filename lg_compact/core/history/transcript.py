@@ -28,6 +28,8 @@ PIN = "lg_compact_pin"
 
 COMMAND_NAME = re.compile(r"/(?:compact|compress|usage|context-stats)", re.IGNORECASE)
 
+_HASH_CHARS = 16
+
 P = ParamSpec("P")
 T = TypeVar("T")
 
@@ -53,7 +55,7 @@ def fingerprint(message: BaseMessage) -> str:
 
     calls = [canonical([call["id"], call["name"], call["args"]]) for call in calls_of(message)]
     answers = getattr(message, "tool_call_id", "")
-    return content_hash(role_of(message), canonical(message.content), answers, *calls)[:16]
+    return content_hash(role_of(message), canonical(message.content), answers, *calls)[:_HASH_CHARS]
 
 
 @dataclass(frozen=True)
@@ -82,6 +84,8 @@ class Transcript:
     """Whether the app has changed or left out any stored message."""
     placements: dict[int, tuple[object, list[range]]] = field(default_factory=dict)
     """Where each log that was asked about lies, by its `id`. The log is held too, so that no other takes its id."""
+    _running_hashes: bytearray = field(default_factory=bytearray)
+    """For each message, a hash of the conversation up to it. In one piece, they are copied at no cost."""
     _derived: list[dict[Hashable, Any]] = field(default_factory=list)
     _span_hashes: dict[range, str] = field(default_factory=dict)
     _inherited_hashes: dict[range, str] = field(default_factory=dict)
@@ -98,8 +102,9 @@ class Transcript:
         if kept and self.sources[kept - 1] == unchanged - 1 and _is_command(messages, unchanged - 1):
             kept -= 1
         sources, fingerprints = self.sources[:kept], self.fingerprints[:kept]
+        has_no_commands = sources[-1:] == [kept - 1]
         new = type(self)(
-            messages=list(map(messages.__getitem__, sources)),
+            messages=list(messages[:kept] if has_no_commands else map(messages.__getitem__, sources)),
             fingerprints=fingerprints,
             identities=fingerprints,
             refs=self.refs[:kept],
@@ -109,6 +114,7 @@ class Transcript:
             round_starts=self.round_starts[: bisect_left(self.round_starts, kept)],
             pinned=self.pinned[: bisect_left(self.pinned, kept)],
             provider_summaries=self.provider_summaries[: bisect_left(self.provider_summaries, kept)],
+            _running_hashes=self._running_hashes[: _HASH_CHARS * kept],
             _derived=self._derived[:kept],
             _inherited_hashes={span: known for span, known in self._span_hashes.copy().items() if span.stop <= kept},
         )
@@ -133,6 +139,8 @@ class Transcript:
         if any(map(is_provider_compaction, blocks_of(message))):
             self.provider_summaries.append(len(self))
         self.positions[ref] = len(self)
+        running = content_hash(self.given_hash(len(self)), own)[:_HASH_CHARS]
+        self._running_hashes.extend(running.encode())
         self.messages.append(message)
         self.fingerprints.append(own)
         self.refs.append(ref)
@@ -222,13 +230,13 @@ class Transcript:
     def span_hash(self, span: range) -> str:
         known = self._span_hashes.get(span) or self._inherited_hashes.get(span)
         if known is None:
-            known = content_hash("".join(self.identities[span.start : span.stop]))[:16]
+            known = content_hash("".join(self.identities[span.start : span.stop]))[:_HASH_CHARS]
         self._span_hashes[span] = known
         return known
 
     def given_hash(self, stop: int) -> str:
         """Return a hash of the conversation before `stop`, exactly as it was given."""
-        return content_hash("".join(self.fingerprints[self.start : stop]))[:16]
+        return self._running_hashes[_HASH_CHARS * (stop - 1) : _HASH_CHARS * stop].decode() if stop > self.start else ""
 
     def span_ref(self, span: range) -> str:
         """A ref for several messages: that of the first, and how many they are."""
