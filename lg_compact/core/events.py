@@ -5,7 +5,7 @@ from typing import Literal
 
 from typing_extensions import TypedDict
 
-Reason = Literal["trigger", "forced", "overflow", "edit"]
+Reason = Literal["trigger", "forced", "overflow", "edit", "pause"]
 
 
 class StartedEvent(TypedDict):

@@ -10,7 +10,7 @@ from langchain_core.messages import AIMessage
 from lg_compact.core.tokens.bill import Bill, Charges
 from lg_compact.core.tokens.estimate import estimate_message
 from lg_compact.engine.call import Call
-from lg_compact.providers.replies import Billed, billed
+from lg_compact.providers.replies import charges_for
 
 
 def enter_reply(call: Call, reply: AIMessage) -> None:
@@ -19,14 +19,15 @@ def enter_reply(call: Call, reply: AIMessage) -> None:
     if not last or last.is_entered:
         return
     prices = call.backend.prices
-    fresh, cached, output = billed(reply) or Billed(last.usage.tokens, 0, estimate_message(reply))
-    agent = uncompacted = Charges.of(fresh, cached, output, prices)
+    estimate = Charges.of(last.usage.tokens, 0, estimate_message(reply), prices, written=0)
+    agent = uncompacted = charges_for(reply, prices) or estimate
     whole = agent.prompt_tokens + last.tokens_left_out
     if last.tokens_left_out:
         # A compaction spoils the cache, and without it there would have been none.
-        is_warm = cached > 0 or (last.follows_compaction and bill.agent.cached_tokens > 0)
-        whole_cached = min(whole, call.ledger.uncompacted_tokens) if is_warm else 0
-        uncompacted = Charges.of(whole - whole_cached, whole_cached, output, prices)
+        is_warm = agent.cached_tokens > 0 or (last.follows_compaction and bill.agent.cached_tokens > 0)
+        cached = min(whole, call.ledger.uncompacted_tokens) if is_warm else 0
+        written = whole - cached if agent.written_tokens else 0
+        uncompacted = Charges.of(whole - cached, cached, agent.output_tokens, prices, written)
     call.ledger = call.ledger.but(last_call=last.but(is_entered=True), uncompacted_tokens=whole)
     _enter(call, Bill(agent=agent, uncompacted=uncompacted))
 

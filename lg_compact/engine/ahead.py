@@ -45,6 +45,8 @@ def write_ahead(call: Call) -> Flow[bool]:
     lead = max(call.growth, _CALLS_TO_WAIT * call.growth - (context.budget.limit - due_at))
     if not context.summarizer or call.tokens + min(lead, _MOST_LEAD * due_at) <= due_at:
         return False
+    if call.backend.shares_window and not call.engine.summarizer:  # the agent's own request would be refused
+        return False
     key = _key(call)
     is_running = call.engine.background.is_running(key)  # asked first, since the work may end at any moment
     if context.archive.get(key) is not None:

@@ -1,6 +1,7 @@
 """Builds a call's `Context` from the real counter, summarizer and cache."""
 
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -10,6 +11,7 @@ from langchain_core.runnables import Runnable, RunnableConfig
 from lg_compact.core.context import Context
 from lg_compact.core.errors import UnknownWindowError
 from lg_compact.core.events import WarningEvent
+from lg_compact.core.settings import Settings
 from lg_compact.core.tokens.budget import Budget
 from lg_compact.core.tokens.trigger import Frame, choose_trigger
 from lg_compact.engine.call import Call
@@ -17,6 +19,7 @@ from lg_compact.engine.engine import Engine
 from lg_compact.engine.limits import Limits, limits_of
 from lg_compact.engine.request import thread_id_in
 from lg_compact.providers.backend import Backend
+from lg_compact.providers.lessons import Lessons
 from lg_compact.summaries.attachments import AttachmentMemory
 from lg_compact.summaries.cache import ScopedCache
 from lg_compact.summaries.summarizer import AgentCall, ModelSummarizer
@@ -34,7 +37,7 @@ def build_context(call: Call) -> Context:
 
     candidates = []
     if engine.summarizer:
-        backend = _summarizer_backend(engine, engine.summarizer, call.backend)
+        backend = _summarizer_backend(engine, engine.summarizer, call.lessons)
         candidates.append(summarizer_on(engine.summarizer, backend))
     if request.model and settings.summarizer != "digest":
         agent = None
@@ -48,7 +51,7 @@ def build_context(call: Call) -> Context:
     return Context(
         transcript=call.transcript,
         originals=request.originals,
-        settings=settings,
+        settings=_one_request_at_a_time(settings) if candidates and candidates[0].backend.shares_window else settings,
         budget=_budget(call, limits, call.ledger.task_tokens),
         budget_beside=partial(_budget, call, limits),
         scale=limits.scale,
@@ -75,6 +78,11 @@ def cache_for(engine: Engine, config: RunnableConfig, warn: Callable[[WarningEve
     return ScopedCache(engine.cache, engine.scope_of(config), thread_id_in(config), warn)
 
 
+def _one_request_at_a_time(settings: Settings) -> Settings:
+    """Summaries side by side would overfill a window that the server's slots share."""
+    return settings.model_copy(update={"concurrency": 1})
+
+
 def _state_to_show(call: Call) -> Mapping[str, Any]:
     """An app that redacts its messages has not redacted its state, so it is shown only the keys that it names."""
     is_named = "keep_state" in call.engine.settings.model_fields_set
@@ -83,14 +91,16 @@ def _state_to_show(call: Call) -> Mapping[str, Any]:
 
 def _budget(call: Call, limits: Limits, task: int) -> Budget:
     settings = call.engine.settings
-    frame = Frame(limits.window, limits.prompt, limits.fixed, task, call.growth)
+    frame = Frame(limits.window, limits.prompt, limits.fixed, task, call.growth, call.compacts_at_end_of_turn)
     trigger = choose_trigger(settings, frame, call.backend.prices)
+    if not call.lessons.window().is_known and "trigger" not in settings.model_fields_set:
+        trigger = replace(trigger, reason="a guess, like the window, which nothing states")
     return Budget.of(settings, frame, trigger, has_recall=bool(call.request.recall_tool))
 
 
-def _summarizer_backend(engine: Engine, summarizer: Runnable[Any, Any], agent: Backend) -> Backend:
-    if not engine.settings.summarizer_window and engine.backends.of(summarizer) is agent:
-        return agent
+def _summarizer_backend(engine: Engine, summarizer: Runnable[Any, Any], agent: Lessons) -> Backend:
+    if not engine.settings.summarizer_window and engine.backends.of(summarizer) is agent.backend:
+        return agent.backend
     backend = engine.summarizer_backends.of(summarizer)
     try:
         backend.window()

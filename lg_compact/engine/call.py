@@ -84,6 +84,13 @@ class Call:
         return self.tokens > threshold(self.context, self.ledger)
 
     @property
+    def compacts_at_end_of_turn(self) -> bool:
+        """Whether this call follows a tool's result, in a thread where `trigger="cost"` expects the user to pause."""
+        settings = self.engine.settings
+        may_do_so = settings.trigger == "cost" and settings.auto_compact and not settings.background
+        return may_do_so and self.previous.cache_history.user_paused and self.transcript.roles[-1:] == ["tool"]
+
+    @property
     def page_tokens(self) -> int:
         """How much `recall` can return without being cut."""
         return int(_PAGE_SHARE * self.context.budget.page / max(1, self.context.scale.ratio))

@@ -3,7 +3,8 @@
 1. `open_call` reads the given messages and the ledger, and caps what is new.
 2. `Attempts.prepare` compacts if the view has passed the trigger.
 3. The model is called on the view. After a refusal something is changed, and steps 2 and 3 are repeated.
-4. The reply is billed and calibrates the counter, and the ledger is kept.
+4. The reply is billed and calibrates the counter, and the ledger is kept. If the user is about to let the provider's
+   cache expire, `trigger="cost"` compacts first.
 """
 
 from functools import partial
@@ -12,6 +13,7 @@ from langchain_core.messages import AIMessage, AIMessageChunk
 
 from lg_compact.core.errors import ContextFitError
 from lg_compact.core.flow import Flow
+from lg_compact.core.history.ledger import Ledger
 from lg_compact.engine.accounting import enter_reply
 from lg_compact.engine.attempts import Attempts
 from lg_compact.engine.calibrate import calibrate
@@ -21,6 +23,7 @@ from lg_compact.engine.engine import Engine
 from lg_compact.engine.intercept import Answer, ModelCall, Transmit
 from lg_compact.engine.opening import open_call
 from lg_compact.engine.outgoing import OutgoingCall
+from lg_compact.engine.prepare import compact
 from lg_compact.engine.request import Request
 from lg_compact.engine.tools import attach_meter
 from lg_compact.providers.errors import is_dropped_connection
@@ -45,10 +48,12 @@ class Exchange:
         command = command_in(self._engine.settings, request)
         # A caller that asks for a structured answer could not read a command's.
         if command and not forces_a_form(self._given.model.bind(**self._given.options)):
+            self._outgoing.start_caching(Ledger.load_or_empty(request.ledger))
             self.reply, self.call = yield from answer_command(self._engine, command)
             return Answer(self.reply)
 
         self.call = call = open_call(self._engine, request)
+        self._outgoing.start_caching(call.ledger)
         attempts = Attempts(call)
         try:
             message = yield from self._send(attempts, transmit)
@@ -72,7 +77,7 @@ class Exchange:
                 break
             tokens = call.tokens
             try:
-                message = yield from transmit(self._outgoing.with_view(call.view))
+                message = yield from transmit(self._outgoing.for_agent(call))
             except Exception as error:
                 cause = error
                 if may_repeat and is_dropped_connection(error):
@@ -112,6 +117,11 @@ class Exchange:
         attempts.accepted(call.tokens, prompt_tokens(reply))
         enter_reply(call, reply)
         calibrate(call, call.view, reply)
+        markers = self._outgoing.markers
+        if markers:
+            markers.record(call, reply)
+        if markers and markers.should_compact_before_pause(call, reply):
+            yield from compact(call, "pause", call.engine.settings.strategy)
         if call.cached:
             attach_meter(reply, call)
             call.keep_in_cache()

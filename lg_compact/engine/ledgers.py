@@ -34,13 +34,14 @@ class CachedLedgers:
         self, engine: Engine, request: Request, transcript: Transcript, warn: Callable[[WarningEvent], None]
     ) -> None:
         self._request, self._transcript = request, transcript
-        self._backend = engine.backends.of(request.model)
+        backend = engine.backends.of(request.model)
+        self._lessons = engine.thread(request.config).lessons(backend, request.thread_key)
         # An app may build its agent anew for each request, so without a cache of its own the process keeps them.
         is_shared = engine.settings.cache is None
         cache = IN_PROCESS if is_shared else engine.cache
         self._archive = ScopedCache(cache, engine.scope_of(request.config), request.thread_id, warn)
         owner = engine.fingerprint if is_shared else ""
-        self._name = content_hash(request.thread_id, request.ledger_name or "", self._backend.identity, owner)
+        self._name = content_hash(request.thread_id, request.ledger_name or "", backend.identity, owner)
 
     def best(self) -> Mapping[str, Any] | None:
         """Return the ledger to go on from: the caller's, this agent's last, or a better one of another agent."""
@@ -112,7 +113,7 @@ class CachedLedgers:
         theirs = Ledger.load_or_empty(load_filed(self._archive, team_key) if team_key else None)
         if not theirs.last_call or len(theirs.hidden(self._transcript)) <= len(own.hidden(self._transcript)):
             return None
-        if theirs.last_call.usage.window < self._backend.window().tokens:
+        if theirs.last_call.usage.window < self._lessons.window().tokens:
             return None
         return theirs.but(last_call=None).dump()  # that call had another prompt and other tools
 

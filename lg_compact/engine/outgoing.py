@@ -1,7 +1,6 @@
 """Turns an intercepted model call into the engine's request, and a view into the call that is really made."""
 
 from collections.abc import Mapping, Sequence
-from copy import copy
 from dataclasses import replace
 from typing import Any
 
@@ -10,12 +9,16 @@ from langchain_core.messages import BaseMessage
 from langchain_core.runnables import Runnable
 
 from lg_compact.core.flow import Flow
+from lg_compact.core.history.ledger import Ledger
 from lg_compact.core.history.rewritten import without_leading_system
 from lg_compact.core.tokens.counting import ToolSchema
+from lg_compact.engine.caching import CacheMarkers
+from lg_compact.engine.call import Call
 from lg_compact.engine.engine import Engine
 from lg_compact.engine.intercept import ModelCall
 from lg_compact.engine.request import Request
 from lg_compact.engine.tools import kind_of, name_of_kind
+from lg_compact.providers.caching import has_own_markers
 from lg_compact.providers.description import family_of
 from lg_compact.providers.errors import refuses_caching, refuses_tools
 from lg_compact.providers.schemas import name_of, schema_of, tools_in
@@ -47,12 +50,11 @@ class OutgoingCall:
         self._lessons = engine.thread(given.config).lessons(self.backend, self._known.thread_key)
         self._model = self.backend.for_agent(given.model)
         self._options = given.options
-        self._cache_options: Mapping[str, Any] = {}
+        self.markers: CacheMarkers | None = None
+        """Set by `start_caching`, if the provider takes cache markers and the app places none."""
         self.lacks_our_tools = False
         if not self.backend.supports_tools or self._lessons.tools.active:
             self._leave_out_our_tools()
-        if engine.settings.prompt_caching and not self._lessons.cache_marker.active:
-            self._cache_options = self.backend.cache_settings(given.messages, self._bound_tools, self._options)
 
     def request(self) -> Request:
         """Return the call as the engine reads it."""
@@ -66,14 +68,18 @@ class OutgoingCall:
             rehearse=self._rehearse,
         )
 
-    def with_view(self, view: Sequence[BaseMessage]) -> ModelCall:
-        """Return the call to make. The agent's own and a summary on top of its prompt both come from here."""
-        messages = [*self._known.system, *view]
-        if self._cache_options and messages and not isinstance(messages[-1].content, str):
-            # Older releases of langchain-anthropic write the marker into the newest block, which is the transcript's.
-            messages[-1] = messages[-1].model_copy(update={"content": list(map(copy, messages[-1].content))})
-        options = {**self._options, **self._cache_options}
-        return ModelCall(self._model, messages, self._given.config, options)
+    def start_caching(self, ledger: Ledger) -> None:
+        """Decide whether this call gets our cache markers."""
+        if not self._engine.settings.prompt_caching or self._lessons.cache_marker.active:
+            return
+        rules = self.backend.cache_rules
+        if rules and not has_own_markers(self._model, self._given.messages, self._options):
+            self.markers = CacheMarkers(rules, ledger.cache_history)
+
+    def for_agent(self, call: Call) -> ModelCall:
+        """Return the agent's own request, made from the call's view."""
+        outgoing = self._with_view(call.view)
+        return self.markers.mark_agent_call(outgoing, call) if self.markers else outgoing
 
     def withdraw(self, error: BaseException) -> bool:
         """Take back what we added to the request, if the error is about that. Returns whether it was."""
@@ -81,15 +87,18 @@ class OutgoingCall:
             self._lessons.learn_tools_refused()
             self._leave_out_our_tools()
             return True
-        if self._cache_options and refuses_caching(error):
+        if self.markers and refuses_caching(error):
             self._lessons.learn_marker_refused()
-            self._cache_options = {}
+            self.markers = None
             return True
         return False
 
     @property
     def _bound_tools(self) -> Sequence[Any]:
         return self._options.get("tools") or ()
+
+    def _with_view(self, view: Sequence[BaseMessage]) -> ModelCall:
+        return ModelCall(self._model, [*self._known.system, *view], self._given.config, dict(self._options))
 
     def _tools(self) -> list[ToolSchema]:
         # A class that is not known here may keep its tools in a field of its own.
@@ -107,7 +116,9 @@ class OutgoingCall:
 
     def _rehearse(self, view: Sequence[BaseMessage]) -> Flow[Outgoing | None]:
         yield from ()  # a flow, though it waits for nothing
-        call = self.with_view(view)
+        call = self._with_view(view)
+        if self.markers:
+            call = self.markers.mark_summary_request(call)
         return Outgoing(call.model.bind(**call.options), call.messages)
 
 

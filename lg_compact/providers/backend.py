@@ -29,6 +29,7 @@ from lg_compact.counting.encodings import TiktokenCounter, is_openai_name
 from lg_compact.counting.estimator import BY_FEATURES, Estimator, by_characters
 from lg_compact.counting.huggingface import HuggingFaceTokenizer
 from lg_compact.providers import quirks
+from lg_compact.providers.caching import CacheRules, cache_rules
 from lg_compact.providers.deferred import counted_tools
 from lg_compact.providers.description import Description, describe, limits_input_only
 from lg_compact.providers.endpoints import count_at_provider
@@ -52,6 +53,8 @@ class Window:
     tokens: int
     input_only: bool
     """Whether the limit is on the prompt alone, so that the reply needs no reserve."""
+    is_known: bool = True
+    """False for a guess, where neither a setting, a server, a table nor an error has stated it."""
 
 
 @dataclass(frozen=True)
@@ -80,6 +83,7 @@ class Backend:
         """Whether signed reasoning goes stale when anything before it changes."""
         self.media_limits = media_limits(description)
         self._meters_cached_tokens = description.family != "anthropic"
+        self.has_model = description.model is not None
         self.window_is_given = window is not None
         self._description, self._window_setting, self._counter_setting = description, window, counter
         self._gauge = by_characters(chars_per_token) if chars_per_token else BY_FEATURES
@@ -102,6 +106,11 @@ class Backend:
     def prices(self) -> Prices:
         """The first use loads the price table. A local model may go by a hosted one's name, but has no list price."""
         return Prices() if self.self_hosted else self._list_prices
+
+    @property
+    def cache_rules(self) -> CacheRules | None:
+        """Where the provider takes cache markers, or None if it takes none."""
+        return None if self.self_hosted else cache_rules(self._description)
 
     @property
     def supports_tools(self) -> bool:
@@ -217,12 +226,6 @@ class Backend:
         finding = self._discovery.current()
         server_fields = finding.server.no_thinking(finding.facts) if finding.server else None
         return quirks.for_summary(model, max_tokens, server_fields)
-
-    def cache_settings(
-        self, messages: Sequence[BaseMessage], tools: Sequence[Any], settings: Mapping[str, Any]
-    ) -> dict[str, Any]:
-        """Arguments that have the provider cache the whole request, unless the user has placed markers of their own."""
-        return quirks.cache_settings(self._description, messages, tools, settings)
 
     @cached_property
     def _list_prices(self) -> Prices:

@@ -13,8 +13,12 @@ from typing import Any
 from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, SystemMessage, ToolMessage
 
 from lg_compact.core.history.memo import per_message
+from lg_compact.core.history.partners import program_calls
 from lg_compact.core.tokens.cache_policy import CachePlan
 from lg_compact.providers.description import Description
+
+WRITES_NOTHING = {"prompt_cache_options": {"mode": "explicit"}}
+"""Has OpenAI cache only at explicit breakpoints."""
 
 _CACHE_CONTROL = {"cache_control": {"type": "ephemeral"}}
 _BREAKPOINT = {"prompt_cache_breakpoint": {"mode": "explicit"}}
@@ -53,7 +57,7 @@ class MarkedRequest:
 
 
 class CacheRules:
-    """Claude's rules, on its own API and wherever that is mirrored. Other providers override what differs."""
+    """Claude's rules. Each client and provider overrides what differs."""
 
     lifetime = 300.0
     """The seconds for which an entry lasts after its last use."""
@@ -84,7 +88,8 @@ class CacheRules:
             tools[loaded[-1]] = {**tools[loaded[-1]], **_CACHE_CONTROL}
 
     def _mark_last_request(self, request: MarkedRequest, position: int) -> bool:
-        return request.mark_text(position, _CACHE_CONTROL)
+        """Put a marker on the message that ended the last request. Returns False if it can take none."""
+        return isinstance(request.messages[position], HumanMessage) and request.mark_text(position, _CACHE_CONTROL)
 
     def _mark_end(self, request: MarkedRequest, *, write: bool) -> None:
         if not write:
@@ -93,6 +98,23 @@ class CacheRules:
         if request.messages and not isinstance(request.messages[-1].content, str):
             # Some clients write the marker into the newest block, which is the transcript's own.
             request.set_content(-1, list(map(copy, request.messages[-1].content)))
+
+
+class _Anthropic(CacheRules):
+    """ChatAnthropic can also mark a tool result."""
+
+    def _mark_last_request(self, request: MarkedRequest, position: int) -> bool:
+        result = request.messages[position]
+        if not isinstance(result, ToolMessage):
+            return super()._mark_last_request(request, position)
+        if any(result.tool_call_id in program_calls(message) for message in reversed(request.messages[:position])):
+            return False  # the API refuses a marker on what only its own code reads
+        if not isinstance(result.content, str):
+            return request.mark_text(position, _CACHE_CONTROL)
+        # The block that the client would make of it, so that the text is sent exactly as it was cached.
+        block = {"type": "tool_result", "content": result.content, "tool_use_id": result.tool_call_id}
+        request.set_content(position, [{**block, "is_error": result.status == "error", **_CACHE_CONTROL}])
+        return True
 
 
 class _BedrockConverse(CacheRules):
@@ -108,9 +130,6 @@ class _BedrockConverse(CacheRules):
 
 class _ClaudeAtAGateway(CacheRules):
     """Claude behind OpenAI's API, as at OpenRouter and LiteLLM. ChatOpenAI strips markers from tool results."""
-
-    def _mark_last_request(self, request: MarkedRequest, position: int) -> bool:
-        return isinstance(request.messages[position], HumanMessage) and request.mark_text(position, _CACHE_CONTROL)
 
     def _mark_end(self, request: MarkedRequest, *, write: bool) -> None:
         if write and request.messages and not self._mark_last_request(request, -1):
@@ -131,14 +150,14 @@ class _OpenAIBreakpoints(CacheRules):
 
     def _mark_end(self, request: MarkedRequest, *, write: bool) -> None:
         if not write:
-            request.add_to_body({"prompt_cache_options": {"mode": "explicit"}})
+            request.add_to_body(WRITES_NOTHING)
 
 
 def cache_rules(description: Description) -> CacheRules | None:
     """Return the rules for a hosted model, or None if it takes no cache markers."""
     model, is_claude = description.model, "claude" in description.base_name
     if description.family == "anthropic":
-        return CacheRules() if is_claude else None
+        return _Anthropic() if is_claude else None
     if description.family not in ("bedrock", "openai"):
         return None
     has_explicit_cache = "explicit" in ((model.profile or {}).get("cache") or ())

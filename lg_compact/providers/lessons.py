@@ -13,6 +13,7 @@ from dataclasses import dataclass, replace
 from cachetools import LRUCache
 from langchain_core.messages import BaseMessage
 
+from lg_compact.core.errors import UnknownWindowError
 from lg_compact.core.notices import Notices
 from lg_compact.core.pause import Expiring, Pause
 from lg_compact.core.tokens.counting import Counter, ToolSchema
@@ -28,6 +29,8 @@ _GUESS_CALLS = 30
 _GUESS_SECONDS = 600
 # A first refusal below this share of the window is likelier a passing fault than a limit, and costly to believe.
 _IMPLAUSIBLE_SHARE = 0.125
+# Stands for a window that nothing states, so that requests pass as they are until one is refused.
+_UNKNOWN_WINDOW = Window(1_000_000, input_only=True, is_known=False)
 # For a limit that came with a figure. Finding it again costs more, and it seldom changes.
 _FIGURE_SECONDS = 3600
 # A server may be restarted with tool support, and a gateway updated. Asking again costs one refused request.
@@ -86,7 +89,14 @@ class Lessons:
         return self._media_limits.get() or self.backend.media_limits
 
     def window(self) -> Window:
-        window, silent_limit = self.backend.window(), self._silent_limit.get()
+        """Return the window to plan by. Raises `UnknownWindowError` only if there is no model to learn it from."""
+        try:
+            window = self.backend.window()
+        except UnknownWindowError as error:
+            if not self.backend.has_model:
+                raise
+            window = self._guessed_window(error)
+        silent_limit = self._silent_limit.get()
         return silent_limit if silent_limit and silent_limit.tokens < window.tokens else window
 
     def count_at_provider(self, messages: Sequence[BaseMessage], tools: Sequence[ToolSchema]) -> int | None:
@@ -105,7 +115,10 @@ class Lessons:
     def learn_ceiling(self, tokens: int, refused: int) -> None:
         """Guess that prompts must stay within `tokens`, since one of `refused` tokens did not fit."""
         accepted, self._largest_accepted = self._largest_accepted, 0
-        is_plausible = self._lately_refused.active or refused > _IMPLAUSIBLE_SHARE * self.window().tokens
+        window = self.window()
+        is_plausible = (
+            self._lately_refused.active or not window.is_known or refused > _IMPLAUSIBLE_SHARE * window.tokens
+        )
         self._lately_refused.start(_GUESS_SECONDS)
         if is_plausible and accepted < refused and not self.backend.window_is_given:
             self._guess.set(_Guess(max(tokens, accepted)), _GUESS_SECONDS)
@@ -135,3 +148,9 @@ class Lessons:
         name = "request_bytes" if overflow.kind == "bytes" else _MEDIA_LIMITS.get(overflow.medium or "")
         if name and overflow.most:
             self._media_limits.set(replace(self.media_limits, **{name: overflow.most}), _FIGURE_SECONDS)
+
+    def _guessed_window(self, error: UnknownWindowError) -> Window:
+        message = f"{error} Until then, requests are compacted only once the provider has refused one."
+        self.notices.add("window", message, code="window_unknown")
+        ceiling = self.ceiling
+        return replace(_UNKNOWN_WINDOW, tokens=ceiling) if ceiling else _UNKNOWN_WINDOW

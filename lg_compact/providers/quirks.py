@@ -1,14 +1,13 @@
 """How each provider's model is set up for the agent's call and for a summary. The user's own object never changes."""
 
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from typing import Any
 
-from langchain_core.messages import BaseMessage
 from langchain_core.runnables import Runnable, RunnableWithFallbacks
 from langchain_core.runnables.base import RunnableBindingBase
 
-from lg_compact.core.history.memo import per_message
+from lg_compact.providers.caching import WRITES_NOTHING, cache_rules
 from lg_compact.providers.client_internals import uses_vertex
 from lg_compact.providers.copies import changed_copy
 from lg_compact.providers.description import REPLY_LIMITS, Description, Family, describe, family_of, unwrap
@@ -35,7 +34,6 @@ _FORMS = ("response_format", "format", "output_format", "textFormat", "response_
 _FREE_CHOICES: tuple[object, ...] = (None, "auto", {"type": "auto"}, {"auto": {}})
 _SERVER_HELD_HISTORY = ("use_previous_response_id", "use_previous_interaction_id")
 _CLAUDE_VERSION = re.compile(r"claude-(?:[a-z]+-)?(\d+)(?:[-.](\d{1,2})(?!\d))?")
-_CACHE_MARKERS = ("cache_control", "cachePoint")
 
 
 def binds_reasoning(description: Description) -> bool:
@@ -89,40 +87,6 @@ def forces_a_form(runnable: Any) -> bool:
         if isinstance(given.get(holder), Mapping):
             given |= given[holder]
     return any(map(given.get, _FORMS)) or given.get("tool_choice") not in _FREE_CHOICES
-
-
-def cache_settings(
-    description: Description, messages: Sequence[BaseMessage], tools: Sequence[Any], settings: Mapping[str, Any]
-) -> Fields:
-    model = description.model
-    if not _takes_cache_marker(description):
-        return {}
-    places = [settings, getattr(model, "model_kwargs", None), getattr(model, "system", None)]
-    places += [getattr(tool, "extras", tool) for tool in tools]
-    marked = _has_cache_marker(places) or any(map(_is_marked, messages))
-    return {} if marked else {"cache_control": {"type": "ephemeral"}}
-
-
-def _takes_cache_marker(description: Description) -> bool:
-    is_claude = "claude" in description.base_name
-    if description.family != "bedrock":
-        return description.family == "anthropic" and is_claude
-    if not is_claude and not getattr(description.model, "beta_use_converse_api", True):
-        return False  # outside Converse, ChatBedrock would put the marker in a body that has no place for it
-    # Bedrock refuses a cache point for a model that has no cache.
-    return "explicit" in ((description.model.profile or {}).get("cache") or ())
-
-
-@per_message
-def _is_marked(message: BaseMessage) -> bool:
-    return _has_cache_marker(message.content)
-
-
-def _has_cache_marker(value: object) -> bool:
-    if isinstance(value, Mapping):
-        inner = [value.get(key) for key in ("extras", "content", "value", "function")]
-        return any(marker in value for marker in _CACHE_MARKERS) or _has_cache_marker(inner)
-    return isinstance(value, list) and any(map(_has_cache_marker, value))
 
 
 def _rebuilt(runnable: Any, changes: Callable[[Any], Fields], arguments: Callable[[Mapping[str, Any]], Fields]) -> Any:
@@ -180,7 +144,10 @@ def _openai(model: Any, max_tokens: int, server_fields: Fields | None) -> Fields
         "stop": None,
         "extra_body": _extra_body(model.extra_body, max_tokens, server_fields) or None,
     }
-    if describe(model).host == "api.deepseek.com":  # it thinks at length by default, and the summary would be cut off
+    description = describe(model)
+    if description.host == "api.openai.com" and cache_rules(description):  # no later request would read it
+        fields["extra_body"] = {**(fields["extra_body"] or {}), **WRITES_NOTHING}
+    if description.host == "api.deepseek.com":  # it thinks at length by default, and the summary would be cut off
         extra_body = {**(fields["extra_body"] or {}), "thinking": {"type": "disabled"}}
         return fields | {"extra_body": extra_body, "reasoning_effort": None}
     effort = _least_effort(model) or ("low" if model.reasoning_effort not in (None, "none", "minimal") else None)

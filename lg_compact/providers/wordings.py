@@ -168,5 +168,5 @@ NO_TOOLS = _any_of(
     r"tool choice requires --enable-auto-tool-choice",
     r"no endpoints found that support tool use",
 )
-NO_CACHING = _any_of(r"cache_control|cachePoint|prompt caching")
+NO_CACHING = _any_of(r"cache_control|cachePoint|prompt caching|prompt_cache_(?:breakpoint|options)")
 STALE_REASONING = _any_of(r"invalid `?signature`? in `?thinking|block is bound to a different conversation")

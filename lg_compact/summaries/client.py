@@ -18,7 +18,7 @@ from lg_compact.core.tokens.bill import Charges
 from lg_compact.core.tokens.scale import estimated
 from lg_compact.providers.errors import is_refused_content, is_transient, overflow_in, seconds_to_wait, status_of
 from lg_compact.providers.lessons import Lessons
-from lg_compact.providers.replies import Billed, billed
+from lg_compact.providers.replies import charges_for
 
 # A wrong key, an empty account, a missing right or an unknown model: any other request would fail as well.
 _ABOUT_EVERY_REQUEST = frozenset({401, 402, 403, 404})
@@ -77,16 +77,13 @@ class Client:
             partial(model.invoke, *arguments), partial(model.ainvoke, *arguments), seconds=self._seconds
         )
         reply = answer if isinstance(answer, AIMessage) else AIMessage(getattr(answer, "content", answer))
-        if reply.usage_metadata and "input_tokens" in reply.usage_metadata:  # a hit in LangChain's cache may lack it
-            self._spending.input_tokens += reply.usage_metadata["input_tokens"]
-            self._spending.output_tokens += reply.usage_metadata["output_tokens"]
-        fresh, cached, output = billed(reply) or _estimated(messages, reply)
-        self._spending.charges += Charges.of(fresh, cached, output, self._backend.prices)
+        prices = self._backend.prices
+        reported = charges_for(reply, prices)
+        if reported:
+            self._spending.input_tokens += reported.prompt_tokens
+            self._spending.output_tokens += reported.output_tokens
+        self._spending.charges += reported or Charges.of(estimated(messages), 0, estimated([reply]), prices, written=0)
         return reply
-
-
-def _estimated(messages: Sequence[BaseMessage], reply: AIMessage) -> Billed:
-    return Billed(fresh=estimated(messages), cached=0, output=estimated([reply]))
 
 
 def _is_about_this_request(error: BaseException) -> bool:

@@ -9,7 +9,7 @@ from itertools import pairwise
 
 import pytest
 
-from lg_compact import ContextFitError, Plan, Settings, SettingsError, UnknownWindowError
+from lg_compact import ContextFitError, Plan, Settings, SettingsError
 from tests.adapters.sdks import OpenAIAgents, PydanticAI, Script, read, readings
 from tests.support.agents import TASK, fact, of_type, page, warnings_in
 from tests.support.model import scripted
@@ -192,8 +192,12 @@ async def test_careless_arguments_to_recall_do_not_end_the_run(sdk):
 async def test_settings_are_checked(sdk):
     with pytest.raises(SettingsError, match="Did you mean `window`"):
         sdk.Compaction(windows=8192)
-    with pytest.raises(UnknownWindowError, match="window=32_768"):
-        await sdk.run(sdk.Compaction(), Script(), TASK)
+
+
+async def test_a_model_whose_window_is_unknown_runs_with_a_warning(sdk):
+    events = []
+    await sdk.run(sdk.Compaction(hooks=[events.append]), Script(), TASK)
+    assert [event["code"] for event in events if "code" in event] == ["window_unknown"]
 
 
 @pytest.mark.parametrize(

@@ -106,7 +106,7 @@ def llama_server(model="360M", window=2048, tools=True, threads=1, options=()):
     """Yield the base URL for ChatOpenAI, which ends in /v1. Without `tools` the model's own template is used."""
     port = free_port()
     command = [installed(ROOT / "llama/bin/llama-server"), "--model", _gguf(model), "--alias", f"smol{model}"]
-    command += ["--host", "127.0.0.1", "--port", port, "--ctx-size", window, "--parallel", 1, "--threads", threads]
+    command += ["--host", "127.0.0.1", "--port", port, "--ctx-size", window, "--threads", threads]
     command += ["--jinja", *(["--chat-template", TOOL_TEMPLATE] if tools else []), *options]
     # Its BLAS would take every core, and threads that share a core spend their time waiting for each other.
     with _running(command, {"MKL_NUM_THREADS": str(threads)}, f"http://127.0.0.1:{port}/health"):

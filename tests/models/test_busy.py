@@ -1,5 +1,7 @@
 """A provider that is busy is waited for, and nothing is learned about its window."""
 
+from contextlib import suppress
+from threading import Barrier, BrokenBarrierError
 from types import SimpleNamespace
 
 import pytest
@@ -62,3 +64,22 @@ def test_a_long_wait_is_not_sat_out(start, waits):
     compactor, events = compactor_for(provider.model(), window=4096)
     compactor.maybe_compact(history(14))
     assert (waits, len(bodies), warnings_in(events)) == ([], 1, ["summarizer_failed"])
+
+
+@pytest.mark.parametrize(("slots", "side_by_side"), [(4, False), (2, True)])
+def test_summaries_are_asked_for_one_at_a_time_where_slots_share_the_window(start, slots, side_by_side):
+    provider = start(LlamaCpp)
+    serve, chat = provider.serve, provider.chat
+    both_arrived, overlaps = Barrier(2), []
+
+    def meeting(body):
+        if provider.answered and not overlaps:  # the first summary is always asked for alone
+            with suppress(BrokenBarrierError):
+                both_arrived.wait(timeout=30 if side_by_side else 1)
+            overlaps.append(not both_arrived.broken)
+        return chat(body)
+
+    provider.chat = meeting
+    provider.serve = lambda path, body: serve(path, body) | ({"total_slots": slots} if path == "/props" else {})
+    compactor_for(provider.model())[0].maybe_compact(history(40))
+    assert overlaps[0] is side_by_side

@@ -132,8 +132,9 @@ def test_which_models_bind_reasoning_to_its_prefix(name, binds):
         (Bedrock, "us.meta.llama3-3-70b-instruct-v1:0", False),
         (BedrockInvoke, "us.anthropic.claude-sonnet-4-6", True),
         (BedrockInvoke, "us.meta.llama3-3-70b-instruct-v1:0", False),
-        (OpenAI, "claude-sonnet-5-5", False),
+        (OpenAI, "claude-sonnet-5-5", True),
+        (OpenAI, "qwen3-claude-distilled", False),
     ],
 )
 def test_only_a_model_with_an_explicit_cache_gets_the_marker(start, kind, name, cached):
-    assert bool(Backends().of(start(kind, name=name).model()).cache_settings([], [], {})) is cached
+    assert bool(Backends().of(start(kind, name=name).model()).cache_rules) is cached

@@ -94,12 +94,6 @@ def test_an_identity_holds_no_secret():
     assert Backends().of(model).identity == "ChatOpenAI m http://127.0.0.1:1/v1"
 
 
-def test_where_nothing_tells_the_error_gives_the_line_that_fixes_it(start):
-    compactor = Compactor(start(OpenAI, name="mystery").model())
-    with pytest.raises(UnknownWindowError, match=r"window of mystery is unknown.*window=32_768"):
-        compactor.maybe_compact(["Hi"])
-
-
 @pytest.mark.parametrize(("kind", "cause"), [(Ollama, "'typo' not found"), (Vllm, "serves only qwen3")])
 def test_a_misspelt_model_is_named_as_the_cause(start, kind, cause):
     with pytest.raises(UnknownWindowError, match=cause):

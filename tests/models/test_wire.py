@@ -231,9 +231,15 @@ def assert_summaries_extend_a_cached_request(provider):
         ]
         assert same_history
         cached = same_history[0]
-        assert summary.body | {provider.history: []} == cached | {provider.history: []}
-        # A marker on the newest messages moves on with them, and the provider looks back from it.
-        assert bool(MARKER.search(json.dumps(history))) == bool(MARKER.search(json.dumps(cached[provider.history])))
+        assert without_markers(summary.body | {provider.history: []}) == without_markers(
+            cached | {provider.history: []}
+        )
+        # The provider finds the entry only by looking back from a marker.
+        assert marks_its_history(summary.body, provider) == marks_its_history(cached, provider)
+
+
+def marks_its_history(body, provider):
+    return "cache_control" in body or bool(MARKER.search(json.dumps(body[provider.history])))
 
 
 class Report(BaseModel):

@@ -15,6 +15,7 @@ from pydantic import BaseModel, ConfigDict, ValidationError
 from lg_compact.core.errors import CompactionError
 from lg_compact.core.history.transcript import Transcript
 from lg_compact.core.tokens.bill import Bill
+from lg_compact.core.tokens.cache_policy import CacheHistory
 from lg_compact.core.usage import Usage
 
 VERSION = 3
@@ -220,6 +221,7 @@ class Ledger(_Record):
     """The size of the user's task at the last compaction."""
     warned: tuple[str, ...] = ()
     last_call: LastCall | None = None
+    cache_history: CacheHistory = CacheHistory()
     bill: Bill = Bill()
     uncompacted_tokens: int = 0
     """The prompt of the last call in the bill, had it held the whole transcript."""

@@ -20,6 +20,8 @@ from lg_compact.core.ladder.writer import SummaryWriter
 
 # In a small window, fewer steps of the agent than this are shortened by code instead of summarized.
 _MIN_STEPS_PER_SUMMARY = 4
+# Compactions for these reasons summarize all that they may, even if the view is already below the target.
+_GO_DEEP = ("forced", "pause")
 
 
 def shrink(compaction: Compaction, prepared: Sequence[Placed]) -> Flow[bool]:
@@ -79,7 +81,7 @@ def _apply_rules(compaction: Compaction) -> bool:
     if not plan.tidy:
         return False
     tidied = rules.tidy(context, compaction.ledger, range(seen.start, compaction.recent))
-    is_enough = compaction.reason != "forced" and context.tokens(tidied) <= context.budget.target
+    is_enough = compaction.reason not in _GO_DEEP and context.tokens(tidied) <= context.budget.target
     # If a summary follows, the rules would only spoil the cached prompt that it is asked on.
     if is_enough or compaction.planned_stop == seen.start:
         compaction.ledger = tidied
@@ -115,7 +117,7 @@ def _hide_as_planned(compaction: Compaction) -> Flow[bool]:
         placed = yield from drop(compaction.writer, compaction.placed, span.stop)
         yield from compaction.adopt(placed)
         return False
-    stop, is_unfinished = worth_hiding(compaction.writer, compaction.ledger, span, forced=compaction.reason == "forced")
+    stop, is_unfinished = worth_hiding(compaction.writer, compaction.ledger, span, forced=compaction.reason in _GO_DEEP)
     if stop > span.start:
         yield from compaction.summarize(stop)
     return is_unfinished

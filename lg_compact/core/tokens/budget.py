@@ -158,7 +158,7 @@ class Budget:
             window=window,
             limit=limit,
             fixed=fixed,
-            trigger=trigger.tokens,
+            trigger=trigger.tokens + trigger.postponed_by,
             trigger_reason=trigger.reason,
             target=target,
             result=result,

@@ -12,10 +12,13 @@ transcript costs, beside what no trigger changes,
 which is least at `stretch = sqrt(2 * growth * price of one compaction / cached)`. On a hosted model that is a few tens
 of thousands of tokens, far below any large window, and that is what `trigger="cost"` picks. The default stays high,
 since a model that still sees the originals needs no summary to be right.
+
+A pause that outlasts the provider's cache makes the next call pay for the whole view at the full price. Where a thread
+has such pauses, `trigger="cost"` also compacts at the end of a turn, while the summary can still read the cache.
 """
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from lg_compact.core.settings import DEFAULT_TRIGGER, Settings
 from lg_compact.core.tokens.prices import Prices
@@ -29,6 +32,7 @@ _LEAST_STRETCH = 28_000
 # Below a price tier by the error of an estimate that has been calibrated.
 _BELOW_A_TIER = 0.95
 _LARGE_TASK = 0.1
+_POSTPONED = "postponed for this turn, which will end with a compaction before the user's next pause"
 
 
 @dataclass(frozen=True)
@@ -44,6 +48,8 @@ class Frame:
     """The user's task, which stays in view word for word."""
     growth: int = 0
     """How many tokens the thread has gained with each call."""
+    compacts_at_end_of_turn: bool = False
+    """Whether the agent is in the middle of a turn that is expected to end with a compaction and a pause."""
 
     @property
     def large_task(self) -> int:
@@ -58,6 +64,8 @@ class Trigger:
     """Completes "The trigger is", for the user."""
     follows_prices: bool = False
     """Then it may lie so far below the window that any task and any fixed part are large beside it."""
+    postponed_by: int = 0
+    """How far the view may pass `tokens` just now. No size in the budget follows it."""
 
 
 def choose_trigger(settings: Settings, frame: Frame, prices: Prices) -> Trigger:
@@ -67,6 +75,11 @@ def choose_trigger(settings: Settings, frame: Frame, prices: Prices) -> Trigger:
         usual = _usual(frame, prices)
         cheapest = _cheapest(fixed + frame.task, prices, frame.growth)
         trigger = cheapest if cheapest.tokens < usual.tokens else usual
+        if frame.compacts_at_end_of_turn and trigger is cheapest:
+            # A compaction now would save only until the one that is coming anyway, so the turn gets a second stretch.
+            stretch = cheapest.tokens - fixed - frame.task - _KEPT_TOKENS
+            postponed_by = max(0, min(stretch, min(usual.tokens, limit) - cheapest.tokens))
+            trigger = replace(cheapest, reason=_POSTPONED, postponed_by=postponed_by)
     elif "trigger" not in settings.model_fields_set:
         trigger = _usual(frame, prices)
     elif settings.trigger <= 1:
@@ -81,6 +94,15 @@ def choose_trigger(settings: Settings, frame: Frame, prices: Prices) -> Trigger:
     if trigger.tokens > limit:
         return Trigger(limit, "the largest prompt that may be sent")
     return trigger
+
+
+def pays_before_a_pause(tokens: int, standing: int, prices: Prices) -> bool:
+    """Return whether summarizing a cached prompt now costs less than writing it to the cache again after a pause.
+
+    `standing` is the part that no compaction removes: the system prompt, the tools and the task.
+    """
+    saved = (tokens - standing - _KEPT_TOKENS) * (prices.fresh + prices.write_premium)
+    return saved > tokens * prices.cached + _SUMMARY_TOKENS * prices.output
 
 
 def _usual(frame: Frame, prices: Prices) -> Trigger:
