@@ -28,6 +28,7 @@ from lg_compact.evals.setups import AnySetup
 from lg_compact.evals.spending import expected_spending, in_words, spending_on
 
 _SEEDED_WINDOW = 8192
+_SEEDED_NOTE = "These scenarios are made up, and favour digests. Choose settings on transcripts of your own."
 _WINDOWS_PER_SCENARIO = 3
 _SQLITE_HEADER = b"SQLite format 3\0"
 _INTERRUPTED = 130
@@ -102,7 +103,9 @@ def command(
             scenarios = _with_written_questions(evaluation, scenarios, count, questions)
         comparison = evaluation.compare(scenarios, setups)
 
-    if any(fact.ref for scenario in scenarios for fact in scenario.facts):
+    if not (sources or threads):
+        comparison = replace(comparison, notes=[_SEEDED_NOTE, *comparison.notes])
+    elif any(fact.ref for scenario in scenarios for fact in scenario.facts):
         comparison = replace(comparison, notes=[f"The questions in {questions} are model-labelled.", *comparison.notes])
     if html:
         scoreboard.write_page(html, comparison)

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from importlib.resources import files
+from itertools import islice
 from pathlib import Path
 
 from jinja2 import Environment, StrictUndefined
@@ -12,7 +13,7 @@ from lg_compact.cli.terminal import brief, counted, err, say, show_table, show_w
 from lg_compact.evals import Comparison, Fact, Result, Scenario
 from lg_compact.evals.results import MOMENTS, Answer, Moment
 
-_MOST_LOST = 8
+_MOST_LOST = 20
 _NO_FIGURE = "-"
 
 
@@ -23,8 +24,7 @@ def show(comparison: Comparison) -> None:
     for line in (*_legend(comparison), *comparison.notes):
         say(line, "dim")
     show_warnings(list(_warnings(comparison)))
-    for result in comparison.results:
-        _show_lost(result)
+    _show_lost(comparison)
     recommendation = comparison.recommendation
     say(f"\nRecommended: {recommendation.name}. {recommendation.reason}\n")
     say(f"    {recommendation.code}", "bold")
@@ -55,8 +55,8 @@ def write_page(path: Path, comparison: Comparison) -> None:
 
 
 def _title(comparison: Comparison) -> str:
-    asked = counted(comparison.questions, "question")
-    return f"{asked}, a window of {comparison.window:,}, {comparison.model or 'no model'}"
+    asked = f", {counted(comparison.questions, 'question')}" if comparison.questions else ""
+    return f"A window of {comparison.window:,}, {comparison.model or 'no model'}{asked}"
 
 
 def _table(comparison: Comparison) -> tuple[list[str], list[list[str]]]:
@@ -110,16 +110,21 @@ def _warnings(comparison: Comparison) -> Iterator[str]:
         yield f"{', '.join(names)}: {warning}"
 
 
-def _show_lost(result: Result) -> None:
-    lost = sorted(result.lost, key=lambda answer: answer.with_search)
-    rules = [words for playback in result.playbacks for words in playback.lost_constraints]
-    if lost or rules:
-        say(f"\nLost from the view by {result.name}", "bold")
-    for words in rules:
-        say(f"  The rule: {brief(words)}")
-    for answer in lost[:_MOST_LOST]:
-        place = f"{brief(answer.scenario.name, 40)} {answer.scenario.ref_of(answer.fact)}"
-        found = " (found by search)" if answer.with_search else ""
-        say(f"  {place}: {brief(answer.fact.question)} {brief(answer.fact.answer, 60)}{found}")
-    if len(lost) > _MOST_LOST:
-        say(f"  And {len(lost) - _MOST_LOST:,} more, which --html and --json list.", "dim")
+def _show_lost(comparison: Comparison) -> None:
+    """List each lost rule and question once, with the setups that lost it. The first setup's losses come first."""
+    losers: dict[str, list[str]] = defaultdict(list)
+    for result in comparison.results:
+        for playback in result.playbacks:
+            for words in playback.lost_constraints:
+                losers[f"{brief(playback.scenario.name, 40)}, the rule: {brief(words)}"].append(result.name)
+        for answer in sorted(result.lost, key=lambda answer: answer.with_search):
+            place = f"{brief(answer.scenario.name, 40)} {answer.scenario.ref_of(answer.fact)}"
+            line = f"{place}: {brief(answer.fact.question, 200)} {brief(answer.fact.answer)}"
+            losers[line].append(f"{result.name} (found by search)" if answer.with_search else result.name)
+    if losers:
+        say("\nLost from the view", "bold")
+    for line, names in islice(losers.items(), _MOST_LOST):
+        say(f"  {line}")
+        say(f"    by {', '.join(names)}", "dim")
+    if len(losers) > _MOST_LOST:
+        say(f"  And {len(losers) - _MOST_LOST:,} more, which --html and --json list.", "dim")

@@ -66,7 +66,7 @@ class _Author:
         return self.call("list_records", self.lines(row), page=self.pick.randint(1, 500))
 
     def decide(self, subject: str, *options: str) -> None:
-        """Have the agent make a choice, and say so only in passing. Nothing but a summary can keep it."""
+        """Have the agent make a choice, and say so only in passing. Only a summary or a digest keeps it."""
         choice = self.pick.choice(options)
         self.decisions.append(Fact(f"What was chosen for {subject}?", choice, kind="decision"))
         self._remarks.append(f"I have weighed the options. For {subject} I chose {choice}.")

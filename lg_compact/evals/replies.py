@@ -1,5 +1,6 @@
 """Save every reply of a model, so that an evaluation never pays for the same request twice."""
 
+import json
 import threading
 import time
 from collections import defaultdict
@@ -14,7 +15,8 @@ from langchain_core.language_models import BaseChatModel
 from langchain_core.messages import AIMessage, BaseMessage
 from langchain_core.outputs import ChatGeneration, LLMResult
 from langchain_core.runnables import Runnable
-from pydantic import BaseModel, ConfigDict, ValidationError
+from pydantic import BaseModel, ValidationError
+from pydantic_core import to_jsonable_python
 
 from lg_compact.core.history.messages import to_json
 from lg_compact.core.history.transcript import content_hash, fingerprint
@@ -27,8 +29,6 @@ INTERVAL = "lg_compact_interval"
 
 class _Saved(BaseModel):
     """One line of the file."""
-
-    model_config = ConfigDict(ser_json_bytes="base64")
 
     version: Literal[1] = 1
     key: str
@@ -90,9 +90,10 @@ class Replies:
             self.paid.append(saved.reply)
             if self._path:
                 self._path.touch(0o600)  # the replies quote the conversation
+                line = json.dumps(to_jsonable_python(saved.model_dump(), bytes_mode="base64", fallback=str))
                 with self._path.open("a", encoding="utf-8") as file:
                     # The break comes first, so that a line which a crash cut short spoils no other.
-                    file.write("\n" + saved.model_dump_json(fallback=str))
+                    file.write(f"\n{line}")
 
 
 class _Cache(BaseCache, BaseCallbackHandler):

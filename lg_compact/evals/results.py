@@ -100,7 +100,8 @@ class Result:
     @property
     def overflows(self) -> int:
         """How many of the agent's requests were too large for the window."""
-        return sum(not step.fits for playback in self.playbacks for step in playback.steps[:-1])
+        answered = (step for played in self.playbacks for step in played.steps if step.length < len(played.messages))
+        return sum(not step.fits for step in answered)
 
     @property
     def warnings(self) -> list[str]:

@@ -177,7 +177,7 @@ class CompactorThread:
 
     @property
     def fits(self) -> bool:
-        return self.usage is None or self.usage.tokens <= self.usage.limit
+        return self.usage is None or self.usage.tokens <= min(self.usage.limit, self.usage.window)
 
     @property
     def can_search(self) -> bool:

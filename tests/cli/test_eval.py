@@ -4,12 +4,14 @@ import signal
 import subprocess
 import sys
 import threading
+from importlib.metadata import version
 from pathlib import Path
 
 import pytest
 from langchain_core.messages import convert_to_openai_messages
 from langgraph.checkpoint.sqlite import SqliteSaver
 from langgraph.graph import START, MessagesState, StateGraph
+from packaging.version import Version
 
 from tests.support.model import text
 from tests.support.reader import CODES, conversation, reader
@@ -54,7 +56,8 @@ def test_it_ranks_the_setups_and_a_second_run_pays_nothing(run, use_model):
     assert again.code == 1
     assert "recent.yaml scored" in again.err
     lost = next(answer for answer in recent["answers"] if not answer["from_view"])
-    assert f"run.json {lost['ref']}: {lost['question']} {lost['answer']} (found by search)" in again.out
+    assert f"run.json {lost['ref']}: {lost['question']} {lost['answer']}\n" in again.out
+    assert "recent.yaml (found by search)" in again.out
     assert again.out.splitlines()[-1].strip() == first.json["recommendation"]["code"]
     assert run(*EVAL, "--fail-under", 0.9).code == 0
 
@@ -111,6 +114,7 @@ def test_with_no_file_it_plays_the_seeded_scenarios(run):
     assert default["waiting_seconds"] is None
 
 
+@pytest.mark.skipif(Version(version("langgraph-checkpoint")) < Version("4.0.1"), reason="cannot be read safely")
 def test_it_reads_a_stored_thread(run, use_model):
     with SqliteSaver.from_conn_string("threads.db") as saver:
         graph = StateGraph(MessagesState).add_node("idle", lambda state: None).add_edge(START, "idle").compile(saver)
@@ -121,6 +125,12 @@ def test_it_reads_a_stored_thread(run, use_model):
     assert (report["window"], report["questions"]) == (16_000, 8)
     assert "never made default compact" in report["notes"][-1]
     assert report["recommendation"]["code"] == "CompactionMiddleware()"
+
+
+def test_it_warns_of_a_system_prompt_that_the_window_cannot_hold(run):
+    messages = [{"role": "system", "content": "Be kind to all. " * 1000}, {"role": "user", "content": "Hello."}]
+    Path("run.json").write_text(json.dumps([*messages, {"role": "assistant", "content": "Hi."}]))
+    assert "default made 1 request too large for the window" in run("eval", "run.json", "-w", 4096).out
 
 
 def test_a_provider_that_fails_is_explained(run, use_model):
