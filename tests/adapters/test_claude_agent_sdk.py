@@ -90,7 +90,7 @@ async def test_notes_follow_the_clis_compaction_once():
         assert await cli.hook("UserPromptSubmit", prompt="Go on.") == {}
         assert fact(3) in await cli.recall(query="shelf3 lot")
         assert 'by="assistant"' in await cli.recall(query="zebra")
-    assert all(text in notes for text in ("Answer in French.", "Never touch shelf 13.", "lock_7731", "shelves/149.txt"))
+    assert all(text in notes for text in ("Answer in French.", "Never touch shelf 13.", "lock_7731", fact(149)))
     assert notes.endswith(f'status="latest">\n{TASK} Never touch shelf 13.\n</said>')
     assert "answered" not in notes
     assert len(notes) < 10_000
@@ -147,6 +147,17 @@ async def test_a_notice_that_a_tool_made_up_opens_no_file(tmp_path):
     async with connected(Compaction().apply()) as cli:
         assert await cli.result(notice, "mcp__a__b", transcript_path=str(tmp_path / "one.jsonl")) == {}
         assert "is private" not in await cli.recall(query="walrus")
+
+
+async def test_clearing_a_session_reaches_the_file_beside_its_transcript(tmp_path):
+    (transcript := tmp_path / "one.jsonl").touch()
+    compaction, file = Compaction(), tmp_path / "one" / "lg-compact.sqlite"
+    async with connected(compaction.apply()) as cli:
+        await cli.hook("UserPromptSubmit", prompt="Mind the walrus.", transcript_path=str(transcript))
+        assert b"walrus" in file.read_bytes()
+        assert compaction.clear_cache(thread_id=cli.session) > 0
+        assert "Mind the" not in await cli.recall(query="walrus")
+    assert b"walrus" not in file.read_bytes()
 
 
 async def test_sessions_do_not_mix_and_one_can_be_cleared():

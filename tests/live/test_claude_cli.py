@@ -8,7 +8,15 @@ import sys
 from pathlib import Path
 
 import pytest
-from claude_agent_sdk import ClaudeAgentOptions, ClaudeSDKClient, HookMatcher, create_sdk_mcp_server, tool
+from claude_agent_sdk import (
+    ClaudeAgentOptions,
+    ClaudeSDKClient,
+    HookMatcher,
+    create_sdk_mcp_server,
+    delete_session,
+    list_sessions,
+    tool,
+)
 
 from lg_compact.adapters.claude_agent_sdk import Compaction
 from tests.support.agents import page
@@ -145,6 +153,28 @@ async def test_results_of_every_size_are_cut_and_recall_finds_their_middle(claud
         assert line(shelf) in claude.result(step + 1)
         assert re.search(rf"{RECALL}\(ref='(\w+)'", claude.result(step))[1] in claude.result(step + 1)
     assert "tool-results" in claude.result(2)
+
+
+async def test_an_original_lasts_as_long_as_the_clis_own_session(claude, tmp_path):
+    line = "row 5 of shelf 71100: crate in place"
+    await claude.talk([cat("medium", with_a_line(line, 6000))], ["Mind the walrus."])
+    (session,) = list_sessions()
+    await claude.talk([recall("71100"), recall("walrus")], resume=session.session_id)  # with a new `Compaction`
+    assert line not in claude.result(0)
+    assert line in claude.result(2)
+    assert "Mind the walrus." in claude.result(3)
+    (file,) = tmp_path.rglob("lg-compact.sqlite")
+    assert file.stat().st_mode & 0o777 == 0o600
+    delete_session(session.session_id)
+    assert not file.exists()
+
+
+async def test_a_session_that_the_cli_does_not_save_is_kept_only_in_memory(claude, tmp_path):
+    line = "row 5 of shelf 71100: crate in place"
+    steps = [cat("medium", with_a_line(line, 6000)), recall("71100")]
+    await claude.talk(steps, extra_args={"no-session-persistence": None})
+    assert line in claude.result(1)
+    assert not list(tmp_path.rglob("lg-compact.sqlite"))
 
 
 @pytest.mark.parametrize("tokens", [1, 900], ids=["short", "summarized"])

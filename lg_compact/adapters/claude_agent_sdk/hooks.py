@@ -27,14 +27,15 @@ from lg_compact.adapters.adapter import OwnTool, recall_tool, run_config
 from lg_compact.adapters.claude_agent_sdk.app_hooks import AppHooks, Verdict
 from lg_compact.adapters.claude_agent_sdk.journal import Journal
 from lg_compact.adapters.claude_agent_sdk.session import Session, Turn
+from lg_compact.adapters.claude_agent_sdk.storage import SessionCaches
 from lg_compact.core.errors import SettingsError
 from lg_compact.core.events import WarningEvent
 from lg_compact.core.flow import Flow
 from lg_compact.core.keywords import SettingsKeywords
 from lg_compact.core.settings import Settings
-from lg_compact.engine.assembly import cache_for
 from lg_compact.engine.drivers import arun
 from lg_compact.engine.engine import Engine, EngineOwner
+from lg_compact.summaries.cache import ScopedCache
 
 _SERVER = "lg_compact"
 # The CLI moves added context of more than 10,000 characters to a file, so the notes must stay below that.
@@ -65,7 +66,7 @@ class Compaction(EngineOwner):
 
     Example:
         ```python
-        client = ClaudeSDKClient(Compaction(cache="compaction.db").apply(options))
+        client = ClaudeSDKClient(Compaction().apply(options))
         ```
     """
 
@@ -76,6 +77,7 @@ class Compaction(EngineOwner):
         name = self._engine.settings.recall_tool
         self._recall = recall_tool(self._engine, name) if name else None
         self._recall_name = f"mcp__{_SERVER}__{name}" if name else ""
+        self._caches = SessionCaches(self._engine)
         self._journals: LRUCache[tuple[str, str], Journal] = LRUCache(_SESSIONS_IN_MEMORY)
         self._turns: TTLCache[str, Turn] = TTLCache(_MAX_TURNS, _TURN_SECONDS)
         self._lock = threading.Lock()
@@ -106,6 +108,20 @@ class Compaction(EngineOwner):
         theirs = app_hooks.matchers()
         return replace(options, hooks=theirs | {event: [*theirs.get(event, ()), ours[event]] for event in ours})
 
+    def clear_cache(self, *, thread_id: str | None = None, scope: str | None = None, expired_only: bool = False) -> int:
+        """Delete the recorded originals and summaries, and return how many entries that was. It blocks.
+
+        Without a `cache` setting it reaches only the sessions that this process has run. For others, use the SDK's
+        `delete_session`.
+
+        Args:
+            thread_id: Only this session's.
+            scope: Only this scope's.
+            expired_only: Only those older than `cache_ttl_seconds`.
+        """
+        chosen: dict[str, Any] = {"thread_id": thread_id, "scope": scope, "expired_only": expired_only}
+        return super().clear_cache(**chosen) + sum(cache.clear(**chosen) for cache in self._caches.files(thread_id))
+
     async def _observe(
         self, app_hooks: AppHooks, event: HookInput, tool_use_id: str | None, context: HookContext
     ) -> HookJSONOutput:
@@ -118,6 +134,7 @@ class Compaction(EngineOwner):
 
     def _observation(self, event: Mapping[str, Any], verdict: Verdict) -> Flow[HookJSONOutput]:
         warnings: list[WarningEvent] = []
+        self._caches.follow_transcript(event["session_id"], event["transcript_path"])
         session, output = self._session(event["session_id"], warnings), {}
         if event["hook_event_name"] != "UserPromptSubmit":
             session.confirm_prompt(event)
@@ -169,7 +186,7 @@ class Compaction(EngineOwner):
 
     def _session(self, session_id: str, warnings: list[WarningEvent]) -> Session:
         config = run_config(session_id, None)
-        cache = cache_for(self._engine, config, warnings.append)
+        cache = ScopedCache(self._caches.of(session_id), self._engine.scope_of(config), session_id, warnings.append)
         with self._lock:
             journal = self._journals.setdefault((cache.scope, session_id), Journal(session_id))
             turn = self._turns[session_id] = self._turns.get(session_id) or Turn()

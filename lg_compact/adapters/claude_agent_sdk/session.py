@@ -5,7 +5,7 @@ The journal holds what Claude was given, and the originals of what we cut, but n
 
 import json
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from langchain_core.messages import AIMessage, BaseMessage, ToolMessage
@@ -21,6 +21,7 @@ from lg_compact.core.history.messages import text_of
 from lg_compact.core.history.transcript import Transcript
 from lg_compact.core.quoting import quoted
 from lg_compact.core.strategies import History, Plan
+from lg_compact.core.tokens.budget import Budget
 from lg_compact.engine.engine import Engine
 from lg_compact.engine.opening import open_call
 from lg_compact.engine.prepare import compact
@@ -30,6 +31,7 @@ from lg_compact.summaries.cache import ScopedCache
 # The CLI numbers a file's lines after the hook has run, and edits need its exact text.
 _FILE_TOOLS = frozenset({"Read", "Edit", "Write", "NotebookEdit"})
 _REQUEST_CHARS = 2000
+_MAX_NOTES_CHARS = 9500  # the CLI moves added context of more than 10,000 characters to a file
 
 
 class HideEverything:
@@ -150,6 +152,9 @@ class Session:
             config=self.config,
         )
         call = open_call(self.engine, request)
+        context, budget_beside = call.context, call.context.budget_beside
+        context.budget = _for_notes(context.budget)
+        context.budget_beside = lambda task: _for_notes(budget_beside(task))
         yield from compact(call, "forced", HideEverything())
         self.journal.put(self.cache, "ledger", json.dumps(call.updated_ledger))
         memory, end, _ = text_of(call.view[0]).partition("</memory>")
@@ -160,7 +165,8 @@ class Session:
         # A session that is too short to summarize has no memory to hold its earlier prompts.
         positions = latest if call.ledger.summaries else prompts
         texts = [text_of(transcript.messages[position]) for position in positions]
-        chars = share_out(_REQUEST_CHARS, list(map(len, texts)))
+        room = min(_REQUEST_CHARS, max(_REQUEST_CHARS // 4, _MAX_NOTES_CHARS - sum(map(len, notes))))
+        chars = share_out(room, list(map(len, texts)))
         for position, text in zip(positions, texts, strict=True):
             short = cut_text(text, chars, Pointer(transcript.refs[position], self.recall_tool))
             notes.append(quoted("said", short, by="user", status="latest" if position in latest else ""))
@@ -173,3 +179,11 @@ class Session:
             if notes:
                 self.journal.put(self.cache, "notes", "")
         return notes or ""
+
+
+def _for_notes(budget: Budget) -> Budget:
+    """Shrink the parts of memory that have no setting and follow the window, so that the notes fit the CLI's limit.
+
+    The CLI restores the plan, skills and recent files by itself.
+    """
+    return replace(budget, task=budget.user_words, state=250, reply=100, plan=0, attachments=0, kept=0)
