@@ -61,6 +61,8 @@ else:
         return CompactionState
 
 
+__version__ = "0.2.0"
+
 __all__ = [
     "Bill",
     "CallbackHook",

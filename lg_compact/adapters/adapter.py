@@ -1,4 +1,4 @@
-"""What the adapters share: the engine, a call whose ledger lives in the cache, and the model's own tools."""
+"""The adapters' shared parts: the engine, model calls whose ledger is kept in the cache, and the agent's tools."""
 
 import asyncio
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -28,14 +28,18 @@ from lg_compact.engine.tools import RECALL_DESCRIPTION, RECALL_SCHEMA, USAGE_DES
 
 @dataclass(frozen=True)
 class OwnTool:
+    """One of lg_compact's tools, in a form that any SDK can wrap."""
+
     name: str
     description: str
     schema: dict[str, Any]
     answer: Callable[[Sequence[BaseMessage], StoredLedger | None, Mapping[str, Any]], str]
-    """From the transcript, the ledger and the model's arguments. It may block."""
+    """Returns the tool's result, given the transcript, the ledger and the model's arguments. It may block."""
 
 
 class Adapter(EngineOwner):
+    """The base of the adapters that compact each request themselves."""
+
     def _own_tools(self) -> list[OwnTool]:
         settings, tools = self._engine.settings, []
         if settings.recall_tool:
@@ -47,6 +51,7 @@ class Adapter(EngineOwner):
         return tools if settings.enabled else []
 
     async def _open(self, request: Request, as_in_v1: Iterable[BaseMessage]) -> Call:
+        """Start a model call, with the conversation's ledger from the cache."""
         for model in (request.model, self._engine.summarizer):
             if isinstance(model, SdkModel):
                 model.loop = asyncio.get_running_loop()
@@ -65,7 +70,7 @@ class Adapter(EngineOwner):
         return call
 
     async def _prepare(self, attempts: Attempts) -> None:
-        """Make the view of the next attempt, and keep its ledger."""
+        """Build the view for the next attempt, and store its ledger."""
         await arun(self._preparation(attempts))
 
     def _preparation(self, attempts: Attempts) -> Flow[None]:
@@ -83,7 +88,7 @@ def recall_tool(engine: Engine, name: str) -> OwnTool:
 
 
 def run_config(thread_id: str | None, context: object) -> RunnableConfig:
-    """What a `cache_scope` function is given."""
+    """Return the config that names a conversation, and that a `cache_scope` function is given."""
     return {"configurable": {"thread_id": thread_id or "", "context": context}}
 
 

@@ -4,12 +4,12 @@ import logging
 import sys
 from dataclasses import asdict, replace
 from datetime import datetime
-from importlib.metadata import version
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
+from lg_compact import __version__
 from lg_compact.cli import cache, demo, evaluation, inspection, options, phrases, replay
 from lg_compact.cli.chat import Chat
 from lg_compact.cli.errors import EXPECTED, CommandError, explain
@@ -38,7 +38,7 @@ def main(arguments: list[str] | None = None) -> None:
 
 def _print_version(asked: bool) -> None:
     if asked:
-        say(version("lg-compact"))
+        say(__version__)
         raise typer.Exit
 
 

@@ -19,7 +19,9 @@ from lg_compact.core.history.transcript import Transcript
 from lg_compact.core.quoting import quoted
 from lg_compact.core.tokens.estimate import estimate_message
 
-_QUOTATION = re.compile(r'<(said|pinned) [^<>]*\bref="(\w+)"[^<>]*>\n(.*?)\n</\1>', re.DOTALL)
+_QUOTATION = re.compile(r'<(\w+) [^<>]*\bref="([\w+]+)"[^<>]*>\n(.*?)\n</\1>', re.DOTALL)
+_DESCRIPTIONS = ("record", "attachment")
+"""The tags in memory that name a message but do not quote its text."""
 
 
 class Original(TypedDict):
@@ -183,7 +185,8 @@ def _positions_of(message: BaseMessage, transcript: Transcript, ledger: Ledger) 
 def _quotations(memory: str, transcript: Transcript) -> dict[int, str]:
     """Return what the memory quotes of hidden messages, by position."""
     quotations = _QUOTATION.findall(memory)
-    return {transcript.positions[ref]: text for _, ref, text in quotations if ref in transcript.positions}
+    positions = transcript.positions
+    return {positions[ref]: text for tag, ref, text in quotations if ref in positions and tag not in _DESCRIPTIONS}
 
 
 def _contains(shown: str, original: str) -> bool:

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 
+from lg_compact import __version__
 from tests.cli.samples import data_in, saved
 from tests.support.agents import history
 
@@ -30,6 +31,11 @@ def home(tmp_path_factory):
 def run(home, *arguments):
     command = [home / "venv/bin/lg-compact", *arguments]
     return subprocess.run(command, cwd=home, env={"HOME": str(home)}, capture_output=True, text=True, timeout=300)
+
+
+def test_the_wheel_and_the_command_have_the_packages_version(home):
+    assert run(home, "--version").stdout.strip() == __version__
+    assert list(home.glob(f"lg_compact-{__version__}-*.whl"))
 
 
 def test_the_demo_runs_at_full_size(home):

@@ -124,7 +124,17 @@ def test_a_vocabulary_with_a_misnamed_splitting_rule_adapts_to_the_servers_count
 
 
 def test_a_sentencepiece_vocabulary_merges_by_score_and_falls_back_on_bytes():
-    scores = {"<s>": 0, "<0x21>": 0, "▁": -9, "a": -9, "b": -9, "c": -9, "bc": -1, "ab": -2, "▁a": -3}
+    scores = {
+        "<s>": 0,
+        **{f"<0x{byte:02X}>": 0 for byte in range(256)},
+        "▁": -9,
+        "a": -9,
+        "b": -9,
+        "c": -9,
+        "bc": -1,
+        "ab": -2,
+        "▁a": -3,
+    }
     fields = {"model": "llama", "tokens": list(scores), "scores": list(scores.values()), "token_type": [3, 6]}
     assert Vocabulary(fields).count("abc!") == len(["<s>", "▁a", "bc", "<0x21>"])
     with pytest.raises(ValueError, match="'bert'"):
