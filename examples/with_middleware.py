@@ -5,7 +5,9 @@ from offline import TASK, model, read_log
 
 from lg_compact import CompactionMiddleware, CompactionState
 
-agent = create_agent(model, [read_log], middleware=[CompactionMiddleware()], state_schema=CompactionState)
+agent = create_agent(
+    model, [read_log], middleware=[CompactionMiddleware(stream_events=True)], state_schema=CompactionState
+)
 
 for event in agent.stream({"messages": [TASK]}, stream_mode="custom"):
     if event["type"] == "lg_compact.usage":

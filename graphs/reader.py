@@ -26,7 +26,7 @@ def read(number: int) -> str:
 
 
 model = init_chat_model(os.environ["AGENT_MODEL"])
-settings = {"cache": get_store, **load_settings()}
+settings = {"cache": get_store, "stream_events": True, **load_settings()}
 
 agent = create_agent(
     model, [read], system_prompt=PROMPT, middleware=[CompactionMiddleware(**settings)], state_schema=CompactionState

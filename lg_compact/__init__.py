@@ -40,6 +40,7 @@ from lg_compact.graph.memory import (
 from lg_compact.graph.middleware import CompactionMiddleware
 from lg_compact.graph.model import with_compaction
 from lg_compact.graph.tools import context_tools
+from lg_compact.graph.usage import ThreadUsage, aread_usage, read_usage
 from lg_compact.graph.wrapping import add_compaction
 
 if TYPE_CHECKING or _langgraph.WRITES_DELTAS:
@@ -91,6 +92,7 @@ __all__ = [
     "StartedEvent",
     "Stats",
     "Strategy",
+    "ThreadUsage",
     "UnknownWindowError",
     "Usage",
     "UsageEvent",
@@ -100,6 +102,7 @@ __all__ = [
     "add_compaction",
     "aerase",
     "aread_memory",
+    "aread_usage",
     "carry_over",
     "context_tools",
     "correct_memory",
@@ -109,5 +112,6 @@ __all__ = [
     "load_settings",
     "pin",
     "read_memory",
+    "read_usage",
     "with_compaction",
 ]

@@ -22,8 +22,8 @@ from lg_compact.engine.engine import Engine, EngineOwner
 from lg_compact.engine.ledgers import CachedLedgers
 from lg_compact.engine.opening import open_call
 from lg_compact.engine.request import Request
-from lg_compact.engine.thread_caches import ThreadName
 from lg_compact.engine.tools import RECALL_DESCRIPTION, RECALL_SCHEMA, USAGE_DESCRIPTION, recall_page, usage_report
+from lg_compact.engine.workers import in_worker
 
 
 @dataclass(frozen=True)
@@ -33,8 +33,8 @@ class OwnTool:
     name: str
     description: str
     schema: dict[str, Any]
-    answer: Callable[[Sequence[BaseMessage], StoredLedger | None, Mapping[str, Any]], str]
-    """Returns the tool's result, given the transcript, the ledger and the model's arguments. It may block."""
+    answer: Callable[[RunnableConfig, Sequence[BaseMessage], StoredLedger | None, Mapping[str, Any]], str]
+    """Answers from the run's config, the transcript, the ledger and the model's arguments. It may block."""
 
 
 class Adapter(EngineOwner):
@@ -46,7 +46,9 @@ class Adapter(EngineOwner):
             tools.append(recall_tool(self._engine, settings.recall_tool))
         if settings.usage_tool:
             schema = {"type": "object", "properties": {}}
-            usage = OwnTool(settings.usage_tool, USAGE_DESCRIPTION, schema, lambda _, ledger, __: usage_report(ledger))
+            usage = OwnTool(
+                settings.usage_tool, USAGE_DESCRIPTION, schema, lambda _, __, ledger, ___: usage_report(ledger)
+            )
             tools.append(usage)
         return tools if settings.enabled else []
 
@@ -55,7 +57,7 @@ class Adapter(EngineOwner):
         for model in (request.model, self._engine.summarizer):
             if isinstance(model, SdkModel):
                 model.loop = asyncio.get_running_loop()
-        return await asyncio.to_thread(self._open_with_ledger, request, as_in_v1)
+        return await in_worker(self._open_with_ledger, request, as_in_v1)
 
     def _open_with_ledger(self, request: Request, as_in_v1: Iterable[BaseMessage]) -> Call:
         engine = self._engine
@@ -81,8 +83,13 @@ class Adapter(EngineOwner):
 
 
 def recall_tool(engine: Engine, name: str) -> OwnTool:
-    def answer(messages: Sequence[BaseMessage], ledger: StoredLedger | None, arguments: Mapping[str, Any]) -> str:
-        return recall_page(engine.threads.of(ThreadName("", "")).searcher, messages, ledger, name, arguments)
+    def answer(
+        config: RunnableConfig,
+        messages: Sequence[BaseMessage],
+        ledger: StoredLedger | None,
+        arguments: Mapping[str, Any],
+    ) -> str:
+        return recall_page(engine.thread(config).searcher, messages, ledger, name, arguments)
 
     return OwnTool(name, RECALL_DESCRIPTION, RECALL_SCHEMA, answer)
 

@@ -24,9 +24,11 @@ from lg_compact.cli.folder import Folder, attachment
 from lg_compact.cli.models import explained, window_of
 from lg_compact.cli.terminal import Status, brief, counted, err, meter, out, say
 from lg_compact.core.history.messages import Block, blocks_of, encodable, text_of, to_json
-from lg_compact.core.history.transcript import COMMAND_NAME, COMMAND_REPLY, Transcript
+from lg_compact.core.history.transcript import COMMAND_REPLY, Transcript
 from lg_compact.core.tokens.estimate import estimate_message
+from lg_compact.engine.commands import COMMAND
 from lg_compact.graph.agent import create_compacting_agent
+from lg_compact.graph.usage import aread_usage
 
 _COMMANDS = {
     "/usage": "how full the window is",
@@ -80,7 +82,7 @@ class Chat:
             Folder(self.folder).tools() if self.folder else [],
             system_prompt=self.system_prompt,
             checkpointer=saver,
-            **{"cache": self.database, **self.settings},
+            **{"cache": self.database, **self.settings, "stream_events": True},
         )
         state = await agent.aget_state(self._config)
         messages = Transcript.of(state.values.get("messages", [])).messages
@@ -163,6 +165,9 @@ class Chat:
                         status.resume()
         finally:
             self._end_line()
+        if text_of(message).lower() in ("/usage", "/context-stats"):  # the graph's answer is fit for any customer
+            usage = await aread_usage(agent, self._config)
+            say(f"{usage.meter.details}\n{usage.bill}" if usage.meter else str(usage.bill))
         if self.meter and status.usage and reply:  # the last prompt was counted before its reply existed
             tokens = status.usage["tokens"] + estimate_message(reply)
             out.print(meter({**status.usage, "tokens": tokens, "exact": False}))
@@ -187,8 +192,7 @@ class Chat:
 
 def _is_agent_command(text: str) -> bool:
     """Say whether the text is a slash command that the agent answers, such as `/compact`."""
-    word, _, _ = text.partition(" ")
-    return COMMAND_NAME.fullmatch(word) is not None
+    return COMMAND.fullmatch(text) is not None
 
 
 def _reader() -> Callable[[], str]:

@@ -103,7 +103,9 @@ def run_demo(
         run.status,
     ):
         tools = [StructuredTool.from_function(run.read_page)]
-        agent = create_compacting_agent(reader, tools, system_prompt=_SYSTEM, checkpointer=saver, **settings)
+        agent = create_compacting_agent(
+            reader, tools, system_prompt=_SYSTEM, checkpointer=saver, **{**settings, "stream_events": True}
+        )
         before = -1
         while before < len(run.read) < len(run.pages):  # a real model may stop early; ask again while that helps
             before = len(run.read)

@@ -8,7 +8,16 @@ from typing_extensions import TypedDict
 Reason = Literal["trigger", "forced", "overflow", "edit", "pause"]
 
 
-class StartedEvent(TypedDict):
+class Origin(TypedDict, total=False):
+    """Which conversation an event is about. Every event has both fields by the time that a hook or a stream gets it."""
+
+    thread_id: str
+    """Empty for a run that has none."""
+    scope: str
+    """The run's `cache_scope`."""
+
+
+class StartedEvent(Origin):
     """A compaction has begun, at `tokens`, and aims for `target`."""
 
     type: Literal["lg_compact.started"]
@@ -18,7 +27,7 @@ class StartedEvent(TypedDict):
     target: int
 
 
-class ProgressEvent(TypedDict):
+class ProgressEvent(Origin):
     """One chunk is done. `total` can grow, when summaries turn out to need consolidating."""
 
     type: Literal["lg_compact.progress"]
@@ -28,7 +37,7 @@ class ProgressEvent(TypedDict):
     seconds: float
 
 
-class FinishedEvent(TypedDict):
+class FinishedEvent(Origin):
     """A compaction has ended, with these sizes and this much work by the summarizer."""
 
     type: Literal["lg_compact.finished"]
@@ -49,7 +58,7 @@ class FinishedEvent(TypedDict):
     seconds: float
 
 
-class WarningEvent(TypedDict):
+class WarningEvent(Origin):
     """Something failed and the run goes on. `code` is stable, and `message` is for people."""
 
     type: Literal["lg_compact.warning"]
@@ -57,7 +66,7 @@ class WarningEvent(TypedDict):
     message: str
 
 
-class UsageEvent(TypedDict):
+class UsageEvent(Origin):
     """The meter, sent before each model call. The fields are those of `Usage`."""
 
     type: Literal["lg_compact.usage"]

@@ -134,7 +134,7 @@ class Settings(BaseModel):
     """A tool with which the model compacts when it has finished a part of its work."""
 
     # Events
-    stream_events: bool = Field(True, description=_SWITCH)
+    stream_events: bool = Field(False, description=_SWITCH)
     """Write events to the graph's custom stream. Hooks get them either way."""
     hooks: tuple[Hook, ...] = Field((), description="a list of functions that take an event")
 

@@ -7,7 +7,7 @@ _BAR_WIDTH = 20
 
 @dataclass(frozen=True)
 class Usage:
-    """The size of one request against its window. `str()` gives the text that `/usage` shows."""
+    """The size of one request against its window. `str()` gives its `figures` and `details`."""
 
     tokens: int
     """The prompt: system message, tool schemas and view."""
@@ -37,17 +37,23 @@ class Usage:
         """Tokens left before the next compaction."""
         return max(0, self.trigger - self.tokens)
 
-    def __str__(self) -> str:
+    @property
+    def figures(self) -> str:
+        """The text that `/usage` shows. An app's customers read it, so it names no model and no price."""
         bar = ("█" * round(_BAR_WIDTH * min(1, self.share))).ljust(_BAR_WIDTH, "░")
-        kind = "exact" if self.exact else "estimated"
-        lines = [
-            f"Context: {bar} {self.share:.0%}",
-            f"Prompt: {self.tokens:,} of {self.window:,} tokens ({kind}; counter: {self.counter})",
-            f"Headroom: {self.headroom:,} tokens until compaction at {self.trigger:,}",
-            f"Transcript: {self.transcript_messages:,} messages, about {self.transcript_tokens:,} tokens",
-            f"Chunks out of view: {self.chunks:,}",
-            f"Summarizer: {self.summarizer}",
-        ]
-        if self.trigger_reason:
-            lines.append(f"Trigger: {self.trigger_reason}")
-        return "\n".join(lines)
+        return (
+            f"Context: {bar} {self.share:.0%}\n"
+            f"Prompt: {self.tokens:,} of {self.window:,} tokens ({'exact' if self.exact else 'estimated'})\n"
+            f"Headroom: {self.headroom:,} tokens until compaction at {self.trigger:,}\n"
+            f"Transcript: {self.transcript_messages:,} messages, about {self.transcript_tokens:,} tokens\n"
+            f"Chunks out of view: {self.chunks:,}"
+        )
+
+    @property
+    def details(self) -> str:
+        """The lines for an operator: the counter, the summarizer and the reason for the trigger."""
+        lines = {"Counter": self.counter, "Summarizer": self.summarizer, "Trigger": self.trigger_reason}
+        return "\n".join(f"{label}: {text}" for label, text in lines.items() if text)
+
+    def __str__(self) -> str:
+        return f"{self.figures}\n{self.details}"

@@ -58,7 +58,7 @@ def build_context(call: Call) -> Context:
         summarizer=candidates[0] if candidates else None,
         archive=cache,
         describer=AttachmentMemory(settings.attachment_memory, cache, viewer, call.warnings.append),
-        emit=partial(engine.reporter.emit, request.stream),
+        emit=partial(engine.emit, request),
         state=_state_to_show(call),
         recall_tool=request.recall_tool or request.declared_recall_tool,
         binds_reasoning=call.backend.binds_reasoning,

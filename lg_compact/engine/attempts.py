@@ -60,7 +60,7 @@ class Attempts:
     def drop_stale_reasoning(self, error: BaseException) -> bool:
         """Take all reasoning out of the view if the error is about that. Returns whether there was any."""
         call, before = self.call, self.call.ledger
-        if refuses_reasoning(error):
+        if refuses_reasoning(error, call.view):
             call.ledger = without_reasoning(call.transcript, before)
         if call.ledger is before:
             return False

@@ -17,8 +17,9 @@ from lg_compact.engine.opening import open_call
 from lg_compact.engine.prepare import compact
 from lg_compact.engine.request import Request
 
-_COMMAND = re.compile(
-    r"\s*/(?:(?P<compact>compact|compress)(?P<words>\s.*)?|(?P<usage>usage|context-stats)(?:[ \t]+\S{1,40})?\s*)",
+# Only `/compact` takes words. After the other names they make a request, as in "/compress report.pdf".
+COMMAND = re.compile(
+    r"\s*/(?:(?P<compact>compact|compress(?=(?:\s+rules)?\s*$))(?P<words>\s.*)?|(?P<usage>usage|context-stats)\s*)",
     re.IGNORECASE | re.DOTALL,
 )
 _LONGEST_FOCUS = 2000
@@ -46,14 +47,14 @@ def command_in(settings: Settings, request: Request) -> Command | None:
     stored = request.stored or request.messages
     if not (settings.commands and request.messages and role_of(stored[-1]) == "user"):
         return None
-    typed = _COMMAND.fullmatch(text_of(stored[-1]))
+    typed = COMMAND.fullmatch(text_of(stored[-1]))
     if not typed:
         return None
     ids = [message.id for message in request.messages]
     index = ids.index(stored[-1].id) if stored[-1].id and stored[-1].id in ids else len(ids) - 1
     focus, given = (typed["words"] or "").strip(), text_of(request.messages[index])
     if focus not in given:  # a redactor has changed it
-        redacted = _COMMAND.fullmatch(given)
+        redacted = COMMAND.fullmatch(given)
         focus = (redacted["words"] or "").strip() if redacted else ""
     before = replace(request, messages=request.messages[:index], stored=request.stored[:-1])
     return Command((typed["compact"] or typed["usage"]).lower(), bool(typed["compact"]), focus, before)
@@ -69,7 +70,7 @@ def answer_command(engine: Engine, command: Command) -> Flow[tuple[AIMessage, Ca
             call.keep_in_cache()
             changed = call
         else:
-            text = f"{call.usage}\n{call.ledger.bill}"
+            text = call.usage.figures
         yield from call.flush_warnings()
     except ContextFitError as error:
         text = str(error)

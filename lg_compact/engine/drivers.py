@@ -16,6 +16,8 @@ from langchain_core.runnables import Runnable, RunnableConfig, ensure_config
 from langchain_core.runnables.config import ContextThreadPoolExecutor
 
 from lg_compact.core.flow import Blocking, Flow, Gather, OutOfTimeError, Traced, wait_on
+from lg_compact.engine.workers import in_worker
+from lg_compact.summaries.callbacks import callbacks_without_streams
 
 T = TypeVar("T")
 
@@ -33,14 +35,14 @@ def run(flow: Flow[T]) -> T:
 
 
 async def arun(flow: Flow[T]) -> T:
-    effect = await asyncio.to_thread(_advance, flow.send, None)
+    effect = await in_worker(_advance, flow.send, None)
     while not isinstance(effect, _Done):
         try:
             resume, value = flow.send, await _aserve(effect)
         except Exception as error:
             resume, value = flow.throw, error
         # Shielded, so that a summary which has arrived reaches the cache even if the run is cancelled just then.
-        effect = await asyncio.shield(asyncio.to_thread(_advance, resume, value))
+        effect = await asyncio.shield(in_worker(_advance, resume, value))
     result: T = effect.result
     return result
 
@@ -125,7 +127,7 @@ def _serve(effect: Blocking | Gather | Traced) -> Any:
     if isinstance(effect, Blocking):
         return effect.run() if effect.seconds is None else _within(effect.seconds, effect.run)
     if isinstance(effect, Traced):
-        return _Trace(effect.name, lambda *_: effect.flow).invoke({})
+        return _Trace(effect.name, lambda *_: effect.flow).invoke({}, {"callbacks": callbacks_without_streams()})
     pool = ContextThreadPoolExecutor(effect.limit)
     try:
         futures = [pool.submit(run, flow) for flow in effect.flows]
@@ -138,7 +140,7 @@ async def _aserve(effect: Blocking | Gather | Traced) -> Any:
     if isinstance(effect, Blocking):
         return await _awithin(effect.seconds, effect.arun)
     if isinstance(effect, Traced):
-        return await _Trace(effect.name, lambda *_: effect.flow).ainvoke({})
+        return await _Trace(effect.name, lambda *_: effect.flow).ainvoke({}, {"callbacks": callbacks_without_streams()})
     places = asyncio.Semaphore(effect.limit)
 
     async def in_turn(flow: Flow[Any]) -> Any:

@@ -3,16 +3,20 @@
 import threading
 from collections.abc import Mapping
 from functools import cached_property, lru_cache, partial
+from operator import attrgetter
 from typing import Any
 from weakref import WeakSet
 
 from langchain_core.runnables import Runnable, RunnableConfig
 
 from lg_compact.core.cutting import json_values, texts
+from lg_compact.core.errors import CompactionError
+from lg_compact.core.events import Event, Origin
+from lg_compact.core.flow import Flow
 from lg_compact.core.history.transcript import content_hash
 from lg_compact.core.settings import Settings
 from lg_compact.engine.reporting import Reporter, Stats
-from lg_compact.engine.request import thread_id_in
+from lg_compact.engine.request import Request, thread_id_in
 from lg_compact.engine.thread_caches import ThreadCache, ThreadCaches, ThreadName
 from lg_compact.providers.backend import Backend, Backends, resolve_model
 from lg_compact.recall import documents
@@ -31,8 +35,10 @@ _lock = threading.Lock()
 class Engine:
     """What one way in keeps for all of its threads."""
 
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: Settings, *, serves_tools: bool = False) -> None:
         self.settings = settings
+        self.serves_tools = serves_tools
+        """Whether it only serves `context_tools`, which know no scopes."""
         self.backends = Backends(settings.window, settings.counter, settings.chars_per_token)
         self.prompt = BUILT_IN.get(settings.summary_prompt) or Prompt(settings.summary_prompt)
         self.threads = ThreadCaches(settings.embeddings)
@@ -60,6 +66,18 @@ class Engine:
     def thread(self, config: RunnableConfig) -> ThreadCache:
         """Return what this process remembers of the run's thread."""
         return self.threads.of(ThreadName(self.scope_of(config), thread_id_in(config)))
+
+    def emit(self, request: Request, event: Event) -> Flow[None]:
+        """Report an event of this request's thread."""
+        origin = Origin(thread_id=request.thread_id, scope=self.scope_of(request.config))
+        return self.reporter.emit(request.stream, origin, event)
+
+    def forget(self, *, scope: str | None, thread_id: str | None) -> list[ThreadCache]:
+        """Drop what this process remembers of a thread or a scope, here and in `context_tools`. Returns it."""
+        dropped = self.threads.drop(scope=scope, thread_id=thread_id)
+        for tools in filter(attrgetter("serves_tools"), Engine.all()):
+            dropped += tools.threads.drop(thread_id=thread_id)
+        return dropped
 
     def scope_of(self, config: RunnableConfig) -> str:
         scope = self.settings.cache_scope
@@ -101,13 +119,34 @@ class EngineOwner:
         self._engine.reporter.reset()
 
     def clear_cache(self, *, thread_id: str | None = None, scope: str | None = None, expired_only: bool = False) -> int:
-        """Delete cached summaries: all, or those of one thread or scope. Returns how many. It blocks.
+        """Delete cached summaries, and free what this process holds of their threads. It blocks.
 
-        What this process holds of those threads' messages, and has learned from them, is freed too.
+        Args:
+            thread_id: Delete only this thread's.
+            scope: Delete only this tenant's. Where `cache_scope` is a string, that is the default.
+            expired_only: Delete only those that are older than `cache_ttl_seconds`.
+
+        Returns:
+            How many were deleted.
+
+        Raises:
+            CompactionError: if several scopes have a thread of this id, and `scope` does not say which is meant.
         """
         thread = None if thread_id is None else str(thread_id)
+        scope = self._scope_to_clear(thread) if scope is None else scope
         if not expired_only:
-            self._engine.threads.drop(scope=scope, thread_id=thread)
+            self._engine.forget(scope=scope, thread_id=thread)
             forget_shared_texts()
         caches = (IN_PROCESS, self._engine.cache)
         return sum(cache.clear(thread_id=thread, scope=scope, expired_only=expired_only) for cache in caches)
+
+    def _scope_to_clear(self, thread_id: str | None) -> str | None:
+        engine = self._engine
+        if isinstance(engine.settings.cache_scope, str):
+            return engine.settings.cache_scope
+        if thread_id is None:
+            return None
+        scopes = {entry.scope for entry in engine.cache.entries(thread_id=thread_id)}
+        if len(scopes) > 1:
+            raise CompactionError(f"{len(scopes)} scopes have a thread {thread_id!r}. Say which with scope=...")
+        return next(iter(scopes), None)

@@ -47,7 +47,8 @@ class Exchange:
         request = self._outgoing.request()
         command = command_in(self._engine.settings, request)
         # A caller that asks for a structured answer could not read a command's.
-        if command and not forces_a_form(self._given.model.bind(**self._given.options)):
+        is_structured = request.needs_structure or "ls_structured_output_format" in self._given.options
+        if command and not (is_structured or forces_a_form(self._given.model.bind(**self._given.options))):
             self._outgoing.start_caching(Ledger.load_or_empty(request.ledger))
             self.reply, self.call = yield from answer_command(self._engine, command)
             return Answer(self.reply)
@@ -104,12 +105,12 @@ class Exchange:
         call = attempts.call
         if attempts.drop_stale_reasoning(error):
             return True
-        if self._outgoing.withdraw(error):
+        if self._outgoing.withdraw(error, call.view):
             call.request = self._outgoing.request()
             call.ledger = call.ledger.but(recall_tool=call.request.recall_tool)
             return True
         last = call.previous.last_call
-        overflow = call.backend.overflow_in(error, call.tokens, last.usage.tokens if last else 0)
+        overflow = call.backend.overflow_in(error, call.view, call.tokens, last.usage.tokens if last else 0)
         return overflow is not None and attempts.shrink(overflow)
 
     def _finish(self, attempts: Attempts, reply: AIMessage) -> Flow[None]:

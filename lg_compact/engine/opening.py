@@ -47,7 +47,11 @@ def open_call(engine: Engine, request: Request) -> Call:
         stored=stored,
         cached=cached,
         previous=previous,
-        ledger=previous.but(pins=engine.settings.pins, recall_tool=_recall_to_name(request, previous)),
+        ledger=previous.but(
+            scope=engine.scope_of(request.config),
+            pins=engine.settings.pins,
+            recall_tool=_recall_to_name(request, previous),
+        ),
         adjustments=Adjustments.after(previous),
         seen=_count_seen(transcript, previous),
         warnings=warnings,

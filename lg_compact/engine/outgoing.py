@@ -81,13 +81,13 @@ class OutgoingCall:
         outgoing = self._with_view(call.view)
         return self.markers.mark_agent_call(outgoing, call) if self.markers else outgoing
 
-    def withdraw(self, error: BaseException) -> bool:
+    def withdraw(self, error: BaseException, sent: Sequence[BaseMessage]) -> bool:
         """Take back what we added to the request, if the error is about that. Returns whether it was."""
-        if self._bound_tools and all(map(_is_ours, self._bound_tools)) and refuses_tools(error):
+        if self._bound_tools and all(map(_is_ours, self._bound_tools)) and refuses_tools(error, sent):
             self._lessons.learn_tools_refused()
             self._leave_out_our_tools()
             return True
-        if self.markers and refuses_caching(error):
+        if self.markers and refuses_caching(error, sent):
             self._lessons.learn_marker_refused()
             self.markers = None
             return True

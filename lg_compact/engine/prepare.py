@@ -18,6 +18,7 @@ from lg_compact.engine.accounting import enter_summaries
 from lg_compact.engine.assembly import warm_prompt
 from lg_compact.engine.call import Call
 from lg_compact.engine.media import count_new_media, keep_media_within_limits
+from lg_compact.engine.tools import name_of_kind
 from lg_compact.recall.auto import matching_passages
 
 _ROOM_FOR_JOINING = 16
@@ -79,7 +80,8 @@ def compact(call: Call, reason: Reason, strategy: Strategy[Any], focus: str = ""
 
 def _wish_to_compact(call: Call) -> str | None:
     """What the model wants kept, if it has just called the tool that compacts."""
-    name, transcript, last = call.engine.settings.compact_tool, call.transcript, call.ledger.last_call
+    name = name_of_kind(call.request.tools, "compact") or call.engine.settings.compact_tool
+    transcript, last = call.transcript, call.ledger.last_call
     if not name or transcript.roles[-1:] != ["tool"] or (last and last.after == transcript.refs[-1]):
         return None
     for made in calls_of(transcript.messages[transcript.round_start(len(transcript) - 1)]):

@@ -5,8 +5,9 @@ import threading
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from inspect import isawaitable
+from typing import cast
 
-from lg_compact.core.events import Event, Hook, warning
+from lg_compact.core.events import Event, Hook, Origin, warning
 from lg_compact.core.flow import Flow
 from lg_compact.core.tokens.bill import Bill
 from lg_compact.engine.drivers import result_of
@@ -48,7 +49,9 @@ class Reporter:
     def add_bill(self, bill: Bill) -> None:
         self._add({"bill": bill})
 
-    def emit(self, stream: Stream | None, event: Event) -> Flow[None]:
+    def emit(self, stream: Stream | None, origin: Origin, event: Event) -> Flow[None]:
+        """Send an event to the stream, the hooks, the log and the statistics."""
+        event = cast(Event, event | origin)
         self._record(stream, event)
         for hook in self._hooks:
             try:
@@ -56,7 +59,8 @@ class Reporter:
                 if isawaitable(pending):
                     yield from result_of(pending)
             except Exception as error:
-                self._record(stream, warning("hook_failed", f"A hook raised {error!r} at {event['type']}."))
+                failure = warning("hook_failed", f"A hook raised {error!r} at {event['type']}.")
+                self._record(stream, cast(Event, failure | origin))
 
     def _record(self, stream: Stream | None, event: Event) -> None:
         if event["type"] == "lg_compact.finished":

@@ -48,6 +48,8 @@ class Request:
     """The messages in the graph's state, which tell what the app has added to `messages` for this call alone."""
     originals: Sequence[object] | None = None
     """Another framework's own object for each message."""
+    needs_structure: bool = False
+    """Whether the caller awaits a structured answer, which a slash command could not give it."""
     stream: Stream | None = None
     config: RunnableConfig = field(default_factory=RunnableConfig)
 

@@ -116,7 +116,7 @@ def attach_meter(reply: BaseMessage, call: Call) -> None:
 def usage_report(ledger: Mapping[str, Any] | None) -> str:
     """The meter as of the request that the model is answering."""
     last = Ledger.load_or_empty(ledger).last_call
-    return str(last.usage) if last else "Usage is unknown: no request has been measured."
+    return last.usage.figures if last else "Usage is unknown: no request has been measured."
 
 
 def _page(

@@ -14,7 +14,7 @@ from typing import Any, NotRequired, Unpack, cast
 
 from langchain_core.language_models import BaseChatModel
 from langchain_core.messages import AnyMessage, BaseMessage, SystemMessage
-from langchain_core.runnables import Runnable, RunnableConfig
+from langchain_core.runnables import Runnable, RunnableConfig, RunnableLambda
 from langchain_core.tools import BaseTool
 from langgraph.graph import END, START, StateGraph
 from langgraph.graph.state import CompiledStateGraph
@@ -39,12 +39,20 @@ from lg_compact.graph.compactor import system_messages
 from lg_compact.graph.scope import Scope, subgraph_name
 from lg_compact.graph.state import LEDGER_KEY, MESSAGES_KEY, CompactionState, current_stream, values_to_keep
 from lg_compact.graph.storage import StorageAdvice
-from lg_compact.graph.tools import build_tools, check_names
+from lg_compact.graph.tools import build_tools, names_of_others
 from lg_compact.providers.description import unwrap
 from lg_compact.providers.schemas import schema_of
 
 # LangGraph's default would end a marathon after about 3,000 rounds.
 _RECURSION_LIMIT = 1_000_000
+
+
+async def _atools_condition(state: Any) -> str:
+    return tools_condition(state)
+
+
+# Under `ainvoke`, LangGraph would run a plain function in the pool that other threads' sync tools fill.
+_AFTER_THE_MODEL = RunnableLambda(tools_condition, _atools_condition)
 
 
 class _State(CompactionState):
@@ -79,8 +87,7 @@ def create_compacting_agent(
         **keywords: Single settings, which override it.
     """
     engine = Engine(Settings.of(keywords, settings))
-    ours = build_tools(engine)
-    check_names([schema_of(tool) for tool in (*tools, *ours)])
+    ours = build_tools(engine, taken=names_of_others(tools))
     tool_node = ToolNode([tool for tool in (*tools, *ours) if not isinstance(tool, dict)])
     runnable_tools = list(tool_node.tools_by_name.values())
     nodes = _Nodes(
@@ -96,7 +103,9 @@ def create_compacting_agent(
     graph.add_node("model", FlowRunnable("model", nodes.call_model))
     graph.add_node("tools", tool_node)
     graph.add_node("distill", FlowRunnable("distill", nodes.distill), destinations=("model", "compact", END))
-    graph.add_edge(START, "compact").add_conditional_edges("model", tools_condition).add_edge("tools", "distill")
+    graph.add_edge(START, "compact").add_conditional_edges("model", _AFTER_THE_MODEL, ["tools", END]).add_edge(
+        "tools", "distill"
+    )
     return graph.compile(checkpointer, store=store, name=name).with_config(recursion_limit=_RECURSION_LIMIT)
 
 

@@ -25,7 +25,6 @@ from lg_compact.graph.checkpoint_rows import rows_of
 from lg_compact.graph.state import HOOK_KEY, MESSAGES_KEY, compacted_keys, ledger_key
 from lg_compact.graph.state_scrubbing import StateScrubber, map_ledgers, without_summaries
 from lg_compact.graph.threads import Graph, StoredThread, check_finished, check_stored, load_thread, snapshot_of
-from lg_compact.recall.search import Searcher
 from lg_compact.summaries.cache import Cache
 from lg_compact.summaries.stores import GraphStore
 
@@ -153,10 +152,6 @@ def _erase(graph: Graph, config: RunnableConfig, text: str, messages_key: str) -
             )
     if rows:
         yield from rows.flush()
-    passages = sum(searcher.forget(text) for searcher in Searcher.all())
-    for engine in Engine.all() if findings.has_text else ():
-        engine.threads.drop(thread_id=str(thread_id))
-        engine.threads.drop(thread_id="")
     forget_shared_texts()
 
     before, after = thread.snapshot.values, (yield from snapshot_of(graph, config)).values
@@ -165,7 +160,7 @@ def _erase(graph: Graph, config: RunnableConfig, text: str, messages_key: str) -
         messages=sum(scrubber.message(message) is not message for message in thread.messages),
         ledger=_count_parts(before.get(key) or {}) - _count_parts(after.get(key) or {}),
         cache=caches.deleted,
-        search=passages,
+        search=caches.passages,
         other_keys=tuple(name for name, value in after.items() if scrubber.is_left_in(name, value)),
         cache_errors=tuple(caches.errors),
         dropped_checkpoints=dropped,
@@ -220,33 +215,43 @@ def _count_parts(ledger: StoredLedger) -> int:
 
 
 class _Caches:
-    """Deletes one thread's entries from every summary cache of the process. A graph does not tell which is its own."""
+    """Clears one thread from every engine of the process, because a graph does not tell which is its own."""
 
     def __init__(self, thread: StoredThread, findings: _Findings) -> None:
         self._thread, self._findings = thread, findings
         self._thread_id = str(thread.config["configurable"]["thread_id"])
-        self.deleted = 0
+        self.deleted = self.passages = 0
         self.errors: list[str] = []
 
     def clear(self) -> None:
         for engine in Engine.all():
             try:
-                for cache in (IN_PROCESS, self._cache_of(engine)):
-                    self._clear(cache, engine)
+                for scope in self._scopes_in(engine):
+                    if self._findings.has_text:
+                        self._forget(engine, scope)
+                    self._delete(IN_PROCESS, scope)
+                    self._delete(self._cache_of(engine), scope)
             except Exception as error:  # it may be another agent's, and must not leave the text in all the rest
                 self.errors.append(repr(error))
 
-    def _clear(self, cache: Cache, engine: Engine) -> None:
+    def _scopes_in(self, engine: Engine) -> set[str]:
+        """Return the scopes that the thread's ledgers name, or else the one that this engine would give it."""
         try:
-            scopes = self._findings.scopes or {engine.scope_of(self._config_of_last_run())}
+            return self._findings.scopes or {engine.scope_of(self._config_of_last_run())}
         except KeyError:
-            if cache.entries(thread_id=self._thread_id):
+            if self._cache_of(engine).entries(thread_id=self._thread_id):
                 raise
-            return
-        for scope in scopes:
-            texts = [entry.text for entry in cache.entries(thread_id=self._thread_id, scope=scope)]
-            if self._findings.has_text or self._findings.scrubber.finds(texts):
-                self.deleted += cache.clear(thread_id=self._thread_id, scope=scope)
+            return set()
+
+    def _forget(self, engine: Engine, scope: str) -> None:
+        for remembered in engine.forget(scope=scope, thread_id=self._thread_id):
+            self.passages += remembered.searcher.forget(self._findings.scrubber.text)
+        engine.forget(scope=scope, thread_id="")  # `Compactor.recall` may have been given the thread without its id
+
+    def _delete(self, cache: Cache, scope: str) -> None:
+        texts = [entry.text for entry in cache.entries(thread_id=self._thread_id, scope=scope)]
+        if self._findings.has_text or self._findings.scrubber.finds(texts):
+            self.deleted += cache.clear(thread_id=self._thread_id, scope=scope)
 
     def _cache_of(self, engine: Engine) -> Cache:
         if engine.settings.cache is not get_store:

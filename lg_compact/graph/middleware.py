@@ -1,10 +1,12 @@
 """Compaction for `create_agent` and deepagents. It wraps the model call, and so adds no step to the graph."""
 
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Coroutine
+from dataclasses import replace
 from typing import Any, Unpack, cast
 
 from langchain.agents.middleware import AgentMiddleware, ModelRequest, ModelResponse
-from langchain.agents.middleware.types import ExtendedModelResponse
+from langchain.agents.middleware.types import ExtendedModelResponse, ToolCallRequest
+from langchain_core.messages import ToolMessage
 from langchain_core.runnables import ensure_config
 from langgraph.types import Command
 
@@ -16,11 +18,12 @@ from lg_compact.engine.request import Request
 from lg_compact.graph.scope import Scope, subgraph_name
 from lg_compact.graph.state import LEDGER_KEY, MESSAGES_KEY, MiddlewareState, current_stream
 from lg_compact.graph.storage import StorageAdvice
-from lg_compact.graph.tools import build_tools, check_names
+from lg_compact.graph.tools import build_tools, names_of_others
 from lg_compact.providers.schemas import schema_of
 
 _Request = ModelRequest[Any]
 _Response = ModelResponse[Any]
+_Result = ToolMessage | Command[Any]
 
 
 class CompactionMiddleware(AgentMiddleware[MiddlewareState, Any, Any], EngineOwner):
@@ -52,6 +55,9 @@ class CompactionMiddleware(AgentMiddleware[MiddlewareState, Any, Any], EngineOwn
     ) -> None:
         self._name, self._engine = name, Engine(Settings.of(keywords, settings))
         self.tools = build_tools(self._engine)
+        renamed = build_tools(self._engine, taken={tool.name for tool in self.tools})
+        self._renamed = {usual.name: other for usual, other in zip(self.tools, renamed, strict=True)}
+        """Each of our tools under another name, by its usual one, for an agent that has a tool of that name."""
         self._storage_advice = StorageAdvice(self._engine, MESSAGES_KEY)
 
     @property
@@ -64,35 +70,63 @@ class CompactionMiddleware(AgentMiddleware[MiddlewareState, Any, Any], EngineOwn
         """Run the rest of the stack, and compact the model call that it makes."""
         if not self._engine.settings.enabled:
             return handler(request)
+        request = self._with_renamed_tools(request)
         scope = self._scope_for(request)
         with intercepting(scope):
             response = handler(request)
         return _with_ledger(response, scope)
 
-    async def awrap_model_call(
+    # The async hooks are plain functions that return a coroutine. LangChain starts each `async def` hook in the event
+    # loop's default pool, to trace it, and there it would wait for other threads' sync tools.
+    def awrap_model_call(
+        self, request: _Request, handler: Callable[[_Request], Awaitable[_Response]]
+    ) -> Coroutine[Any, Any, _Response | ExtendedModelResponse[Any]]:
+        """The async twin of `wrap_model_call`."""
+        return self._awrap_model_call(request, handler)
+
+    async def _awrap_model_call(
         self, request: _Request, handler: Callable[[_Request], Awaitable[_Response]]
     ) -> _Response | ExtendedModelResponse[Any]:
-        """The async twin of `wrap_model_call`."""
         if not self._engine.settings.enabled:
             return await handler(request)
+        request = self._with_renamed_tools(request)
         scope = self._scope_for(request)
         with intercepting(scope):
             response = await handler(request)
         return _with_ledger(response, scope)
 
+    def wrap_tool_call(self, request: ToolCallRequest, handler: Callable[[ToolCallRequest], _Result]) -> _Result:
+        """Run a tool of ours that was offered under another name. Any other call passes through."""
+        return handler(self._with_its_tool(request))
+
+    def awrap_tool_call(  # type: ignore[override]
+        self, request: ToolCallRequest, handler: Callable[[ToolCallRequest], Awaitable[_Result]]
+    ) -> Awaitable[_Result]:
+        """The async twin of `wrap_tool_call`."""
+        return handler(self._with_its_tool(request))
+
+    def _with_renamed_tools(self, request: _Request) -> _Request:
+        """Offer under another name each tool of ours that one of the app's has displaced."""
+        taken = names_of_others(request.tools)
+        displaced = [tool for name, tool in self._renamed.items() if name in taken]
+        return request.override(tools=[*request.tools, *displaced]) if displaced else request
+
+    def _with_its_tool(self, request: ToolCallRequest) -> ToolCallRequest:
+        ours = next((tool for tool in self._renamed.values() if tool.name == request.tool_call["name"]), None)
+        return replace(request, tool=ours) if ours and request.tool is None else request
+
     def _scope_for(self, request: _Request) -> Scope:
         settings, config = self._engine.settings, ensure_config()
         state = cast(dict[str, Any], request.state)
-        tools = list(map(schema_of, request.tools))
-        check_names([*tools, *map(schema_of, self.tools)])
         node = Request(
             ledger=state.get(LEDGER_KEY),
             ledger_name=subgraph_name(config),
             model=request.model,
             system=[request.system_message] if request.system_message else [],
-            tools=tools,
+            tools=list(map(schema_of, request.tools)),
             state={key: state.get(key) for key in settings.keep_state},
             stored=state.get(MESSAGES_KEY, []),
+            needs_structure=request.response_format is not None,
             stream=current_stream(settings),
             config=config,
         )

@@ -140,7 +140,7 @@ class Scope:
             try:
                 return Answer((yield from transmit(call)))
             except Exception as error:
-                overflow = backend.overflow_in(error)
+                overflow = backend.overflow_in(error, call.messages)
                 if overflow and is_one_text:
                     self.overflow = error
                 if not overflow or is_one_text:

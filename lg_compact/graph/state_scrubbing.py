@@ -69,7 +69,7 @@ class StateScrubber(Scrubber):
 
     def __init__(self, text: str, channels: Collection[str]) -> None:
         super().__init__(text)
-        self._channels = channels
+        self.text, self._channels = text, channels
 
     def state(self, values: dict[str, Any], kept: Sequence[object] | None = None) -> dict[str, Any]:
         """Scrub channel values. Pins and corrections that hold the text go, as do corrections that `kept` lacks."""

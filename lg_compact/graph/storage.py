@@ -42,7 +42,7 @@ class StorageAdvice:
             f"for a thread of this length. To store each message once, {upgrade}pass state_schema=CompactionState "
             "or give the key a DeltaChannel."
         )
-        yield from self._engine.reporter.emit(request.stream, warning("costly_checkpoints", message))
+        yield from self._engine.emit(request, warning("costly_checkpoints", message))
 
 
 def _stored_bytes(messages: Sequence[BaseMessage]) -> int:

@@ -1,6 +1,7 @@
 """The tools that let a model look back, look at its own usage, and compact."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Awaitable, Callable, Collection, Iterable, Sequence
+from functools import partial, wraps
 from typing import Any
 
 from langchain_core.embeddings import Embeddings
@@ -16,9 +17,10 @@ from lg_compact.core.settings import Settings
 from lg_compact.core.tokens.counting import ToolSchema
 from lg_compact.engine import tools as answers
 from lg_compact.engine.engine import Engine
+from lg_compact.engine.workers import in_worker
 from lg_compact.graph.langgraph_internals import channels_of, read_channel
 from lg_compact.graph.state import HOOK_KEY, MESSAGES_KEY, compacted_keys, ledger_key
-from lg_compact.providers.schemas import name_of
+from lg_compact.providers.schemas import name_of, schema_of
 
 _NO_ARGUMENTS = {"type": "object", "properties": {}}
 _COMPACT_SCHEMA = {"type": "object", "properties": {"keep": {"type": "string"}}}
@@ -39,38 +41,54 @@ def context_tools(
     messages in which they were called.
     """
     names = {"recall_tool": recall_tool, "usage_tool": usage_tool, "compact_tool": compact_tool}
-    return build_tools(Engine(Settings.of({**names, "embeddings": embeddings})), messages_key)
+    return build_tools(Engine(Settings.of({**names, "embeddings": embeddings}), serves_tools=True), messages_key)
 
 
-def build_tools(engine: Engine, messages_key: str | None = None) -> list[BaseTool]:
-    """Return the tools that the engine's settings name. They take any arguments, since small models invent some."""
+def build_tools(engine: Engine, messages_key: str | None = None, taken: Collection[str] = ()) -> list[BaseTool]:
+    """Return the tools that the engine's settings name. They take any arguments, since small models invent some.
+
+    One whose name is `taken` by a tool of the app's gets the prefix `context_`.
+    """
     settings = engine.settings
+    recall_name, usage_name, compact_name = (
+        f"context_{name}" if name in taken else name
+        for name in (settings.recall_tool or "", settings.usage_tool or "", settings.compact_tool or "")
+    )
 
     def recall(config: RunnableConfig, **arguments: object) -> str:
-        name = settings.recall_tool or ""
-        messages, ledger = _conversation(config, name, messages_key)
+        messages, ledger = _conversation(config, recall_name, messages_key)
         searcher, last = engine.thread(config).searcher, Ledger.load_or_empty(ledger).last_call
         if last and last.count_in(searcher.transcripts.read(messages)):
-            return answers.recall_page(searcher, messages, ledger, name, arguments)
+            return answers.recall_page(searcher, messages, ledger, recall_name, arguments)
         return answers.PAGE_FOLLOWS
 
     def usage(config: RunnableConfig, **_: object) -> str:
-        return answers.usage_report(_conversation(config, settings.usage_tool or "", messages_key)[1])
+        return answers.usage_report(_conversation(config, usage_name, messages_key)[1])
 
     def compact(**_: object) -> str:
         """The next model call finds this call in the transcript, and compacts."""
         return "The earlier conversation will be compacted before your next step."
 
-    specifications: tuple[tuple[str | None, str, Callable[..., str], dict[str, Any]], ...] = (
-        (settings.recall_tool, answers.RECALL_DESCRIPTION, recall, answers.RECALL_SCHEMA),
-        (settings.usage_tool, answers.USAGE_DESCRIPTION, usage, _NO_ARGUMENTS),
-        (settings.compact_tool, answers.COMPACT_DESCRIPTION, compact, _COMPACT_SCHEMA),
+    specifications: tuple[tuple[str, str, Callable[..., str], dict[str, Any]], ...] = (
+        (recall_name, answers.RECALL_DESCRIPTION, recall, answers.RECALL_SCHEMA),
+        (usage_name, answers.USAGE_DESCRIPTION, usage, _NO_ARGUMENTS),
+        (compact_name, answers.COMPACT_DESCRIPTION, compact, _COMPACT_SCHEMA),
     )
     return [
-        StructuredTool(name=name, description=description, func=function, args_schema=schema)
+        StructuredTool(
+            name=name, description=description, func=function, coroutine=_awaitable(function), args_schema=schema
+        )
         for name, description, function, schema in specifications
         if name and settings.enabled
     ]
+
+
+def _awaitable(function: Callable[..., str]) -> Callable[..., Awaitable[str]]:
+    @wraps(function)  # LangChain reads the signature, to pass the config
+    async def in_a_worker(*arguments: Any, **keywords: Any) -> str:
+        return await in_worker(partial(function, *arguments, **keywords))
+
+    return in_a_worker
 
 
 def _conversation(
@@ -96,8 +114,13 @@ def _key_that_called(config: RunnableConfig, tool: str) -> str:
     return MESSAGES_KEY
 
 
+def names_of_others(tools: Iterable[Any]) -> set[str]:
+    """Return the names of those tools that are not ours."""
+    return {name_of(schema) for schema in map(schema_of, tools) if not answers.kind_of(schema)} - {""}
+
+
 def check_names(tools: Sequence[ToolSchema]) -> None:
-    """Refuse a tool of the user's that has the name of one of ours."""
+    """Refuse a list that holds both one of `context_tools` and a tool of the app's with its name."""
     theirs = {name_of(tool) for tool in tools if not answers.kind_of(tool)}
     for tool in tools:
         kind = answers.kind_of(tool)

@@ -161,7 +161,7 @@ class _WrappedNode:
         if not (was_reported_on or scope.has_compacted):
             message = f"The node `{self.name}` gave the thread to no chat model, so nothing was compacted."
             event = warning("node_not_compacted", f"{message} {_USE_THE_VIEW}")
-            yield from scope.engine.reporter.emit(scope.node.stream, event)
+            yield from scope.engine.emit(scope.node, event)
 
     def _with_ledger(self, result: Any, scope: Scope, is_thread: bool) -> Any:
         ledger = scope.update(self._ids_in(result)) if is_thread else {}

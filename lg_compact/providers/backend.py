@@ -141,13 +141,15 @@ class Backend:
             "Pass its size in tokens, as in window=32_768."
         )
 
-    def overflow_in(self, error: BaseException, tokens: int = 0, read_before: int = 0) -> Overflow | None:
-        """As the function of that name, but it also knows what an empty stream means on this server.
+    def overflow_in(
+        self, error: BaseException, sent: Sequence[BaseMessage], tokens: int = 0, read_before: int = 0
+    ) -> Overflow | None:
+        """Return the overflow that an error reports. On some servers an empty stream is one.
 
-        `tokens` is our count of the request, and `read_before` that of the thread's last one.
+        `sent` is the refused request, `tokens` our count of it, and `read_before` that of the thread's last one.
         """
         metered = tokens if self._meters_cached_tokens else tokens - read_before
-        overflow = overflow_in(error, metered)
+        overflow = overflow_in(error, metered, sent)
         if not overflow and is_empty_stream(error) and self._overflows_mutely():
             return Overflow()
         return overflow

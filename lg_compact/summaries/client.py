@@ -19,6 +19,7 @@ from lg_compact.core.tokens.scale import estimated
 from lg_compact.providers.errors import is_refused_content, is_transient, overflow_in, seconds_to_wait, status_of
 from lg_compact.providers.lessons import Lessons
 from lg_compact.providers.replies import charges_for
+from lg_compact.summaries.callbacks import callbacks_without_streams
 
 # A wrong key, an empty account, a missing right or an unknown model: any other request would fail as well.
 _ABOUT_EVERY_REQUEST = frozenset({401, 402, 403, 404})
@@ -71,6 +72,7 @@ class Client:
 
     def _invoke(self, model: Runnable[Any, Any], messages: Sequence[BaseMessage]) -> Flow[AIMessage]:
         config: RunnableConfig = {"tags": [TAG_NOSTREAM, "lg_compact"], "run_name": "summarize"}
+        config["callbacks"] = callbacks_without_streams()
         self._spending.calls += 1
         arguments = (list(messages), config)
         answer = yield from wait_on(

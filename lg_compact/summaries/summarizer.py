@@ -204,7 +204,7 @@ class ModelSummarizer:
         try:
             reply = yield from self.client.ask(self.backend.for_summary(self.model, room), messages)
         except SummaryError as error:
-            overflow = self.backend.overflow_in(error)
+            overflow = self.backend.overflow_in(error, messages)
             if overflow:
                 self.backend.learn(overflow)
                 return None

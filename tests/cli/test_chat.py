@@ -49,6 +49,8 @@ def test_a_long_chat_compacts_and_resumes_after_a_restart(chat, run):
     assert (len(model.requests), model.summary_requests) == (1, [])
     assert fact(0) in model.seen
     assert "/usage" not in model.seen
+    assert "Summarizer: scripted" in second.out
+    assert "Tokens billed" in second.out
     assert run("inspect", "--thread", "one", "--json").json["stored"]["messages"] == 18
     assert "one" in run("cache", "show").out
 

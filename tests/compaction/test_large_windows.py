@@ -86,14 +86,15 @@ def triggers(model, turns=1, **settings):
     events = []
     agent = with_middleware(model, checkpointer=InMemorySaver(), hooks=[events.append], **settings)
     say(agent, TASK)
-    return of_type(events, "usage")[-1]["trigger"], say(agent, "/usage")[-1].content
+    meter = of_type(events, "usage")[-1]
+    return meter["trigger"], meter["trigger_reason"]
 
 
 def test_the_cheapest_trigger_is_far_below_a_large_window_and_follows_the_threads_growth():
     slow, why = triggers(scripted(readings(5, 300), window=1_000_000), trigger="cost")
     fast, _ = triggers(scripted(readings(5, 9000), window=1_000_000), trigger="cost")
     assert 30_000 < slow < fast < 100_000
-    assert "Trigger: the cheapest sensible point at usual prices" in why
+    assert "the cheapest sensible point at usual prices" in why
     assert triggers(scripted(window=8192), trigger="cost")[0] == 6144
 
 

@@ -5,8 +5,8 @@ from langchain.agents import create_agent
 from langchain_core.messages import AIMessage
 from langgraph.checkpoint.memory import InMemorySaver
 
-from lg_compact import CompactionMiddleware, CompactionState
-from tests.support.agents import TASK, WAYS, read, readings, say
+from lg_compact import CompactionMiddleware, CompactionState, read_usage
+from tests.support.agents import TASK, THREAD, WAYS, read, readings, say
 from tests.support.model import Log, ScriptedModel, count
 
 
@@ -63,6 +63,7 @@ def test_usage_gives_the_threads_own_bill_in_dollars_where_the_price_is_known(wa
     model.log.script.append(AIMessage("Hello."))
     say(agent, "Another thread.", {"configurable": {"thread_id": "other"}})
     for _ in range(2):
-        report = say(agent, "/usage")[-1].content
+        assert "$" not in say(agent, "/usage")[-1].content
+        report = str(read_usage(agent, THREAD).bill)
         assert f"Tokens billed: {fresh:,} fresh, {cached:,} cached and {output:,} output" in report
         assert f"Cost: ${(2 * fresh + 0.5 * cached + 8 * output) / 1e6:.4f}; without compaction, about $" in report

@@ -53,16 +53,15 @@ def test_compact_rules_calls_no_summarizer():
 
 @ways
 @pytest.mark.parametrize("command", ["/usage", "/context-stats"])
-def test_usage_shows_the_meter(way, command):
+def test_usage_shows_the_meter_and_no_model_or_money(way, command):
     model = scripted()
     agent = way(model, checkpointer=InMemorySaver())
     say(agent, history(30))
     report = say(agent, command)[-1].content
     assert re.fullmatch(
-        r"Context: █+░+ \d\d%\nPrompt: [\d,]+ of 4,096 tokens \(exact; .*\)\n"
+        r"Context: █+░+ \d\d%\nPrompt: [\d,]+ of 4,096 tokens \(exact\)\n"
         r"Headroom: [\d,]+ tokens until compaction at 3,072\nTranscript: 62 messages, about [\d,]+ tokens\n"
-        r"Chunks out of view: [1-9]\nSummarizer: scripted\nTrigger: the default 75% of the window\n"
-        r"Tokens billed: .*\nCost: .*\nSummarizer's share: .*",
+        r"Chunks out of view: [1-9]",
         report,
     )
     assert len(model.requests) == 1
@@ -79,6 +78,8 @@ def test_the_answer_reaches_the_message_stream():
         ({"commands": False}, [HumanMessage("/usage")]),
         ({}, [HumanMessage("/usage of the report is low")]),
         ({}, [HumanMessage("/usages")]),
+        ({}, [HumanMessage("/usage roaming")]),
+        ({}, [HumanMessage("/compress report.pdf and mail it")]),
         ({}, [HumanMessage(TASK), reading(0), ToolMessage("/compact", tool_call_id="call0")]),
         ({}, [HumanMessage(TASK), AIMessage("/usage"), HumanMessage("What does /usage do?")]),
     ],

@@ -61,7 +61,7 @@ def test_an_interrupt_resumes_with_the_same_view(way, mode):
 
 def test_human_approval_that_edits_a_call(mode):
     model = scripted(readings(1, first=30))
-    middleware = [CompactionMiddleware(counter=count), HumanInTheLoopMiddleware({"read": True})]
+    middleware = [CompactionMiddleware(stream_events=True, counter=count), HumanInTheLoopMiddleware({"read": True})]
     agent = create_agent(model, [read], middleware=middleware, checkpointer=InMemorySaver())
     say(agent, history(30), mode=mode)
     edit = {"type": "edit", "edited_action": {"name": "read", "args": {"number": 77}}}
@@ -150,7 +150,7 @@ def test_strict_msgpack_round_trips_the_ledger(way, mode, caplog):
 def test_a_thread_stored_before_the_library_was_added(state_schema, mode):
     saver, model = InMemorySaver(), scripted()
     stored = say(create_agent(scripted(readings(30), window=99_000), [read], checkpointer=saver), TASK)
-    middleware = [CompactionMiddleware(counter=count)]
+    middleware = [CompactionMiddleware(stream_events=True, counter=count)]
     agent = create_agent(model, [read], middleware=middleware, state_schema=state_schema, checkpointer=saver)
     assert say(agent, "More.", mode=mode)[:-2] == stored
     assert all(fact(number) in model.seen for number in range(30))

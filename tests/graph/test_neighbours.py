@@ -193,7 +193,7 @@ def test_a_warm_summary_request_is_dressed_as_the_agents_own(response_format, mo
         AnthropicPromptCachingMiddleware(ttl="1h"),
     ]
     with Anthropic(12_000, shelves=60) as claude:
-        middleware = [CompactionMiddleware(window=12_000), *later]
+        middleware = [CompactionMiddleware(stream_events=True, window=12_000), *later]
         agent = create_agent(claude.model(), [read], middleware=middleware, response_format=response_format)
         claude.before_each = lambda: claude.shelves.clear() if claude.summary_requests else None
         say(agent, TASK, {"recursion_limit": 100}, mode)

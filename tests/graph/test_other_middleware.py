@@ -35,7 +35,7 @@ DROPPED = httpx.RemoteProtocolError("Server disconnected without sending a respo
 
 
 def beside(other, model, order, **settings):
-    middleware = list(order([CompactionMiddleware(counter=count, **settings), other]))
+    middleware = list(order([CompactionMiddleware(stream_events=True, counter=count, **settings), other]))
     return create_agent(model, [read], middleware=middleware, checkpointer=InMemorySaver())
 
 
@@ -103,13 +103,12 @@ def test_structured_output_on_a_nearly_full_thread(strategy, mode):
         verdict: str = Field(description="One word. " * 600)
 
     model = scripted([AIMessage("", tool_calls=[call("Report", "r", verdict="tidy")])])
-    middleware = [CompactionMiddleware(counter=count)]
+    middleware = [CompactionMiddleware(stream_events=True, counter=count)]
     agent = create_agent(
         model, [read], middleware=middleware, response_format=strategy(Report), checkpointer=InMemorySaver()
     )
     assert streamed(agent, history(8), "values", mode=mode)[-1]["structured_response"] == Report(verdict="tidy")
     assert not model.log.refused
-    assert say(agent, "/usage", mode=mode)[-1].content.startswith("Context:")
     assert len(model.requests) == 1
 
 

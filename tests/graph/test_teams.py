@@ -25,7 +25,7 @@ def transfer(to, number):
 
 
 def worker(model, name, *tools, around=(), later=(), **settings):
-    middleware = [*around, CompactionMiddleware(counter=count, **settings), *later]
+    middleware = [*around, CompactionMiddleware(stream_events=True, counter=count, **settings), *later]
     return create_agent(model, [read, *tools], name=name, system_prompt=f"You are {name}.", middleware=middleware)
 
 
@@ -58,11 +58,11 @@ def test_a_supervisor_and_its_workers(wrapped):
     for shift in range(SHIFTS):
         script += [transfer("ab"[shift % 2], shift), *readings(ROUNDS, first=ROUNDS * shift), "My part is done."]
     model = scripted(script, WINDOW)
-    hook = None if wrapped else Compactor(model, counter=count).node
+    hook = None if wrapped else Compactor(model, stream_events=True, counter=count).node
     agents = [worker(model, name) for name in "ab"]
     team = create_supervisor(agents, model=model, output_mode="full_history", pre_model_hook=hook)
     if wrapped:
-        add_compaction(team, model, before="supervisor", counter=count)
+        add_compaction(team, model, before="supervisor", stream_events=True, counter=count)
     assert_whole(say(team.compile(InMemorySaver()), TASK, LONG))
     assert not model.log.refused
     assert fact(0) in model.seen
@@ -113,7 +113,7 @@ def test_threads_that_open_alike_share_nothing():
 
 @pytest.mark.parametrize("cache", [lambda: None, InMemoryStore])
 def test_a_subgraph_keeps_its_ledger_between_turns_until_the_cache_is_cleared(cache):
-    compaction = CompactionMiddleware(counter=count, cache=cache())
+    compaction = CompactionMiddleware(stream_events=True, counter=count, cache=cache())
     agent = in_turn(create_agent(scripted(), [read], name="a", middleware=[compaction]))
     assert compactions(agent, history(30)) == 1
     assert compactions(agent, [HumanMessage("More.")]) == 0

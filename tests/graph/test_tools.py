@@ -15,6 +15,7 @@ from tests.support.agents import (
     history,
     page,
     prebuilt,
+    read,
     reading,
     say,
     streamed,
@@ -92,15 +93,27 @@ def test_without_the_tool_no_ref_tells_the_model_to_call_it():
     assert "recall(ref=" in text(compactor_for(scripted(), tools=context_tools())[0].maybe_compact(messages).view)
 
 
-@pytest.mark.parametrize("way", WAYS)
-def test_a_clash_with_a_users_tool_is_an_error(way):
-    @tool
-    def recall(product: str) -> str:
-        """Recall a faulty product."""
-        return product
+@tool("recall")
+def recall_product(product: str) -> str:
+    """Recall a faulty product."""
+    return f"{product} is recalled."
 
+
+@pytest.mark.parametrize("mode", ["sync", "async"])
+@pytest.mark.parametrize("way", [with_middleware, prebuilt])
+def test_an_apps_own_recall_keeps_its_name_and_ours_takes_another(way, mode):
+    theirs = AIMessage("", tool_calls=[call("recall", "theirs", product="Kettle")])
+    model = scripted([theirs, asking("context_recall", query="shelf3")], summarize=lambda _: "Shelves were read.")
+    transcript = say(way(model, tools=[read, recall_product]), history(30), mode=mode)
+    assert transcript[-4].content == "Kettle is recalled."
+    assert fact(3) in model.requests[-1][-1].content
+    assert sorted(model.log.tools[-1]) == ["context_recall", "get_context_usage", "read", "recall"]
+    assert "Call context_recall with" in model.seen
+
+
+def test_a_list_of_tools_with_two_of_one_name_is_an_error():
     with pytest.raises(SettingsError, match=r"already named `recall`.*recall_tool="):
-        say(way(scripted(), tools=[recall]), TASK)
+        compactor_for(scripted(), tools=[recall_product, *context_tools()])
 
 
 @pytest.mark.parametrize("way", [with_middleware, prebuilt])

@@ -30,6 +30,7 @@ from lg_compact import (
     with_compaction,
 )
 from lg_compact.engine import intercept
+from lg_compact.summaries.stores import open_store
 from tests.support.agents import SYSTEM, TASK, THREAD, call, fact, history, of_type, read, readings, rounds, say
 from tests.support.model import ScriptedModel, count, scripted, streaming, text
 from tests.support.providers import Anthropic
@@ -150,13 +151,13 @@ def test_a_model_that_is_wrapped_anew_for_each_call_goes_on_from_its_ledger():
     assert len(model.summary_requests) == paid > 0
 
 
-def test_runs_that_open_alike_do_not_share_a_bill():
-    model = compacting(scripted())
-    for _ in range(3):
-        reply = model.invoke([HumanMessage("Hello")])
-    report = model.invoke([HumanMessage("Hello"), reply, HumanMessage("/usage")], THREAD)
-    other = model.invoke([HumanMessage("Hello"), reply, HumanMessage("/usage")], {"configurable": {"thread_id": "two"}})
-    assert report.text == other.text
+def test_runs_that_open_alike_do_not_share_a_bill(tmp_path):
+    def filed_after_a_run():
+        model.invoke([HumanMessage("Hello")])
+        return {entry.text for entry in open_store(tmp_path / "cache.db").entries() if '"bill"' in entry.text}
+
+    model = compacting(scripted(), cache=tmp_path / "cache.db")
+    assert filed_after_a_run() == filed_after_a_run() == filed_after_a_run() != set()
 
 
 WRAPPINGS = {

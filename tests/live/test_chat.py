@@ -41,7 +41,8 @@ def test_a_chat_on_ollama_compacts_answers_usage_and_resumes(run, ollama_url, te
     first = run(*chat, typed=[*notes, "/usage"])
     assert (first.returncode, first.stderr) == (0, "")
     assert "Compacted " in first.stdout
-    assert "of 1,024 tokens (exact; counter: Ollama tokenizer)" in first.stdout
+    assert "of 1,024 tokens (exact)" in first.stdout
+    assert "Counter: Ollama tokenizer" in first.stdout
 
     second = run(*chat, typed=["What did the baker make?"])
     assert "Resumed one, with 12 messages" in second.stdout

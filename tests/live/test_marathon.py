@@ -73,7 +73,7 @@ def talk(model, tools, question, windows, **settings):
         model,
         tools,
         system_prompt="You are a travel assistant.",
-        middleware=[CompactionMiddleware(**settings), *([must_call_a_tool] if tools else [])],
+        middleware=[CompactionMiddleware(stream_events=True, **settings), *([must_call_a_tool] if tools else [])],
         state_schema=CompactionState,
         checkpointer=InMemorySaver(),
     )

@@ -149,7 +149,7 @@ def test_an_embedders_overflow_teaches_nothing():
         return {"messages": [model.invoke(state["messages"])]}
 
     builder = StateGraph(MessagesState).add_node(node).add_edge(START, "node")
-    add_compaction(builder, model, before="node", counter=count, summarizer="digest")
+    add_compaction(builder, model, before="node", stream_events=True, counter=count, summarizer="digest")
     agent = builder.compile(InMemorySaver())
     with pytest.raises(ValueError, match="4096"):
         say(agent, page(1, 6000))
@@ -166,7 +166,7 @@ def test_a_graders_overflow_after_the_agents_reply_teaches_nothing():
         return {"messages": [reply]}
 
     builder = StateGraph(MessagesState).add_node(node).add_edge(START, "node")
-    add_compaction(builder, model, before="node", counter=count)
+    add_compaction(builder, model, before="node", stream_events=True, counter=count)
     with pytest.raises(ContextOverflowError):
         say(builder.compile(), TASK)
     assert meter(builder.compile())["limit"] == 100_000
@@ -175,7 +175,7 @@ def test_a_graders_overflow_after_the_agents_reply_teaches_nothing():
 def test_a_fallback_of_the_same_name_at_another_address_teaches_nothing(start):
     down, small = start(OpenAI, window=100_000), start(OpenAI, window=2000)
     down.faults = [Answer(400, {"error": {"message": "Not now."}})] * 9
-    middleware = [CompactionMiddleware(summarizer="digest"), ModelFallbackMiddleware(small.model())]
+    middleware = [CompactionMiddleware(stream_events=True, summarizer="digest"), ModelFallbackMiddleware(small.model())]
     agent = create_agent(down.model(), [read], middleware=middleware, checkpointer=InMemorySaver())
     say(agent, history(12))
     assert small.refused
@@ -187,7 +187,7 @@ def test_a_model_that_is_swapped_in_teaches_nothing_of_ours():
     ours, small = scripted(window=16_000), scripted(window=2000, model_name="small")
     chosen = [small]
     swap = wrap_model_call(lambda request, handler: handler(request.override(model=chosen[-1])))
-    middleware = [CompactionMiddleware(counter=count, summarizer="digest"), swap]
+    middleware = [CompactionMiddleware(stream_events=True, counter=count, summarizer="digest"), swap]
     agent = create_agent(ours, [read], middleware=middleware, checkpointer=InMemorySaver())
     say(agent, history(12))
     assert meter(agent)["limit"] == 2000

@@ -303,7 +303,7 @@ def test_tools_that_a_filter_takes_out_are_not_counted(order, how_many):
         return handler(request.override(tools=[tool for tool in request.tools if "dock" not in tool.name]))
 
     model = scripted(readings(2, first=10))
-    middleware = [CompactionMiddleware(counter=count), keep_few][::order]
+    middleware = [CompactionMiddleware(stream_events=True, counter=count), keep_few][::order]
     events = streamed(create_agent(model, [read, *wordy_tools(how_many)], middleware=middleware), history(4), "custom")
     assert not of_type(events, "started")
     assert of_type(events, "usage")[-1]["tokens"] == pytest.approx(count(model.requests[-1]), abs=250)
@@ -314,7 +314,7 @@ def test_a_selectors_own_call_is_not_the_agents(order):
     choice = AIMessage("", tool_calls=[call("ToolSelectionResponse", "s", tools=["read"])])
     selector = LLMToolSelectorMiddleware(model=scripted(summarize=choice, window=100_000), max_tools=1)
     model = scripted(readings(2))
-    middleware = [CompactionMiddleware(counter=count), selector][::order]
+    middleware = [CompactionMiddleware(stream_events=True, counter=count), selector][::order]
     say(create_agent(model, [read, *wordy_tools(100)], middleware=middleware), TASK)
     assert model.log.tools == [["read"]] * 3
 
@@ -326,7 +326,9 @@ def test_tools_that_later_middleware_lets_through_are_counted_before_anything_is
     def keep(request, handler):
         return handler(request if too_many[0] else request.override(tools=request.tools[:1]))
 
-    agent = create_agent(model, wordy_tools(100), middleware=[CompactionMiddleware(counter=count), keep])
+    agent = create_agent(
+        model, wordy_tools(100), middleware=[CompactionMiddleware(stream_events=True, counter=count), keep]
+    )
     with pytest.raises(ContextFitError, match="102 tool schemas"):
         say(agent, TASK)
     assert not model.log.refused
@@ -351,7 +353,7 @@ def test_deferred_tools_are_not_counted(start, order, marked_by):
     else:
         tools = wordy_tools(100)
         search = ProviderToolSearchMiddleware(searchable_tools=[tool.name for tool in tools])
-    middleware = [CompactionMiddleware(window=4096), search][::order]
+    middleware = [CompactionMiddleware(stream_events=True, window=4096), search][::order]
     assert meter(create_agent(provider.model(), tools, middleware=middleware))["tokens"] < 1000
 
 

@@ -55,7 +55,11 @@ class Service:
     def __init__(self, cache, store=None, **settings):
         self.model = scripted()
         self.middleware = CompactionMiddleware(
-            counter=count, cache=cache, cache_scope=lambda config: config["configurable"]["tenant"], **settings
+            stream_events=True,
+            counter=count,
+            cache=cache,
+            cache_scope=lambda config: config["configurable"]["tenant"],
+            **settings,
         )
         self.agent = create_agent(self.model, [read], middleware=[self.middleware], store=store)
 
@@ -81,7 +85,8 @@ def test_a_deleted_threads_summaries_go_and_no_others(cache):
     prices = [service.pays(*thread) for thread in threads]
     assert service.middleware.clear_cache(scope="acme", thread_id=1) == prices[0]
     assert [service.pays(*thread) for thread in threads] == [prices[0], 0, 0]
-    assert service.middleware.clear_cache(thread_id="1") == prices[0] + prices[2]
+    assert service.middleware.clear_cache(thread_id="1", scope="acme") == prices[0]
+    assert service.middleware.clear_cache(thread_id="1") == prices[2]
     assert service.middleware.clear_cache() == prices[1]
 
 
@@ -118,7 +123,10 @@ def test_the_running_graphs_own_store_as_the_cache(mode):
 
 
 def test_background_summaries_reach_the_running_graphs_store():
-    store, middleware = InMemoryStore(), CompactionMiddleware(counter=count, cache=get_store, background=True)
+    store, middleware = (
+        InMemoryStore(),
+        CompactionMiddleware(stream_events=True, counter=count, cache=get_store, background=True),
+    )
     agent = create_agent(scripted(readings(ROUNDS)), [read], middleware=[middleware], store=store)
     assert warnings_in(streamed(agent, TASK, "custom")) == []
     assert any("Work went on." in item.value["text"] for item in store.search(("lg_compact",), limit=99))

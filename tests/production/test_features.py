@@ -13,8 +13,6 @@ from langgraph.types import Command, Send
 from lg_compact import CompactionMiddleware, add_compaction
 from tests.support.agents import (
     CALLING_WAYS,
-    THREAD,
-    WAYS,
     call,
     fact,
     history,
@@ -69,15 +67,6 @@ def test_a_subgraph_with_a_checkpointer_of_its_own_keeps_its_ledger_over_a_resta
         say(parent.compile(saver), f"Turn {len(models[0].requests)}.", mode="async")
     assert len(models[0].summary_requests) > len(models[1].summary_requests) == 0
     assert models[1].seen.startswith(models[0].seen)
-
-
-@pytest.mark.parametrize("way", WAYS)
-async def test_astream_events_tags_every_summary_so_that_a_client_can_drop_it(way):
-    model = scripted()
-    events = [event async for event in way(model).astream_events({"messages": history(15)}, THREAD, version="v2")]
-    replies = [("lg_compact" in event["tags"]) for event in events if event["event"] == "on_chat_model_end"]
-    assert replies == [True] * len(model.summary_requests) + [False]
-    assert model.summary_requests
 
 
 @pytest.mark.parametrize("order", [list, reversed], ids=["ours outside", "ours inside"])

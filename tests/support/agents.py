@@ -21,6 +21,7 @@ from tests.support.model import count
 SYSTEM = "You check the warehouse records."
 TASK = "Go through every shelf and report what is out of place."
 THREAD = {"configurable": {"thread_id": "one"}}
+SETTINGS = {"counter": count, "stream_events": True}
 
 
 def fact(number):
@@ -66,7 +67,7 @@ def history(how_many, tokens=300):
 
 
 def with_middleware(model, tools=(read,), checkpointer=None, **settings):
-    middleware = [CompactionMiddleware(**{"counter": count, **settings})]
+    middleware = [CompactionMiddleware(**{**SETTINGS, **settings})]
     return create_agent(
         model,
         tools,
@@ -89,13 +90,13 @@ def with_add_compaction(model, tools=(read,), checkpointer=None, **settings):
         return {"messages": [model.bind_tools(tools).invoke([SystemMessage(SYSTEM), *state["messages"]])]}
 
     graph = tool_loop(MessagesState, think, tools).add_edge(START, "think").add_edge("tools", "think")
-    add_compaction(graph, model, before="think", tools=tools, system_prompt=SYSTEM, **{"counter": count, **settings})
+    add_compaction(graph, model, before="think", tools=tools, system_prompt=SYSTEM, **{**SETTINGS, **settings})
     return graph.compile(checkpointer)
 
 
 def by_hand(model, tools=(read,), checkpointer=None, **settings):
     tools = [*tools, *context_tools()]
-    compactor = Compactor(model, tools=tools, system_prompt=SYSTEM, **{"counter": count, **settings})
+    compactor = Compactor(model, tools=tools, system_prompt=SYSTEM, **{**SETTINGS, **settings})
 
     def think(state):
         return {"messages": [model.bind_tools(tools).invoke([SystemMessage(SYSTEM), *compactor.view(state)])]}
@@ -107,7 +108,7 @@ def by_hand(model, tools=(read,), checkpointer=None, **settings):
 
 
 def prebuilt(model, tools=(read,), checkpointer=None, **settings):
-    settings = {"counter": count, **settings}
+    settings = {**SETTINGS, **settings}
     return create_compacting_agent(model, tools, system_prompt=SYSTEM, checkpointer=checkpointer, **settings)
 
 

@@ -4,7 +4,6 @@ The CLI keeps the history and compacts it itself, and no hook can change it. A h
 arrives. The notes are written at `PreCompact`, which cannot add context, and go out with the `SessionStart` after it.
 """
 
-import asyncio
 import threading
 from collections.abc import Mapping
 from dataclasses import replace
@@ -35,6 +34,8 @@ from lg_compact.core.keywords import SettingsKeywords
 from lg_compact.core.settings import Settings
 from lg_compact.engine.drivers import arun
 from lg_compact.engine.engine import Engine, EngineOwner
+from lg_compact.engine.request import Request
+from lg_compact.engine.workers import in_worker
 from lg_compact.summaries.cache import ScopedCache
 
 _SERVER = "lg_compact"
@@ -155,7 +156,7 @@ class Compaction(EngineOwner):
             case "SessionStart" if notes := session.take_notes():
                 output["additionalContext"] = notes
         for warning in warnings:
-            yield from self._engine.reporter.emit(None, warning)
+            yield from self._engine.emit(Request(config=run_config(event["session_id"], None)), warning)
         specific: Any = {"hookEventName": event["hook_event_name"], **output}
         return {"hookSpecificOutput": specific} if output else {}
 
@@ -175,10 +176,11 @@ class Compaction(EngineOwner):
         """Return an in-process MCP server that holds the tool."""
 
         def answer(arguments: dict[str, Any]) -> str:
-            return tool.answer(self._session(arguments["session"], []).messages, None, arguments)
+            session_id = arguments["session"]
+            return tool.answer(run_config(session_id, None), self._session(session_id, []).messages, None, arguments)
 
         async def call(arguments: dict[str, Any]) -> dict[str, Any]:
-            return {"content": [{"type": "text", "text": await asyncio.to_thread(answer, arguments)}]}
+            return {"content": [{"type": "text", "text": await in_worker(answer, arguments)}]}
 
         server = create_sdk_mcp_server(_SERVER, tools=[SdkMcpTool(tool.name, tool.description, tool.schema, call)])
         # The CLI would otherwise defer the tool, and our notices tell Claude to call it directly.

@@ -1,6 +1,5 @@
 """Compact an OpenAI Agents SDK run through its model-input filter."""
 
-import asyncio
 from collections.abc import Callable, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass, fields, replace
@@ -44,6 +43,7 @@ from lg_compact.core.tokens.counting import ToolSchema
 from lg_compact.engine.attempts import Attempts
 from lg_compact.engine.engine import Engine
 from lg_compact.engine.request import Request
+from lg_compact.engine.workers import in_worker
 
 
 class _Keywords(Keywords, total=False):
@@ -112,7 +112,7 @@ class Compaction(Adapter):
         # The earlier conversation is only a cache of converted items, so it need not be this run's.
         latest = _latest.get()
         earlier = latest.conversation if latest else Conversation()
-        conversation = await asyncio.to_thread(earlier.continued, units_of(cast(list[Item], given.input)), read)
+        conversation = await in_worker(earlier.continued, units_of(cast(list[Item], given.input)), read)
         request = Request(
             messages=conversation.messages,
             originals=[unit[-1] for unit in conversation.units],
@@ -135,7 +135,8 @@ class Compaction(Adapter):
                 raise CompactionError(f"`{own.name}` works only in a run that has `run_config=compaction.apply()`.")
             arguments = parsed(text)
             given = arguments if isinstance(arguments, dict) else {"query": arguments}
-            return await asyncio.to_thread(own.answer, latest.conversation.messages, latest.ledger, given)
+            of_this_run = run_config(config.group_id, context.context)
+            return await in_worker(own.answer, of_this_run, latest.conversation.messages, latest.ledger, given)
 
         return FunctionTool(own.name, own.description, own.schema, call, strict_json_schema=False)
 

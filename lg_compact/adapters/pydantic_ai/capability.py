@@ -4,7 +4,6 @@ It works in `prepare_model_request`, whose changes shape one attempt and are not
 `process_history` or `compact_history` would replace the run's history.
 """
 
-import asyncio
 from copy import copy
 from functools import partial
 from typing import Any, Self, Unpack
@@ -32,6 +31,7 @@ from lg_compact.core.tokens.counting import ToolSchema
 from lg_compact.engine.attempts import Attempts
 from lg_compact.engine.engine import Engine
 from lg_compact.engine.request import Request
+from lg_compact.engine.workers import in_worker
 from lg_compact.providers.errors import Overflow
 from lg_compact.providers.replies import prompt_tokens
 
@@ -88,7 +88,7 @@ class Compaction(AbstractCapability[Any], Adapter):
         if not self._engine.settings.enabled:
             return request_context
         history, recall = request_context.messages, self._engine.settings.recall_tool
-        self._conversation = await asyncio.to_thread(self._conversation.continued, units_of(history), read)
+        self._conversation = await in_worker(self._conversation.continued, units_of(history), read)
         request = Request(
             messages=self._conversation.messages,
             originals=[history[unit.position] for unit in self._conversation.units],
@@ -101,7 +101,7 @@ class Compaction(AbstractCapability[Any], Adapter):
         attempts = self._attempts
         if not (attempts and self._retrying and attempts.call.backend.name == request_context.model.model_name):
             call = await self._open(request, map(read_as_in_v1, self._conversation.units))
-            attempts = await asyncio.to_thread(Attempts, call)
+            attempts = await in_worker(Attempts, call)
         self._attempts, self._retrying = attempts, False
         await self._prepare(attempts)
         request_context.messages = write(history, self._conversation, attempts.call.view)
@@ -117,7 +117,7 @@ class Compaction(AbstractCapability[Any], Adapter):
     async def on_model_request_error(
         self, ctx: RunContext[Any], *, request_context: ModelRequestContext, error: Exception
     ) -> ModelResponse:
-        self._retrying = await asyncio.to_thread(self._prepare_retry, error)
+        self._retrying = await in_worker(self._prepare_retry, error)
         if not self._retrying:
             raise error
         raise RetryModelRequest from error
@@ -129,7 +129,7 @@ class Compaction(AbstractCapability[Any], Adapter):
             return False
         if attempts.drop_stale_reasoning(error):
             return True
-        overflow = attempts.call.backend.overflow_in(error)
+        overflow = attempts.call.backend.overflow_in(error, attempts.call.view)
         if not overflow and isinstance(error, ModelContextWindowExceededError):
             overflow = Overflow()
         return overflow is not None and attempts.shrink(overflow) and not attempts.exhausted
@@ -148,10 +148,11 @@ class Compaction(AbstractCapability[Any], Adapter):
 
     def _tool(self, own: OwnTool) -> Tool[Any]:
         def call(ctx: RunContext[Any], /, **arguments: object) -> str:
+            config = run_config(ctx.conversation_id, ctx.deps)
             if self._attempts:
-                return own.answer(self._conversation.messages, self._attempts.call.updated_ledger, arguments)
+                return own.answer(config, self._conversation.messages, self._attempts.call.updated_ledger, arguments)
             # A run that resumes with calls pending makes them before its first request.
-            return own.answer([read(unit) for unit in units_of(ctx.messages)], None, arguments)
+            return own.answer(config, [read(unit) for unit in units_of(ctx.messages)], None, arguments)
 
         return Tool.from_schema(call, own.name, own.description, own.schema, takes_ctx=True)
 

@@ -215,6 +215,8 @@ class Ledger(_Record):
     pins: tuple[str, ...] = ()
     recall_tool: str = ""
     """The name that refs tell the model to call, if it has the tool."""
+    scope: str | None = None
+    """The `cache_scope` of the last call, which tells `erase` whose cache entries are this thread's."""
     floor: int = 0
     """What the last compaction left, if that was above the target."""
     task_tokens: int = 0
