@@ -31,6 +31,7 @@ from lg_compact.core.memory.outcomes import json_in
 from lg_compact.core.memory.quotes import open_messages
 from lg_compact.core.view import shown
 
+_SMALL_SHARE = 64  # tokens; more than any notice
 _USUAL_OVERESTIMATE = 1.35  # of text that no report has covered yet, as a new result often is
 
 
@@ -171,6 +172,9 @@ def _cut(
         def render(chars: int) -> str:
             return plain(edited(message, edit.but(chars=chars), pointer))
 
+        # In a wide round the bare notice may fill a result's share, and a search would only creep down to it.
+        if tokens < _SMALL_SHARE and context.scale.exceeds(render(0), tokens - 1):
+            return 0
         return context.scale.fit(render, tokens, longest)[0]
 
     blocks = list(filter(is_provider_block, blocks_of(message)))

@@ -6,12 +6,15 @@ way only when that fails, and the user's latest request only when it leaves no r
 
 from collections.abc import Sequence
 
+from langchain_core.messages import HumanMessage
+
 from lg_compact.core.context import Context
 from lg_compact.core.errors import ContextFitError
 from lg_compact.core.events import warning
 from lg_compact.core.flow import Flow
 from lg_compact.core.history.ledger import Ledger
 from lg_compact.core.history.messages import attachments_of
+from lg_compact.core.history.pairing import paired
 from lg_compact.core.history.pins import is_pinned
 from lg_compact.core.ladder.caps import cut_together
 from lg_compact.core.ladder.consolidation import consolidate
@@ -19,6 +22,7 @@ from lg_compact.core.ladder.hiding import hide
 from lg_compact.core.ladder.writer import SummaryWriter
 from lg_compact.core.memory.notes import with_notes
 from lg_compact.core.memory.quotes import hidden_task
+from lg_compact.core.view import shown
 
 # The share of its budget that an earlier task may take, and the share of the room for the latest request.
 _STAGES = ((1, 1), (0.5, 1), (0.2, 1), (0, 1), (0, 0.5), (0, 0.2))
@@ -28,6 +32,7 @@ _FOR_THE_NEWEST = 0.7
 _LEAST_BESIDE_REQUEST, _MOST_BESIDE_REQUEST = 0.1, 0.35
 _TOKENS_FOR_A_GLIMPSE = 50  # a cut message that still shows more than its ref
 _TOKENS_FOR_BARE_MEMORY = 80
+_MIN_WIDE_ROUND = 10  # messages; trying every share on fewer is quick
 
 
 def squeeze(writer: SummaryWriter, ledger: Ledger) -> Flow[Ledger]:
@@ -39,13 +44,18 @@ def squeeze(writer: SummaryWriter, ledger: Ledger) -> Flow[Ledger]:
     newest = [at for at in live if at not in request and not is_pinned(transcript.messages[at])]
     task = context.guess(ledger, hidden_task(context, ledger.placed(transcript), live.start))
     least = _least_beside_request(context, ledger, newest)
+    is_too_wide = _is_too_wide(context, ledger, newest)
 
     for task_share, request_share in _STAGES:
         base = ledger if request_share == 1 else _cut(context, ledger, request, int(request_share * budget.room))
         spare = budget.room - context.guess(base, request) - min(task, int(task_share * budget.task))
         if spare < least:
             continue
-        fitting = yield from _fit_beside_request(writer, base, newest, spare, task_share)
+        fitting = None
+        if not is_too_wide:
+            fitting = yield from _fit_beside_request(writer, base, newest, spare, task_share)
+        if not fitting and (is_too_wide or not task_share) and newest and transcript.roles[newest[0]] != "user":
+            fitting = yield from _with_round_hidden(writer, base, spare, task_share)
         if fitting:
             yield from _warn_of_withholding(context, ledger, fitting, request)
             return fitting
@@ -68,16 +78,28 @@ def _least_beside_request(context: Context, ledger: Ledger, newest: Sequence[int
 def _fit_beside_request(
     writer: SummaryWriter, ledger: Ledger, newest: Sequence[int], spare: int, task_share: float
 ) -> Flow[Ledger | None]:
-    context, transcript = writer.context, writer.context.transcript
+    context = writer.context
     for share in _SHARES:
         for_newest = min(context.guess(ledger, newest), int(_FOR_THE_NEWEST * share * spare))
         attempt = _cut(context, ledger, newest, for_newest)
         attempt = yield from _with_memory_in(writer, attempt, int(share * spare) - for_newest, task_share)
         if context.tokens(attempt) <= context.budget.limit:
             return attempt
-    if task_share or not newest or transcript.roles[newest[0]] == "user":
-        return None
-    # A round of so many calls that not even their refs fit.
+    return None
+
+
+def _is_too_wide(context: Context, ledger: Ledger, newest: Sequence[int]) -> bool:
+    """Return whether the newest round has so many calls that not even their refs fit."""
+    transcript = context.transcript
+    if len(newest) < _MIN_WIDE_ROUND or transcript.roles[newest[0]] == "user":
+        return False
+    bare = _cut(context, ledger, newest, 0)
+    messages = paired([HumanMessage(""), *(shown(transcript, bare, position) for position in newest)])
+    return context.scale.request(messages) > context.budget.limit
+
+
+def _with_round_hidden(writer: SummaryWriter, ledger: Ledger, spare: int, task_share: float) -> Flow[Ledger | None]:
+    context, transcript = writer.context, writer.context.transcript
     placed = yield from hide(writer, ledger.placed(transcript), len(transcript))
     attempt = yield from _with_memory_in(writer, ledger.with_summaries(placed), spare // 2, task_share)
     return attempt if context.tokens(attempt) <= context.budget.limit else None
@@ -89,10 +111,12 @@ def _cut(context: Context, ledger: Ledger, positions: Sequence[int], tokens: int
     if context.guess(ledger, positions) <= tokens:
         return ledger
     ledger = ledger.with_edits(cut_together(context, ledger, positions, tokens))
+    excess = context.guess(ledger, positions) - 1.2 * tokens
     for position in positions:
-        if attachments_of(transcript.messages[position]) and context.guess(ledger, positions) > 1.2 * tokens:
-            ref = transcript.refs[position]
+        if excess > 0 and attachments_of(shown(transcript, ledger, position)):
+            ref, before = transcript.refs[position], context.guess(ledger, [position])
             ledger = ledger.with_edits({ref: ledger.edit_of(ref).but(no_media=True)})
+            excess -= before - context.guess(ledger, [position])
     return ledger
 
 
