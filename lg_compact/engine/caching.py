@@ -46,7 +46,7 @@ class CacheMarkers:
 
     def should_compact_before_pause(self, call: Call, reply: AIMessage) -> bool:
         """Return whether this reply ends a turn, and the user is likely to let a large cached prompt expire."""
-        if calls_of(reply) or not (self._plan.read and call.compacts_at_end_of_turn):
+        if calls_of(reply) or not (self._plan.read and call.expects_pause):
             return False
         standing = call.context.budget.fixed + call.ledger.task_tokens
         return pays_before_a_pause(call.tokens, standing, call.backend.prices)

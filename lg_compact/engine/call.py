@@ -12,6 +12,7 @@ from lg_compact.core.history.transcript import Transcript
 from lg_compact.core.ladder.compaction import threshold
 from lg_compact.core.tokens.bill import Bill
 from lg_compact.core.tokens.estimate import estimate_message
+from lg_compact.core.tokens.trigger import KEPT_TOKENS
 from lg_compact.core.usage import Usage
 from lg_compact.core.view import view
 from lg_compact.engine.engine import Engine
@@ -84,11 +85,20 @@ class Call:
         return self.tokens > threshold(self.context, self.ledger)
 
     @property
-    def compacts_at_end_of_turn(self) -> bool:
-        """Whether this call follows a tool's result, in a thread where `trigger="cost"` expects the user to pause."""
+    def expects_pause(self) -> bool:
+        """Whether this call follows a tool's result, in a thread where `trigger="cost"` compacts before each pause."""
         settings = self.engine.settings
-        may_do_so = settings.trigger == "cost" and settings.auto_compact and not settings.background
-        return may_do_so and self.previous.cache_history.user_paused and self.transcript.roles[-1:] == ["tool"]
+        may_compact = settings.trigger == "cost" and settings.auto_compact and not settings.background
+        return may_compact and self.previous.cache_history.user_paused and self.transcript.roles[-1:] == ["tool"]
+
+    @property
+    def compacts_at_end_of_turn(self) -> bool:
+        """Whether compaction can wait for the end of this turn, since the view holds little from earlier turns."""
+        if not self.expects_pause:
+            return False
+        transcript = self.transcript
+        earlier_turns = range(self.ledger.hidden(transcript).stop, transcript.request().start)
+        return sum(transcript.derived(position, estimate_message) for position in earlier_turns) < KEPT_TOKENS
 
     @property
     def page_tokens(self) -> int:

@@ -111,6 +111,10 @@ def _shorten_instead_of_summarizing(compaction: Compaction) -> bool:
 def _hide_as_planned(compaction: Compaction) -> Flow[bool]:
     """Take out of view what the strategy proposes. Returns whether `max_chunks` left work for the next call."""
     span = range(compaction.covered, compaction.planned_stop)
+    keeps_by_default = compaction.context.settings.model_fields_set.isdisjoint({"keep_tokens", "keep_messages"})
+    if compaction.reason == "pause" and span.stop == compaction.recent and keeps_by_default:
+        # The turn is over, and its closing reply and the user's next message will join the newest round.
+        span = range(span.start, compaction.newest_round)
     if not span:
         return False
     if not compaction.plan.summarize:

@@ -24,7 +24,7 @@ from lg_compact.core.settings import DEFAULT_TRIGGER, Settings
 from lg_compact.core.tokens.prices import Prices
 
 # What memory and the newest messages come to at a trigger of this order, and what a summarizer writes for them.
-_KEPT_TOKENS = 12_000
+KEPT_TOKENS = 12_000
 _SUMMARY_TOKENS = 1_200
 # The cheapest point of a slow chat is so low that the model would work from summaries alone. The cost rises slowly on
 # this side of that point, so this much room for originals costs little.
@@ -77,7 +77,7 @@ def choose_trigger(settings: Settings, frame: Frame, prices: Prices) -> Trigger:
         trigger = cheapest if cheapest.tokens < usual.tokens else usual
         if frame.compacts_at_end_of_turn and trigger is cheapest:
             # A compaction now would save only until the one that is coming anyway, so the turn gets a second stretch.
-            stretch = cheapest.tokens - fixed - frame.task - _KEPT_TOKENS
+            stretch = cheapest.tokens - fixed - frame.task - KEPT_TOKENS
             postponed_by = max(0, min(stretch, min(usual.tokens, limit) - cheapest.tokens))
             trigger = replace(cheapest, reason=_POSTPONED, postponed_by=postponed_by)
     elif "trigger" not in settings.model_fields_set:
@@ -101,7 +101,7 @@ def pays_before_a_pause(tokens: int, standing: int, prices: Prices) -> bool:
 
     `standing` is the part that no compaction removes: the system prompt, the tools and the task.
     """
-    saved = (tokens - standing - _KEPT_TOKENS) * (prices.fresh + prices.write_premium)
+    saved = (tokens - standing - KEPT_TOKENS) * (prices.fresh + prices.write_premium)
     return saved > tokens * prices.cached + _SUMMARY_TOKENS * prices.output
 
 
@@ -109,7 +109,7 @@ def _usual(frame: Frame, prices: Prices) -> Trigger:
     tokens = frame.large_task + int(DEFAULT_TRIGGER * (frame.window - frame.large_task))
     below_tier = int(_BELOW_A_TIER * (prices.dearer_above or 0))
     # A tier that no compaction could get below is paid anyway.
-    if frame.fixed + frame.task + _KEPT_TOKENS < below_tier < tokens:
+    if frame.fixed + frame.task + KEPT_TOKENS < below_tier < tokens:
         reason = f"below {prices.dearer_above:,} tokens, past which this model costs more"
         return Trigger(below_tier, reason, follows_prices=True)
     beside = " beside the user's long task" if frame.large_task else ""
@@ -121,8 +121,8 @@ def _cheapest(fixed: int, prices: Prices, growth: int) -> Trigger:
         prices = Prices()
     written = prices.fresh + prices.write_premium
     # The fixed part stays cached through a compaction, and the summary request reads it once more.
-    compaction = _KEPT_TOKENS * written + (fixed + _KEPT_TOKENS) * prices.cached + _SUMMARY_TOKENS * prices.output
+    compaction = KEPT_TOKENS * written + (fixed + KEPT_TOKENS) * prices.cached + _SUMMARY_TOKENS * prices.output
     stretch = max(_LEAST_STRETCH, math.sqrt(2 * growth * compaction / prices.cached))
     basis = "this model's prices" if prices.in_dollars else "usual prices"
     reason = f"the cheapest sensible point at {basis}, for a thread that grows by {growth:,} tokens a call"
-    return Trigger(int(round(fixed + _KEPT_TOKENS + stretch, -3)), reason, follows_prices=True)
+    return Trigger(int(round(fixed + KEPT_TOKENS + stretch, -3)), reason, follows_prices=True)
