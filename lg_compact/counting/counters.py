@@ -17,7 +17,7 @@ from lg_compact.core.tokens.counting import Counter, ToolSchema
 from lg_compact.core.tokens.estimate import media_tokens
 from lg_compact.core.tokens.scale import estimated
 from lg_compact.counting.estimator import prefix_keys
-from lg_compact.counting.surprises import Surprises
+from lg_compact.counting.outliers import OutlierFilter
 
 CountFunction = Callable[[Sequence[BaseMessage], Sequence[ToolSchema]], int]
 
@@ -88,7 +88,7 @@ class TokenizerCounter(_CounterWithFallback):
         self._counted: LRUCache[int, int] = LRUCache(256)
         self._last_report: tuple[int, int] | None = None
         self._scale = 1.0
-        self._surprises: Surprises[None] = Surprises()
+        self._outliers: OutlierFilter[None] = OutlierFilter()
         self._down = Pause()
 
     def count(self, messages: Sequence[BaseMessage], tools: Sequence[ToolSchema] = ()) -> int:
@@ -116,7 +116,7 @@ class TokenizerCounter(_CounterWithFallback):
                     self._counted.clear()
                 tokens = reported
         expected = tokens if reported == tokens else tokens * self._scale
-        if self._surprises.believed(None, reported, expected, certain=certain):
+        if self._outliers.accept(None, reported, expected, certain=certain):
             self._scale = max(1.0, reported / tokens)  # a smaller report may come from a cut prompt
 
     def _tokenize(self, messages: Sequence[BaseMessage], tools: Sequence[ToolSchema]) -> int | None:

@@ -18,7 +18,7 @@ from langchain_core.messages import BaseMessage
 from lg_compact.core.notices import Notices
 from lg_compact.core.tokens.counting import Counter, ToolSchema
 from lg_compact.core.tokens.estimate import estimate_text
-from lg_compact.counting.estimator import Estimator, Gauge
+from lg_compact.counting.estimator import Estimator, FeatureSet
 
 WAIT_SECONDS = 5.0
 _OPENAI_NAME = re.compile(r"(openai/|ft:)?(gpt-|chatgpt-|codex-|o\d)")
@@ -37,7 +37,7 @@ class TiktokenCounter:
     def __init__(self, model_name: str, fallback: Counter, notices: Notices) -> None:
         self._encoding_name = "cl100k_base" if _OLDER_NAME.search(model_name) else "o200k_base"
         self._fallback, self._notices = fallback, notices
-        self._gauge = load_gauge(self._encoding_name)
+        self._feature_set = load_feature_set(self._encoding_name)
 
     @property
     def name(self) -> str:
@@ -53,10 +53,10 @@ class TiktokenCounter:
 
     @cached_property
     def _estimator(self) -> Counter:
-        return Estimator(self._gauge.result())
+        return Estimator(self._feature_set.result())
 
     def _current(self) -> Counter:
-        if self._gauge.done() and not self._gauge.exception():
+        if self._feature_set.done() and not self._feature_set.exception():
             return self._estimator
         self._notices.add(
             "tiktoken",
@@ -67,13 +67,13 @@ class TiktokenCounter:
 
 
 @cache
-def load_gauge(encoding_name: str) -> Future[Gauge]:
+def load_feature_set(encoding_name: str) -> Future[FeatureSet]:
     """Start loading an encoding. Only the first model in a process waits for it."""
-    loaded: Future[Gauge] = Future()
+    loaded: Future[FeatureSet] = Future()
 
     def load() -> None:
         try:
-            loaded.set_result(_gauge(tiktoken.get_encoding(encoding_name)))
+            loaded.set_result(_feature_set(tiktoken.get_encoding(encoding_name)))
         except Exception as error:
             loaded.set_exception(error)
 
@@ -82,7 +82,7 @@ def load_gauge(encoding_name: str) -> Future[Gauge]:
     return loaded
 
 
-def _gauge(encoding: tiktoken.Encoding) -> Gauge:
+def _feature_set(encoding: tiktoken.Encoding) -> FeatureSet:
     @cached(LRUCache(16_384), key=lambda text: (len(text), hash(text)), lock=threading.Lock())
     def tokens(text: str) -> tuple[int]:
         if len(text) > _MOST_CHARS:
@@ -90,4 +90,4 @@ def _gauge(encoding: tiktoken.Encoding) -> Gauge:
         slices = (text[start : start + _SLICE_CHARS] for start in range(0, len(text), _SLICE_CHARS))
         return (sum(len(encoding.encode_ordinary(piece)) for piece in slices),)
 
-    return Gauge(f"tiktoken {encoding.name}", tokens, [1.0], doubt=0.01)
+    return FeatureSet(f"tiktoken {encoding.name}", tokens, [1.0], uncertainty=0.01)

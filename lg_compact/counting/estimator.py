@@ -1,4 +1,4 @@
-"""The counter for a model whose template or tokenizer is out of reach.
+"""Estimates token counts for a model whose template or tokenizer is out of reach.
 
 A request is a vector of features, and its size is linear in them. The weights are learned from the provider's
 reports by Bayesian regression, so the estimator also knows how unsure it is and adds that as a margin. Text of a
@@ -21,7 +21,7 @@ from lg_compact.core.history.memo import per_message
 from lg_compact.core.history.messages import blocks_of, calls_of, is_reasoning, reasoning_of, to_json
 from lg_compact.core.tokens import estimate
 from lg_compact.core.tokens.counting import ToolSchema
-from lg_compact.counting.surprises import Surprises
+from lg_compact.counting.outliers import OutlierFilter
 
 Vector = Sequence[float]
 _Measure = tuple[Vector, float]
@@ -29,19 +29,19 @@ _Measure = tuple[Vector, float]
 
 
 @dataclass(frozen=True)
-class Gauge:
+class FeatureSet:
     """A way to measure text: its features, their prior weights, and each weight's relative uncertainty."""
 
     name: str
     features: Callable[[str], Vector]
     weights: Vector
-    doubt: float
+    uncertainty: float
 
     def size(self, text: str) -> float:
         return _dot(self.weights, self.features(text)) if text else 0
 
     def of_message(self, message: BaseMessage) -> Vector:
-        """The features of its text, and then its framing."""
+        """Return the features of a message's text, followed by those of its framing."""
         reasoning = self.size(reasoning_of(message))
         # An encrypted or summarized block stands for more than it shows, and only the reply's usage says how much.
         if isinstance(message, AIMessage) and message.usage_metadata and any(map(is_reasoning, blocks_of(message))):
@@ -58,11 +58,11 @@ class Gauge:
     @cached_property
     def first_covariance(self) -> Sequence[Vector]:
         # Text weights err together, by the tokenizer's overall efficiency, and each on its own.
-        shared = [*(weight * self.doubt * 0.6 for weight in self.weights), *_Framing()]
-        own = [*(weight * self.doubt for weight in self.weights), *_FRAMING_DOUBTS]
+        shared = [*(weight * self.uncertainty * 0.6 for weight in self.weights), *_Framing()]
+        own = [*(weight * self.uncertainty for weight in self.weights), *_FRAMING_UNCERTAINTIES]
         covariance = [[a * b for b in shared] for a in shared]
-        for index, doubt in enumerate(own):
-            covariance[index][index] += doubt**2
+        for index, uncertainty in enumerate(own):
+            covariance[index][index] += uncertainty**2
         return covariance
 
     @cached_property
@@ -74,12 +74,12 @@ class Gauge:
         return vector, _dot(self.prior, vector)
 
 
-BY_FEATURES = Gauge("estimate", estimate.text_features, estimate.WEIGHTS, doubt=0.2)
+BY_FEATURES = FeatureSet("estimate", estimate.text_features, estimate.WEIGHTS, uncertainty=0.2)
 
 
-def by_characters(chars_per_token: float) -> Gauge:
+def by_characters(chars_per_token: float) -> FeatureSet:
     name = f"estimate at {chars_per_token:g} characters a token"
-    return Gauge(name, features=lambda text: [len(text)], weights=[1 / chars_per_token], doubt=0.05)
+    return FeatureSet(name, features=lambda text: [len(text)], weights=[1 / chars_per_token], uncertainty=0.05)
 
 
 class _Framing(NamedTuple):
@@ -95,12 +95,12 @@ class _Framing(NamedTuple):
 
 
 _FRAMING_WEIGHTS = _Framing(3, 30, estimate.MESSAGE_FRAME, estimate.CALL_FRAME, 1, 1, 1)
-_FRAMING_DOUBTS = _Framing(4, 60, 2, 8, 0.15, 0.4, 0.4)
-_NOISE = 0.15  # as a share of the gauge's doubt: how much texts with the same features differ
+_FRAMING_UNCERTAINTIES = _Framing(4, 60, 2, 8, 0.15, 0.4, 0.4)
+_NOISE = 0.15  # as a share of the uncertainty: how much texts with the same features differ
 _DRIFT = 0.0005  # the share of its first uncertainty that a weight regains at each report
-_LEAST, _MOST = 0.2, 8.0  # real tokenizers stay within these multiples of the prior; a scripted model may not
+_MIN_RATIO, _MAX_RATIO = 0.2, 8.0  # real tokenizers stay within these multiples of the prior; a scripted model may not
 _HIDDEN_TOKENS = 5_000  # what a provider may add unseen, such as the prompt of a built-in tool
-_MOST_REPORTS = 64  # only the latest matter, but a thread may fork, and its summaries are reported too
+_MAX_REPORTS = 64  # only the latest matter, but a thread may fork, and its summaries are reported too
 
 
 @dataclass(frozen=True)
@@ -117,14 +117,14 @@ class _Report:
 class Estimator:
     exact = False
 
-    def __init__(self, gauge: Gauge = BY_FEATURES) -> None:
-        self.name = gauge.name
-        self._gauge, self._prior = gauge, gauge.prior
+    def __init__(self, feature_set: FeatureSet = BY_FEATURES) -> None:
+        self.name = feature_set.name
+        self._feature_set, self._prior = feature_set, feature_set.prior
         self._lock = threading.Lock()
-        self._reports: LRUCache[int, int] = LRUCache(_MOST_REPORTS)
+        self._reports: LRUCache[int, int] = LRUCache(_MAX_REPORTS)
         self._last_report: tuple[int, int] | None = None
-        self._surprises: Surprises[_Report] = Surprises()
-        self._weights, self._covariance = gauge.prior, gauge.first_covariance
+        self._outliers: OutlierFilter[_Report] = OutlierFilter()
+        self._weights, self._covariance = feature_set.prior, feature_set.first_covariance
 
     def count(self, messages: Sequence[BaseMessage], tools: Sequence[ToolSchema] = ()) -> int:
         expected, deviation = self._predict(messages, tools, prefix_keys(messages, tools))
@@ -139,7 +139,11 @@ class Estimator:
                 return
             self._last_report = (keys[-1], reported)
         whole, unevenness = self._measure(messages, tools, whole=True)
-        if not _LEAST * self._certain_part(whole) < reported <= _MOST * _dot(self._prior, whole) + _HIDDEN_TOKENS:
+        if (
+            not _MIN_RATIO * self._certain_part(whole)
+            < reported
+            <= _MAX_RATIO * _dot(self._prior, whole) + _HIDDEN_TOKENS
+        ):
             return
         with self._lock:
             length, known = self._anchor(keys[:-1])
@@ -149,34 +153,34 @@ class Estimator:
         report = _Report(keys[-1], reported, added, reported - known)
         expected, deviation = self._predict(messages, tools, keys)
         with self._lock:
-            for believed in self._surprises.believed(report, reported, expected, deviation, certain=certain):
-                self._learn(believed)
+            for accepted in self._outliers.accept(report, reported, expected, deviation, certain=certain):
+                self._learn(accepted)
 
     def _predict(
         self, messages: Sequence[BaseMessage], tools: Sequence[ToolSchema], keys: Sequence[int]
     ) -> tuple[float, float]:
-        """The likeliest size, and its standard deviation."""
+        """Return the likeliest size, and its standard deviation."""
         with self._lock:
             length, known = self._anchor(keys)
             weights, covariance = self._weights, self._covariance
         rest, unevenness = self._measure(messages[length:], tools, whole=not known)
-        expected = max(_dot(weights, rest), _LEAST * self._certain_part(rest))
+        expected = max(_dot(weights, rest), _MIN_RATIO * self._certain_part(rest))
         variance = _dot(rest, [_dot(row, rest) for row in covariance]) + self._noise(expected * unevenness)
         return known + expected, math.sqrt(max(0.0, variance))
 
     def _learn(self, report: _Report) -> None:
         self._reports[report.key] = report.tokens
         features, unevenness = report.added
-        if _LEAST * self._certain_part(features) <= report.added_tokens <= _MOST * _dot(self._prior, features):
+        if _MIN_RATIO * self._certain_part(features) <= report.added_tokens <= _MAX_RATIO * _dot(self._prior, features):
             self._fit(features, unevenness, report.added_tokens)
 
     def _anchor(self, keys: Sequence[int]) -> tuple[int, int]:
-        """The length in messages and the size in tokens of the longest prefix that was reported."""
+        """Return the length in messages and the size in tokens of the longest prefix that was reported."""
         reported = ((length, self._reports.get(keys[length], 0)) for length in reversed(range(len(keys))))
         return next((anchor for anchor in reported if anchor[1]), (0, 0))
 
     def _fit(self, vector: Vector, unevenness: float, tokens: int) -> None:
-        """One step of a Kalman filter. It replaces the lists, so that a count in progress keeps a consistent pair."""
+        """Run one step of a Kalman filter. It replaces the lists, so a count in progress keeps a consistent pair."""
         expected = _dot(self._weights, vector)
         spread = [_dot(row, vector) for row in self._covariance]
         variance = _dot(vector, spread) + self._noise(expected * unevenness) + 4
@@ -189,28 +193,28 @@ class Estimator:
                 (1 - _DRIFT) * (now - a * b / variance) + _DRIFT * first
                 for now, first, b in zip(row, first_row, spread, strict=True)
             ]
-            for row, first_row, a in zip(self._covariance, self._gauge.first_covariance, spread, strict=True)
+            for row, first_row, a in zip(self._covariance, self._feature_set.first_covariance, spread, strict=True)
         ]
 
     def _noise(self, tokens: float) -> float:
-        return (_NOISE * self._gauge.doubt * tokens) ** 2
+        return (_NOISE * self._feature_set.uncertainty * tokens) ** 2
 
     def _certain_part(self, vector: Vector) -> float:
-        """The prior size without reasoning and media, which may cost next to nothing."""
+        """Return the prior size without reasoning and media, which may cost next to nothing."""
         return _dot(self._prior[:-2], vector)
 
     def _measure(self, messages: Sequence[BaseMessage], tools: Sequence[ToolSchema], *, whole: bool) -> _Measure:
-        schemas = sum(self._gauge.size(to_json(tool)) for tool in tools) if whole else 0
+        schemas = sum(self._feature_set.size(to_json(tool)) for tool in tools) if whole else 0
         framing = _Framing(request=whole, tool_preamble=whole and bool(tools), schemas=schemas)
-        request = self._gauge.sized([*self._gauge.features(""), *framing])
-        vectors, sizes = zip(request, *map(self._gauge.sized_message, messages), strict=True)
+        request = self._feature_set.sized([*self._feature_set.features(""), *framing])
+        vectors, sizes = zip(request, *map(self._feature_set.sized_message, messages), strict=True)
         features = list(map(sum, zip(*vectors, strict=True)))
         unevenness = math.hypot(*sizes) / max(1, sum(sizes))
         return features, unevenness
 
 
 def prefix_keys(messages: Sequence[BaseMessage], tools: Sequence[ToolSchema]) -> list[int]:
-    """A key for each prefix of the request, from the empty one to the whole. They hold within one process."""
+    """Return a key for each prefix of the request, from the empty one to the whole. They hold in one process."""
     keys = [hash(to_json(list(tools)))]
     for message in messages:
         keys.append(hash((keys[-1], _key(message))))

@@ -7,8 +7,8 @@ from langchain_core.messages import AIMessage, BaseMessage
 from lg_compact.core.tokens.scale import as_read, estimated
 from lg_compact.engine.call import Call
 from lg_compact.engine.limits import scale_for
-from lg_compact.providers.plateau import Flat
 from lg_compact.providers.replies import prompt_tokens
+from lg_compact.providers.truncation import Truncation
 
 
 def calibrate(call: Call, view: Sequence[BaseMessage], reply: AIMessage) -> None:
@@ -20,14 +20,16 @@ def calibrate(call: Call, view: Sequence[BaseMessage], reply: AIMessage) -> None
     scale_for(call.request, call.lessons).observe(view, reported)
     # A server that we know tells its window, and so gives a cut away at once.
     if not call.backend.self_hosted:
-        flat = call.lessons.plateau.add(estimated(as_read(view)), reported)
-        if flat:
-            _learn_plateau(call, flat)
+        truncation = call.lessons.truncation.add(estimated(as_read(view)), reported)
+        if truncation:
+            _report_truncation(call, truncation)
 
 
-def _learn_plateau(call: Call, flat: Flat) -> None:
-    message = f"The provider keeps reporting {flat.tokens:,} tokens while the prompt grows, so it seems to cut it. "
-    if flat.reached:
-        call.lessons.learn_silent_limit(flat.tokens)
+def _report_truncation(call: Call, truncation: Truncation) -> None:
+    message = (
+        f"The provider keeps reporting {truncation.tokens:,} tokens while the prompt grows, so it seems to cut it. "
+    )
+    if truncation.reached:
+        call.lessons.learn_silent_limit(truncation.tokens)
         message += "The view is kept below that size for now. "
     call.warn("silent_cut", message + "Set `window` to what the provider really reads.")

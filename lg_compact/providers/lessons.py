@@ -22,7 +22,7 @@ from lg_compact.counting.estimator import prefix_keys
 from lg_compact.providers.backend import Backend, Window
 from lg_compact.providers.errors import Overflow
 from lg_compact.providers.limits import MediaLimits
-from lg_compact.providers.plateau import Plateau
+from lg_compact.providers.truncation import TruncationDetector
 
 # One refusal is thin evidence. If the guess was right, trying again costs one refusal for this many calls.
 _GUESS_CALLS = 30
@@ -61,7 +61,7 @@ class Lessons:
         """While it is not sent our cache marker, having refused it."""
         self.is_calibrated = False
         """Whether the counter has been shown a reply of this thread."""
-        self.plateau = Plateau()
+        self.truncation = TruncationDetector()
         self._estimator = backend.new_estimator()
         self._counter: Counter | None = None
         self._provider_counts: LRUCache[int, int | None] = LRUCache(8)

@@ -19,9 +19,9 @@ def offline(monkeypatch):
     # All is plain HTTP, and loading certificates is most of what a client costs.
     monkeypatch.setattr(ssl.SSLContext, "load_verify_locations", lambda *arguments, **keywords: None)
     monkeypatch.setattr(encodings, "tiktoken", SimpleNamespace(get_encoding=get_encoding))
-    encodings.load_gauge.cache_clear()
+    encodings.load_feature_set.cache_clear()
     yield
-    encodings.load_gauge.cache_clear()
+    encodings.load_feature_set.cache_clear()
 
 
 @pytest.fixture

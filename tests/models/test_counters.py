@@ -64,8 +64,8 @@ def test_without_internet_tiktoken_is_not_waited_for_and_the_meter_says_so(monke
         usages = [compactor.maybe_compact(HELLO).usage for _ in range(2)]
         proxy.settimeout(60)
         with proxy.accept()[0]:
-            assert not encodings.load_gauge("o200k_base").done()
-    assert encodings.load_gauge("o200k_base").exception(60)
+            assert not encodings.load_feature_set("o200k_base").done()
+    assert encodings.load_feature_set("o200k_base").exception(60)
     assert {(usage.counter, usage.exact) for usage in usages} == {("estimate", False)}
     (notice,) = of_type(events, "warning")
     assert "TIKTOKEN_CACHE_DIR" in notice["message"]

@@ -13,7 +13,7 @@ from langgraph.checkpoint.memory import InMemorySaver
 
 from lg_compact import CompactionMiddleware, ContextFitError
 from lg_compact.providers.backend import Backends
-from lg_compact.providers.plateau import Flat, Plateau
+from lg_compact.providers.truncation import Truncation, TruncationDetector
 from tests.models.test_lessons import HttpError, meter, thread
 from tests.models.test_media import pdf, picture
 from tests.support.agents import (
@@ -197,17 +197,17 @@ def test_a_gateway_that_cuts_silently_is_noticed_and_the_view_is_kept_below_its_
 @pytest.mark.parametrize(
     ("reports", "found"),
     [
-        ([3000, 4000, 5000, 5000, 5000, 5000], [Flat(5000, reached=True)]),
+        ([3000, 4000, 5000, 5000, 5000, 5000], [Truncation(5000, reached=True)]),
         ([3000, 4000, 5000, 6000, 7000, 8000], []),
         ([3000, 4000, 5000, 5000, 7000, 8000], []),
-        ([5000] * 6, [Flat(5000, reached=False)]),
-        ([9000, 2000, 3000, 3000, 3000, 3000], [Flat(3000, reached=False)]),  # what a cache did not hold
+        ([5000] * 6, [Truncation(5000, reached=False)]),
+        ([9000, 2000, 3000, 3000, 3000, 3000], [Truncation(3000, reached=False)]),  # what a cache did not hold
         ([100] * 6, []),
     ],
 )
 def test_only_reports_that_climb_and_then_stay_flat_give_a_limit(reports, found):
-    plateau = Plateau()
-    seen = [plateau.add(3000 + 1000 * step, reported) for step, reported in enumerate(reports) for _ in range(2)]
+    detector = TruncationDetector()
+    seen = [detector.add(3000 + 1000 * step, reported) for step, reported in enumerate(reports) for _ in range(2)]
     assert list(filter(None, seen)) == found
 
 

@@ -27,6 +27,6 @@ class Counter(Protocol):
     ) -> None:
         """Learn from the provider's own count of a request. The same report may come more than once.
 
-        A reply's usage can be many things, so one that surprises counts only once the next bears it out. A count
+        A reply's usage can be many things, so an outlier counts only once the next bears it out. A count
         from a refusal or a counting endpoint is `certain`.
         """

@@ -1,4 +1,4 @@
-"""Noticing that a provider cuts prompts without saying so: the size that it reports stays flat while they grow."""
+"""Detects a provider that silently truncates prompts: the size that it reports stays flat while they grow."""
 
 from dataclasses import dataclass
 
@@ -11,13 +11,15 @@ _SMALLEST = 2000
 
 
 @dataclass(frozen=True)
-class Flat:
+class Truncation:
+    """A size at which the provider's reports have stopped growing."""
+
     tokens: int
     reached: bool
     """Whether the reports climbed to it and were never higher. If not, they may be a constant or leave out a cache."""
 
 
-class Plateau:
+class TruncationDetector:
     """Follows the reports of one thread."""
 
     def __init__(self) -> None:
@@ -26,8 +28,8 @@ class Plateau:
         self._sizes: list[int] = []
         """Of the prompts that were reported at that level."""
 
-    def add(self, size: int, reported: int) -> Flat | None:
-        """`size` is an estimate that no report has corrected. Each plateau is returned once."""
+    def add(self, size: int, reported: int) -> Truncation | None:
+        """Record a report, and return a truncation when it first shows. `size` is our uncalibrated estimate."""
         if self._sizes and size == self._sizes[-1]:  # the same report again
             return None
         was_flat = self._is_flat
@@ -38,7 +40,7 @@ class Plateau:
         self._highest = max(self._highest, reported)
         if was_flat or not self._is_flat:
             return None
-        return Flat(self._level, self._climbed and self._highest <= (1 + _FLAT_SHARE) * self._level)
+        return Truncation(self._level, self._climbed and self._highest <= (1 + _FLAT_SHARE) * self._level)
 
     @property
     def _is_flat(self) -> bool:
