@@ -13,6 +13,9 @@ class Notices:
         self._topics: set[str] = set()
         self._waiting: list[WarningEvent] = []
 
+    def __contains__(self, topic: str) -> bool:
+        return topic in self._topics
+
     def add(self, topic: str, text: str, code: str = "model_notice") -> None:
         with self._lock:
             if topic not in self._topics:

@@ -14,6 +14,7 @@ from lg_compact.core.errors import CompactionError
 from lg_compact.core.events import Event, Origin
 from lg_compact.core.flow import Flow
 from lg_compact.core.history.transcript import content_hash
+from lg_compact.core.notices import Notices
 from lg_compact.core.settings import Settings
 from lg_compact.engine.reporting import Reporter, Stats
 from lg_compact.engine.request import Request, thread_id_in
@@ -45,6 +46,7 @@ class Engine:
         self.cache = Cache(open_store(settings.cache), settings.cache_ttl_seconds, settings.background)
         self.background = Background(settings.concurrency)
         self.reporter = Reporter(settings.hooks)
+        self.notices = Notices()
         self.summarizer: Runnable[Any, Any] | None = None
         """A summarizer apart from the agent's model."""
         given = settings.summarizer
@@ -71,6 +73,12 @@ class Engine:
         """Report an event of this request's thread."""
         origin = Origin(thread_id=request.thread_id, scope=self.scope_of(request.config))
         return self.reporter.emit(request.stream, origin, event)
+
+    def warn_once(self, request: Request, topic: str, code: str, message: str) -> Flow[None]:
+        """Warn of something in the app's set-up, unless any thread has brought this topic up before."""
+        self.notices.add(topic, message, code)
+        for event in self.notices.take():
+            yield from self.emit(request, event)
 
     def forget(self, *, scope: str | None, thread_id: str | None) -> list[ThreadCache]:
         """Drop what this process remembers of a thread or a scope, here and in `context_tools`. Returns it."""

@@ -25,6 +25,7 @@ from langchain_core.runnables.config import var_child_runnable_config
 from lg_compact.core.errors import CompactionError
 from lg_compact.core.flow import Flow, wait_on
 from lg_compact.engine.drivers import arun, run
+from lg_compact.providers.routers import is_router
 
 OWN_CALL_TAG = "lg_compact"
 """The tag of our own calls, such as summaries, which are never intercepted."""
@@ -138,7 +139,9 @@ def _handler_for(model: BaseChatModel, config: RunnableConfig | None) -> Handler
         return None
     callbacks: Any = getattr(model.callbacks, "handlers", model.callbacks) or ()
     marker = next((callback for callback in callbacks if isinstance(callback, Marker)), None)
-    return marker.handler(active) if marker else active
+    handler = marker.handler(active) if marker else active
+    # A router must choose by the whole thread, so the call is compacted at the model that it chooses.
+    return None if handler is None or is_router(model) else handler
 
 
 def _call_of(model: BaseChatModel, input: Any, config: RunnableConfig | None, options: dict[str, Any]) -> ModelCall:
@@ -217,9 +220,15 @@ def _as_chunk(message: AIMessage) -> AIMessageChunk:
     return AIMessageChunk(content=message.content, response_metadata=message.response_metadata, chunk_position="last")
 
 
-def _joined(chunks: list[Any]) -> AIMessage:
-    """A model that cannot stream gives its whole reply as the one chunk."""
-    return add_ai_message_chunks(*chunks) if len(chunks) > 1 else chunks[0]
+def _finish_stream(answer: Answer, chunks: list[Any]) -> Flow[list[AIMessageChunk]]:
+    """Give the handler the whole reply. Returns one more chunk if it has added to the reply's metadata."""
+    # A model that cannot stream gives its whole reply as the one chunk.
+    whole = add_ai_message_chunks(*chunks) if len(chunks) > 1 else chunks[0]
+    known = set(whole.response_metadata)
+    if answer.finish:
+        yield from answer.finish(whole)
+    added = {key: value for key, value in whole.response_metadata.items() if key not in known}
+    return [AIMessageChunk(content="", response_metadata=added)] if added and len(chunks) > 1 else []
 
 
 def _wrap_stream(original: Callable[..., Any]) -> Callable[..., Any]:
@@ -242,9 +251,9 @@ def _wrap_stream(original: Callable[..., Any]) -> Callable[..., Any]:
                 yield chunk
                 with _set(_active, "handling"):
                     chunk = next(attempt.chunks, None)
-        if answer.finish:
-            with _handling(call):
-                run(answer.finish(_joined(chunks)))
+        with _handling(call):
+            last = run(_finish_stream(answer, chunks))
+        yield from last
 
     return stream
 
@@ -273,9 +282,10 @@ def _wrap_astream(original: Callable[..., Any]) -> Callable[..., Any]:
                 yield chunk
                 with _set(_active, "handling"):
                     chunk = await anext(attempt.chunks, None)
-        if answer.finish:
-            with _handling(call):
-                await arun(answer.finish(_joined(chunks)))
+        with _handling(call):
+            last = await arun(_finish_stream(answer, chunks))
+        for chunk in last:
+            yield chunk
 
     return astream
 

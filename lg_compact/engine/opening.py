@@ -22,7 +22,8 @@ def open_call(engine: Engine, request: Request) -> Call:
     """Return the call, ready to be prepared. It may block on a server, so it belongs inside a flow."""
     thread = engine.thread(request.config)
     lessons = thread.lessons(engine.backends.of(request.model), request.thread_key)
-    transcript = read_given(request.messages, request.stored, thread.transcripts.read, lessons.window().tokens)
+    window, renamed = lessons.window().tokens, (request.ledger or {}).get("renamed", {})
+    transcript = read_given(request.messages, request.stored, thread.transcripts.read, window, renamed)
 
     warnings: list[WarningEvent] = []
     cached = None if request.ledger_name is None else CachedLedgers(engine, request, transcript, warnings.append)

@@ -37,8 +37,7 @@ from lg_compact.engine.request import Request
 from lg_compact.graph.choice import ModelChoice, ModelFunction
 from lg_compact.graph.compactor import system_messages
 from lg_compact.graph.scope import Scope, subgraph_name
-from lg_compact.graph.state import LEDGER_KEY, MESSAGES_KEY, CompactionState, current_stream, values_to_keep
-from lg_compact.graph.storage import StorageAdvice
+from lg_compact.graph.state import LEDGER_KEY, CompactionState, current_stream, values_to_keep
 from lg_compact.graph.tools import build_tools, names_of_others
 from lg_compact.providers.description import unwrap
 from lg_compact.providers.schemas import schema_of
@@ -92,7 +91,6 @@ def create_compacting_agent(
     runnable_tools = list(tool_node.tools_by_name.values())
     nodes = _Nodes(
         engine,
-        StorageAdvice(engine, MESSAGES_KEY),
         ModelChoice(model),
         system_messages(system_prompt),
         [*runnable_tools, *(tool for tool in tools if isinstance(tool, dict))],
@@ -103,16 +101,14 @@ def create_compacting_agent(
     graph.add_node("model", FlowRunnable("model", nodes.call_model))
     graph.add_node("tools", tool_node)
     graph.add_node("distill", FlowRunnable("distill", nodes.distill), destinations=("model", "compact", END))
-    graph.add_edge(START, "compact").add_conditional_edges("model", _AFTER_THE_MODEL, ["tools", END]).add_edge(
-        "tools", "distill"
-    )
+    graph.add_edge(START, "compact").add_edge("tools", "distill")
+    graph.add_conditional_edges("model", _AFTER_THE_MODEL, ["tools", END])
     return graph.compile(checkpointer, store=store, name=name).with_config(recursion_limit=_RECURSION_LIMIT)
 
 
 @dataclass(frozen=True)
 class _Nodes:
     engine: Engine
-    storage_advice: StorageAdvice
     model: ModelChoice
     system: list[BaseMessage]
     tools: list[Any]
@@ -135,7 +131,7 @@ class _Nodes:
     def call_model(self, state: _State, config: RunnableConfig) -> Flow[dict[str, Any]]:
         model = yield from self._bound_model(state, config)
         messages = [*self.system, *state["messages"]]
-        scope = Scope(self.engine, self._known(state, config), self.storage_advice)
+        scope = Scope(self.engine, self._known(state, config))
         compacting = partial(intercepting, scope) if self.engine.settings.enabled else nullcontext
 
         def invoke() -> BaseMessage:

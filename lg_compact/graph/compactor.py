@@ -34,7 +34,7 @@ from lg_compact.graph.state import (
     ledger_key,
     values_to_keep,
 )
-from lg_compact.graph.storage import StorageAdvice
+from lg_compact.graph.storage import check_storage
 from lg_compact.graph.tools import check_names
 from lg_compact.providers.schemas import schema_of
 from lg_compact.summaries.warm import rehearse_plainly
@@ -86,7 +86,6 @@ class Compactor(EngineOwner):
         self._engine = Engine(Settings.of(keywords, settings))
         self._model = ModelChoice(model)
         self._messages_key, self._ledger_key = messages_key, ledger_key(messages_key)
-        self._storage_advice = StorageAdvice(self._engine, messages_key)
         self._tools = list(map(schema_of, tools))
         check_names(self._tools)
         self._recall_tool = name_of_kind(self._tools, "recall")
@@ -176,7 +175,7 @@ class Compactor(EngineOwner):
         """The request of a node that was given this state."""
         model = yield from self._model.in_state(state, config)
         request = self._request_to(model, self._messages_in(state), ledger, config)
-        yield from self._storage_advice.give(request)
+        yield from check_storage(self._engine, request, self._messages_key)
         return replace(request, state=values_to_keep(self._engine.settings, config))
 
     def _request_to(

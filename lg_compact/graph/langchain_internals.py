@@ -26,8 +26,13 @@ def with_callback_when_built(model: Any, change: Callable[[Callbacks], Callbacks
     """Return a copy of what `init_chat_model` gives for `configurable_fields`, or None for any other object."""
     if type(model).__name__ != "_ConfigurableModel":
         return None
-    fields = vars(model)
-    defaults = {**fields["_default_config"], "callbacks": change(fields["_default_config"].get("callbacks"))}
     changed: Runnable[Any, Any] = object.__new__(type(model))
-    vars(changed).update(fields, _default_config=defaults)
+    fields = vars(changed)
+    fields.update(vars(model))
+    defaults, operations = fields["_default_config"], fields["_queued_declarative_operations"]
+    callbacks = {"callbacks": change(defaults.get("callbacks"))}
+    if defaults:
+        fields["_default_config"] = defaults | callbacks
+    else:  # any default would have it build a model before a run has named one
+        fields["_queued_declarative_operations"] = [("model_copy", (), {"update": callbacks}), *operations]
     return changed

@@ -17,7 +17,6 @@ from lg_compact.engine.intercept import intercepting
 from lg_compact.engine.request import Request
 from lg_compact.graph.scope import Scope, subgraph_name
 from lg_compact.graph.state import LEDGER_KEY, MESSAGES_KEY, MiddlewareState, current_stream
-from lg_compact.graph.storage import StorageAdvice
 from lg_compact.graph.tools import build_tools, names_of_others
 from lg_compact.providers.schemas import schema_of
 
@@ -58,7 +57,6 @@ class CompactionMiddleware(AgentMiddleware[MiddlewareState, Any, Any], EngineOwn
         renamed = build_tools(self._engine, taken={tool.name for tool in self.tools})
         self._renamed = {usual.name: other for usual, other in zip(self.tools, renamed, strict=True)}
         """Each of our tools under another name, by its usual one, for an agent that has a tool of that name."""
-        self._storage_advice = StorageAdvice(self._engine, MESSAGES_KEY)
 
     @property
     def name(self) -> str:
@@ -130,7 +128,7 @@ class CompactionMiddleware(AgentMiddleware[MiddlewareState, Any, Any], EngineOwn
             stream=current_stream(settings),
             config=config,
         )
-        return Scope(self._engine, node, self._storage_advice)
+        return Scope(self._engine, node)
 
 
 def _with_ledger(response: _Response, scope: Scope) -> _Response | ExtendedModelResponse[Any]:

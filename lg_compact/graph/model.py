@@ -5,7 +5,6 @@ from typing import Any, TypeVar, Unpack, cast, overload
 
 from langchain_core.callbacks import BaseCallbackManager, Callbacks
 from langchain_core.language_models import BaseChatModel
-from langchain_core.messages import convert_to_messages
 from langchain_core.runnables import Runnable, RunnableWithFallbacks
 from langchain_core.runnables.base import RunnableBindingBase
 from langchain_core.runnables.configurable import DynamicRunnable
@@ -21,12 +20,13 @@ from lg_compact.engine.exchange import Exchange
 from lg_compact.engine.intercept import Answer, Handler, Marker, ModelCall, Transmit, install
 from lg_compact.engine.request import Request
 from lg_compact.graph.langchain_internals import with_callback_when_built
-from lg_compact.graph.langgraph_internals import graphs_above, read_channel
+from lg_compact.graph.langgraph_internals import graphs_above
 from lg_compact.graph.scope import Scope
-from lg_compact.graph.state import MESSAGES_KEY, current_stream, values_to_keep
+from lg_compact.graph.state import MESSAGES_KEY, current_stream, messages_in_state, values_to_keep
 from lg_compact.providers.backend import resolve_model
 from lg_compact.providers.client_internals import as_converse
 from lg_compact.providers.copies import changed_copy
+from lg_compact.providers.routers import changed_choices, is_router
 
 M = TypeVar("M", bound=Runnable[Any, Any])
 
@@ -83,11 +83,10 @@ class _Compaction:
     def _answer(self, call: ModelCall, transmit: Transmit) -> Flow[Answer]:
         if holds_memory(without_leading_system(call.messages)):  # a `Compactor` has made this view
             return Answer((yield from transmit(call)))
-        stored = read_channel(call.config, MESSAGES_KEY)
         known = Request(
             ledger_name="|".join(graphs_above(call.config)),
             state=values_to_keep(self._engine.settings, call.config),
-            stored=convert_to_messages(stored) if isinstance(stored, list) else (),
+            stored=messages_in_state(call.config, MESSAGES_KEY),
             stream=current_stream(self._engine.settings),
         )
         return (yield from Exchange(self._engine, call, known).answer(transmit))
@@ -95,6 +94,8 @@ class _Compaction:
 
 def _marked(runnable: Any, marker: Marker) -> Runnable[Any, Any]:
     """Return a copy in which each chat model carries the marker."""
+    if isinstance(runnable, BaseChatModel) and is_router(runnable):
+        return changed_copy(runnable, changed_choices(runnable, partial(_marked, marker=marker)))
     if isinstance(runnable, BaseChatModel):
         model = as_converse(runnable)  # a `ChatBedrock` would hand its calls to one without callbacks
         return cast(BaseChatModel, changed_copy(model, {"callbacks": _with_marker(model.callbacks, marker)}))

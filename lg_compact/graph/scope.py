@@ -9,27 +9,23 @@ from collections.abc import Collection, Sequence
 from dataclasses import replace
 from typing import Any
 
-from langchain_core.messages import BaseMessage, convert_to_messages
+from langchain_core.messages import BaseMessage
 from langchain_core.runnables import RunnableConfig
 
-from lg_compact.core.errors import UnknownWindowError
 from lg_compact.core.flow import Flow
 from lg_compact.core.history.ledger import StoredLedger
 from lg_compact.core.history.rewritten import renamed_in, without_leading_system
-from lg_compact.core.settings import SMALLEST_WINDOW
-from lg_compact.core.tokens.budget import reply_reserve
-from lg_compact.core.tokens.scale import estimated
 from lg_compact.core.view import holds_memory
 from lg_compact.engine.call import Call
 from lg_compact.engine.commands import is_command_reply
 from lg_compact.engine.engine import Engine
 from lg_compact.engine.exchange import Exchange
 from lg_compact.engine.intercept import Answer, ModelCall, Transmit, active_handler
-from lg_compact.engine.limits import scale_for
 from lg_compact.engine.request import Request
-from lg_compact.graph.langgraph_internals import graphs_above, read_channel, task_of
-from lg_compact.graph.state import MESSAGES_KEY
-from lg_compact.graph.storage import StorageAdvice
+from lg_compact.graph.langgraph_internals import graphs_above, task_of
+from lg_compact.graph.other_calls import answer_other, is_one_text
+from lg_compact.graph.state import MESSAGES_KEY, messages_in_state
+from lg_compact.graph.storage import check_storage
 from lg_compact.providers.backend import Backend
 from lg_compact.providers.schemas import name_of, tools_in
 
@@ -37,10 +33,12 @@ from lg_compact.providers.schemas import name_of, tools_in
 class Scope:
     """A handler for `intercepting`. Afterwards, `update` gives what the node must store."""
 
-    def __init__(self, engine: Engine, node: Request, advice: StorageAdvice, messages_key: str = MESSAGES_KEY) -> None:
-        """`node` describes the node's input: its stored messages, ledger, declared tools and config."""
+    def __init__(
+        self, engine: Engine, node: Request, messages_key: str = MESSAGES_KEY, guards: Collection[Backend] = ()
+    ) -> None:
+        """`node` describes the node's input, and `guards` are what `guards_seen` gave after its last run."""
         self.engine, self.node = engine, node
-        self._advice, self._messages_key = advice, messages_key
+        self._messages_key, self._guards = messages_key, guards
         self._outer = current_scope()
         self._exchanges: list[Exchange] = []
         self._viewed: Call | None = None
@@ -55,7 +53,7 @@ class Scope:
         if not self._carries_the_thread(call):
             return (yield from self._answer_other(engine, call, transmit))
         self._note_compacted()
-        yield from self._advice.give(self.node)
+        yield from check_storage(self.engine, self.node, self._messages_key)
         backend = engine.backends.of(call.model)
         known = replace(self.node, ledger=self._ledger_for(backend), stored=self._stored_for(call))
         exchange = Exchange(engine, call, known)
@@ -76,20 +74,30 @@ class Scope:
 
     def update(self, returned: Collection[str | None] = ()) -> StoredLedger:
         """Return the ledger's update: that of the model whose reply has one of these ids, with every call's bill."""
-        opened = [(exchange.call, exchange.reply) for exchange in self._exchanges if exchange.call]
-        if not opened:
+        calls = [exchange.call for exchange in self._exchanges if exchange.call]
+        if not calls:
             return self._viewed.update if self._viewed else {}
-        answered = [(call, reply.id) for call, reply in opened if reply] or [(opened[0][0], None)]
-        chosen = next((call for call, reply_id in reversed(answered) if reply_id in returned), answered[0][0])
-        chosen = next(call for call, _ in reversed(opened) if call.backend is chosen.backend)
-        first = opened[0][0]
+        first, backend = calls[0], self._answering(returned)
         if first.stored is None:
             return {}
-        bill = sum((call.spent for call, _ in opened), first.previous.bill)
-        ledger = chosen.ledger.but(bill=bill)
+        last = next((call for call in reversed(calls) if call.backend is backend), first)
+        ledger = last.ledger.but(bill=sum((call.spent for call in calls), first.previous.bill))
         if ledger.summaries != first.stored.summaries:
-            ledger = ledger.but(renamed=_renamed_for(chosen))
+            ledger = ledger.but(renamed=_renamed_for(last))
         return ledger.changes_from(first.stored)
+
+    def guards_seen(self, returned: Collection[str | None]) -> set[Backend]:
+        """Return the models that only judge the thread: they were shown it, and another's reply was returned."""
+        answered = {exchange.backend: exchange.reply.id for exchange in self._exchanges if exchange.reply}
+        if not any(reply in returned for reply in answered.values()):
+            return set()
+        return {*self._guards, *(backend for backend, reply in answered.items() if reply not in returned)}
+
+    def _answering(self, returned: Collection[str | None]) -> Backend | None:
+        """Return the model whose reply has one of these ids, or else the first that answered."""
+        answered = [(exchange.call, exchange.reply) for exchange in self._exchanges if exchange.call and exchange.reply]
+        chosen = [call for call, reply in answered if reply.id in returned] or [call for call, _ in answered]
+        return chosen[0].backend if chosen else None
 
     def _note_compacted(self) -> None:
         self.has_compacted = True
@@ -105,7 +113,7 @@ class Scope:
         """A call in a subgraph is made from that graph's state."""
         if task_of(call.config) == task_of(self.node.config):
             return self.node.stored
-        return convert_to_messages(read_channel(call.config, self._messages_key) or [])
+        return messages_in_state(call.config, self._messages_key)
 
     def _carries_the_thread(self, call: ModelCall) -> bool:
         given, stored = without_leading_system(call.messages), without_leading_system(self.node.stored)
@@ -123,9 +131,9 @@ class Scope:
         return any(message.id in ids for message in given)
 
     def _is_guard(self, call: ModelCall) -> bool:
-        """Tell whether another model is shown the thread under another system prompt, to judge it or pick tools."""
+        """Tell whether another model is shown the thread only to judge it or to pick tools."""
         if self.node.model is None:
-            return False
+            return not call.options.get("tools") and self.engine.backends.of(call.model) in self._guards
         system = call.messages[: len(call.messages) - len(without_leading_system(call.messages))]
         has_other_system = [each.content for each in system] != [each.content for each in self.node.system]
         is_other_model = self.engine.backends.of(call.model) is not self.engine.backends.of(self.node.model)
@@ -133,29 +141,12 @@ class Scope:
         return is_structured or (has_other_system and is_other_model)
 
     def _answer_other(self, engine: Engine, call: ModelCall, transmit: Transmit) -> Flow[Answer]:
-        """Send another conversation as it is, and compact it only where it cannot fit."""
-        backend = engine.backends.of(call.model)
-        is_one_text = len(without_leading_system(call.messages)) <= 1
-        if is_one_text or not _is_too_large(engine, call, backend):
-            try:
-                return Answer((yield from transmit(call)))
-            except Exception as error:
-                overflow = backend.overflow_in(error, call.messages)
-                if overflow and is_one_text:
-                    self.overflow = error
-                if not overflow or is_one_text:
-                    raise
-                backend.learn(overflow)
-                refusal = error
-        else:
-            refusal = None
-        name = "|".join([*graphs_above(call.config), "another conversation"])
         try:
-            return (
-                yield from Exchange(engine, call, Request(ledger_name=name, stream=self.node.stream)).answer(transmit)
-            )
-        except UnknownWindowError as unknown:
-            raise refusal or unknown from None
+            return (yield from answer_other(engine, call, transmit, self.node.stream))
+        except Exception as error:
+            if is_one_text(call) and engine.backends.of(call.model).overflow_in(error, call.messages):
+                self.overflow = error
+            raise
 
 
 def _renamed_for(call: Call) -> dict[str, str]:
@@ -173,18 +164,3 @@ def current_scope() -> Scope | None:
 def subgraph_name(config: RunnableConfig) -> str | None:
     """Return the name under which a subgraph caches its ledger, since each visit may start with an empty state."""
     return "|".join(graphs_above(config)) or None
-
-
-def _is_too_large(engine: Engine, call: ModelCall, backend: Backend) -> bool:
-    """Tell whether a call is known not to fit its model. A lone `window` speaks only of the agent's own model."""
-    has_agents_window = isinstance(engine.settings.window, int) and backend not in engine.agent_backends
-    if has_agents_window or estimated(call.messages) < SMALLEST_WINDOW // 2:
-        return False
-    try:
-        window = backend.window()
-    except UnknownWindowError:
-        return False
-    request = Request(messages=call.messages, tools=tools_in(call.options), config=call.config)
-    lessons = engine.thread(call.config).lessons(backend, request.thread_key)
-    reserve = 0 if window.input_only else reply_reserve(engine.settings, window.tokens, backend.reply_tokens)
-    return scale_for(request, lessons).request(call.messages) > window.tokens - reserve

@@ -6,7 +6,7 @@ from typing import Annotated, Any, NotRequired, Required
 
 from langchain.agents import AgentState
 from langchain_core.callbacks import dispatch_custom_event
-from langchain_core.messages import AnyMessage
+from langchain_core.messages import AnyMessage, BaseMessage, convert_to_messages
 from langchain_core.runnables import RunnableConfig, ensure_config
 from langgraph.config import get_stream_writer
 from typing_extensions import TypedDict
@@ -79,6 +79,14 @@ def ledger_schema(messages_key: str) -> type:
 def field_of(state: object, key: str) -> Any:
     """Return one key of a state, be it a dict, a dataclass or a Pydantic model."""
     return state.get(key) if isinstance(state, Mapping) else getattr(state, key, None)
+
+
+def messages_in_state(config: RunnableConfig, key: str) -> list[BaseMessage]:
+    """Return the running graph's messages, or [] if it has none in a form that LangChain reads."""
+    try:
+        return convert_to_messages(internals.read_channel(config, key) or [])
+    except (ValueError, NotImplementedError, TypeError):
+        return []
 
 
 def values_to_keep(settings: Settings, config: RunnableConfig) -> dict[str, Any]:

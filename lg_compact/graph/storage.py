@@ -4,7 +4,6 @@ from collections.abc import Sequence
 
 from langchain_core.messages import BaseMessage
 
-from lg_compact.core.events import warning
 from lg_compact.core.flow import Flow
 from lg_compact.engine.engine import Engine
 from lg_compact.engine.request import Request
@@ -21,28 +20,21 @@ _COSTLY_BYTES = 20_000_000
 _BYTES_AROUND_A_MESSAGE = 300
 
 
-class StorageAdvice:
-    """Watches one list of messages in a graph's state."""
-
-    def __init__(self, engine: Engine, messages_key: str) -> None:
-        self._engine, self._key = engine, messages_key
-        self._given = False
-
-    def give(self, request: Request) -> Flow[None]:
-        channel = channels_of(request.config).get(self._key)
-        if self._given or channel is None or stores_deltas(channel) or not saves_every_step(request.config):
-            return
-        stored = _stored_bytes(request.stored or request.messages)
-        if stored < _COSTLY_BYTES:
-            return
-        self._given = True
-        upgrade = "" if WRITES_DELTAS else f"upgrade LangGraph to {DELTAS_SINCE} or later and "
-        message = (
-            f"LangGraph stores all of `{self._key}` again at every step, which comes to about {stored / 1e6:,.0f} MB "
-            f"for a thread of this length. To store each message once, {upgrade}pass state_schema=CompactionState "
-            "or give the key a DeltaChannel."
-        )
-        yield from self._engine.emit(request, warning("costly_checkpoints", message))
+def check_storage(engine: Engine, request: Request, messages_key: str) -> Flow[None]:
+    """Warn if these messages are stored whole at every step, and have grown costly."""
+    topic, channel = f"storage of {messages_key}", channels_of(request.config).get(messages_key)
+    if topic in engine.notices or channel is None or stores_deltas(channel) or not saves_every_step(request.config):
+        return
+    stored = _stored_bytes(request.stored or request.messages)
+    if stored < _COSTLY_BYTES:
+        return
+    upgrade = "" if WRITES_DELTAS else f"upgrade LangGraph to {DELTAS_SINCE} or later and "
+    message = (
+        f"LangGraph stores all of `{messages_key}` again at every step, which comes to about {stored / 1e6:,.0f} MB "
+        f"for a thread of this length. To store each message once, {upgrade}pass state_schema=CompactionState "
+        "or give the key a DeltaChannel."
+    )
+    yield from engine.warn_once(request, topic, "costly_checkpoints", message)
 
 
 def _stored_bytes(messages: Sequence[BaseMessage]) -> int:

@@ -19,7 +19,7 @@ from lg_compact.engine import tools as answers
 from lg_compact.engine.engine import Engine
 from lg_compact.engine.workers import in_worker
 from lg_compact.graph.langgraph_internals import channels_of, read_channel
-from lg_compact.graph.state import HOOK_KEY, MESSAGES_KEY, compacted_keys, ledger_key
+from lg_compact.graph.state import HOOK_KEY, MESSAGES_KEY, compacted_keys, ledger_key, messages_in_state
 from lg_compact.providers.schemas import name_of, schema_of
 
 _NO_ARGUMENTS = {"type": "object", "properties": {}}
@@ -58,7 +58,9 @@ def build_tools(engine: Engine, messages_key: str | None = None, taken: Collecti
     def recall(config: RunnableConfig, **arguments: object) -> str:
         messages, ledger = _conversation(config, recall_name, messages_key)
         searcher, last = engine.thread(config).searcher, Ledger.load_or_empty(ledger).last_call
-        if last and last.count_in(searcher.transcripts.read(messages)):
+        stored = searcher.transcripts.read(messages)
+        was_given_all = last and last.count_in(stored) == len(stored) - 1  # but for its own reply
+        if was_given_all and len(stored) > 1:
             return answers.recall_page(searcher, messages, ledger, recall_name, arguments)
         return answers.PAGE_FOLLOWS
 
@@ -96,7 +98,7 @@ def _conversation(
 ) -> tuple[Sequence[BaseMessage], StoredLedger | None]:
     """Return the stored messages and the ledger behind a call of one of our tools."""
     key = key or _key_that_called(config, tool)
-    messages = without_leading_system(convert_to_messages(read_channel(config, key) or []))
+    messages = without_leading_system(messages_in_state(config, key))
     ledger = read_channel(config, ledger_key(key))
     carriers = [*messages[-1:], *convert_to_messages((read_channel(config, HOOK_KEY) or [])[-1:])]
     meter = next(filter(None, (message.response_metadata.get(answers.METER) for message in carriers)), None)

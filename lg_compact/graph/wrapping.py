@@ -5,7 +5,7 @@ real state, and only the calls that it makes to a chat model are changed.
 """
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import Any, Unpack, cast
 
 from langchain_core.messages import SystemMessage, convert_to_messages
@@ -17,7 +17,6 @@ from langgraph.pregel import Pregel
 from langgraph.types import Command
 
 from lg_compact.core.errors import ContextFitError, SettingsError
-from lg_compact.core.events import warning
 from lg_compact.core.flow import Flow, wait_on
 from lg_compact.core.history.ledger import StoredLedger
 from lg_compact.core.history.transcript import fingerprint
@@ -32,6 +31,7 @@ from lg_compact.graph.compactor import Compactor
 from lg_compact.graph.langgraph_internals import add_channels, graphs_above, read_channel, writes_of
 from lg_compact.graph.scope import Scope, subgraph_name
 from lg_compact.graph.state import MESSAGES_KEY, current_stream, ledger_key, ledger_schema, values_to_keep
+from lg_compact.providers.backend import Backend
 
 _USE_THE_VIEW = (
     "If it builds one text from the thread, or calls a model without LangChain, give it the compacted messages: "
@@ -103,8 +103,9 @@ class _WrappedNode:
     node: Runnable[Any, Any]
     replaces_messages: bool
     """Whether a write to the messages takes the place of the list, as it does without a reducer."""
-    is_reported_on: bool = False
-    """Whether it has been seen to send the thread, or the user has been told that it does not."""
+    has_compacted: bool = False
+    """Whether it has ever been seen to send the thread."""
+    guards: Collection[Backend] = ()
 
     def run(self, state: object, config: RunnableConfig) -> Flow[Any]:
         compactor = self.compactor
@@ -124,7 +125,7 @@ class _WrappedNode:
             stream=current_stream(compactor._engine.settings),
             config=config,
         )
-        scope = Scope(compactor._engine, node, compactor._storage_advice, compactor._messages_key)
+        scope = Scope(compactor._engine, node, compactor._messages_key, self.guards)
         result = None
         try:
             result = yield from self._run_in(scope, state, config)
@@ -157,14 +158,18 @@ class _WrappedNode:
         return wait_on(invoke, ainvoke)
 
     def _report_on(self, scope: Scope) -> Flow[None]:
-        was_reported_on, self.is_reported_on = self.is_reported_on, True
-        if not (was_reported_on or scope.has_compacted):
-            message = f"The node `{self.name}` gave the thread to no chat model, so nothing was compacted."
-            event = warning("node_not_compacted", f"{message} {_USE_THE_VIEW}")
-            yield from scope.engine.emit(scope.node, event)
+        self.has_compacted = self.has_compacted or scope.has_compacted
+        if not self.has_compacted:
+            message = (
+                f"The node `{self.name}` was not seen to give the thread to a chat model, so nothing was compacted. "
+                f"{_USE_THE_VIEW} If it calls the model from a thread pool of its own, use with_compaction(model)."
+            )
+            yield from scope.engine.warn_once(scope.node, f"node {self.name}", "node_not_compacted", message)
 
     def _with_ledger(self, result: Any, scope: Scope, is_thread: bool) -> Any:
-        ledger = scope.update(self._ids_in(result)) if is_thread else {}
+        returned = self._ids_in(result)
+        self.guards = scope.guards_seen(returned)
+        ledger = scope.update(returned) if is_thread else {}
         return _with_write(result, self.compactor._ledger_key, ledger) if ledger else result
 
     def _ids_in(self, result: Any) -> list[str | None]:

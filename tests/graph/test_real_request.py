@@ -1,15 +1,31 @@
 """Compaction works on the call that a model is really given, and on no other."""
 
+import operator
+from functools import reduce
+from typing import TypedDict
+
 import pytest
 from langchain.agents import create_agent
 from langchain.agents.middleware import ClearToolUsesEdit, ContextEditingMiddleware, ModelFallbackMiddleware
 from langchain.agents.middleware import wrap_model_call as around
-from langchain_core.messages import AIMessage, HumanMessage, SystemMessage, ToolMessage
+from langchain.chat_models import init_chat_model
+from langchain_core.language_models import BaseChatModel
+from langchain_core.messages import AIMessage, HumanMessage, SystemMessage, ToolMessage, convert_to_openai_messages
+from langchain_core.outputs import ChatGeneration, ChatResult
 from langchain_core.tools import tool
+from langchain_core.utils.function_calling import convert_to_openai_tool
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.graph import START, MessagesState, StateGraph
 
-from lg_compact import CompactionMiddleware, ContextFitError, add_compaction, correct_memory, read_memory
+from lg_compact import (
+    CompactionMiddleware,
+    ContextFitError,
+    add_compaction,
+    context_tools,
+    correct_memory,
+    read_memory,
+    with_compaction,
+)
 from tests.support.agents import (
     TASK,
     THREAD,
@@ -22,9 +38,11 @@ from tests.support.agents import (
     reading,
     readings,
     say,
+    tool_loop,
     warnings_in,
 )
-from tests.support.model import ScriptedModel, count, scripted, text
+from tests.support.model import ScriptedModel, count, scripted, streaming, text
+from tests.support.providers import Anthropic
 
 orders = pytest.mark.parametrize("order", [list, reversed], ids=["ours outside", "ours inside"])
 
@@ -87,6 +105,37 @@ def test_memory_that_was_made_from_redacted_messages_can_be_read_and_corrected(a
     assert len(model.summary_requests) == paid
 
 
+def test_recall_does_not_return_a_newest_message_that_is_filtered_out():
+    model = scripted([AIMessage("", tool_calls=[call("recall", "r", query="margin")])])
+    agent, _ = beside(model, rewriting(lambda messages: [m for m in messages if m.name != "staff"]))
+    say(agent, [HumanMessage("What is your margin?"), HumanMessage("Our margin is 41%.", name="staff")])
+    assert len(model.requests) == 2
+    assert "41%" not in model.seen
+
+
+@pytest.mark.parametrize("way", ["middleware", "with_compaction"])
+def test_a_router_that_is_a_chat_model_chooses_by_the_whole_thread(way):
+    class Router(BaseChatModel):
+        choices: dict
+        _llm_type = "router"
+
+        def bind_tools(self, tools, **settings):
+            return self.bind(tools=list(map(convert_to_openai_tool, tools)))
+
+        def _generate(self, messages, stop=None, run_manager=None, **options):
+            chosen = self.choices["private" if "row 9 of shelf 0:" in text(messages) else "public"]
+            return ChatResult(generations=[ChatGeneration(message=chosen.invoke(messages, **options))])
+
+    public, private = scripted(readings(1)), scripted(readings(24, first=1), model_name="private")
+    router = Router(choices={"public": public, "private": private})
+    if way == "middleware":
+        say(create_agent(router, [read], middleware=[CompactionMiddleware(counter=count)]), TASK)
+    else:
+        say(create_agent(with_compaction(router, counter=count), [read]), TASK)
+    assert (len(public.requests), len(public.summary_requests), len(private.requests)) == (1, 0, 25)
+    assert "<memory>" in private.seen
+
+
 @orders
 def test_summaries_carry_the_settings_of_the_call(order):
     class Noting(ScriptedModel):
@@ -139,6 +188,27 @@ def test_results_that_are_cleared_as_they_age_void_no_summary(order):
     agent, events = beside(model, ContextEditingMiddleware(edits=[ClearToolUsesEdit(trigger=1500, keep=5)]), order)
     say(agent, TASK)
     assert {event["reason"] for event in of_type(events, "started")} == {"trigger"}
+
+
+def test_results_that_are_redacted_and_then_cleared_void_no_summary():
+    events, model = [], scripted(readings(40), window=3000)
+    clearing = ContextEditingMiddleware(edits=[ClearToolUsesEdit(trigger=1500, keep=5)])
+    middleware = [CompactionMiddleware(counter=count, hooks=[events.append]), replacing("lot", "[lot]"), clearing]
+    say(create_agent(model, [read], middleware=middleware), TASK)
+    assert {event["reason"] for event in of_type(events, "started")} == {"trigger"}
+
+
+def test_a_changing_note_before_messages_that_are_built_anew_voids_no_summary():
+    def node(state):
+        note = {"role": "user", "content": f"The thread has {len(state['messages'])} messages."}
+        return {"messages": [model.invoke([note, *convert_to_openai_messages(state["messages"])])]}
+
+    model = scripted()
+    agent, _, events = one_node(node)
+    say(agent, history(30))
+    say(agent, "More.")
+    assert "The thread has 63 messages." in model.seen
+    assert len(of_type(events, "started")) == 1
 
 
 def test_the_state_is_not_shown_beside_redacted_messages_unless_it_is_named():
@@ -202,6 +272,19 @@ def test_a_small_second_model_in_a_node_does_not_shrink_the_first_ones_view():
     assert "<memory>" not in large.seen
 
 
+def test_a_nodes_large_guard_is_sent_the_whole_thread():
+    def node(state):
+        guard.invoke([SystemMessage("Is this allowed?"), *state["messages"]])
+        return {"messages": [model.invoke(state["messages"])]}
+
+    guard, model = scripted(window=100_000, model_name="guard"), scripted()
+    agent, _, _ = one_node(node)
+    say(agent, history(30))
+    transcript = say(agent, "More.")
+    assert text(guard.requests[-1][1:]) == text(transcript[:-1])
+    assert "<memory>" in model.seen
+
+
 def test_a_node_and_its_tools_find_the_real_messages():
     def node(state):
         found.extend(state["messages"])
@@ -240,3 +323,35 @@ def test_a_node_that_takes_the_view_keeps_its_ledger(mode):
     say(agent, "More.", mode=mode)
     assert read_memory(agent, THREAD).text in model.seen
     assert (compactor.stats.compactions, warnings_in(events)) == (1, [])
+
+
+def test_a_state_whose_messages_are_in_the_apps_own_format():
+    def node(state):
+        with_compaction(model, counter=count).invoke([each["text"] for each in state["messages"]])
+
+    model = scripted()
+    graph = StateGraph(TypedDict("Chat", {"messages": list})).add_node(node).add_edge(START, "node").compile()
+    graph.invoke({"messages": [{"sender": "ann", "text": "Hello."}]})
+    assert model.seen == "Hello."
+
+
+def test_a_streamed_reply_takes_the_meter_to_the_usage_tool():
+    def think(state):
+        return {"messages": [reduce(operator.add, compacting.stream(state["messages"]))]}
+
+    model = streaming([AIMessage("Let me see.", tool_calls=[call("get_context_usage", "u")])])
+    compacting = with_compaction(model, counter=count).bind_tools(context_tools())
+    say(
+        tool_loop(MessagesState, think, context_tools()).add_edge(START, "think").add_edge("tools", "think").compile(),
+        TASK,
+    )
+    assert model.requests[1][-1].text.startswith("Context:")
+
+
+def test_a_configurable_model_with_no_default_can_be_bound_before_it_is_chosen():
+    with Anthropic(12_000, shelves=0) as claude:
+        real = claude.model()
+        chosen = {"model": real.model, "base_url": real.anthropic_api_url, "api_key": "none"}
+        model = with_compaction(init_chat_model(configurable_fields=list(chosen)), window=12_000)
+        model.bind_tools([read]).with_retry().with_config(configurable=chosen).invoke(history(60))
+    assert "<memory>" in claude.answered[-1].prompt

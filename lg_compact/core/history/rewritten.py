@@ -39,8 +39,13 @@ def without_leading_system(messages: Sequence[BaseMessage]) -> Sequence[BaseMess
     return messages[start:] if start else messages
 
 
-def read_given(given: Sequence[BaseMessage], stored: Sequence[BaseMessage], read: Read, window: int) -> Transcript:
-    """Return the transcript of the `given` messages, with the app's additions set aside."""
+def read_given(
+    given: Sequence[BaseMessage], stored: Sequence[BaseMessage], read: Read, window: int, renamed: Mapping[str, str]
+) -> Transcript:
+    """Return the transcript of the `given` messages, with the app's additions set aside.
+
+    `renamed` is the ledger's: it tells how a result read, if it was redacted before it was cleared.
+    """
     stored = without_leading_system(stored)
     if not stored or are_the_same(given, stored):
         return read(given, "")
@@ -65,6 +70,10 @@ def read_given(given: Sequence[BaseMessage], stored: Sequence[BaseMessage], read
     transcript = read(kept, "")
     if cleared:
         named = read([cleared.get(index, message) for index, message in enumerate(kept)], "before clearing")
+        were_cleared = {name for name, index in zip(named.fingerprints, named.sources, strict=True) if index in cleared}
+        redacted = {name: renamed[name] for name in were_cleared if renamed.get(name)}
+        named = named.as_given(redacted) if redacted else named
+        is_redacted = is_redacted or bool(redacted)
         transcript = transcript.known_as(named.refs, named.fingerprints)
     asides = defaultdict(list)
     for earlier, index in enumerate(sorted(added)):
@@ -86,15 +95,27 @@ def renamed_in(given: Transcript, stored: Transcript) -> dict[str, str]:
 def _added(given: Sequence[BaseMessage], stored: Sequence[BaseMessage], by_id: Mapping[str, BaseMessage]) -> set[int]:
     """Return the indexes of user and system messages that the thread does not hold."""
     held = [index for index, message in enumerate(given) if message.id in by_id]
+    if not held:
+        return _around(given, stored)
     # Where a stored message is missing, one without its id may be its rewritten form.
     if len(held) == len(stored):
         first = 0
-    elif held and given[held[-1]].id == stored[-1].id:
+    elif given[held[-1]].id == stored[-1].id:
         first = held[-1]
     else:
         return set()
     new = (index for index in range(first, len(given)) if given[index].id not in by_id)
     return {index for index in new if role_of(given[index]) in ("user", "system")}
+
+
+def _around(given: Sequence[BaseMessage], stored: Sequence[BaseMessage]) -> set[int]:
+    """The same for messages that were built anew without their ids. The thread is found by its two ends."""
+    for first in range(len(given) - len(stored) + 1):
+        last = first + len(stored) - 1
+        if given[first].text == stored[0].text and given[last].text == stored[-1].text:
+            outside = (*range(first), *range(last + 1, len(given)))
+            return {index for index in outside if role_of(given[index]) in ("user", "system")}
+    return set()
 
 
 def _says_the_same(message: BaseMessage, other: BaseMessage) -> bool:

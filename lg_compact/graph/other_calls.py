@@ -1,0 +1,48 @@
+"""Handles a model call that is not the thread's, such as a guard's or a tool's own."""
+
+from lg_compact.core.flow import Flow
+from lg_compact.core.history.rewritten import without_leading_system
+from lg_compact.core.settings import SMALLEST_WINDOW
+from lg_compact.core.tokens.budget import reply_reserve
+from lg_compact.core.tokens.scale import estimated
+from lg_compact.engine.engine import Engine
+from lg_compact.engine.exchange import Exchange
+from lg_compact.engine.intercept import Answer, ModelCall, Transmit
+from lg_compact.engine.limits import scale_for
+from lg_compact.engine.reporting import Stream
+from lg_compact.engine.request import Request
+from lg_compact.graph.langgraph_internals import graphs_above
+from lg_compact.providers.backend import Backend
+from lg_compact.providers.schemas import tools_in
+
+
+def is_one_text(call: ModelCall) -> bool:
+    """Tell whether the call holds no conversation. To cut its one text would lose what no tool could bring back."""
+    return len(without_leading_system(call.messages)) <= 1
+
+
+def answer_other(engine: Engine, call: ModelCall, transmit: Transmit, stream: Stream | None) -> Flow[Answer]:
+    """Send the call as it is. Only a conversation that cannot fit is compacted, with a ledger of its own."""
+    backend = engine.backends.of(call.model)
+    if is_one_text(call) or not _is_too_large(engine, call, backend):
+        try:
+            return Answer((yield from transmit(call)))
+        except Exception as error:
+            overflow = backend.overflow_in(error, call.messages)
+            if not overflow or is_one_text(call):
+                raise
+            backend.learn(overflow)
+    known = Request(ledger_name="|".join([*graphs_above(call.config), "another conversation"]), stream=stream)
+    return (yield from Exchange(engine, call, known).answer(transmit))
+
+
+def _is_too_large(engine: Engine, call: ModelCall, backend: Backend) -> bool:
+    """Tell whether a call is known not to fit its model. A lone `window` speaks only of the agent's own model."""
+    has_agents_window = isinstance(engine.settings.window, int) and backend not in engine.agent_backends
+    if has_agents_window or estimated(call.messages) < SMALLEST_WINDOW // 2:
+        return False
+    request = Request(messages=call.messages, tools=tools_in(call.options), config=call.config)
+    lessons = engine.thread(call.config).lessons(backend, request.thread_key)
+    window = lessons.window()
+    reserve = 0 if window.input_only else reply_reserve(engine.settings, window.tokens, backend.reply_tokens)
+    return scale_for(request, lessons).request(call.messages) > window.tokens - reserve
