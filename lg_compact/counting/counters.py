@@ -21,8 +21,8 @@ from lg_compact.counting.outliers import OutlierFilter
 
 CountFunction = Callable[[Sequence[BaseMessage], Sequence[ToolSchema]], int]
 
-_MOST_TO_TOKENIZE = 1_500_000  # more fits no window, and would take many seconds to learn so
-_LEAST_REST_SECONDS = 5.0  # a compaction counts dozens of times, and none of those should ask a server that is down
+_MAX_TO_TOKENIZE = 1_500_000  # more fits no window, and would take many seconds to learn so
+_MIN_REST_SECONDS = 5.0  # a compaction counts dozens of times, and none of those should ask a server that is down
 
 
 class Tokenizer:
@@ -31,7 +31,7 @@ class Tokenizer:
     name: str
 
     def count(self, messages: Sequence[BaseMessage], tools: Sequence[ToolSchema]) -> int:
-        """The prompt tokens of a request without media. It may raise anything."""
+        """Count the prompt tokens of a request without media. It may raise any error."""
         raise NotImplementedError
 
     def adapt(self, messages: Sequence[BaseMessage], tools: Sequence[ToolSchema], reported: int) -> bool:
@@ -120,7 +120,7 @@ class TokenizerCounter(_CounterWithFallback):
             self._scale = max(1.0, reported / tokens)  # a smaller report may come from a cut prompt
 
     def _tokenize(self, messages: Sequence[BaseMessage], tools: Sequence[ToolSchema]) -> int | None:
-        if not messages or estimated(messages) > _MOST_TO_TOKENIZE:
+        if not messages or estimated(messages) > _MAX_TO_TOKENIZE:
             return None
         key = _key(messages, tools)
         with self._lock:
@@ -132,7 +132,7 @@ class TokenizerCounter(_CounterWithFallback):
             tokens = self._tokenizer.count(list(map(_without_media, messages)), tools)
         except Exception as error:
             if isinstance(error, ServerError) and not error.refused:
-                self._down.start(max(_LEAST_REST_SECONDS, rest_after(time.monotonic() - began)))
+                self._down.start(max(_MIN_REST_SECONDS, rest_after(time.monotonic() - began)))
             self._report_failure(error)
             return None
         with self._lock:

@@ -24,7 +24,7 @@ WAIT_SECONDS = 5.0
 _OPENAI_NAME = re.compile(r"(openai/|ft:)?(gpt-|chatgpt-|codex-|o\d)")
 _OLDER_NAME = re.compile(r"gpt-(3|4($|[-:]))")
 _SLICE_CHARS = 50_000  # tiktoken is slow on one endless word, and can overflow its stack
-_MOST_CHARS = 10_000_000
+_MAX_CHARS = 10_000_000
 
 
 def is_openai_name(name: str) -> bool:
@@ -85,7 +85,7 @@ def load_feature_set(encoding_name: str) -> Future[FeatureSet]:
 def _feature_set(encoding: tiktoken.Encoding) -> FeatureSet:
     @cached(LRUCache(16_384), key=lambda text: (len(text), hash(text)), lock=threading.Lock())
     def tokens(text: str) -> tuple[int]:
-        if len(text) > _MOST_CHARS:
+        if len(text) > _MAX_CHARS:
             return (estimate_text(text),)
         slices = (text[start : start + _SLICE_CHARS] for start in range(0, len(text), _SLICE_CHARS))
         return (sum(len(encoding.encode_ordinary(piece)) for piece in slices),)

@@ -43,7 +43,7 @@ class HuggingFaceTokenizer(Tokenizer):
 
 
 def _turn(message: BaseMessage) -> dict[str, Any]:
-    """The message as chat templates take it: like OpenAI's, but with text for content and objects for arguments."""
+    """Convert a message for a chat template: like OpenAI's, with text for content and objects for arguments."""
     turn: dict[str, Any] = {"role": role_of(message), "content": text_of(message)}
     calls, reasoning = calls_of(message), reasoning_of(message)
     if calls:

@@ -86,7 +86,7 @@ class Backend:
         self.has_model = description.model is not None
         self.window_is_given = window is not None
         self._description, self._window_setting, self._counter_setting = description, window, counter
-        self._gauge = by_characters(chars_per_token) if chars_per_token else BY_FEATURES
+        self._feature_set = by_characters(chars_per_token) if chars_per_token else BY_FEATURES
         self._discovery = Discovery(description)
         self._stated: Expiring[_Stated] = Expiring()
         self._tokenizer: Tokenizer | None = None
@@ -168,20 +168,20 @@ class Backend:
             self._stated.set(_Stated(min(windows, key=self._room_for_prompt), served), _STATED_SECONDS)
 
     def learn_accepted(self, tokens: int) -> None:
-        """The model has read a prompt of this size, so a smaller limit no longer holds."""
+        """Forget a stated limit that is smaller than a prompt which the model has just read."""
         stated = self._stated.get()
         if stated and tokens > stated.window.tokens:
             self._stated.clear()
 
     def new_estimator(self) -> Estimator:
-        return Estimator(self._gauge)
+        return Estimator(self._feature_set)
 
     def new_counter(self, estimator: Estimator, notices: Notices) -> Counter | None:
-        """A counter for one thread, or `None` while the choice waits on a server that does not answer."""
+        """Return a counter for one thread, or `None` while the choice waits on a server that does not answer."""
         setting = self._counter_setting
         if callable(setting):
             return FunctionCounter(setting, estimator, notices)
-        if setting == "estimate" or (setting is None and self._gauge is not BY_FEATURES):
+        if setting == "estimate" or (setting is None and self._feature_set is not BY_FEATURES):
             return estimator
         if setting == "tiktoken":
             return TiktokenCounter(self.name, estimator, notices)
@@ -202,7 +202,7 @@ class Backend:
         return None if self.self_hosted else count_at_provider(self._description, messages, tools)
 
     def silent_cut(self, counted: int, reply: AIMessage, *, exact: bool = False) -> Overflow | None:
-        """The overflow behind a reply for which the server read only part of a prompt of `counted` tokens."""
+        """Return an overflow if the server silently read only part of a prompt of `counted` tokens."""
         server, reported = self._discovery.current().server, prompt_tokens(reply)
         if server is None or not server.cuts_silently:
             return None
@@ -219,12 +219,12 @@ class Backend:
         return None
 
     def for_agent(self, model: BaseChatModel) -> BaseChatModel:
-        """The model to call: itself, or a copy that sends the whole view and reports its usage."""
+        """Return the model to call: itself, or a copy that sends the whole view and reports its usage."""
         adapted: BaseChatModel = quirks.for_agent(model, self_hosted=self.self_hosted)
         return adapted
 
     def for_summary(self, model: Runnable[Any, Any], max_tokens: int) -> Runnable[Any, Any]:
-        """The model set to write at most `max_tokens` of plain text, with as little reasoning as it allows."""
+        """Return the model set to write at most `max_tokens` of plain text, with as little reasoning as it allows."""
         finding = self._discovery.current()
         server_fields = finding.server.no_thinking(finding.facts) if finding.server else None
         return quirks.for_summary(model, max_tokens, server_fields)
@@ -263,7 +263,7 @@ class Backend:
         return None
 
     def _room_for_prompt(self, window: Window) -> tuple[int, bool]:
-        """An order for limits. Of two that are equal, the one that counts the reply too is the tighter."""
+        """Return a sort key for limits. Of two that are equal, the one that counts the reply too is tighter."""
         reply = 0 if window.input_only else min(self.reply_tokens or 0, window.tokens // 2)
         return window.tokens - reply, window.input_only
 
@@ -306,7 +306,7 @@ class Backends:
 
 
 def resolve_model(model: str | BaseChatModel, **kwargs: Any) -> BaseChatModel:
-    """The model itself, or the one that a name such as `ollama:qwen3` stands for."""
+    """Return the model itself, or the one that a name such as `ollama:qwen3` stands for."""
     if not isinstance(model, str):
         return model
     if (kwargs.get("model_provider") == "ollama" or model.startswith("ollama:")) and os.getenv("OLLAMA_BASE_URL"):
@@ -321,7 +321,7 @@ def resolve_model(model: str | BaseChatModel, **kwargs: Any) -> BaseChatModel:
 
 
 def _for_model(setting: _T | Mapping[str, _T] | None, name: str) -> _T | None:
-    """A table's entry for this model, which may be named with its provider or without Ollama's `:latest`."""
+    """Return a table's entry for this model, which may be named with its provider or without `:latest`."""
     if not isinstance(setting, Mapping):
         return setting
     bare = name.removeprefix("models/").removesuffix(":latest")

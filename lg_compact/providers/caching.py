@@ -207,7 +207,7 @@ def _end_of_last_request(messages: Sequence[BaseMessage]) -> int | None:
 
 
 def _is_loaded_anthropic_tool(tool: object) -> bool:
-    """A tool whose loading is deferred is not in the prompt, and may have no marker."""
+    """Return whether a tool is in Anthropic's format and in the prompt. A deferred one may have no marker."""
     return isinstance(tool, Mapping) and "input_schema" in tool and not tool.get("defer_loading")
 
 

@@ -12,14 +12,14 @@ from langchain_core.messages import BaseMessage
 
 
 def default_model(runnable: Any) -> Any:
-    """The model behind what `init_chat_model` gives for `configurable_fields`, or None."""
+    """Return the model behind what `init_chat_model` gives for `configurable_fields`, or None."""
     if type(runnable).__name__ != "_ConfigurableModel" or not vars(runnable).get("_default_config", {}).get("model"):
         return None
     return runnable._model()
 
 
 def listed_profile(model: Any) -> Mapping[str, Any]:
-    """The profile that the model's package ships, whatever the user has put in its place."""
+    """Return the profile that the model's package ships, whatever the user has put in its place."""
     return getattr(model, "_resolve_model_profile", dict)() or {}
 
 
@@ -51,7 +51,7 @@ def gemini_request(model: Any, messages: Sequence[BaseMessage], /, **arguments: 
 
 
 def as_converse(model: Any) -> Any:
-    """The model that a `ChatBedrock` hands its calls to, if it does."""
+    """Return the model that a `ChatBedrock` hands its calls to, if it does."""
     return model._as_converse if getattr(model, "beta_use_converse_api", False) else model
 
 
@@ -68,7 +68,7 @@ def aws_credentials(model: Any) -> object:
 
 
 def ollama_url(model: Any) -> object:
-    """Only the HTTP client knows it where it comes from the environment."""
+    """Return the server's address from the HTTP client, which alone knows one from the environment."""
     return getattr(_ollama_http_client(model), "base_url", model.base_url or "")
 
 
@@ -81,7 +81,7 @@ def ollama_messages(model: Any, messages: Sequence[BaseMessage]) -> object:
 
 
 def ask_ollama(model: Any, path: str, body: Mapping[str, Any] | None, seconds: float) -> object:
-    """The client's public methods drop the fields that they don't know, in both directions."""
+    """Send a raw request, since the client's public methods drop the fields that they don't know."""
     return model._client._request_raw("GET" if body is None else "POST", path, json=body, timeout=seconds).json()
 
 

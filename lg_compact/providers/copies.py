@@ -21,7 +21,7 @@ def copy_as(model: M, kind: type[M], changes: Mapping[str, Any] | None = None) -
 
 @lru_cache(64)
 def borrowing_class(real: type[Any]) -> type[Any]:
-    """The class itself, or one under the same name that closes nothing."""
+    """Return the class, or one of the same name that closes no client when it is collected."""
     if not hasattr(real, "__del__"):
         return real
     return type(real.__name__, (real,), {"__module__": real.__module__, "__del__": lambda self: None})

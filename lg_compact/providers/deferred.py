@@ -12,7 +12,7 @@ from lg_compact.providers.description import Family
 def counted_tools(
     tools: Sequence[ToolSchema], messages: Sequence[BaseMessage] = (), family: Family | None = None
 ) -> list[ToolSchema]:
-    """The tools as far as the model reads them. The result is for counting, not for sending.
+    """Return the parts of the tools that the model reads. The result is for counting, not for sending.
 
     Claude reads nothing of a deferred tool until a message refers to it. OpenAI's models read its name and
     description, and a search result carries the rest itself. Other providers ignore the mark. Without a `family`,

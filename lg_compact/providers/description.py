@@ -100,7 +100,7 @@ def describe(runnable: object, name: str | None = None) -> Description:
 
 
 def unwrap(runnable: Any) -> tuple[Any, dict[str, Any]]:
-    """The model inside bindings, retries and fallbacks, and the arguments bound to it."""
+    """Return the model inside bindings, retries and fallbacks, and the arguments bound to it."""
     if isinstance(runnable, RunnableBindingBase):
         model, bound = unwrap(runnable.bound)
         return model, {**bound, **runnable.kwargs}
@@ -146,7 +146,7 @@ def limits_input_only(name: str, limit: int) -> bool:
 
 
 def _url(family: Family, model: Any, fields: Mapping[str, Any]) -> str:
-    """The server's address, without credentials or query."""
+    """Return the server's address, without credentials or query."""
     if family == "ollama":
         url = client_internals.ollama_url(model)
     elif family == "openai":
@@ -167,12 +167,12 @@ def _account(family: Family, model: Any, fields: Mapping[str, Any]) -> int:
 
 
 def _aws_identity(credentials: object) -> object:
-    """Not `getattr`: reading the key of credentials that expire may fetch new ones."""
+    """Identify AWS credentials without `getattr`, which may fetch new ones."""
     return getattr(credentials, "__dict__", {}).get("access_key") or id(credentials)
 
 
 def _comparable(credential: object) -> object:
-    """A secret by its value. Anything else, such as a function that gives tokens, by its identity."""
+    """Return a secret as it is, and the id of anything else, such as a function that gives tokens."""
     if isinstance(credential, Mapping):
         return tuple((key, _comparable(value)) for key, value in credential.items())
     return credential if isinstance(credential, str | SecretStr) else id(credential)

@@ -31,7 +31,7 @@ _BEDROCK_REGION = re.compile(r"^(?:[a-z]{2}|us-gov|apac|global)\.")
 def count_at_provider(
     description: Description, messages: Sequence[BaseMessage], tools: Sequence[ToolSchema] = ()
 ) -> int | None:
-    """The provider's count of the prompt, or `None` if it has no endpoint for that or the endpoint fails. It blocks."""
+    """Ask the provider to count the prompt. Returns `None` if it has no such endpoint, or that fails."""
     count = _COUNTERS.get(description.family)
     if count is None:
         return None

@@ -100,7 +100,7 @@ class Lessons:
         return silent_limit if silent_limit and silent_limit.tokens < window.tokens else window
 
     def count_at_provider(self, messages: Sequence[BaseMessage], tools: Sequence[ToolSchema]) -> int | None:
-        """The provider's own count, if it has an endpoint for that. It is asked once, and the counter is told."""
+        """Ask for the provider's own count, once for each prompt, and calibrate the counter with it."""
         key = prefix_keys(messages, tools)[-1]
         with self._lock:
             if key in self._provider_counts:
@@ -124,7 +124,7 @@ class Lessons:
             self._guess.set(_Guess(max(tokens, accepted)), _GUESS_SECONDS)
 
     def learn_accepted(self, tokens: int) -> None:
-        """A prompt of this size was answered."""
+        """Note that a prompt of this size was answered."""
         self._largest_accepted = max(self._largest_accepted, tokens)
         guess = self._guess.get()
         if guess:
@@ -141,7 +141,7 @@ class Lessons:
         self.notices.add("caching", message)
 
     def learn_silent_limit(self, tokens: int) -> None:
-        """The provider seems to read no more than this of a prompt."""
+        """Note that the provider seems to read no more than this of a prompt."""
         self._silent_limit.set(Window(tokens, input_only=True), _FIGURE_SECONDS)
 
     def learn_media_limit(self, overflow: Overflow) -> None:

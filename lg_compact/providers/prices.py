@@ -42,7 +42,7 @@ def _look_up(description: Description) -> "PriceCalculation | None":
 
 
 def _listings(description: Description) -> list[tuple[str, dict[str, Any]]]:
-    """The names and sellers under which the table may have the model, the most exact first."""
+    """Return the names and sellers under which the table may have the model, the most exact first."""
     name = description.base_name.lower()
     # As in `models/gemini-2.5-pro`, a gateway's `anthropic/claude-opus-5`, and an ARN.
     last_part = name.rpartition("/")[2]
@@ -61,7 +61,7 @@ def _listings(description: Description) -> list[tuple[str, dict[str, Any]]]:
 
 
 def _caches(description: Description, entry: "PriceCalculation") -> bool:
-    """Whether there is a cache, though the table may lack its price."""
+    """Return whether there is a cache, though the table may lack its price."""
     profile = getattr(description.model, "__dict__", {}).get("profile")
     if profile:
         return any((profile.get("cache") or {}).values())
@@ -69,7 +69,7 @@ def _caches(description: Description, entry: "PriceCalculation") -> bool:
 
 
 def _prices_above(size: int, listed: "ModelPrice", *, caches: bool) -> Prices:
-    """The prices of a prompt of more than `size` tokens, and those of the tiers above."""
+    """Return the prices of a prompt of more than `size` tokens, and those of the tiers above."""
     plain = _rate(listed.input_mtok, size)
     written = _rate(listed.cache_write_mtok, size)
     long_written = _rate(getattr(listed, "cache_write_1h_mtok", None), size) or written  # older tables lack it
@@ -88,7 +88,7 @@ def _prices_above(size: int, listed: "ModelPrice", *, caches: bool) -> Prices:
 
 
 def _rate(price: Any, size: int) -> float:
-    """A price in the table is missing, a number, or a base with tiers in rising order."""
+    """Return the rate at this size. A listed price is missing, a number, or a base with rising tiers."""
     rate = getattr(price, "base", price)
     for tier in _tiers(price):
         if tier.start <= size:

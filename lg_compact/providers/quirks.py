@@ -53,7 +53,10 @@ def for_agent(runnable: Any, *, self_hosted: bool) -> Any:
 
 
 def for_summary(runnable: Any, max_tokens: int, server_fields: Fields | None) -> Runnable[Any, Any]:
-    """`server_fields` are those that stop a self-hosted server's reasoning, and `None` for any other server."""
+    """Return the model set to write at most `max_tokens` of plain text, with as little reasoning as it allows.
+
+    `server_fields` are those that stop a self-hosted server's reasoning, and `None` for any other server.
+    """
     main, bound_to_main = unwrap(runnable)
 
     def changes(model: Any) -> Fields:
@@ -79,7 +82,7 @@ def for_summary(runnable: Any, max_tokens: int, server_fields: Fields | None) ->
 
 
 def forces_a_form(runnable: Any) -> bool:
-    """Whether every answer must be a tool call or fit a schema, and so can be no summary."""
+    """Return whether every answer must be a tool call or fit a schema, and so can be no summary."""
     model, bound = unwrap(runnable)
     fields = getattr(model, "__dict__", {})
     given = {**fields, **(fields.get("model_kwargs") or {}), **bound}
@@ -90,7 +93,7 @@ def forces_a_form(runnable: Any) -> bool:
 
 
 def _rebuilt(runnable: Any, changes: Callable[[Any], Fields], arguments: Callable[[Mapping[str, Any]], Fields]) -> Any:
-    """The runnable with each model in it changed, or the same object where nothing changes."""
+    """Return the runnable with each model in it changed, or the same object where nothing changes."""
     if isinstance(runnable, RunnableBindingBase):
         update = {"bound": _rebuilt(runnable.bound, changes, arguments), "kwargs": arguments(runnable.kwargs)}
     elif isinstance(runnable, RunnableWithFallbacks):

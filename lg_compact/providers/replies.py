@@ -49,12 +49,12 @@ def stop_reason(reply: AIMessage) -> str | None:
 
 
 def was_cut_off(reply: AIMessage) -> bool:
-    """Whether the reply stopped at a length limit."""
+    """Return whether the reply stopped at a length limit."""
     return stop_reason(reply) in _LENGTH_REASONS
 
 
 def was_refused(reply: AIMessage) -> bool:
-    """Whether the provider marked the reply as a refusal, or stopped it with a filter or a guardrail."""
+    """Return whether the provider marked the reply as a refusal, or stopped it with a filter or a guardrail."""
     metadata = reply.response_metadata
     feedback = metadata.get("prompt_feedback") or {}
     return (
@@ -67,7 +67,7 @@ def was_refused(reply: AIMessage) -> bool:
 
 
 def prompt_tokens(reply: AIMessage) -> int | None:
-    """The provider's count of the request that this reply answers, cached tokens included.
+    """Return the provider's count of the request that this reply answers, cached tokens included.
 
     A provider that runs tools or compacts within one request reports a sum over its passes, which is no such count.
     """
@@ -83,7 +83,7 @@ def prompt_tokens(reply: AIMessage) -> int | None:
 
 
 def billed(reply: AIMessage) -> Billed | None:
-    """What the request and its reply were charged for, over all passes. Writing to the cache counts as fresh."""
+    """Return the tokens that were charged for, over all passes. Writing to the cache counts as fresh."""
     usage = reply.usage_metadata
     # A hit in LangChain's own cache may have a usage that holds no tokens.
     if not usage or "input_tokens" not in usage:

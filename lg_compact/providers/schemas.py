@@ -12,7 +12,7 @@ from pydantic_core import to_json
 from lg_compact.core.tokens.counting import ToolSchema
 
 # More tools than any one process binds, and a few megabytes at most.
-_MOST_SCHEMAS = 4096
+_MAX_SCHEMAS = 4096
 # The options under which providers take the schema of a structured answer.
 _ANSWER_SCHEMAS = ("response_format", "format", "output_format", "response_schema", "response_json_schema")
 
@@ -68,7 +68,7 @@ def _all_that_shapes_the_schema(tool: BaseTool) -> Hashable:
     return type(tool), tool.name, tool.description, arguments, _is_deferred(tool)
 
 
-@cached(LRUCache(_MOST_SCHEMAS), key=_all_that_shapes_the_schema, lock=threading.Lock())
+@cached(LRUCache(_MAX_SCHEMAS), key=_all_that_shapes_the_schema, lock=threading.Lock())
 def _schema_of_tool(tool: BaseTool) -> ToolSchema:
     """Deriving it takes about a millisecond, and an agent may bind hundreds of tools at every step."""
     schema = convert_to_openai_tool(tool)

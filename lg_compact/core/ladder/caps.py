@@ -99,7 +99,7 @@ def _is_open_request(context: Context, ledger: Ledger, position: int) -> bool:
 
 
 def _may_be_within_cap(context: Context, ledger: Ledger, results: Sequence[int]) -> bool:
-    """The default cap is only a rule of thumb, so an estimate that is a little above it cuts nothing.
+    """Return whether the results may be within the default cap, given that estimates run high.
 
     A small window gets no such benefit of the doubt, since memory would pay for it.
     """
@@ -138,7 +138,7 @@ def cut_together(
     *,
     arriving: bool = False,
 ) -> dict[str, Edit]:
-    """The edits that bring these messages within `total` tokens together, the largest giving way first."""
+    """Return the edits that bring these messages within `total` tokens together, cutting the largest first."""
     transcript, scale = context.transcript, context.scale
     each = total if each is None else min(each, total)
     messages = {position: shown(transcript, ledger, position) for position in positions}
@@ -166,7 +166,7 @@ def cut_together(
 def _cut(
     context: Context, message: BaseMessage, edit: Edit, pointer: Pointer, tokens: int, longest: int, *, arriving: bool
 ) -> Edit:
-    """The edit with as many characters as keep the message within `tokens`."""
+    """Return the edit with as many characters as keep the message within `tokens`."""
 
     def fitting(message: BaseMessage, tokens: int, longest: int) -> int:
         def render(chars: int) -> str:

@@ -29,7 +29,7 @@ _SHORTEST_ENTRY = 64
 # What stands beside a chunk in its request, as shares of the largest chunk. `Summarizer.capacity` leaves room for it.
 _FOR_THE_TASK, _FOR_USER_MESSAGES, _FOR_ENTRIES = 0.1, 0.06, 0.25
 # The upper bound is for scripts that put no space between words.
-_LEAST_TOKENS_PER_WORD, _MOST_TOKENS_PER_WORD = 1.5, 3
+_MIN_TOKENS_PER_WORD, _MAX_TOKENS_PER_WORD = 1.5, 3
 _LONGEST_TASK = 2000
 # A request, and the "yes" and the remarks that may follow it.
 _LATEST_MESSAGES = 4
@@ -79,7 +79,7 @@ class Chunker:
     def with_state(
         self, request: SummaryRequest, chunk: range, earlier: Sequence[Placed], corrections: Sequence[str]
     ) -> SummaryRequest:
-        """The request, asking also for the state after the chunk. `earlier` is the log before it."""
+        """Add to the request that it ask for the state after the chunk. `earlier` is the log before it."""
         previous = ""
         entries: list[str] = []
         for _, summary in earlier:
@@ -97,7 +97,7 @@ class Chunker:
         sources = tuple((summary.author, summary.text) for summary in summaries if summary.text)
         text = " ".join(text for _, text in sources)
         density = round(estimate_text(text) / max(1, len(text.split())), 1)
-        density = min(max(density, _LEAST_TOKENS_PER_WORD), _MOST_TOKENS_PER_WORD)
+        density = min(max(density, _MIN_TOKENS_PER_WORD), _MAX_TOKENS_PER_WORD)
         return SummaryRequest(sources, "", _rounded_down(tokens), density, focus=self._focus, is_merge=True)
 
     def entry_tokens(self, span: range, most: int) -> int:
@@ -110,11 +110,11 @@ class Chunker:
         return min(most, max(_SHORTEST_ENTRY, int(worth)))
 
     def seen_beside(self, chunk: range) -> list[int]:
-        """The earlier messages that the request for this chunk quotes."""
+        """Return the earlier messages that the request for this chunk quotes."""
         return [*self._task_positions(chunk.start), *(position for position, _ in self._overlapping(chunk.start))]
 
     def _source(self, position: int) -> tuple[str, int]:
-        """The original, up to a chunk's worth, and its size."""
+        """Return the original, up to a chunk's worth, and its size."""
         return self._transcript.derived(position, _source, self._largest)
 
     @cached_property

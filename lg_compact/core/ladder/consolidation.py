@@ -17,7 +17,7 @@ from lg_compact.core.view import record
 
 _MARKUP_TOKENS = 24
 # A merge takes at least this share of the budget, so that it frees room for a few more entries.
-_LEAST_MERGED = 0.45
+_MIN_MERGED = 0.45
 # What it aims to leave free beyond the budget, for a summarizer that overshoots.
 _SLACK = 0.1
 
@@ -37,7 +37,7 @@ def consolidate(writer: SummaryWriter, placed: list[Placed], tokens: int) -> Flo
         excess = sum(sizes) - tokens
         if excess <= 0:
             break
-        run = _run_to_merge(placed, sizes, max(_LEAST_MERGED * tokens, 2 * (excess + _SLACK * tokens)))
+        run = _run_to_merge(placed, sizes, max(_MIN_MERGED * tokens, 2 * (excess + _SLACK * tokens)))
         size = sum(sizes[run.start : run.stop]) - _MARKUP_TOKENS
         # `most` just meets the budget. The summarizer is asked to halve the run, but not to go far below `most`.
         most = max(0, size - excess)

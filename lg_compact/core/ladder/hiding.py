@@ -41,7 +41,7 @@ def drop(writer: SummaryWriter, placed: list[Placed], stop: int) -> Flow[list[Pl
 
 
 def worth_hiding(writer: SummaryWriter, ledger: Ledger, span: range, *, forced: bool) -> tuple[int, bool]:
-    """How far into the span to go now, and whether that leaves work for the next call.
+    """Return how far into the span to go now, and whether that leaves work for the next call.
 
     As a rule all of it, since a deep compaction puts the next one far off. Settings can ask for less, but never for
     less than makes the request fit.
@@ -65,7 +65,7 @@ def worth_hiding(writer: SummaryWriter, ledger: Ledger, span: range, *, forced: 
 
 
 def _left_after(writer: SummaryWriter, ledger: Ledger, chunks: Sequence[range]) -> list[int]:
-    """About how large the request would be after hiding one of these chunks, two, and so on."""
+    """Estimate the size of the request after hiding one of these chunks, two, and so on."""
     context, transcript, budget = writer.context, writer.context.transcript, writer.context.budget
     live = context.guess(ledger, range(chunks[0].start, len(transcript)))
     notes = budget.state + budget.index + budget.user_words + context.guess(ledger, transcript.request(chunks[-1].stop))
@@ -93,7 +93,7 @@ def _fill(writer: SummaryWriter, placed: list[Placed], whole: range) -> Flow[lis
 
 
 def _with_one_state(placed: Sequence[Placed]) -> list[Placed]:
-    """Only the newest state and the newest verdict hold."""
+    """Drop every state and verdict but the newest."""
     kept: list[Placed] = []
     has_state = has_verdict = False
     for span, summary in reversed(placed):

@@ -12,14 +12,14 @@ from lg_compact.core.strategies import History, Plan, Strategy, name_of
 
 
 def newest_start(transcript: Transcript, covered: int) -> int:
-    """Where the newest round begins, or else the server's program or the approval that it goes on with."""
+    """Return where the newest round begins, or the server's program or the approval that it continues."""
     start = transcript.round_start(len(transcript) - 1)
     earliest = max(covered, transcript.request(start).stop)  # what the user has spoken after is over
     return transcript.round_start(exchange_start(transcript.messages, earliest, start))
 
 
 def recent_start(context: Context, ledger: Ledger, covered: int) -> int:
-    """Where the newest messages begin: as many whole rounds as the `keep` settings and the target allow."""
+    """Return where the newest messages begin: as many whole rounds as the `keep` settings and the target allow."""
     transcript, budget = context.transcript, context.budget
     room = _room_for_messages(context, ledger)
     start = newest = newest_start(transcript, covered)
@@ -67,7 +67,7 @@ def plan_for(context: Context, ledger: Ledger, strategy: Strategy[Any], covered:
 
 
 def _room_for_messages(context: Context, ledger: Ledger) -> int:
-    """What the target leaves beside the user's task, once memory has grown to its budget."""
+    """Return what the target leaves beside the user's task, once memory has grown to its budget."""
     budget = context.budget
     request = max(ledger.task_tokens, context.guess(ledger, context.transcript.request()))
     return budget.target - budget.fixed - budget.memory - request

@@ -29,14 +29,14 @@ _STAGES = ((1, 1), (0.5, 1), (0.2, 1), (0, 1), (0, 0.5), (0, 0.2))
 # Of the room that those leave. The rest is slack for what guesses miss.
 _SHARES = (0.9, 0.7, 0.4, 0.1)
 _FOR_THE_NEWEST = 0.7
-_LEAST_BESIDE_REQUEST, _MOST_BESIDE_REQUEST = 0.1, 0.35
+_MIN_BESIDE_REQUEST, _MAX_BESIDE_REQUEST = 0.1, 0.35
 _TOKENS_FOR_A_GLIMPSE = 50  # a cut message that still shows more than its ref
 _TOKENS_FOR_BARE_MEMORY = 80
 _MIN_WIDE_ROUND = 10  # messages; trying every share on fewer is quick
 
 
 def squeeze(writer: SummaryWriter, ledger: Ledger) -> Flow[Ledger]:
-    """A ledger whose view fits. The writer must have no summarizer: attempts are many, and most are discarded."""
+    """Return a ledger whose view fits. The writer must have no summarizer, since most attempts are discarded."""
     context = writer.context
     transcript, budget = context.transcript, context.budget
     request = [at for at in transcript.request() if not is_pinned(transcript.messages[at])]
@@ -67,12 +67,12 @@ def squeeze(writer: SummaryWriter, ledger: Ledger) -> Flow[Ledger]:
 
 
 def _least_beside_request(context: Context, ledger: Ledger, newest: Sequence[int]) -> float:
-    """The room below which the model would see too little of its results to go on."""
+    """Return the room below which the model would see too little of its results to go on."""
     if not newest:
         return 0
     room = context.budget.room
     glimpses = min(2 * context.guess(ledger, newest), _TOKENS_FOR_A_GLIMPSE * len(newest))
-    return min(max(_TOKENS_FOR_BARE_MEMORY + glimpses, _LEAST_BESIDE_REQUEST * room), _MOST_BESIDE_REQUEST * room)
+    return min(max(_TOKENS_FOR_BARE_MEMORY + glimpses, _MIN_BESIDE_REQUEST * room), _MAX_BESIDE_REQUEST * room)
 
 
 def _fit_beside_request(
@@ -106,7 +106,7 @@ def _with_round_hidden(writer: SummaryWriter, ledger: Ledger, spare: int, task_s
 
 
 def _cut(context: Context, ledger: Ledger, positions: Sequence[int], tokens: int) -> Ledger:
-    """Text gives way first, and media only if that leaves the messages well over their share."""
+    """Cut these messages to `tokens`: text first, and media only if they are still well over."""
     transcript = context.transcript
     if context.guess(ledger, positions) <= tokens:
         return ledger

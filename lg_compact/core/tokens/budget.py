@@ -59,7 +59,7 @@ _SHARES = {
 
 
 def reply_reserve(settings: Settings, window: int, model_reply: int | None) -> int:
-    """Room for the reply. An output limit near or past the window would leave none for the prompt."""
+    """Return the room for the reply. An output limit near or past the window would leave none for the prompt."""
     asked = model_reply if settings.reply_tokens is None else settings.reply_tokens
     if asked is None:
         return min(_DEFAULT_REPLY, window // 4)
@@ -195,7 +195,7 @@ def _target(settings: Settings, window: int, trigger: int) -> int:
 
 
 def _unclaimed(settings: Settings, space: int, below_target: int) -> int:
-    """What unset sizes divide. They give way, within reason, to a target or a newest part that the user has set."""
+    """Return the space that unset sizes divide. It yields to a target or a newest part that the user has set."""
     if settings.target:
         space = max(below_target, space // 4)
     if _is_set(settings, "keep_tokens"):

@@ -20,7 +20,7 @@ class Counter(Protocol):
     def exact(self) -> bool: ...
 
     def count(self, messages: Sequence[BaseMessage], tools: Sequence[ToolSchema] = ()) -> int:
-        """The prompt tokens of this request."""
+        """Count the prompt tokens of this request."""
 
     def observe(
         self, messages: Sequence[BaseMessage], tools: Sequence[ToolSchema], reported: int, *, certain: bool = False

@@ -74,7 +74,7 @@ _SLICE_CHARS = 2_000
 
 
 def _classes(**members: Iterable[int]) -> bytes:
-    """A table for `bytes.translate` that turns each member into its keyword, and other bytes into `_`."""
+    """Return a table for `bytes.translate` that turns each member into its keyword, and other bytes into `_`."""
     named = {byte: ord(name) for name, group in members.items() for byte in group}
     return bytes(named.get(byte, ord("_")) for byte in range(256))
 
@@ -108,17 +108,17 @@ def estimate_message(message: BaseMessage) -> int:
 
 
 def texts_in(message: BaseMessage) -> list[str]:
-    """The message's text and each of its tool calls."""
+    """Return the message's text and each of its tool calls."""
     return [text_of(message), *(f"{call['name']} {to_json(call['args'])}" for call in calls_of(message))]
 
 
 def media_tokens(message: BaseMessage) -> int:
-    """For what no tokenizer of ours can read: attachments, and the ciphertext in a provider's own blocks."""
+    """Estimate what no tokenizer of ours can read: attachments, and the ciphertext in a provider's own blocks."""
     return sealed_tokens(message) + sum(medium.tokens + estimate_text(medium.text) for medium in media_in(message))
 
 
 def text_features(text: str) -> Features:
-    """The features of a text. A very long one is judged by evenly spaced slices."""
+    """Return the features of a text. A very long one is judged by evenly spaced slices."""
     if len(text) <= _SAMPLE_SLICES * _SLICE_CHARS:
         return _scan(text)
     starts = (index * (len(text) - _SLICE_CHARS) // (_SAMPLE_SLICES - 1) for index in range(_SAMPLE_SLICES))

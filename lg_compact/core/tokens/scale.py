@@ -11,7 +11,7 @@ from lg_compact.core.history.partners import without_program_results
 from lg_compact.core.tokens.counting import Counter, ToolSchema
 from lg_compact.core.tokens.estimate import estimate_message, estimate_text
 
-_MOST_CHARS_PER_TOKEN = 12  # no ordinary text packs more tightly, so a longer one need not be counted
+_MAX_CHARS_PER_TOKEN = 12  # no ordinary text packs more tightly, so a longer one need not be counted
 _WORST_UNDERESTIMATE = 3  # a small vocabulary on a rare script
 _FAR_TOO_LARGE = 4  # times the limit: past any error of the estimate
 
@@ -19,12 +19,12 @@ _estimate = per_message(estimate_message)
 
 
 def estimated(messages: Sequence[BaseMessage]) -> int:
-    """The size by the fixed estimate, which no report changes."""
+    """Return the size by the fixed estimate, which no report changes."""
     return sum(map(_estimate, messages))
 
 
 def as_read(messages: Sequence[BaseMessage]) -> Sequence[BaseMessage]:
-    """Without what a provider keeps from its model: its programs' results, and all before its compaction block."""
+    """Drop what a provider keeps from its model: its programs' results, and all before its compaction block."""
     messages = without_program_results(messages)
     for index in reversed(range(len(messages))):
         content = messages[index].content
@@ -49,15 +49,15 @@ class Scale:
         self.counter.observe(as_read([*self.system, *view]), self.tools, reported, certain=certain)
 
     def fixed(self, leading: Sequence[BaseMessage]) -> int:
-        """The size of a request that says nothing. It has a user turn, as some templates insist."""
+        """Count a request that says nothing. It has a user turn, as some templates insist."""
         return self.request([*leading, HumanMessage("")])
 
     def view(self, view: Sequence[BaseMessage], limit: int, fixed: int) -> int:
-        """The size of a request. One that is plainly far past the limit is extrapolated from a sample."""
+        """Count a request. One that is plainly far past the limit is extrapolated from a sample."""
         view = as_read(view)
         rough = max(1, estimated(view))
         if rough > _FAR_TOO_LARGE * limit:
-            sample = _sample(view, _MOST_CHARS_PER_TOKEN * limit)
+            sample = _sample(view, _MAX_CHARS_PER_TOKEN * limit)
             counted = self.text(sample)
             if counted > limit:
                 self.ratio = counted / max(1, estimate_text(sample))
@@ -77,15 +77,15 @@ class Scale:
         return round(_estimate(message) * self.ratio)
 
     def exceeds(self, text: str, tokens: int) -> bool:
-        """Whether the text is over `tokens`, asking the counter only where that is in doubt."""
+        """Return whether the text is over `tokens`, asking the counter only where that is in doubt."""
         if estimate_text(text) * _WORST_UNDERESTIMATE <= tokens:
             return False
-        probe = text[: _MOST_CHARS_PER_TOKEN * (tokens + 1)]
+        probe = text[: _MAX_CHARS_PER_TOKEN * (tokens + 1)]
         return self.text(probe) > tokens or (len(probe) < len(text) and self.text(text) > tokens)
 
     def fit(self, render: Callable[[int], str], tokens: int, longest: int | None = None) -> tuple[int, str]:
-        """About the most characters for which `render` stays within `tokens`, and what it gives for them."""
-        chars = max(0, _MOST_CHARS_PER_TOKEN * tokens)
+        """Find about the most characters for which `render` stays within `tokens`. Returns them and its text."""
+        chars = max(0, _MAX_CHARS_PER_TOKEN * tokens)
         chars = chars if longest is None else min(chars, longest)
         while True:
             text = render(chars)

@@ -28,7 +28,7 @@ KEPT_TOKENS = 12_000
 _SUMMARY_TOKENS = 1_200
 # The cheapest point of a slow chat is so low that the model would work from summaries alone. The cost rises slowly on
 # this side of that point, so this much room for originals costs little.
-_LEAST_STRETCH = 28_000
+_MIN_STRETCH = 28_000
 # Below a price tier by the error of an estimate that has been calibrated.
 _BELOW_A_TIER = 0.95
 _LARGE_TASK = 0.1
@@ -122,7 +122,7 @@ def _cheapest(fixed: int, prices: Prices, growth: int) -> Trigger:
     written = prices.fresh + prices.write_premium
     # The fixed part stays cached through a compaction, and the summary request reads it once more.
     compaction = KEPT_TOKENS * written + (fixed + KEPT_TOKENS) * prices.cached + _SUMMARY_TOKENS * prices.output
-    stretch = max(_LEAST_STRETCH, math.sqrt(2 * growth * compaction / prices.cached))
+    stretch = max(_MIN_STRETCH, math.sqrt(2 * growth * compaction / prices.cached))
     basis = "this model's prices" if prices.in_dollars else "usual prices"
     reason = f"the cheapest sensible point at {basis}, for a thread that grows by {growth:,} tokens a call"
     return Trigger(int(round(fixed + KEPT_TOKENS + stretch, -3)), reason, follows_prices=True)

@@ -37,5 +37,5 @@ class Server:
         return None
 
     def no_thinking(self, facts: Facts) -> dict[str, Any]:
-        """The request fields that turn reasoning off."""
+        """Return the request fields that turn reasoning off."""
         return {}

@@ -28,7 +28,7 @@ class _TokenizingServer(Server, Tokenizer):
         return {"chat_template_kwargs": {"enable_thinking": False}}
 
     def _chat_request(self, messages: Sequence[BaseMessage], tools: Sequence[ToolSchema]) -> dict[str, Any]:
-        """What the template will see, written by the same code that writes the real request."""
+        """Build the body that the template will see, with the same code that builds the real request."""
         model = self.description.model.model_copy(update={"use_responses_api": False})
         payload = request_payload(model, messages, model=self.description.name, tools=list(tools))
         fields = {**payload, **(payload.get("extra_body") or {})}

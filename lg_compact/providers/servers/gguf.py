@@ -35,7 +35,7 @@ _SPLITS: dict[tuple[str, ...], Sequence[str]] = {
     ("gpt-4o", "llama4"): [rf"{_CASED_WORD}(?i:{_ENDINGS})?|\p{{N}}{{1,3}}|{_REST_WITH_SLASH}"],
 }
 _WHOLE_TOKEN_TYPES = (3, 4)  # control and user-defined
-_MOST_FAILED_SEARCHES = 2  # each builds a tokenizer for every rule, which takes seconds with a large vocabulary
+_MAX_FAILED_SEARCHES = 2  # each builds a tokenizer for every rule, which takes seconds with a large vocabulary
 _SPACE = "\u2581"
 
 
@@ -76,7 +76,7 @@ class Vocabulary:
     def adapt(self, prompt: str, reported: int) -> bool:
         """Switch to a splitting rule under which the prompt has the reported size, if there is one."""
         with self._lock:
-            if self._failed_searches >= _MOST_FAILED_SEARCHES:
+            if self._failed_searches >= _MAX_FAILED_SEARCHES:
                 return False
             for tokenizer in map(self._build, self._splitters):
                 if self._count(tokenizer, prompt) == reported:

@@ -143,7 +143,7 @@ def _have_the_same_weights(first: Mapping[str, Any], second: Mapping[str, Any]) 
 
 
 def _translated_request(messages: Sequence[BaseMessage], tools: Sequence[ToolSchema]) -> dict[str, Any]:
-    """The native request that Ollama makes of one to `/v1`, where each block of content becomes a message."""
+    """Build the native request that Ollama makes of one to `/v1`, where each block becomes a message."""
     turns: list[dict[str, Any]] = []
     names: dict[str | None, str] = {}
     for message in messages:
