@@ -21,16 +21,16 @@ from lg_compact.recall.passages import Passage, PassageTable, shared_length
 from lg_compact.recall.terms import terms_of
 
 # Some fifteen threads of a million tokens. Past it the least recently used go first.
-_MOST_BYTES = 200_000_000
+_MAX_BYTES = 200_000_000
 # Each table counts for at least its share, which bounds their number too.
-_MOST_TABLES = 64
+_MAX_TABLES = 64
 # Nothing says when a thread has finished. One that has not searched for this long is indexed afresh if it does.
 _QUIET_SECONDS = 900
 # With embeddings that would be paid for again, so their tables are kept over a night.
 _QUIET_SECONDS_WITH_EMBEDDINGS = 86_400
 
 _CANDIDATES = 100
-_MOST_EXACT = 1000
+_MAX_EXACT = 1000
 # The best keyword match scores 1. These are added to that.
 _MEANING_WEIGHT = 0.6
 _EXACT_WEIGHT = 1.0
@@ -57,7 +57,7 @@ class Searcher:
         """Where the `recall` tool reads its thread. An engine shares its own, which has read that thread already."""
         self._embeddings = embeddings
         quiet = _QUIET_SECONDS if embeddings is None else _QUIET_SECONDS_WITH_EMBEDDINGS
-        self._entries: TTLCache[PassageTable, _Entry] = TTLCache(_MOST_BYTES, quiet, getsizeof=_size_of_entry)
+        self._entries: TTLCache[PassageTable, _Entry] = TTLCache(_MAX_BYTES, quiet, getsizeof=_size_of_entry)
         self._lock = threading.Lock()
         with _searchers_lock:
             _searchers.add(self)
@@ -78,7 +78,7 @@ class Searcher:
         limit: int = 20,
         skip_tools: Collection[str] = (),
     ) -> list[Passage]:
-        """The best passages at positions from `since` up to `before`, apart from the use of `skip_tools`."""
+        """Return the best passages at positions from `since` up to `before`, skipping any use of `skip_tools`."""
         if not query.strip() or not transcript or limit <= 0:
             return []
         positions = range(since, len(transcript) if before is None else before)
@@ -121,6 +121,7 @@ class Searcher:
         return passages
 
     def _table_for(self, transcript: Transcript, skip_tools: frozenset[str]) -> PassageTable:
+        """Find the table of an earlier state of this transcript, or make a new one."""
         with self._lock:
             best, most = None, 0
             for entry in list(self._entries.values()):
@@ -133,7 +134,7 @@ class Searcher:
             return table
 
     def _weigh_again(self, table: PassageTable) -> None:
-        """The cache takes an entry's size as it goes in. A table that was freed meanwhile stays out."""
+        """Insert a table again so that the cache sees its new size. One that was freed meanwhile stays out."""
         with self._lock:
             entry = self._entries.pop(table, None)
             if entry:
@@ -142,10 +143,11 @@ class Searcher:
 
 def _size_of_entry(entry: _Entry) -> int:
     # One table that is larger than the whole cache still gets it to itself.
-    return min(_MOST_BYTES, max(_MOST_BYTES // _MOST_TABLES, entry.table.size))
+    return min(_MAX_BYTES, max(_MAX_BYTES // _MAX_TABLES, entry.table.size))
 
 
 def _best(table: PassageTable, transcript: Transcript, query: str, positions: range, limit: int) -> list[Passage]:
+    """Rank passages by keywords, exact matches and meaning together."""
     rows = range(table.first_row(positions.start), table.first_row(positions.stop))
     by_keywords = table.match(terms_of(query), rows, max(limit, _CANDIDATES))
     best = max(by_keywords.values(), default=1.0)
@@ -153,7 +155,7 @@ def _best(table: PassageTable, transcript: Transcript, query: str, positions: ra
 
     # A plain word that was found as a word is seldom wanted inside others, as "art" is in "party".
     weight = _INSIDE_A_WORD_WEIGHT if query.isalpha() and by_keywords else _EXACT_WEIGHT
-    exact = table.holding(unquoted(query), positions, _MOST_EXACT)
+    exact = table.holding(unquoted(query), positions, _MAX_EXACT)
     for row in exact:
         scores[row] = scores.get(row, 0.0) + weight
 

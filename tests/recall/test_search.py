@@ -100,7 +100,7 @@ def test_only_new_messages_are_indexed_after_a_reload(monkeypatch):
 
 
 def test_an_evicted_table_is_rebuilt(monkeypatch):
-    monkeypatch.setattr(search, "_MOST_TABLES", 2)
+    monkeypatch.setattr(search, "_MAX_TABLES", 2)
     searcher = Searcher()
     assert [positions(searcher, talk(f"walrus {n % 3}"), "walrus") for n in range(6)] == [[0]] * 6
     assert searcher.clear() == 2
@@ -108,7 +108,7 @@ def test_an_evicted_table_is_rebuilt(monkeypatch):
 
 
 def test_a_table_is_weighed_with_its_text(monkeypatch):
-    monkeypatch.setattr(search, "_MOST_BYTES", 20_000)
+    monkeypatch.setattr(search, "_MAX_BYTES", 20_000)
     searcher = Searcher()
     for n in range(3):
         assert positions(searcher, talk(f"walrus {n} " * 500), "walrus")
