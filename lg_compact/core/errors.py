@@ -10,7 +10,7 @@ class SettingsError(CompactionError, ValueError):
 
 
 class UnknownWindowError(CompactionError):
-    """Neither the settings, the server nor the model's profile gives the context window."""
+    """Nothing states the context window, and it cannot be learned from a provider's refusal. Pass `window`."""
 
 
 class ContextFitError(CompactionError):
