@@ -12,7 +12,6 @@ from lg_compact.core.flow import Flow
 from lg_compact.core.history.ledger import Ledger
 from lg_compact.core.history.messages import Attachment
 from lg_compact.core.history.transcript import Transcript
-from lg_compact.core.memory.task import NO_VERDICT, Tasks, Verdict
 from lg_compact.core.settings import Settings
 from lg_compact.core.summarizing import Summarizer
 from lg_compact.core.tokens.budget import Budget
@@ -66,12 +65,13 @@ class Context:
     recall_tool: str = ""
     binds_reasoning: bool = False
     """Whether signed reasoning is refused once anything before it has changed."""
+    can_show_pictures: bool = False
+    """Whether a hidden picture can be attached to a message in view."""
     keeps_ledger: bool = False
     """Whether the ledger is known to outlast this run."""
     last_prompt: Sequence[BaseMessage] = ()
     """The view that the model was last sent, if a summary can be asked for on top of it."""
     _latest: _Showing | None = field(default=None, init=False)
-    _tasks: dict[Verdict, Tasks] = field(default_factory=dict, init=False)
 
     @cached_property
     def screened(self) -> Transcript:
@@ -81,11 +81,6 @@ class Context:
     def recall_pages(self, start: int) -> list[int]:
         """Return the positions of `recall`'s results, from `start` on."""
         return self.transcript.results_of(self.recall_tool, start)
-
-    def tasks(self, verdict: Verdict = NO_VERDICT) -> Tasks:
-        if verdict not in self._tasks:
-            self._tasks[verdict] = Tasks(self.transcript, verdict)
-        return self._tasks[verdict]
 
     def view(self, ledger: Ledger) -> list[BaseMessage]:
         return self._showing(ledger).view

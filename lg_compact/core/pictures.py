@@ -1,4 +1,4 @@
-"""Show a picture again after a call of `recall`.
+"""Show a picture again: after a call of `recall`, or with the request while it belongs to the open task.
 
 The ledger has only the ref of its message, so the transcript holds no second copy. A picture from a tool goes back in
 the `recall` result. Any other goes in a user turn of its own, because OpenAI's chat API takes no image from a tool.
@@ -36,7 +36,7 @@ def pictures_in(message: BaseMessage) -> list[Block]:
 
 
 def with_pictures(result: BaseMessage, transcript: Transcript, edit: Edit) -> BaseMessage:
-    """Return a `recall` result with the pictures that its edit names, unless that edit hides them."""
+    """Return a message with the pictures that its edit names, unless that edit hides them."""
     if edit.no_media or edit.rule:
         return result
     added: list[Block] = []

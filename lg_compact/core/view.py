@@ -14,7 +14,7 @@ from langchain_core.messages import AIMessage, BaseMessage, HumanMessage
 from lg_compact.core.cutting.cuts import Pointer
 from lg_compact.core.cutting.edits import edited, prefixed
 from lg_compact.core.history.ledger import Edit, Ledger, Placed, Summary, end_of_log
-from lg_compact.core.history.messages import Block, blocks_of, encodable, is_provider_compaction, text_of
+from lg_compact.core.history.messages import Block, blocks_of, encodable, is_provider_compaction, speaker, text_of
 from lg_compact.core.history.pairing import paired
 from lg_compact.core.history.transcript import Transcript
 from lg_compact.core.pictures import picture_turn, split_off_pictures, with_pictures
@@ -77,8 +77,9 @@ def _picture_turns(
         return turns
     for index, position in enumerate(range(first, first + len(live))):
         ref = transcript.refs[position]
-        live[index], taken = split_off_pictures(live[index], transcript, ledger.edit_of(ref))
-        blocks += taken
+        if transcript.roles[position] == "tool":
+            live[index], taken = split_off_pictures(live[index], transcript, ledger.edit_of(ref))
+            blocks += taken
         if blocks and transcript.roles[position + 1 : position + 2] != ["tool"]:
             turns[position + 1], blocks = picture_turn(blocks, ref), []
     return turns
@@ -165,8 +166,12 @@ def memory_of(transcript: Transcript, ledger: Ledger, placed: Sequence[Placed]) 
 
 
 def _as_one(messages: Sequence[BaseMessage]) -> BaseMessage:
+    """Join a run of user messages. Where several people spoke, each one's words are led by their name."""
     if len(messages) == 1:
         return messages[0]
+    if len({message.name for message in messages}) > 1:
+        named = [prefixed(message, f"{speaker(message)}:") for message in messages]
+        messages = [message.model_copy(update={"name": None}) for message in named]
     if all(isinstance(message.content, str) for message in messages):
         return messages[-1].model_copy(update={"content": "\n\n".join(map(text_of, messages))})
     blocks: list[Block] = [

@@ -1,4 +1,4 @@
-"""What is remembered of an attachment that leaves the view: once for each content, and never by fetching a URL."""
+"""Describe attachments that leave the view. Each content is described once, and no URL is ever fetched."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -26,16 +26,17 @@ _DESCRIPTION_TOKENS = 400
 
 @dataclass
 class AttachmentMemory:
-    """A `Describer` for one call."""
+    """Makes fact sheets of documents and descriptions of images, during one model call."""
 
     enabled: bool
     cache: ScopedCache
     viewer: Callable[[], ModelSummarizer | None]
-    """A model that sees images, if there is one."""
+    """Returns a model that sees images, if there is one."""
     warn: Callable[[WarningEvent], None]
     _failed: set[str] = field(default_factory=set)
 
     def describe(self, attachment: Attachment, *, ask_model: bool) -> Flow[Callable[[int], str]]:
+        """Return what to remember of an attachment, as a function of a budget in characters."""
         if self.enabled and attachment.kind == "file":
             return fact_sheet(self._sheet(attachment))
         if self.enabled and attachment.kind == "image" and attachment.base64:
@@ -44,6 +45,7 @@ class AttachmentMemory:
         return condense(NOT_RETAINED)
 
     def whole_text(self, attachment: Attachment) -> str:
+        """Return a document's text, or an empty string if it has none that can be read."""
         try:
             return extract_text(attachment).replace("\0", "") if self.enabled else ""
         except UnreadableAttachmentError:

@@ -1,6 +1,6 @@
-"""Work started ahead of need. It writes only to the cache.
+"""Write summaries in background threads, before a compaction needs them. The results go only to the cache.
 
-Its threads are daemons with a context of their own: they inherit no run's callbacks, so no token reaches a stream,
+The threads are daemons with a context of their own: they inherit no run's callbacks, so no token reaches a stream,
 and they never keep a process from exiting.
 """
 
@@ -23,6 +23,8 @@ _FAILURE_SECONDS = 600
 
 
 class Background:
+    """Runs at most `limit` jobs at a time, each under a key."""
+
     def __init__(self, limit: int) -> None:
         self._limit = limit
         self._running: dict[str, Future[None]] = {}
@@ -30,7 +32,7 @@ class Background:
         self._lock = threading.Lock()
 
     def start(self, key: str, work: Callable[[], object]) -> bool:
-        """Run it unless it has lately failed or there is no free place, and say whether it is running."""
+        """Start a job, unless it has lately failed or the limit is reached. Return whether it is now running."""
         with self._lock:
             if key in self._running or key in self._failed or len(self._running) >= self._limit:
                 return key in self._running
@@ -43,7 +45,7 @@ class Background:
         return key in self._running
 
     def wait(self, key: str) -> Flow[None]:
-        """Work ends by itself, since each of its requests has a time limit."""
+        """Wait for a job to end. No timeout is needed, since each of its requests has one."""
         future = self._running.get(key)
         if future:
             yield from wait_on(future.result, lambda: asyncio.wrap_future(future))

@@ -103,7 +103,7 @@ _environment = SandboxedEnvironment(undefined=StrictUndefined, keep_trailing_new
 
 
 class Prompt:
-    """A Jinja template over `transcript`, `request`, `earlier` and `words`."""
+    """A summary prompt: a Jinja template over `transcript`, `request`, `earlier` and `words`."""
 
     def __init__(self, source: str, *, asks_for_state: bool = False, closing: str = "") -> None:
         try:

@@ -154,6 +154,24 @@ def test_an_answer_at_an_interrupt_is_quoted_as_the_users(decision):
     )
 
 
+def test_a_request_from_several_speakers_says_who_said_what():
+    votes = [HumanMessage("Oak.", name="north"), HumanMessage("Pine.", name="east")]
+    [request, *_] = compactor_for(forgetful())[0].maybe_compact([*votes, *rounds(9)], force=True).view
+    assert request.content.endswith("user north:\n\nOak.\n\nuser east:\n\nPine.")
+    assert request.name is None
+
+
+@pytest.mark.parametrize("later", [[], [AIMessage("Half done."), HumanMessage("Go on.")]])
+def test_the_tasks_picture_stays_after_a_yes(later):
+    picture = {"type": "image", "base64": "cGl4ZWxz", "mime_type": "image/png"}
+    task = HumanMessage([{"type": "text", "text": "Lay out the depot like this."}, picture])
+    messages = [task, AIMessage("To scale?"), HumanMessage("yes"), *rounds(9), *later]
+    view = compactor_for(forgetful(), keep_tokens=0, keep_messages=0)[0].maybe_compact(messages, force=True).view
+    assert view[0].content.count(picture) == 1
+    assert "not retained" not in text(view)
+    check_roles(view)
+
+
 def test_speakers_keep_their_names():
     votes = [HumanMessage("Oak.", name="north"), AIMessage("Noted."), HumanMessage("Oak.", name="east")]
     seen = digested([*votes, AIMessage("Noted."), HumanMessage("Order it."), *rounds(9)])

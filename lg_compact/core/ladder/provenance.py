@@ -1,4 +1,4 @@
-"""Which messages each entry of the log stands for.
+"""Match the entries of the log to the messages that they stand for.
 
 The ledger names only a merged entry's whole range. Its parts go to the archive, so that the ledger stays bounded and
 an edit still costs only the parts that were made from what it touched.
@@ -16,6 +16,7 @@ _PARTS = TypeAdapter(list[Summary])
 
 
 def archive_parts(archive: Archive, merged: Summary, parts: Sequence[Summary]) -> None:
+    """Store the entries that were merged into one."""
     archive.put(_key(merged), _PARTS.dump_json(list(parts), exclude_defaults=True).decode())
 
 
@@ -25,7 +26,7 @@ def place(
     summaries: Iterable[Summary],
     usable: Callable[[Summary], bool] = lambda _: True,
 ) -> list[Placed]:
-    """Find the usable entries that still match, in order. One that does not gives way to its parts."""
+    """Return the usable entries that still match, in order. A merged entry that does not is replaced by its parts."""
     placed: list[Placed] = []
     pending = list(summaries)[::-1]
     opened: set[str] = set()
@@ -46,6 +47,7 @@ def place(
 
 
 def gaps(placed: Sequence[Placed], whole: range) -> list[range]:
+    """Return the parts of `whole` that no entry covers."""
     starts = [whole.start, *(span.stop for span, _ in placed)]
     stops = [*(span.start for span, _ in placed), whole.stop]
     return [gap for gap in map(range, starts, stops) if gap]

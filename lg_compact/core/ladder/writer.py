@@ -1,6 +1,6 @@
-"""Writing one entry of the log: a summary by the model, or else a digest by code.
+"""Write one entry of the log: a summary by the model, or else a digest by code.
 
-Whatever it returns is smaller than what it replaces.
+An entry is always smaller than what it replaces.
 """
 
 import re
@@ -30,6 +30,8 @@ Outcome = Written | SummaryError | None
 
 @dataclass
 class Progress:
+    """Counts of one compaction's entries, for its events."""
+
     done: int = 0
     total: int = 0
     cache_hits: int = 0
@@ -48,7 +50,7 @@ class SummaryWriter:
         self._reported: set[str] = set()
 
     def summarize(self, chunk: range, earlier: Sequence[Placed] | None = None) -> Flow[Placed]:
-        """Given the log before the chunk, it writes the state too."""
+        """Write the entry for a chunk. With `earlier`, the log before the chunk, also write the state."""
         began, outcome = time.monotonic(), None
         if self.summarizer:
             request = self.request(chunk, earlier)
@@ -61,6 +63,7 @@ class SummaryWriter:
         return chunk, summary
 
     def request(self, chunk: range, earlier: Sequence[Placed] | None) -> SummaryRequest:
+        """Build the request for a chunk. With `earlier`, it also asks for the state."""
         request = self.chunker.request(chunk)
         if earlier is None:
             return request
@@ -68,7 +71,7 @@ class SummaryWriter:
         return self.chunker.with_state(request, chunk, earlier, corrections)
 
     def entry(self, span: range, written: Written, saw: Sight, earlier: Sequence[Placed] | None) -> Summary:
-        """What the model wrote, within its budgets."""
+        """Turn the model's answer into an entry that is within its budgets."""
         budget = self.context.budget
         text = self._without_echoes(written.entry, span, earlier or ())
         summary = self._summary(span, self.within(text, budget.summary), "model").but(saw=saw)
@@ -79,10 +82,11 @@ class SummaryWriter:
         return summary.but(in_state=True, state=state, binding=written.binding, finished=finished)
 
     def drop(self, span: range) -> Placed:
+        """Return an entry that hides a span and leaves only its ref."""
         return span, self._summary(span, "", "none")
 
     def merge(self, group: Sequence[Placed], aim: int, most: int) -> Flow[Placed]:
-        """One entry for several. It is asked to take `aim` tokens, and is cut to `most`."""
+        """Merge several entries into one. The summarizer is asked for `aim` tokens, and its answer is cut to `most`."""
         began, outcome = time.monotonic(), None
         span, merged = self._joined(group)
         parts = [summary for _, summary in group]
@@ -106,9 +110,11 @@ class SummaryWriter:
         return span, merged
 
     def size_in_view(self, span: range) -> int:
+        """Estimate the tokens that a span takes in the view."""
         return self.context.guess(self._ledger, span)
 
     def report(self, outcome: Outcome, began: float) -> Flow[None]:
+        """Count a finished entry and emit a progress event."""
         progress = self.progress
         progress.done += 1
         if not isinstance(outcome, Written):
@@ -148,7 +154,7 @@ class SummaryWriter:
         return summary.but(provisional=failure.outage, refused=failure.refused) if failure else summary
 
     def _sight(self, chunk: range, request: SummaryRequest, written: Written) -> Sight:
-        """What the summarizer saw beside the chunk."""
+        """Record what the summarizer saw beside the chunk, so that an edit of it voids the entry."""
         transcript, state = self.context.transcript, request.state
         if written.saw_lineage:
             return Sight.of_all(transcript, chunk.stop, chunk.stop)
@@ -158,7 +164,7 @@ class SummaryWriter:
         return Sight(refs=tuple(dict.fromkeys(refs)))
 
     def _joined(self, group: Sequence[Placed]) -> Placed:
-        """The entries as one, with their texts in a row."""
+        """Join entries into one without shortening their texts."""
         transcript = self.context.transcript
         span = span_of(group)
         parts = [summary for _, summary in group]
@@ -179,6 +185,7 @@ class SummaryWriter:
         )
 
     def within(self, text: str, tokens: int) -> str:
+        """Shorten a text to so many tokens by dropping its least informative lines."""
         scale = self.context.scale
         return scale.fit(condense(text), tokens, len(text))[1] if scale.exceeds(text, tokens) else text
 

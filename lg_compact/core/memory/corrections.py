@@ -1,4 +1,4 @@
-"""An operator's text in place of an entry of the log.
+"""Replace an entry of the log with an operator's text.
 
 A correction is kept beside the log, and the entry that it replaces is left blank. So no merge rewords it, and it is
 still shown when that entry has long been merged into another.
@@ -17,7 +17,7 @@ _MOST_OF_THE_PROMPT = 0.25
 
 
 def corrected(transcript: Transcript, ledger: Ledger, ref: str, text: str) -> Ledger:
-    """The ledger with this text for the state, or for the entry or earlier correction with this ref."""
+    """Return the ledger with this text for the state, or for the entry or earlier correction with this ref."""
     text = encodable(text).replace("\0", "").strip()
     placed, corrections = ledger.placed(transcript), ledger.placed_corrections(transcript)
     _check_size(ledger, [text, *(old.text for span, old in corrections if transcript.span_ref(span) != ref)])

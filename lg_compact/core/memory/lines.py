@@ -1,4 +1,4 @@
-"""Choosing the lines of a text that say the most.
+"""Choose the lines of a text that say the most.
 
 A line is a short piece of the original with no line break in it. Whatever is chosen keeps its order and
 the headings above it, so a line never comes to stand under another speaker's name.
@@ -32,6 +32,8 @@ _OUTCOME = re.compile(
 
 @dataclass(frozen=True)
 class Line:
+    """A line that may be chosen, with how much it tells."""
+
     text: str
     worth: float
     headings: tuple[tuple[int, str], ...] = ()
@@ -39,21 +41,23 @@ class Line:
 
 
 def ends_of(text: str, limit: int) -> str:
-    """The text, or as much of its start and its end as makes `limit` characters."""
+    """Return the text, or as much of its start and its end as makes `limit` characters."""
     return text if len(text) <= limit else f"{text[: limit // 2]}\n{text[len(text) - limit // 2 + 1 :]}"
 
 
 def one_line(text: str, limit: int) -> str:
+    """Collapse the text's whitespace, and cut it to `limit` characters with an ellipsis."""
     flat = " ".join(encodable(text[: 4 * limit]).replace("\0", " ").split())
     return flat if len(flat) <= limit and len(text) <= 4 * limit else f"{flat[: limit - 1]}…"
 
 
 def sentences(text: str) -> list[str]:
+    """Split a text at the ends of its sentences."""
     return [sentence.strip() for sentence in _SENTENCE_END.split(text) if sentence.strip()]
 
 
 def split_lines(text: str) -> Iterator[str]:
-    """The text's lines, long ones by sentence, without encoded data."""
+    """Yield the text's lines, long ones by sentence, without encoded data."""
     for line in _BLOB.sub(_without_blob, encodable(text).replace("\0", " ")).splitlines():
         for part in sentences(line) if len(line) > LONGEST_LINE // 2 else [line.strip()]:
             yield from (part[span.start : span.stop].strip() for span in spans_of(part, LONGEST_LINE))
@@ -66,7 +70,7 @@ def _without_blob(match: re.Match[str]) -> str:
 
 
 def spans_of(text: str, size: int) -> Iterator[range]:
-    """Consecutive spans of at most `size` characters that end at the best break on offer."""
+    """Yield consecutive spans of at most `size` characters that end at the best break on offer."""
     start = 0
     while start < len(text):
         stop = min(len(text), start + size)
@@ -78,7 +82,7 @@ def spans_of(text: str, size: int) -> Iterator[range]:
 
 
 def worth_of(lines: Sequence[str]) -> list[float]:
-    """How much each line tells, given the lines around it. An ordinary sentence is worth about 1."""
+    """Score how much each line tells, given the lines around it. An ordinary sentence is worth about 1."""
     words = [set(_WORD.findall(line.lower())) for line in lines]
     spread = Counter(word for found in words for word in found)
     prose = list(map(_prose, lines))
@@ -97,7 +101,7 @@ def worth_of(lines: Sequence[str]) -> list[float]:
 
 
 def _prose(line: str) -> float:
-    """1 for a whole sentence, less for a fragment or a comment in code, and 0 for code and data."""
+    """Return 1 for a whole sentence, less for a fragment or a comment in code, and 0 for code and data."""
     words = len(_PLAIN_WORD.findall(line))
     if words < 3 or words <= 2 * len(_CODE_MARK.findall(line)):
         return 0.0
@@ -107,13 +111,13 @@ def _prose(line: str) -> float:
 
 
 def _exactness(line: str) -> float:
-    """Up to 1 for values that nobody could guess again: codes, paths and amounts above mere identifiers."""
+    """Score up to 1 for values that nobody could guess. Codes, paths and amounts count more than identifiers."""
     names = sum(0.45 if _UNGUESSABLE.search(name) else 0.15 for name in names_in(line))
     return min(1.0, names + 0.25 * bool(_NUMBER.search(line.lstrip("0123456789"))))
 
 
 def choose(lines: Sequence[Line]) -> Callable[[int], str]:
-    """The worthiest lines that fit a number of characters. Of equals, the later one wins."""
+    """Return a function that renders the best lines within a number of characters. Of equals, the later one wins."""
     ranked = sorted((n for n, line in enumerate(lines) if line.worth > 0), key=lambda n: (-lines[n].worth, -n))
 
     def render(budget: int) -> str:

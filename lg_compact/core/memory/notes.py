@@ -7,6 +7,8 @@ last, where they lead up to the request that follows the memory.
 from collections.abc import Collection, Sequence
 from functools import partial
 
+from langchain_core.messages import HumanMessage
+
 from lg_compact.core.context import Context
 from lg_compact.core.cutting.cuts import Pointer
 from lg_compact.core.cutting.shortening import shorten
@@ -19,6 +21,7 @@ from lg_compact.core.memory.index import index
 from lg_compact.core.memory.plan import kept_state
 from lg_compact.core.memory.quotes import Dialogue
 from lg_compact.core.memory.working_set import working_set
+from lg_compact.core.pictures import pictures_in
 from lg_compact.core.quoting import quoted
 from lg_compact.core.view import carried_request
 
@@ -26,6 +29,7 @@ from lg_compact.core.view import carried_request
 _MOST_PINNED = 0.6
 _MOST_ATTACHMENTS = 20
 _TOKENS_PER_ATTACHMENT = 60
+_MAX_MESSAGES_WITH_PICTURES = 3
 
 _Attached = tuple[int, Attachment]
 """An attachment with the position of its message."""
@@ -84,7 +88,11 @@ def with_notes(
 
     attached = [(at, attachment) for at in gone for attachment in attachments_of(context.screened.messages[at])]
     documents = _whole_documents(context, [each for each in attached if each[0] in dialogue.quotes], spare)
+    ledger, pictured = _with_task_pictures(context, ledger, dialogue, min(spare, int(share * budget.room) // 4))
     described = [each for each in attached if each not in documents]
+    described = [
+        (at, attachment) for at, attachment in described if not (at in pictured and attachment.kind == "image")
+    ]
     beside_whole = int(share * budget.kept) - sum(map(context.scale.text, whole.values()))
 
     parts = [_index(context, ledger, [*request, *whole, *dialogue.quotes], int(share * budget.index))]
@@ -101,6 +109,27 @@ def with_notes(
         saw=Sight.of_all(transcript, hidden.stop, len(transcript)),
     )
     return ledger.but(notes=notes)
+
+
+def _with_task_pictures(context: Context, ledger: Ledger, dialogue: Dialogue, tokens: int) -> tuple[Ledger, list[int]]:
+    """Attach the open task's hidden pictures to the user turn that follows memory. Also return their positions."""
+    transcript = context.transcript
+    hidden = ledger.hidden(transcript)
+    request = carried_request(transcript, hidden)
+    bearer = request[-1] if request else hidden.stop
+    if not context.can_show_pictures or transcript.roles[bearer : bearer + 1] != ["user"]:
+        return ledger, []
+    positions = []
+    for position in dialogue.recent:
+        pictures = pictures_in(transcript.messages[position]) if position in dialogue.quotes else []
+        size = context.scale.guess(HumanMessage(pictures)) if pictures else 0
+        if 0 < size <= tokens and len(positions) < _MAX_MESSAGES_WITH_PICTURES:
+            positions.append(position)
+            tokens -= size
+    edit = ledger.edit_of(transcript.refs[bearer])
+    positions = [] if edit.no_media else sorted(positions)
+    edit = edit.but(pictures=tuple(transcript.refs[at] for at in positions))
+    return ledger.with_edits({transcript.refs[bearer]: edit}), positions
 
 
 def _index(context: Context, ledger: Ledger, in_full: Collection[int], tokens: int) -> str:

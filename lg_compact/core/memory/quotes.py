@@ -57,6 +57,7 @@ class Dialogue:
         self._words = UserWords(self._transcript)
         self._verdict = verdict_of(ledger.placed(context.transcript))
         self.open = self._words.open(self._verdict, context.budget)
+        self.recent = self._words.recent(self._verdict, context.budget)
         self.quotes: dict[int, str] = {}
 
     def quote_user(self, tokens: int) -> int:

@@ -85,17 +85,20 @@ class UserWords:
         reading = self._readings[position]
         return reading.is_reminder or (reading.is_long and self._times_said[reading.wording] > 1)
 
-    def open(self, verdict: Verdict, budget: Budget) -> list[int]:
-        """Return the positions of the messages that should be in view, in the order of their claim to room."""
+    def recent(self, verdict: Verdict, budget: Budget) -> list[int]:
+        """Return the messages that the verdict keeps, and the newest others within the allowance, newest first."""
         refs = self._transcript.refs
         spoken = [at for at in self.newest_first(len(refs)) if refs[at] not in verdict.finished]
         binding = self._keys_of(verdict.binding)
         kept = [at for at in spoken if self._key(at) in binding]
-        others = [at for at in spoken if self._key(at) not in binding]
-        chosen = sorted([*kept, *self._newest(others, verdict, budget)], reverse=True)
-        unjudged = [at for at in reversed(others) if at >= verdict.judged]
-        opening = self._opening(unjudged, set(chosen), budget.room // 3 - self._tokens(chosen))
-        return [*chosen, *opening]
+        others = (at for at in spoken if self._key(at) not in binding)
+        return sorted([*kept, *self._newest(others, verdict, budget)], reverse=True)
+
+    def open(self, verdict: Verdict, budget: Budget) -> list[int]:
+        """Return the messages that should be in view: the recent ones, and then the first that await a verdict."""
+        recent = self.recent(verdict, budget)
+        unjudged = [at for at in self.newest_first(len(self._transcript)) if at >= verdict.judged]
+        return [*recent, *self._opening(reversed(unjudged), set(recent), budget.room // 3 - self._tokens(recent))]
 
     def to_judge(self, stop: int, verdict: Verdict, budget: Budget, tokens: int) -> list[tuple[str, str]]:
         """Return the ref and an excerpt of each message before `stop` that the summarizer is to choose among.
