@@ -89,6 +89,8 @@ class SummaryError(CompactionError):
 
 @dataclass
 class Spending:
+    """What the summarizer's calls have cost."""
+
     calls: int = 0
     input_tokens: int = 0
     output_tokens: int = 0
@@ -119,8 +121,8 @@ class Summarizer(Protocol):
     def write(self, request: SummaryRequest) -> Flow[Written]:
         """Write one log entry in a request of its own, or raise `SummaryError`."""
 
-    def on_prompt(self, prompt: WarmPrompt, request: SummaryRequest) -> Flow[AskOnPrompt | None]:
+    def on_prompt(self, prompt: WarmPrompt, request: SummaryRequest) -> AskOnPrompt | None:
         """Prepare a summary request that extends the agent's last prompt. Return None if that cannot be done."""
 
     def apart(self, warn: Callable[[WarningEvent], None]) -> "Summarizer":
-        """A copy for work that outlasts this call, with spending and warnings of its own."""
+        """Return a copy for work that outlasts this call, with spending and warnings of its own."""

@@ -69,7 +69,7 @@ def write_ahead(call: Call) -> Flow[bool]:
     stop, _ = worth_hiding(writer, compaction.ledger, range(compaction.covered, compaction.planned_stop), forced=False)
     if not compaction.plan.summarize or stop == compaction.covered:
         return False
-    warm = yield from warm_request(writer, compaction.ledger, placed, range(compaction.covered, stop))
+    warm = warm_request(writer, compaction.ledger, placed, range(compaction.covered, stop))
 
     def work() -> None:
         summaries = [summary for _, summary in run(hide(writer, placed, stop, warm))]

@@ -41,8 +41,8 @@ def build_context(call: Call) -> Context:
         candidates.append(summarizer_on(engine.summarizer, backend))
     if request.model and settings.summarizer != "digest":
         agent = None
-        if request.rehearse and settings.warm_prefix:
-            agent = AgentCall(limits.scale, request.rehearse)
+        if request.build_call and settings.warm_prefix:
+            agent = AgentCall(limits.scale, request.build_call)
         candidates.append(summarizer_on(request.model, call.backend, agent))
 
     def viewer() -> ModelSummarizer | None:
@@ -62,6 +62,8 @@ def build_context(call: Call) -> Context:
         state=_state_to_show(call),
         recall_tool=request.recall_tool or request.declared_recall_tool,
         binds_reasoning=call.backend.binds_reasoning,
+        # The adapters can send only what their own framework's messages hold.
+        can_show_pictures=request.originals is None and not call.backend.refuses_images,
         keeps_ledger=bool(request.thread_id or call.cached),
     )
 

@@ -8,7 +8,6 @@ from langchain_core.language_models import BaseChatModel
 from langchain_core.messages import BaseMessage
 from langchain_core.runnables import Runnable
 
-from lg_compact.core.flow import Flow
 from lg_compact.core.history.ledger import Ledger
 from lg_compact.core.history.rewritten import without_leading_system
 from lg_compact.core.tokens.counting import ToolSchema
@@ -65,7 +64,7 @@ class OutgoingCall:
             model=_with_settings(self._model, self._options),
             tools=tools,
             recall_tool=name_of_kind(tools, "recall") or (declared if is_offered else ""),
-            rehearse=self._rehearse,
+            build_call=self._summary_call,
         )
 
     def start_caching(self, ledger: Ledger) -> None:
@@ -114,8 +113,7 @@ class OutgoingCall:
         else:
             self._options = {key: value for key, value in self._options.items() if key not in _TOOL_OPTIONS}
 
-    def _rehearse(self, view: Sequence[BaseMessage]) -> Flow[Outgoing | None]:
-        yield from ()  # a flow, though it waits for nothing
+    def _summary_call(self, view: Sequence[BaseMessage]) -> Outgoing:
         call = self._with_view(view)
         if self.markers:
             call = self.markers.mark_summary_request(call)

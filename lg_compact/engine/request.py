@@ -13,7 +13,7 @@ from lg_compact.core.history.memo import content_key
 from lg_compact.core.history.messages import role_of
 from lg_compact.core.tokens.counting import ToolSchema
 from lg_compact.engine.reporting import Stream
-from lg_compact.summaries.warm import Rehearse
+from lg_compact.summaries.warm import BuildCall
 
 
 def thread_id_in(config: RunnableConfig) -> str:
@@ -40,7 +40,7 @@ class Request:
     """The name under which the model has `recall`, if it does."""
     declared_recall_tool: str = ""
     """The name under which the agent has `recall`, even if this call leaves it out."""
-    rehearse: Rehearse | None = None
+    build_call: BuildCall | None = None
     """None where the agent's call cannot be reproduced."""
     state: Mapping[str, Any] = field(default_factory=dict)
     """The graph's values for the keys in the `keep_state` setting."""

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, Unpack
 
 from langchain_core.language_models import BaseChatModel
@@ -37,7 +38,7 @@ from lg_compact.graph.state import (
 from lg_compact.graph.storage import check_storage
 from lg_compact.graph.tools import check_names
 from lg_compact.providers.schemas import schema_of
-from lg_compact.summaries.warm import rehearse_plainly
+from lg_compact.summaries.warm import Outgoing
 
 # The node that `create_react_agent` runs before its model.
 _HOOK_NODE = "pre_model_hook"
@@ -185,10 +186,6 @@ class Compactor(EngineOwner):
         ledger: Mapping[str, Any] | None,
         config: RunnableConfig,
     ) -> Request:
-        rehearse = None
-        if isinstance(model, BaseChatModel):
-            chat = model
-            rehearse = rehearse_plainly(lambda: chat.bind_tools(self._tools) if self._tools else chat, self._system)
         return Request(
             messages=messages,
             ledger=ledger,
@@ -196,10 +193,14 @@ class Compactor(EngineOwner):
             system=self._system,
             tools=self._tools,
             recall_tool=self._recall_tool,
-            rehearse=rehearse,
+            build_call=partial(self._build_call, model) if isinstance(model, BaseChatModel) else None,
             stream=current_stream(self._engine.settings),
             config=config,
         )
+
+    def _build_call(self, model: BaseChatModel, view: Sequence[BaseMessage]) -> Outgoing:
+        """Assume that the app binds its tools, puts its system prompt first, and does nothing else."""
+        return Outgoing(model.bind_tools(self._tools) if self._tools else model, [*self._system, *view])
 
     def _prepare(self, request: Request, force: bool) -> Flow[Call]:
         call = open_call(self._engine, request)

@@ -1,4 +1,4 @@
-"""Calling a model on our own account: out of the message stream, in limited time, and not at all while it is down."""
+"""Call a model for a summary: outside the message stream, with a timeout, and not at all while it is down."""
 
 import asyncio
 import time
@@ -29,14 +29,14 @@ _LONGEST_WAIT_SECONDS = 30
 
 
 class Client:
-    """The connection to one model, for one call."""
+    """Sends requests to one model, and adds up what they cost."""
 
     def __init__(self, lessons: Lessons, spending: Spending, settings: Settings) -> None:
         self._pause, self._spending, self._seconds = lessons.summarizer, spending, settings.summary_timeout_seconds
         self._backend, self._down = lessons.backend, self._pause.active
 
     def ask(self, model: Runnable[Any, Any], messages: Sequence[BaseMessage], *, vital: bool = True) -> Flow[AIMessage]:
-        """Raises `SummaryError`, caused by the provider's error.
+        """Send the messages and return the reply, or raise `SummaryError` from the provider's error.
 
         An error of unknown meaning counts as an outage only if the request was `vital`.
         """

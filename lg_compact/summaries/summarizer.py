@@ -38,7 +38,7 @@ from lg_compact.summaries.answers import is_refusal, parse, ran_out_of_room, usa
 from lg_compact.summaries.cache import ScopedCache
 from lg_compact.summaries.client import Client
 from lg_compact.summaries.prompts import BUILT_IN, MERGE, Prompt, on_prompt_instruction
-from lg_compact.summaries.warm import Outgoing, Rehearse
+from lg_compact.summaries.warm import BuildCall, Outgoing
 
 _SMALLEST_WINDOW_FOR_FULL_PROMPT = 2048
 _SHORTEST_HALF = 200
@@ -56,12 +56,12 @@ class AgentCall:
     """How the agent calls its model, so that a summary request can share its cached prefix."""
 
     scale: Scale
-    rehearse: Rehearse
+    build_call: BuildCall
 
 
 @dataclass
 class ModelSummarizer:
-    """A `Summarizer` for one call."""
+    """Writes summaries with a chat model, and caches them. One is made for each call of the agent."""
 
     model: Runnable[Any, Any]
     lessons: Lessons
@@ -79,18 +79,22 @@ class ModelSummarizer:
 
     @cached_property
     def capacity(self) -> int:
+        """The estimated tokens of history that one request can hold."""
         # A quarter of the window is for the reply, and a fifth of the rest for what stands beside the chunk.
         return max(64, int(0.8 * (0.75 * self._window - estimate_text(self._usual_prompt.source))))
 
     @property
     def can_continue_prompts(self) -> bool:
+        """Whether a summary can be asked for on the agent's warm prefix."""
         is_built_in = self._usual_prompt in BUILT_IN.values()
         return self.agent_call is not None and is_built_in and not self.lessons.warm_prefix.active
 
     def apart(self, warn: Callable[[WarningEvent], None]) -> Self:
+        """Return a copy for background work, with spending and warnings of its own."""
         return replace(self, warn=warn)
 
     def write(self, request: SummaryRequest) -> Flow[Written]:
+        """Return one log entry, from the cache or from a request of its own. Raise `SummaryError` if there is none."""
         request = self._fitted(request)
         # An answer that also gave the state still serves once its chunk is no longer the newest. If it drew on the
         # notes so far, it is filed under the whole conversation before it, from which those follow.
@@ -121,7 +125,8 @@ class ModelSummarizer:
         self._keep(key, text)
         return replace(self._read(text, request), saw_lineage=saw_notes)
 
-    def on_prompt(self, prompt: WarmPrompt, request: SummaryRequest) -> Flow[AskOnPrompt | None]:
+    def on_prompt(self, prompt: WarmPrompt, request: SummaryRequest) -> AskOnPrompt | None:
+        """Prepare a request that extends the agent's last prompt. Return None if it would not fit or not work."""
         if not self.agent_call or not self.can_continue_prompts:
             return None
         scale, request = self.agent_call.scale, self._fitted(request)
@@ -129,14 +134,14 @@ class ModelSummarizer:
         room = min(_USUAL_ROOM * _length_of(request), self._room_after(scale.request(view)))
         if room < _length_of(request):
             return None
-        outgoing = yield from self.agent_call.rehearse(view)
-        if not outgoing or forces_a_form(outgoing.model):
+        outgoing = self.agent_call.build_call(view)
+        if forces_a_form(outgoing.model):
             return None
         key = content_hash(self.backend.identity, to_json(scale.tools), *map(fingerprint, outgoing.messages))
         return partial(self._ask_on_prompt, key, replace(outgoing, model=self._limited(outgoing.model, room)), request)
 
     def _limited(self, model: Runnable[Any, Any], tokens: int) -> Runnable[Any, Any]:
-        """A hosted cache is keyed by thinking and effort too, so only a local model is told to be brief."""
+        """Limit a local model's reply. A hosted model keeps its settings, because its prompt cache is keyed by them."""
         if not self.backend.self_hosted:
             return model
         if isinstance(model, RunnableBindingBase):
@@ -172,7 +177,7 @@ class ModelSummarizer:
             self.warn(warning("warm_prefix_paused", message))
 
     def _ask_plainly(self, request: SummaryRequest) -> Flow[str | None]:
-        """The answer, or None if the request is too long for the summarizer."""
+        """Ask in a request of its own. Return the answer, or None if the request is too long for the summarizer."""
         usual, length = self._prompt_for(request), _length_of(request)
         useless_up_to: dict[Prompt, float] = {}  # the output limit up to which a prompt is not worth sending again
         for prompt, factor in ((usual, _USUAL_ROOM), (usual, _MORE_ROOM), (BUILT_IN["compact"], _MORE_ROOM)):
@@ -199,7 +204,7 @@ class ModelSummarizer:
         )
 
     def _reply_to(self, question: str, counted: int, room: int) -> Flow[AIMessage | None]:
-        """None if the question did not fit."""
+        """Send one question. Return the reply, or None if the question did not fit."""
         messages = [HumanMessage(question)]
         try:
             reply = yield from self.client.ask(self.backend.for_summary(self.model, room), messages)
@@ -221,6 +226,7 @@ class ModelSummarizer:
         return reply
 
     def _write_in_halves(self, request: SummaryRequest) -> Flow[Written]:
+        """Summarize each half of a request that is too long for the summarizer, and join the answers."""
         sources = request.sources
         if len(sources) == 1:
             by, text = sources[0]
@@ -255,14 +261,14 @@ class ModelSummarizer:
         return MERGE if request.is_merge else self._usual_prompt
 
     def _fitted(self, request: SummaryRequest) -> SummaryRequest:
-        """The request, asking for no more than this prompt can give and a quarter of this window can hold."""
+        """Limit the request to what the prompt can ask for, and its answer to a quarter of the window."""
         if not request.state or not self._usual_prompt.asks_for_state:
             return replace(request, tokens=min(request.tokens, self._window // 4), state=None)
         state = replace(request.state, tokens=min(request.state.tokens, self._window // 16))
         return replace(request, tokens=min(request.tokens, self._window // 6), state=state)
 
     def _room_after(self, prompt: int) -> int:
-        """The longest reply that can follow a prompt of this size."""
+        """Return the longest reply that can follow a prompt of this size."""
         window = self.lessons.window()
         margin = 1 if self.lessons.counter.exact else _ESTIMATE_MARGIN
         room = window.tokens - 1 - int(prompt * margin)

@@ -101,6 +101,11 @@ def attached(data, mime_type, kind="file", name="upload"):
     return [HumanMessage([{"type": "text", "text": "See this."}, block]), AIMessage("Seen.")]
 
 
+def paste(number):
+    """A long turn. Two of them end the task before them."""
+    return [HumanMessage(page(number, 750).replace("shelf", "abc"[number])), AIMessage("Seen.")]
+
+
 @pytest.mark.parametrize("kind", ["pdf", "docx", "xlsx"])
 def test_a_documents_numbers_survive(kind):
     rows = [["Invoice", "Total"], ["INV-20417", "18,440.25"]]
@@ -130,17 +135,19 @@ def test_an_image_is_described_once_by_a_model_that_sees():
         return sum(isinstance(request[0].content, list) for request in model.summary_requests)
 
     model = scripted(
-        profile={"max_input_tokens": 4096, "image_inputs": True},
+        window=8192,
+        profile={"max_input_tokens": 8192, "image_inputs": True},
         summarize=lambda m: "A sign reading EXIT 14." if isinstance(m[0].content, list) else "Things happened.",
     )
-    seen, _ = after_much_work([*attached(b"pixels", "image/png", "image")] * 2, model, warm_prefix=False)
+    opening = [*attached(b"pixels", "image/png", "image") * 2, *paste(1), *paste(2)]
+    seen, _ = after_much_work(opening, model, warm_prefix=False)
     assert (seen.count("A sign reading EXIT 14."), images_shown(model)) == (2, 1)
 
 
 @pytest.mark.parametrize(
     ("opening", "settings"),
     [
-        (attached(b"pixels", "image/png", "image"), {}),
+        ([*attached(b"pixels", "image/png", "image"), *paste(1), *paste(2)], {}),
         (attached(b"sound", "audio/wav", "audio"), {}),
         ([HumanMessage([{"type": "file", "url": "http://127.0.0.1:9/a.pdf"}]), AIMessage("Seen.")], {}),
         (attached(b"total 41", "text/plain"), {"attachment_memory": False}),

@@ -42,6 +42,8 @@ PATCH = "*** Begin Patch\n*** Update File: a.py\n@@\n-x\n+y\n*** Delete File: b.
         ("apply_patch", "Success.", {"input": PATCH}, "changed: a.py"),
         ("apply_patch", "Success.", {"input": PATCH}, "deleted: b.py"),
         ("bash", "exit code 0", {"command": "rm a.py"}, "deleted: a.py"),
+        ("bash", "exit code 0", {"command": "cd docs && echo x > a.py"}, "changed: docs/a.py"),
+        ("bash", "exit code 0", {"command": "sort a.py > b.tmp && mv b.tmp a.py"}, "ran:"),
         ("edit_file", "Error: no match", {"path": "a.py"}, "called: edit_file(a.py) -> failed: Error: no match"),
         ("edit_file", "No replacement was performed.", {"path": "a.py"}, "called:"),
         ("edit_file", "Replaced 0 occurrences.", {"path": "a.py"}, "called:"),

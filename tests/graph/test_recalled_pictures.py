@@ -27,7 +27,9 @@ def run(opening, way=with_middleware, **profile):
     search = AIMessage("", tool_calls=[call("recall", "first", grep="floor plan")])
     script = [search, read_the_hit, reading(2, tokens=20)]
     model = scripted(script, window=16384, profile={"max_input_tokens": 16384, **profile})
-    messages = [*opening, HumanMessage("Count the crates."), AIMessage("Nine."), HumanMessage(TASK), *rounds(70)]
+    # Enough later words that the picture no longer belongs to the open task.
+    later = [HumanMessage("Count the crates. " * 300), AIMessage("Nine."), HumanMessage("Weigh them. " * 400)]
+    messages = [*opening, *later, AIMessage("A ton."), HumanMessage(TASK), *rounds(70)]
     return model.requests, say(way(model, checkpointer=InMemorySaver()), messages)
 
 

@@ -52,7 +52,7 @@ class Compaction:
 
     def summarize(self, stop: int) -> Flow[None]:
         """Extend the log to `stop`."""
-        warm = yield from warm_request(self.writer, self.ledger, self.placed, range(self.covered, stop))
+        warm = warm_request(self.writer, self.ledger, self.placed, range(self.covered, stop))
         placed = yield from hide(self.writer, self.placed, stop, warm)
         yield from self.adopt(placed)
 

@@ -58,16 +58,14 @@ def is_warm(context: Context, ledger: Ledger, span: range) -> bool:
     return whole >= max(read_again, _CACHED_PRICE * min(context.budget.trigger, context.tokens(ledger)))
 
 
-def warm_request(
-    writer: SummaryWriter, ledger: Ledger, earlier: Sequence[Placed], span: range
-) -> Flow[WarmRequest | None]:
+def warm_request(writer: SummaryWriter, ledger: Ledger, earlier: Sequence[Placed], span: range) -> WarmRequest | None:
     """Prepare the request for this span, or return None if the warm prefix cannot be used."""
     context, transcript = writer.context, writer.context.transcript
     if not writer.summarizer or not is_warm(context, ledger, span):
         return None
     reply = transcript.last("assistant") or 0
     prompt = _prompt_with_reply(context, ledger, reply, span.stop)
-    ask = yield from writer.summarizer.on_prompt(prompt, writer.request(span, earlier))
+    ask = writer.summarizer.on_prompt(prompt, writer.request(span, earlier))
     if not ask:
         return None
     saw = Sight.of_all(transcript, span.stop, reply + 1)

@@ -120,7 +120,7 @@ def _verb_in(name: str) -> str:
 def _shell_action(call_id: str | None, tool: str, text: str, in_background: bool) -> Action:
     command = read_command(text)
     line = one_line(without_secrets(command.text[:1000].replace("\n", "; ")), _LINE_CHARS)
-    unnamed = [path for path in command.may_change if path not in line]
+    unnamed = [path for path in command.may_change if path.rpartition("/")[2] not in line]
     return Action(
         call_id,
         tool=tool,

@@ -1,6 +1,8 @@
 """Read what a shell command sets out to do, without running it. Anything unfamiliar counts as an ordinary command."""
 
+import posixpath
 import re
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 from lg_compact.core.memory.lines import ends_of
@@ -9,9 +11,9 @@ _MAX_CHARS_READ = 100_000
 _HEREDOC_START = re.compile(r"""<<-? ?["']?([A-Za-z_]\w*)""")
 _QUOTED = re.compile(r"""'[^']*+'|"(?:[^"\\]|\\.)*+\"""", re.DOTALL)
 _STEP_END = re.compile(r"&&|\|\||[;|\n]")
-_LEADING_CD = re.compile(r"^cd \S+ *(?:&&|;) *")
+_LEADING_CD = re.compile(r"^cd ([^\s;&]+) *(?:&&|;|\n)\s*")
 _PATH = r"[\w./~-]{1,200}"
-_FILE = re.compile(rf"(?<![\w./~-]){_PATH}\.[A-Za-z]\w{{0,7}}(?![\w(./-])")
+_FILE = re.compile(rf"(?<![\w./~-])(?!self\.){_PATH}\.[A-Za-z]\w{{0,7}}(?![\w(./-])")
 _REDIRECT = re.compile(rf"(?:(?<![\d>=&-])>>?|\btee(?: -a)?) ?(?!/dev/)({_PATH})(?!\S)")
 _LOOKS = re.compile(
     r"(?:cd|cat|head|tail|less|nl|sed|grep|rg|ls|find|pwd|echo|printf|wc|which|tree|awk|sort|uniq|cut|diff|xargs grep"
@@ -58,7 +60,8 @@ def read_command(command: str) -> Command:
     bare = _QUOTED.sub(_unquoted_path, text)
     steps = [step.strip()[:1000] for step in _STEP_END.split(bare) if step.strip()]
     changing = [step for step in steps if _CHANGES.match(step)]
-    writes = [path for step in steps for path in _REDIRECT.findall(step)]
+    moved = {word for step in changing if step.startswith("mv ") for word in step.split()[1:-1]}
+    writes = [path for step in steps for path in _REDIRECT.findall(step) if path not in moved]
     removes = [path for step in changing if step.startswith("rm ") for path in _FILE.findall(step)]
     may_change = [path for step in changing for path in _FILE.findall(step) if path not in (*writes, *removes)]
     if not writes and _SCRIPT_WRITES.search(command):
@@ -73,12 +76,17 @@ def read_command(command: str) -> Command:
         writes, removes, may_change = [], [], [*writes, *removes, *may_change]
     changes = bool(changing or writes or may_change)
     printed = re.fullmatch(rf"cat (?:-n )?({_PATH})", _LEADING_CD.sub("", bare))
+    folder = _LEADING_CD.match(bare)
+
+    def located(paths: Iterable[str]) -> tuple[str, ...]:
+        return tuple(dict.fromkeys(posixpath.join(folder[1], path) if folder else path for path in paths))
+
     return Command(
         text=_LEADING_CD.sub("", text),
-        writes=tuple(writes),
-        removes=tuple(removes),
-        may_change=tuple(dict.fromkeys(may_change)),
-        reads=printed.groups() if printed else (),
+        writes=located(writes),
+        removes=located(removes),
+        may_change=located(may_change),
+        reads=located(printed.groups()) if printed else (),
         only_looks=not changes and all(map(_LOOKS.match, steps)),
         changes=changes,
         in_background=_IN_BACKGROUND.search(bare) is not None,
