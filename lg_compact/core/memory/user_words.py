@@ -24,7 +24,6 @@ from lg_compact.core.tokens.budget import Budget
 from lg_compact.core.tokens.estimate import estimate_text
 
 _MARKUP_TOKENS = 18
-_MAX_UNJUDGED_TOKENS = 2000
 _OPENING_TOKENS = 150  # a greeting, and the first things that were asked
 _EXCERPT_CHARS = 200
 _NEWEST_JUDGED_AGAIN = 3
@@ -126,13 +125,12 @@ class UserWords:
 
     def _newest(self, newest_first: Iterable[int], verdict: Verdict, budget: Budget) -> Iterator[int]:
         """Yield messages until the allowance is spent. They are consecutive, so a rule comes with what lifts it."""
-        generous = max(budget.user_words, min(budget.room // 5, _MAX_UNJUDGED_TOKENS))
         spent = 0.0  # as a share of the allowance
         for position in newest_first:
             if spent >= 1:
                 return
             yield position
-            allowance = budget.user_words // 2 if position < verdict.judged else generous
+            allowance = budget.user_words // 2 if position < verdict.judged else budget.unjudged_words
             # No single message spends it all, so a long paste does not push out the task that it belongs to.
             spent += min(0.5, self._readings[position].tokens / max(1, allowance))
 

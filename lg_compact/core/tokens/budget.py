@@ -23,6 +23,7 @@ from lg_compact.core.settings import DEFAULT_TARGET, DEFAULT_TRIGGER, Settings
 from lg_compact.core.tokens.trigger import Frame, Trigger
 
 _DEFAULT_REPLY = 2000
+_MAX_UNJUDGED_WORDS = 2000
 # A cut's notice and a glimpse of the text.
 _SMALLEST_CAP = 48
 # How many calls a compaction should leave room for, and the share that memory keeps however fast the thread grows.
@@ -104,6 +105,8 @@ class Budget:
     state: int
     index: int
     user_words: int
+    unjudged_words: int
+    """The user's newest messages, while no summarizer has said which of them still bind."""
     task: int
     """The work that the user asked for. It stands beside the other parts, and gives way last."""
     reply: int
@@ -154,6 +157,9 @@ class Budget:
         usual_result = max(_SMALLEST_CAP, usual_result)
         is_small = not cap_is_set and usual_result < settings.max_tool_result_tokens
         result = usual_result if settings.max_tool_result_tokens else room
+        user_words = unjudged_words = part("user_words_tokens")
+        if not _is_set(settings, "user_words_tokens"):
+            unjudged_words = max(user_words, min(room // 5, _MAX_UNJUDGED_WORDS))
         return cls(
             window=window,
             limit=limit,
@@ -178,7 +184,8 @@ class Budget:
             summaries=summaries,
             state=min(1500, int(0.05 * unclaimed)),  # a page is all that a state needs, however large the window
             index=part("index_tokens"),
-            user_words=part("user_words_tokens"),
+            user_words=user_words,
+            unjudged_words=unjudged_words,
             task=2 * room // 3,
             reply=min(room // 5, unclaimed // 2),
             plan=min(4000, int(0.15 * space)),
