@@ -1,4 +1,4 @@
-"""Entering each call in the thread's bill and in the statistics.
+"""Records each call in the thread's bill and in the statistics.
 
 Tokens are those that the provider reports, or our own count where it reports none. The same call without compaction
 would have been larger by what the view had left out. Its prompt would have extended the last one, so it is taken to
@@ -14,7 +14,7 @@ from lg_compact.providers.replies import charges_for
 
 
 def enter_reply(call: Call, reply: AIMessage) -> None:
-    """Enter the ledger's last call, which this reply answers, unless that has been done."""
+    """Bill the ledger's last call, which this reply answers, unless it is already billed."""
     last, bill = call.ledger.last_call, call.ledger.bill
     if not last or last.is_entered:
         return
@@ -33,7 +33,7 @@ def enter_reply(call: Call, reply: AIMessage) -> None:
 
 
 def enter_summaries(call: Call) -> None:
-    """Enter what the summarizer has been paid since this was last asked."""
+    """Move the summarizer's charges that are not yet billed to the bill."""
     summarizer = call.context.summarizer
     if summarizer:
         _enter(call, Bill(summarizer=summarizer.spending.charges))
@@ -41,5 +41,6 @@ def enter_summaries(call: Call) -> None:
 
 
 def _enter(call: Call, bill: Bill) -> None:
+    """Add to the thread's bill and to the engine's statistics."""
     call.charge(bill)
     call.engine.reporter.add_bill(bill)

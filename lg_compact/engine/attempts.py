@@ -75,7 +75,7 @@ class Attempts:
 
 
 def _lower_limit(call: Call, overflow: Overflow) -> None:
-    """Change what is believed until the refused request no longer seems to fit.
+    """Lower the known limit, or correct the counter, until the refused request no longer seems to fit.
 
     Only what a refusal for tokens teaches outlasts this call.
     """

@@ -57,4 +57,5 @@ class CacheMarkers:
 
 
 def _answers_user(call: Call) -> bool:
+    """Tell whether the call follows a user's message rather than a tool's result."""
     return call.transcript.roles[-1:] != ["tool"]

@@ -12,7 +12,7 @@ from lg_compact.providers.truncation import Truncation
 
 
 def calibrate(call: Call, view: Sequence[BaseMessage], reply: AIMessage) -> None:
-    """Show the counter what the provider made of the view that this reply answers."""
+    """Calibrate the token counter from the prompt size that the reply reports, and watch for silent truncation."""
     call.lessons.is_calibrated = True
     reported = prompt_tokens(reply)
     if not reported:
@@ -26,6 +26,7 @@ def calibrate(call: Call, view: Sequence[BaseMessage], reply: AIMessage) -> None
 
 
 def _report_truncation(call: Call, truncation: Truncation) -> None:
+    """Warn that the provider seems to truncate prompts, and lower the limit if it was reached."""
     message = (
         f"The provider keeps reporting {truncation.tokens:,} tokens while the prompt grows, so it seems to cut it. "
     )

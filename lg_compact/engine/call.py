@@ -35,12 +35,12 @@ class Call:
     engine: Engine
     request: Request
     lessons: Lessons
-    """Of the agent's model."""
+    """What this thread has learned about the agent's model."""
     transcript: Transcript
     stored: Ledger | None
     """The ledger that the caller holds, or None if it cannot be read."""
     cached: CachedLedgers | None
-    """None where the caller keeps the ledger."""
+    """The conversation's ledgers in the cache. None where the caller keeps the ledger."""
     previous: Ledger
     """The ledger that this call starts from: the caller's, or one from the cache."""
     ledger: Ledger
@@ -49,7 +49,7 @@ class Call:
     seen: int
     """How many of the messages the last call was given too. It is 0 if any of those has changed."""
     warnings: list[WarningEvent] = field(default_factory=list)
-    """Those that wait to be emitted."""
+    """The warnings that are not yet emitted."""
     spent: Bill = field(default_factory=Bill)
     """What this call has added to the ledger's bill."""
     is_warm: bool = True
@@ -150,14 +150,16 @@ class Call:
         self.ledger = self.ledger.but(bill=self.ledger.bill + bill)
 
     def keep_in_cache(self) -> None:
-        """File the ledger in the cache, where the caller has no lasting place for it. It may block."""
+        """Store the ledger in the cache, if the caller has no lasting place for it. It may block."""
         if self.cached and self.stored is not None:
             self.cached.keep(self.ledger.dump())
 
     def warn(self, code: str, message: str) -> None:
+        """Queue a warning for `flush_warnings`."""
         self.warnings.append(warning(code, message))
 
     def flush_warnings(self) -> Flow[None]:
+        """Emit the queued warnings, and those about the agent's model and the summarizer."""
         self.warnings += self.lessons.notices.take()
         if isinstance(self.context.summarizer, ModelSummarizer):
             self.warnings += self.context.summarizer.lessons.notices.take()

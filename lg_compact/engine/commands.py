@@ -78,6 +78,7 @@ def answer_command(engine: Engine, command: Command) -> Flow[tuple[AIMessage, Ca
 
 
 def _compact(call: Call, focus: str) -> Flow[str]:
+    """Run `/compact`, and return the text of its answer."""
     if len(focus) > _LONGEST_FOCUS:
         return f"Nothing was compacted: say what to keep in at most {_LONGEST_FOCUS:,} characters."
     if focus.lower() == "rules":

@@ -1,4 +1,4 @@
-"""Settings from a YAML or TOML file and from the environment.
+"""Loads settings from a YAML or TOML file and from the environment.
 
 A settings file is a stored format: what version 1 accepts, it accepts for ever. Only what was given is returned,
 because a size that is set scales differently from a default.
@@ -30,7 +30,11 @@ _MOST_BYTES = 1_000_000
 def load_settings(
     path: str | os.PathLike[str] | None = None, *, environ: Mapping[str, str] | None = None
 ) -> dict[str, Any]:
-    """Keyword settings for any entry point, as in `CompactionMiddleware(**load_settings("compaction.yaml"))`.
+    """Load settings from a file and the environment, as keywords for any entry point.
+
+    ```python
+    middleware = CompactionMiddleware(**load_settings("compaction.yaml"))
+    ```
 
     Args:
         path: A `.yaml`, `.yml` or `.toml` file.
@@ -52,6 +56,7 @@ def load_settings(
 
 
 def _from_environment(environ: Mapping[str, str]) -> dict[str, str]:
+    """Return the text of each `LG_COMPACT_*` variable, by setting. Raises `SettingsError` for a misspelt one."""
     given = {name.removeprefix(_PREFIX).lower(): text for name, text in environ.items() if name.startswith(_PREFIX)}
     # Other programs may share the prefix, so only a near miss counts as a mistake.
     for key in given.keys() - _KEYS:
@@ -61,7 +66,7 @@ def _from_environment(environ: Mapping[str, str]) -> dict[str, str]:
 
 
 def _value_of(key: str, text: str) -> object:
-    """Lists and tables are JSON. Validation turns the rest into numbers and switches."""
+    """Parse a variable's text as JSON if it is a list or a table. Validation converts numbers and booleans later."""
     if key == "summary_prompt" or not text.startswith(("[", "{")):
         return text
     try:
@@ -71,6 +76,7 @@ def _value_of(key: str, text: str) -> object:
 
 
 def _from_file(path: Path) -> dict[str, Any]:
+    """Return a file's settings, with its version checked and its paths resolved against its folder."""
     document = _parsed(path)
     if not isinstance(document, dict):
         raise SettingsError("the file must hold a table of settings, such as `window: 32768`.")
@@ -88,6 +94,7 @@ def _from_file(path: Path) -> dict[str, Any]:
 
 
 def _parsed(path: Path) -> object:
+    """Parse a YAML or TOML file, chosen by its suffix."""
     suffix = path.suffix.lower()
     if suffix not in (".yaml", ".yml", ".toml"):
         raise SettingsError("a settings file must be named *.yaml, *.yml or *.toml.")
@@ -106,6 +113,7 @@ def _parsed(path: Path) -> object:
 
 
 def _text_in(path: Path) -> str:
+    """Read a Unicode text file of bounded size, with its newlines normalized."""
     try:
         with path.open("rb") as file:
             data = file.read(_MOST_BYTES + 1)
@@ -119,7 +127,7 @@ def _text_in(path: Path) -> str:
 
 
 def _expanded(values: dict[str, Any], folder: Path) -> dict[str, Any]:
-    """Turn what only text has to spell out into the keywords that code would pass."""
+    """Convert a file's spellings to Python values: "null", a prompt's file name and a strategy's table."""
     values = {key: None if value == "null" else value for key, value in values.items()}  # TOML has no null
     template = values.pop(_TEMPLATE_FILE, None)
     if template is not None:
@@ -132,6 +140,7 @@ def _expanded(values: dict[str, Any], folder: Path) -> dict[str, Any]:
 
 
 def _strategy(parameters: dict[str, Any]) -> object:
+    """Build a strategy from a table of its name and parameters."""
     name = parameters.pop("name", None)
     strategy: Any = BY_NAME.get(str(name))
     if strategy is None:

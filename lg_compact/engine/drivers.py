@@ -1,6 +1,6 @@
-"""The two drivers that serve a flow.
+"""Runs a flow to its end, for a sync or an async caller.
 
-The async one advances the flow in a worker thread. So hashing, counting and cache access, all plain blocking calls
+The async driver advances the flow in a worker thread. So hashing, counting and cache access, all plain blocking calls
 in the flow, never hold up the event loop.
 """
 
@@ -23,6 +23,7 @@ T = TypeVar("T")
 
 
 def run(flow: Flow[T]) -> T:
+    """Run a flow in this thread, and return its result."""
     effect = _advance(flow.send, None)
     while not isinstance(effect, _Done):
         try:
@@ -35,6 +36,7 @@ def run(flow: Flow[T]) -> T:
 
 
 async def arun(flow: Flow[T]) -> T:
+    """Run a flow without blocking the event loop, and return its result."""
     effect = await in_worker(_advance, flow.send, None)
     while not isinstance(effect, _Done):
         try:
@@ -75,7 +77,7 @@ class FlowRunnable(Runnable[Any, T], Generic[T]):
 
 
 class _Trace(FlowRunnable[Any]):
-    """The same, as a named run of its own."""
+    """A `FlowRunnable` that appears in traces as a named run."""
 
     def invoke(self, input: Any, config: RunnableConfig | None = None, **kwargs: Any) -> Any:
         return self._call_with_config(super().invoke, input, config)
@@ -86,10 +88,13 @@ class _Trace(FlowRunnable[Any]):
 
 @dataclass(frozen=True)
 class _Done:
+    """The return value of a finished flow."""
+
     result: Any
 
 
 def _advance(resume: Callable[[Any], Blocking | Gather | Traced], value: object) -> Blocking | Gather | Traced | _Done:
+    """Resume a flow, and return the next effect that it yields, or `_Done`."""
     try:
         return resume(value)
     except StopIteration as stop:
@@ -97,7 +102,10 @@ def _advance(resume: Callable[[Any], Blocking | Gather | Traced], value: object)
 
 
 def _within(seconds: float, function: Callable[[], T]) -> T:
-    """A blocking call cannot be cancelled. It is left to end in a daemon thread, which keeps no process alive."""
+    """Call a function, and raise `OutOfTimeError` if it takes longer than `seconds`.
+
+    A blocking call cannot be cancelled. It is left to end in a daemon thread, which keeps no process alive.
+    """
     outcome: Future[T] = Future()
 
     def work() -> None:
@@ -113,6 +121,7 @@ def _within(seconds: float, function: Callable[[], T]) -> T:
 
 
 async def _awithin(seconds: float | None, function: Callable[[], Awaitable[T]]) -> T:
+    """The async twin of `_within`. It cancels the call."""
     deadline = asyncio.timeout(seconds)
     try:
         async with deadline:
@@ -124,6 +133,7 @@ async def _awithin(seconds: float | None, function: Callable[[], Awaitable[T]]) 
 
 
 def _serve(effect: Blocking | Gather | Traced) -> Any:
+    """Perform an effect that a flow has yielded, and return its result."""
     if isinstance(effect, Blocking):
         return effect.run() if effect.seconds is None else _within(effect.seconds, effect.run)
     if isinstance(effect, Traced):
@@ -137,6 +147,7 @@ def _serve(effect: Blocking | Gather | Traced) -> Any:
 
 
 async def _aserve(effect: Blocking | Gather | Traced) -> Any:
+    """The async twin of `_serve`."""
     if isinstance(effect, Blocking):
         return await _awithin(effect.seconds, effect.arun)
     if isinstance(effect, Traced):

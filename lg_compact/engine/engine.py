@@ -34,7 +34,7 @@ _lock = threading.Lock()
 
 
 class Engine:
-    """What one way in keeps for all of its threads."""
+    """The settings and caches that one entry point shares between all of its threads."""
 
     def __init__(self, settings: Settings, *, serves_tools: bool = False) -> None:
         self.settings = settings
@@ -55,13 +55,13 @@ class Engine:
         self.agent_backends: WeakSet[Backend] = WeakSet()
         """The models that were seen to answer a thread, and so are those that a lone `window` describes."""
         self.backends_with_window = lru_cache(8)(partial(Backends, chars_per_token=settings.chars_per_token))
-        """For a summarizer whose window nothing tells."""
+        """Makes backends with an assumed window. Used when the summarizer's window is unknown."""
         with _lock:
             _engines.add(self)
 
     @staticmethod
     def all() -> list["Engine"]:
-        """Those alive in this process. A compiled graph does not tell which it holds, and `erase` must miss none."""
+        """Return every live engine of this process. `erase` needs them all, since a graph does not expose its own."""
         with _lock:
             return list(_engines)
 
@@ -88,19 +88,20 @@ class Engine:
         return dropped
 
     def scope_of(self, config: RunnableConfig) -> str:
+        """Return the run's cache scope, which separates tenants."""
         scope = self.settings.cache_scope
         return str(scope if isinstance(scope, str) else scope(config))
 
     @cached_property
     def fingerprint(self) -> str:
-        """Equal for engines that compact alike, as those of an agent that is built anew for each request do."""
+        """A hash of the settings and the summarizer, so that an agent built anew per request finds its ledgers."""
         plain = {name: value for name, value in self.settings if isinstance(value, str | int | float | dict)}
         summarizer = self.backends.of(self.summarizer).identity
         return content_hash(repr(plain), repr(self.settings.strategy), summarizer)
 
     @cached_property
     def summarizer_backends(self) -> Backends:
-        """A lone `window` or `counter` describes the agent's model; only tables speak of others too."""
+        """The backends of summarizers. A `window` or `counter` applies to them only if it is a table by model."""
         settings = self.settings
         window = settings.window if isinstance(settings.window, Mapping) else None
         counter = settings.counter if isinstance(settings.counter, Mapping) else None
@@ -114,7 +115,7 @@ def forget_shared_texts() -> None:
 
 
 class EngineOwner:
-    """What every public object that holds an engine offers."""
+    """The base class that gives each public entry point its statistics and `clear_cache`."""
 
     _engine: Engine
 
@@ -124,6 +125,7 @@ class EngineOwner:
         return self._engine.reporter.stats
 
     def reset_stats(self) -> None:
+        """Set the totals in `stats` back to zero."""
         self._engine.reporter.reset()
 
     def clear_cache(self, *, thread_id: str | None = None, scope: str | None = None, expired_only: bool = False) -> int:
@@ -149,6 +151,7 @@ class EngineOwner:
         return sum(cache.clear(thread_id=thread, scope=scope, expired_only=expired_only) for cache in caches)
 
     def _scope_to_clear(self, thread_id: str | None) -> str | None:
+        """Return the scope that `clear_cache` means when it is given none, or None for all."""
         engine = self._engine
         if isinstance(engine.settings.cache_scope, str):
             return engine.settings.cache_scope

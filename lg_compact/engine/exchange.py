@@ -101,7 +101,7 @@ class Exchange:
         ) from cause
 
     def _mend(self, attempts: Attempts, error: BaseException) -> bool:
-        """Change what the error is about. Returns whether another attempt is worth making."""
+        """Remove the cause of a provider's error, if possible. Returns whether another attempt is worth making."""
         call = attempts.call
         if attempts.drop_stale_reasoning(error):
             return True
@@ -114,6 +114,7 @@ class Exchange:
         return overflow is not None and attempts.shrink(overflow)
 
     def _finish(self, attempts: Attempts, reply: AIMessage) -> Flow[None]:
+        """Bill the reply, learn from it, compact if a pause is likely, and cache the ledger if the caller has none."""
         call, self.reply = attempts.call, reply
         attempts.accepted(call.tokens, prompt_tokens(reply))
         enter_reply(call, reply)

@@ -10,7 +10,19 @@ from lg_compact.core.events import Event, FinishedEvent, ProgressEvent, StartedE
 
 @dataclass(frozen=True)
 class CallbackHook:
-    """Calls a function, sync or async, for each kind of event that it is given one for."""
+    """A hook that calls a separate function, sync or async, for each kind of event.
+
+    ```python
+    CompactionMiddleware(hooks=[CallbackHook(on_end=lambda event: print(event["tokens_saved"]))])
+    ```
+
+    Args:
+        on_start: Called when a compaction starts.
+        on_progress: Called as its chunks are summarized.
+        on_end: Called when it has finished.
+        on_warning: Called with each warning.
+        on_usage: Called with the size of each request.
+    """
 
     on_start: Callable[[StartedEvent], object] | None = None
     on_progress: Callable[[ProgressEvent], object] | None = None
@@ -32,7 +44,16 @@ class CallbackHook:
 
 @dataclass(frozen=True)
 class LoggingHook:
-    """Logs the start, progress and end of each compaction. Warnings are logged with or without it."""
+    """A hook that logs the start, progress and end of each compaction. Warnings are logged with or without it.
+
+    ```python
+    CompactionMiddleware(hooks=[LoggingHook("my_app", logging.DEBUG)])
+    ```
+
+    Args:
+        logger: A logger, or its name.
+        level: The level to log at.
+    """
 
     logger: logging.Logger | str = "lg_compact"
     level: int = logging.INFO

@@ -109,6 +109,7 @@ def install() -> None:
 
 
 def _check_methods(names: list[str]) -> None:
+    """Raise `CompactionError` if a method that is wrapped or used here is missing or has another signature."""
     unknown = [name for name in names if _leading_parameters(name)[1:] != ["input", "config"]]
     if not hasattr(BaseChatModel, "_convert_input"):
         unknown.append("_convert_input")
@@ -126,6 +127,7 @@ def _leading_parameters(method: str) -> list[str]:
 
 @contextmanager
 def _set(variable: ContextVar[Any], value: object) -> Iterator[None]:
+    """Set a context variable for the duration of the block."""
     token = variable.set(value)
     try:
         yield
@@ -134,6 +136,7 @@ def _set(variable: ContextVar[Any], value: object) -> Iterator[None]:
 
 
 def _handler_for(model: BaseChatModel, config: RunnableConfig | None) -> Handler | None:
+    """Return the handler that intercepts this call, or None if it goes straight through."""
     active = _active.get()
     if active == "handling" or (config and OWN_CALL_TAG in (config.get("tags") or ())):
         return None
@@ -145,6 +148,7 @@ def _handler_for(model: BaseChatModel, config: RunnableConfig | None) -> Handler
 
 
 def _call_of(model: BaseChatModel, input: Any, config: RunnableConfig | None, options: dict[str, Any]) -> ModelCall:
+    """Normalize the arguments of `invoke` or `stream` to a `ModelCall`."""
     # A prompt value would validate every message again.
     messages = _as_messages(input) if isinstance(input, list) else model._convert_input(input).to_messages()
     return ModelCall(model, messages, ensure_config(config), options)
@@ -164,15 +168,17 @@ def _handling(call: ModelCall) -> Iterator[None]:
 
 
 def _apply(method: Callable[..., Any], call: ModelCall) -> Any:
+    """Call an unbound method of the model with the call's arguments."""
     return method(call.model, call.messages, call.config, **call.options)
 
 
 def _transmit_with(method: Callable[..., Any]) -> Transmit:
-    """The method is sync or async as the driver is, so it serves as both."""
+    """Return a `Transmit` that calls this method, which must be sync or async to match the driver."""
     return lambda call: wait_on(partial(_apply, method, call), partial(_apply, method, call))
 
 
 def _whole(handler: Handler, call: ModelCall, original: Callable[..., Any]) -> Flow[AIMessage]:
+    """Run a call that is not streamed through the handler, and return the reply."""
     answer = yield from handler(call, _transmit_with(original))
     if answer.finish:
         yield from answer.finish(answer.message)
@@ -212,6 +218,7 @@ class _Stream:
         """What follows the first chunk. None if the model was not called."""
 
     def transmit(self, call: ModelCall) -> Flow[AIMessage]:
+        """Start the model's stream, and return its first chunk."""
         self.chunks = _apply(self._original, call)
         return wait_on(partial(next, self.chunks), partial(anext, self.chunks))
 

@@ -1,4 +1,4 @@
-"""How large a prompt may be, and how it is measured.
+"""Works out how large a prompt may be, and how it is measured.
 
 The limit is the window without the reply's share, and a little less where the count is an estimate. A request that
 is too large even by itself has to be cut or given up, and neither is done on an estimate or a guess alone. The provider
@@ -30,14 +30,14 @@ _WORST_ON_WORDS, _WORST_ON_OTHER_TEXT, _WORST_ON_SCHEMAS, _WORST_ON_MEDIA = 1.6,
 # How many times the fixed estimate a calibrated counter may give.
 _MOST_CORRECTION = 2
 _LEAST_ROOM = 64
-# What the last rung needs beside a request that it is to leave whole: bare memory, and a share for newer messages.
+# What `squeeze` needs beside a request that it is to leave whole: bare memory, and a share for newer messages.
 _ROOM_FOR_MEMORY = 256
 _SHARE_FOR_NEWER = 0.15
 
 
 @dataclass
 class Adjustments:
-    """What one call has found out about its own request."""
+    """What one call has learned about its own request, which changes its limit."""
 
     ceiling: int | None = None
     """A size below one that was refused."""
@@ -49,13 +49,15 @@ class Adjustments:
 
     @classmethod
     def after(cls, stored: Ledger) -> Self:
-        """As the thread's last call left them."""
+        """Return the adjustments that a call starts with, given the ledger of the last one."""
         shortened = frozenset(ref for ref, edit in stored.edits.items() if edit.hides_content or edit.no_media)
         return cls(shortened=shortened)
 
 
 @dataclass(frozen=True)
 class Limits:
+    """The sizes in tokens that bound one request, and the scale that measures it."""
+
     scale: Scale
     window: int
     prompt: int
@@ -67,7 +69,11 @@ class Limits:
 def limits_of(
     settings: Settings, request: Request, transcript: Transcript, lessons: Lessons, adjustments: Adjustments
 ) -> Limits:
-    """It may block. Raises `ContextFitError` if the system prompt and tools leave no room."""
+    """Return the limits of this request. It may block on the provider's count.
+
+    Raises:
+        ContextFitError: if the system prompt and tools leave no room.
+    """
     scale = scale_for(request, lessons)
     window = lessons.window()
     reserve = reply_reserve(settings, window.tokens, lessons.backend.reply_tokens)
@@ -104,12 +110,12 @@ def scale_for(request: Request, lessons: Lessons) -> Scale:
 
 
 def may_not_fit(transcript: Transcript, fixed: int, limit: int) -> bool:
-    """Whether the current request is large enough to be worth counting by itself."""
+    """Tell whether the user's current request alone might exceed the limit, by a pessimistic estimate."""
     return fixed + _MOST_CORRECTION * estimated(_current_request(transcript)) + _ROOM_FOR_MEMORY > limit
 
 
 def _trial_limit(transcript: Transcript, scale: Scale, lessons: Lessons, limit: int, known: int, most: int) -> int:
-    """A limit that leaves the current request whole, or 0 if it is sure not to fit."""
+    """Return a limit that leaves the current request whole, or 0 if it is sure not to fit."""
     alone = [*transcript.messages[: transcript.start], *_current_request(transcript)]
     tokens = scale.request(alone)
     if scale.counter.exact:  # then only a guessed ceiling is in doubt
@@ -122,7 +128,7 @@ def _trial_limit(transcript: Transcript, scale: Scale, lessons: Lessons, limit: 
 
 
 def _least_possible(transcript: Transcript, scale: Scale, tokens: int) -> float:
-    """The size of the current request, estimated at `tokens`, if every part of that estimate is at its worst."""
+    """Return the smallest size that the current request can really have, given an estimate of `tokens`."""
     messages = _current_request(transcript)
     whole, media = max(1, estimated(messages)), sum(map(media_tokens, messages))
     text = "\n".join(map(text_of, messages))
@@ -134,6 +140,7 @@ def _least_possible(transcript: Transcript, scale: Scale, tokens: int) -> float:
 
 
 def _with_room_beside(transcript: Transcript, tokens: int) -> int:
+    """Return `tokens` plus the least room that memory and newer messages need."""
     newer = transcript.messages[transcript.request().stop :]
     return tokens + _ROOM_FOR_MEMORY + (int(_SHARE_FOR_NEWER * tokens) if newer else 0)
 

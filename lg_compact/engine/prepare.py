@@ -1,4 +1,4 @@
-"""Making a call's view ready to send: compact if need be, attach what is recalled, and note what is sent."""
+"""Makes a call's view ready to send: compacts if need be, attaches recalled passages, and records what is sent."""
 
 from dataclasses import asdict
 from typing import Any, cast
@@ -29,7 +29,7 @@ _BOTH_ARE_ON = (
 
 
 def prepare(call: Call, reason: Reason | None = None) -> Flow[Usage]:
-    """Make the view fit. A reason forces a compaction."""
+    """Make the view fit, and return its size. A `reason` forces a compaction."""
     keep_media_within_limits(call)
     count_new_media(call)
     settings, focus = call.engine.settings, _wish_to_compact(call)
@@ -54,11 +54,12 @@ def prepare(call: Call, reason: Reason | None = None) -> Flow[Usage]:
 
 
 def announce(call: Call, usage: Usage) -> Flow[None]:
+    """Emit the `lg_compact.usage` event."""
     yield from call.context.emit(cast(UsageEvent, {"type": "lg_compact.usage", **asdict(usage)}))
 
 
 def compact(call: Call, reason: Reason, strategy: Strategy[Any], focus: str = "") -> Flow[FinishedEvent]:
-    """`focus` says what the summarizer must keep."""
+    """Compact the call's ledger, and return the `finished` event. `focus` says what the summarizer must keep."""
 
     def flow() -> Flow[FinishedEvent]:
         prepared = []
@@ -79,7 +80,7 @@ def compact(call: Call, reason: Reason, strategy: Strategy[Any], focus: str = ""
 
 
 def _wish_to_compact(call: Call) -> str | None:
-    """What the model wants kept, if it has just called the tool that compacts."""
+    """Return what the model asked to keep if it has just called the compact tool, or else None."""
     name = name_of_kind(call.request.tools, "compact") or call.engine.settings.compact_tool
     transcript, last = call.transcript, call.ledger.last_call
     if not name or transcript.roles[-1:] != ["tool"] or (last and last.after == transcript.refs[-1]):
@@ -91,6 +92,7 @@ def _wish_to_compact(call: Call) -> str | None:
 
 
 def _reason_to_compact(call: Call) -> Flow[Reason | None]:
+    """Return why a compaction is needed now, or None. It also refreshes stale notes and starts background work."""
     context, settings = call.context, call.engine.settings
     if not call.ledger.matches(call.transcript):
         return "edit"
@@ -129,7 +131,7 @@ def _attach_recalled(call: Call) -> None:
 
 
 def _note_call(call: Call) -> Usage:
-    """Tell the next call, and the model's own tools, what this one sends."""
+    """Record in the ledger what this call sends, for the next call and for our tools. Returns its size."""
     usage, context, ledger = call.usage, call.context, call.ledger
     if not call.transcript.refs:
         return usage

@@ -1,4 +1,4 @@
-"""Where events go: to the run's stream, the hooks, the log and the statistics."""
+"""Sends events to the run's stream, the hooks, the log and the statistics."""
 
 import logging
 import threading
@@ -37,6 +37,8 @@ class Stats:
 
 
 class Reporter:
+    """Delivers one engine's events, and keeps its statistics."""
+
     def __init__(self, hooks: Sequence[Hook]) -> None:
         self.stats = Stats()
         self._hooks = hooks
@@ -63,6 +65,7 @@ class Reporter:
                 self._record(stream, cast(Event, failure | origin))
 
     def _record(self, stream: Stream | None, event: Event) -> None:
+        """Count an event, log it if it is a warning, and write it to the stream."""
         if event["type"] == "lg_compact.finished":
             self._add({**event, "compactions": 1})
         elif event["type"] == "lg_compact.warning":
@@ -72,6 +75,7 @@ class Reporter:
             stream(event)
 
     def _add(self, amounts: dict[str, object]) -> None:
+        """Add each amount to the statistic of the same name, and ignore other keys."""
         with self._lock:
             sums = {name: total + amounts[name] for name, total in vars(self.stats).items() if name in amounts}
             self.stats = replace(self.stats, **sums)

@@ -20,7 +20,7 @@ _IDLE_SECONDS, _IDLE_SECONDS_WITH_EMBEDDINGS = 3600, 86_400
 
 
 class ThreadName(NamedTuple):
-    """Two tenants may give their threads the same id. The runs of a scope that have no id share the name ""."""
+    """Identifies a thread by scope and id, since tenants may reuse ids. Runs with no id share the id "" in a scope."""
 
     scope: str
     thread_id: str
@@ -43,14 +43,14 @@ class ThreadCache:
             return lessons
 
     def size(self) -> int:
-        """Return about how many bytes it holds. One that is larger than the whole store still gets it to itself."""
+        """Return about how many bytes this cache holds, capped so that the store can always hold it."""
         with self._lock:
             lessons = _BYTES_PER_LESSONS * max(1, len(self._lessons))
         return min(_MOST_BYTES, self.transcripts.size + self.searcher.size + lessons)
 
 
 class ThreadCaches:
-    """The caches of the threads that were lately at work."""
+    """The caches of recently active threads, bounded by size and idle time."""
 
     def __init__(self, embeddings: Embeddings | None) -> None:
         self._embeddings = embeddings
@@ -59,7 +59,7 @@ class ThreadCaches:
         self._lock = threading.Lock()
 
     def of(self, name: ThreadName) -> ThreadCache:
-        """Return a thread's cache, and weigh it again."""
+        """Return a thread's cache, creating it if need be, and update its recorded size."""
         with self._lock:
             cache = self._caches.pop(name, None) or ThreadCache(self._embeddings)
             self._caches[name] = cache

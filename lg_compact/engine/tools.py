@@ -102,7 +102,7 @@ def with_recall_answered(call: Call, searcher: Searcher) -> Ledger:
 
 
 def meter_of(ledger: Ledger) -> StoredLedger:
-    """Return as much of a ledger as our tools need."""
+    """Return the part of a ledger that our tools need, which is its record of the last call."""
     return ledger.changes_from(ledger.but(last_call=None))
 
 
@@ -114,7 +114,7 @@ def attach_meter(reply: BaseMessage, call: Call) -> None:
 
 
 def usage_report(ledger: Mapping[str, Any] | None) -> str:
-    """The meter as of the request that the model is answering."""
+    """Return the usage tool's answer: the size of the request that the model is answering."""
     last = Ledger.load_or_empty(ledger).last_call
     return last.usage.figures if last else "Usage is unknown: no request has been measured."
 
@@ -122,6 +122,7 @@ def usage_report(ledger: Mapping[str, Any] | None) -> str:
 def _page(
     searcher: Searcher, transcript: Transcript, ledger: Ledger, name: str, arguments: Mapping[str, object], tokens: int
 ) -> str:
+    """Run `recall` with these arguments, and return a page of at most `tokens`."""
     in_view = _whole_in_view(ledger, transcript)
     return recall(searcher, transcript, arguments, tokens=tokens, tool_name=name, in_view=in_view)
 
@@ -151,6 +152,7 @@ def _pictures_to_show(call: Call, ledger: Ledger, arguments: Arguments) -> tuple
 
 
 def _whole_in_view(ledger: Ledger, transcript: Transcript) -> Callable[[int], bool]:
+    """Return a test of whether the message at a position is in the view unshortened."""
     hidden = ledger.hidden(transcript)
 
     def is_whole(position: int) -> bool:

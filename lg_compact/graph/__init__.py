@@ -1,1 +1,1 @@
-"""The ways into a LangGraph agent."""
+"""The entry points for LangGraph agents, and the functions on a stored thread."""

@@ -1,4 +1,4 @@
-"""A ready-made agent whose compaction is visible in its graph.
+"""Builds a ready-made agent whose compaction is visible in its graph.
 
     compact -> model -> tools -> distill -> model -> ... -> distill -> compact
 
@@ -73,7 +73,11 @@ def create_compacting_agent(
     settings: Settings | None = None,
     **keywords: Unpack[SettingsKeywords],
 ) -> CompiledStateGraph[Any, Any, Any, Any]:
-    """A tool-calling agent that can run for ever, with `compact`, `model`, `tools` and `distill` nodes.
+    """Build a tool-calling agent that can run for ever, with `compact`, `model`, `tools` and `distill` nodes.
+
+    ```python
+    agent = create_compacting_agent(model, tools, checkpointer=InMemorySaver())
+    ```
 
     Args:
         model: A chat model, its name for `init_chat_model`, or a function of `(state, runtime)` that gives one.
@@ -84,6 +88,9 @@ def create_compacting_agent(
         name: As for `StateGraph.compile`.
         settings: A `Settings` object.
         **keywords: Single settings, which override it.
+
+    Raises:
+        SettingsError: if a setting is unknown or out of range.
     """
     engine = Engine(Settings.of(keywords, settings))
     ours = build_tools(engine, taken=names_of_others(tools))
@@ -108,12 +115,14 @@ def create_compacting_agent(
 
 @dataclass(frozen=True)
 class _Nodes:
+    """The functions behind the agent's `compact`, `model` and `distill` nodes."""
+
     engine: Engine
     model: ModelChoice
     system: list[BaseMessage]
     tools: list[Any]
     final_tools: set[str]
-    """Those whose result ends the run."""
+    """The names of the tools whose result ends the run."""
 
     def compact(self, state: _State, config: RunnableConfig) -> Flow[Command[str]]:
         """Answer a slash command, or compact if the view has passed the trigger."""
@@ -129,6 +138,7 @@ class _Nodes:
         return Command(goto="model", update={LEDGER_KEY: call.update, "rounds_in_pass": 0})
 
     def call_model(self, state: _State, config: RunnableConfig) -> Flow[dict[str, Any]]:
+        """Call the model with compaction active, and return its reply and the ledger's update."""
         model = yield from self._bound_model(state, config)
         messages = [*self.system, *state["messages"]]
         scope = Scope(self.engine, self._known(state, config))
@@ -172,6 +182,7 @@ class _Nodes:
         return OutgoingCall(self.engine, call, self._known(state, config)).request()
 
     def _known(self, state: _State, config: RunnableConfig) -> Request:
+        """Return what the node knows beside the model call: the ledger, the state and the tools."""
         return Request(
             ledger=state.get("compaction"),
             ledger_name=subgraph_name(config),

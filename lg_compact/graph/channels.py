@@ -1,4 +1,4 @@
-"""The channels that store a thread's messages and ledger: as deltas, or whole where LangGraph has no safe deltas."""
+"""Defines the channels for a thread's messages and ledger: deltas, or whole values where deltas are not safe."""
 
 from collections.abc import Sequence
 from typing import Any, Self

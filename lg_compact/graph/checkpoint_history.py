@@ -28,7 +28,7 @@ class History:
         self._thread_id, self._spare_id = thread_id, f"{thread_id}-lg_compact-erasing"
 
     def read(self, visit: Change) -> Flow[None]:
-        """Show `visit` all that the thread stores."""
+        """Call `visit` on every checkpoint's values, metadata and pending writes."""
 
         def show(saved: CheckpointTuple) -> None:
             visit(saved.checkpoint["channel_values"])
@@ -94,6 +94,7 @@ class History:
         return saved._replace(checkpoint=checkpoint, metadata=cast(CheckpointMetadata, change(metadata)))
 
     def _replace(self, thread_id: Any, checkpoints: Sequence[CheckpointTuple]) -> Flow[None]:
+        """Delete a thread, and store these checkpoints under its id."""
         yield from self._delete(thread_id)
         # The root goes last, so that a thread which has one is complete.
         for saved in sorted(checkpoints, key=_namespace, reverse=True):
@@ -102,6 +103,7 @@ class History:
             yield from wait_on(partial(self._saver.put, *given), partial(self._saver.aput, *given))
 
     def _each(self, thread_id: Any, visit: Callable[[CheckpointTuple], object]) -> Flow[None]:
+        """Call `visit` on each checkpoint of a thread."""
         config: RunnableConfig = {"configurable": {"thread_id": thread_id}}
 
         def each() -> None:

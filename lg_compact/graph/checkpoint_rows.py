@@ -25,6 +25,8 @@ _NO_VALUE = "empty"
 
 
 class Rows(Protocol):
+    """One thread's rows in a checkpointer whose storage is known."""
+
     def rewrite(self, change: Change) -> Flow[int]:
         """Apply `change` to all that the thread stores, in every namespace. Return how many rows it changed."""
 
@@ -44,6 +46,7 @@ def rows_of(saver: BaseCheckpointSaver[Any], thread_id: Any) -> Rows | None:
 
 
 def _changed_value(serde: SerializerProtocol, change: Change, channel: str, kind: str, data: bytes) -> _Row | None:
+    """Apply `change` to one serialized channel value. Returns the new columns, or None if it is unchanged."""
     if kind == _NO_VALUE:
         return None
     old = {channel: serde.loads_typed((kind, data))}
@@ -52,6 +55,7 @@ def _changed_value(serde: SerializerProtocol, change: Change, channel: str, kind
 
 
 def _changed_checkpoint(change: Change, checkpoint: dict[str, Any], metadata: dict[str, Any]) -> _Row | None:
+    """Apply `change` to a checkpoint's values and metadata. Returns both, or None if neither changed."""
     old = checkpoint.get("channel_values", {})
     values, new_metadata = change(old), change(metadata)
     if values is old and new_metadata is metadata:
@@ -103,11 +107,14 @@ class _MemoryRows:
         yield from ()
 
     def _own(self, table: dict[Any, Any]) -> list[tuple[Any, Any]]:
+        """Return the items of a table that belong to this thread."""
         return [(key, value) for key, value in list(table.items()) if key[0] == self._thread_id]
 
 
 @dataclass(frozen=True)
 class _Table:
+    """A checkpointer's table, and how to rewrite one of its rows."""
+
     name: str
     keys: tuple[str, ...]
     """The primary key's columns after `thread_id`."""
@@ -118,6 +125,8 @@ class _Table:
 
 @dataclass(frozen=True)
 class _Database:
+    """The tables and SQL dialect of one checkpointer class."""
+
     tables: tuple[_Table, ...]
     placeholder: str
     execute: Callable[[Any, str, _Row], Flow[list[_Row]]]
@@ -126,7 +135,7 @@ class _Database:
 
 
 class _SqlRows:
-    """Reads one row at a time, because a thread's rows may not fit in memory together."""
+    """A thread's rows in a SQL database. They are read one at a time, because they may not fit in memory together."""
 
     def __init__(self, saver: BaseCheckpointSaver[Any], thread_id: str, database: _Database) -> None:
         self._saver, self._thread_id, self._database = saver, thread_id, database
@@ -193,7 +202,7 @@ def _on_async_postgres(saver: Any, statement: str, values: _Row) -> Flow[list[_R
 
 
 def _on_the_loop_of(saver: Any, execute: Callable[[], Coroutine[Any, Any, list[_Row]]]) -> Flow[list[_Row]]:
-    """An async checkpointer also serves sync callers in other threads, in this way."""
+    """Await `execute`, or for a sync caller, run it on the async checkpointer's event loop and wait."""
     return wait_on(lambda: asyncio.run_coroutine_threadsafe(execute(), saver.loop).result(), execute)
 
 

@@ -1,4 +1,4 @@
-"""Which model a run uses, where that is not known until it runs."""
+"""Resolves the model that a run uses, where that is not known until it runs."""
 
 import inspect
 from collections.abc import Awaitable, Callable
@@ -33,7 +33,7 @@ class ModelChoice:
             self._takes_config = _second_parameter(given) == "config"
 
     def in_config(self, config: RunnableConfig) -> Runnable[Any, Any] | None:
-        """The model of a call that has no state to go by."""
+        """Return the model for this config. Raises `SettingsError` if choosing it needs a graph's state."""
         if self._given is None:
             return None
         if not isinstance(self._given, Runnable):
@@ -44,6 +44,7 @@ class ModelChoice:
         return configured(self._given, config)
 
     def in_state(self, state: object, config: RunnableConfig) -> Flow[Runnable[Any, Any] | None]:
+        """Return the model for this state and config, calling the app's function if it gave one."""
         if self._given is None or isinstance(self._given, Runnable):
             return self.in_config(config)
         chosen = self._given(state, config if self._takes_config else get_runtime())
@@ -57,6 +58,7 @@ class ModelChoice:
 
 
 def _second_parameter(function: ModelFunction) -> str:
+    """Return the name of the function's second parameter. Raises `SettingsError` unless it takes two arguments."""
     signature = inspect.signature(function)
     try:
         signature.bind("state", "runtime")

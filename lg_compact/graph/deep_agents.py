@@ -44,6 +44,7 @@ def for_deepagents(
     compaction = CompactionMiddleware(name=_BUILT_IN, settings=settings, **keywords)
 
     def equipped(subagent: Mapping[str, Any]) -> Mapping[str, Any]:
+        """Return the subagent with compaction added, unless it is compiled, remote or has its own summarizer."""
         own = subagent.get("middleware", ())
         if {"runnable", "graph_id"} & subagent.keys() or any(other.name == _BUILT_IN for other in own):
             return subagent

@@ -102,7 +102,7 @@ async def aerase(graph: Graph, config: RunnableConfig, text: str, *, messages_ke
 
 @dataclass
 class _Findings:
-    """What a reading of all the thread's checkpoints has shown."""
+    """Where the text and the thread's scopes were found, gathered from all of its checkpoints."""
 
     scrubber: StateScrubber
     has_text: bool = False
@@ -110,6 +110,7 @@ class _Findings:
     scopes: set[str] = field(default_factory=set)
 
     def visit(self, values: dict[str, Any]) -> dict[str, Any]:
+        """Record what these values hold, and return them unchanged."""
         self.has_text = self.has_text or self.scrubber.state(values) is not values
         return map_ledgers(values, self._visit_ledger)
 
@@ -205,11 +206,13 @@ def _clean_test(thread: StoredThread, scrubber: StateScrubber) -> Callable[[dict
 
 
 def _commands_in(thread: StoredThread) -> list[str]:
+    """Return the text of the thread's slash commands and their answers."""
     spoken = set(thread.transcript.sources)
     return [text_of(message) for index, message in enumerate(thread.messages) if index not in spoken]
 
 
 def _count_parts(ledger: StoredLedger) -> int:
+    """Count a ledger's summaries, corrections, pins and notes."""
     entries = sum(len(ledger.get(key, ())) for key in ("summaries", "corrections", "pins"))
     return entries + bool(ledger.get("notes", {}).get("text"))
 
@@ -244,23 +247,26 @@ class _Caches:
             return set()
 
     def _forget(self, engine: Engine, scope: str) -> None:
+        """Drop the thread's in-process caches, and count the search passages that held the text."""
         for remembered in engine.forget(scope=scope, thread_id=self._thread_id):
             self.passages += remembered.searcher.forget(self._findings.scrubber.text)
         engine.forget(scope=scope, thread_id="")  # `Compactor.recall` may have been given the thread without its id
 
     def _delete(self, cache: Cache, scope: str) -> None:
+        """Delete the thread's cached summaries, if the thread or any of them holds the text."""
         texts = [entry.text for entry in cache.entries(thread_id=self._thread_id, scope=scope)]
         if self._findings.has_text or self._findings.scrubber.finds(texts):
             self.deleted += cache.clear(thread_id=self._thread_id, scope=scope)
 
     def _cache_of(self, engine: Engine) -> Cache:
+        """Return the engine's cache, bound to the graph's store if that is where it lives."""
         if engine.settings.cache is not get_store:
             return engine.cache
         store = self._thread.graph.store
         return engine.cache.on(GraphStore(store) if store else engine.cache.fallback)
 
     def _config_of_last_run(self) -> RunnableConfig:
-        """`cache_scope` may ask for more than the caller gave. A checkpoint's metadata has the run's plain values."""
+        """Return the caller's config, completed from the checkpoint's metadata, since `cache_scope` may need more."""
         config, recorded = self._thread.config, dict(self._thread.snapshot.metadata or {})
         metadata = recorded | config.get("metadata", {})
         return {**config, "configurable": recorded | config["configurable"], "metadata": metadata}

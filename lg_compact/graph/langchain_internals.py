@@ -13,7 +13,7 @@ PRIVATE: object = getattr(types, "PrivateStateAttr", None)
 
 
 def configured(model: Runnable[Any, Any], config: RunnableConfig) -> Runnable[Any, Any]:
-    """The model that a configurable one stands for in this run. Any other is returned as it is."""
+    """Return the concrete model that a configurable one selects for this run. Any other is returned as it is."""
     if isinstance(model, DynamicRunnable):
         return model.prepare(config)[0]
     if type(model).__name__ == "_ConfigurableModel":  # what `init_chat_model` gives for `configurable_fields`
@@ -23,7 +23,7 @@ def configured(model: Runnable[Any, Any], config: RunnableConfig) -> Runnable[An
 
 
 def with_callback_when_built(model: Any, change: Callable[[Callbacks], Callbacks]) -> Runnable[Any, Any] | None:
-    """Return a copy of what `init_chat_model` gives for `configurable_fields`, or None for any other object."""
+    """Return a copy of a configurable `init_chat_model` whose models get changed callbacks, or None for any other."""
     if type(model).__name__ != "_ConfigurableModel":
         return None
     changed: Runnable[Any, Any] = object.__new__(type(model))

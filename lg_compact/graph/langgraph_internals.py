@@ -58,14 +58,14 @@ def channels_written_before() -> Mapping[str, object]:
 
 
 def read_channel(config: RunnableConfig, key: str) -> Any:
-    """One key of the running graph's state, even where the node's own schema or a `Send` leaves it out."""
+    """Return one key of the running graph's state, even where the node's own schema or a `Send` leaves it out."""
     with suppress(KeyError):  # no such key, or no graph
         return config["configurable"][_READ](key, False)
     return None
 
 
 def channels_of(config: RunnableConfig) -> Mapping[str, BaseChannel[Any, Any, Any]]:
-    """The running graph's channels, which only its reader is given. Empty outside a graph."""
+    """Return the running graph's channels, or {} outside a graph. They are taken from its reader's arguments."""
     reader = config.get("configurable", {}).get(_READ)
     return next((given for given in getattr(reader, "args", ()) if isinstance(given, Mapping)), {})
 
@@ -75,22 +75,23 @@ def stores_deltas(channel: object) -> bool:
 
 
 def saves_every_step(config: RunnableConfig) -> bool:
+    """Tell whether the run writes a checkpoint after each step."""
     configurable = config.get("configurable", {})
     return bool(configurable.get(_CHECKPOINTER)) and configurable.get(_DURABILITY) != "exit"
 
 
 def task_of(config: RunnableConfig) -> str:
-    """What tells this run of a node from any other. It stays the same when the node is resumed."""
+    """Return an id for this run of a node. It stays the same when the node is resumed."""
     return str(config.get("configurable", {}).get("checkpoint_ns", ""))
 
 
 def graphs_above(config: RunnableConfig) -> list[str]:
-    """The names of the nodes that the running graph is nested in, from the outermost on."""
+    """Return the names of the nodes that the running graph is nested in, from the outermost on."""
     return [level.partition(":")[0] for level in task_of(config).split("|")[:-1]]
 
 
 def with_checkpointer(config: RunnableConfig, checkpointer: object) -> RunnableConfig:
-    """With this, `get_state` reads the namespace that it is given, and looks for no subgraph of that name."""
+    """Return a config with which `get_state` reads the given namespace, and looks for no subgraph of that name."""
     return {**config, "configurable": {**config.get("configurable", {}), _CHECKPOINTER: checkpointer}}
 
 
@@ -104,5 +105,5 @@ def add_channels(builder: StateGraph[Any, Any, Any, Any], schema: type) -> None:
 
 
 def writes_of(update: object) -> list[tuple[str, Any]]:
-    """A node's update, be it a dict, a dataclass, a Pydantic model or None, as pairs of key and value."""
+    """Return a node's update, be it a dict, a dataclass, a Pydantic model or None, as pairs of key and value."""
     return cast(list[tuple[str, Any]], Command(update=update)._update_as_tuples())

@@ -1,4 +1,4 @@
-"""Seeing what a stored thread remembers, putting it right, and starting another thread from it."""
+"""Reads and corrects a stored thread's memory, and starts another thread from it."""
 
 from dataclasses import dataclass
 
@@ -18,7 +18,7 @@ from lg_compact.graph.threads import Graph, load_thread, snapshot_of, write_stat
 
 @dataclass(frozen=True)
 class Memory:
-    """What stands in a thread's view for its hidden messages."""
+    """The block that replaces a thread's hidden messages in its view, as `read_memory` returns it."""
 
     summaries: dict[str, str]
     """The log, oldest first, by the ref of the messages that each entry stands for. Corrections are among them."""
@@ -29,7 +29,20 @@ class Memory:
 
 
 def read_memory(graph: Graph, config: RunnableConfig, *, messages_key: str = MESSAGES_KEY) -> Memory:
-    """The memory of the thread that `config` names."""
+    """Return the summaries and the memory block of a stored thread.
+
+    ```python
+    print(read_memory(agent, {"configurable": {"thread_id": "42"}}).text)
+    ```
+
+    Args:
+        graph: The compiled graph, with its checkpointer.
+        config: Names the thread.
+        messages_key: The list of messages, in a graph that compacts several.
+
+    Raises:
+        CompactionError: if the graph has no checkpointer, or the thread is empty.
+    """
     return run(_read(graph, config, messages_key))
 
 
@@ -42,6 +55,11 @@ def correct_memory(
     graph: Graph, config: RunnableConfig, ref: str, text: str, *, messages_key: str = MESSAGES_KEY
 ) -> Memory:
     """Replace one summary, and return the memory as it then is.
+
+    ```python
+    ref = next(iter(read_memory(agent, config).summaries))
+    correct_memory(agent, config, ref, "The order was cancelled, not refunded.")
+    ```
 
     Args:
         graph: The compiled graph, with its checkpointer.
@@ -70,8 +88,17 @@ def carry_over(graph: Graph, old: RunnableConfig, new: RunnableConfig) -> None:
 
     The originals go along, so that `recall` finds them. Older checkpoints do not, and `old` is left as it is.
 
+    ```python
+    carry_over(agent, {"configurable": {"thread_id": "42"}}, {"configurable": {"thread_id": "43"}})
+    ```
+
+    Args:
+        graph: The compiled graph, with its checkpointer.
+        old: Names the thread to copy.
+        new: Names the thread to start.
+
     Raises:
-        CompactionError: if `old` is empty or `new` is not.
+        CompactionError: if `old` is empty or in mid-run, or `new` is not empty.
     """
     run(_carry_over(graph, old, new))
 

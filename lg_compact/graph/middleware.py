@@ -110,10 +110,12 @@ class CompactionMiddleware(AgentMiddleware[MiddlewareState, Any, Any], EngineOwn
         return request.override(tools=[*request.tools, *displaced]) if displaced else request
 
     def _with_its_tool(self, request: ToolCallRequest) -> ToolCallRequest:
+        """Attach our renamed tool to a call of it, since the agent's tool node does not know that name."""
         ours = next((tool for tool in self._renamed.values() if tool.name == request.tool_call["name"]), None)
         return replace(request, tool=ours) if ours and request.tool is None else request
 
     def _scope_for(self, request: _Request) -> Scope:
+        """Return the handler that compacts this request's model calls."""
         settings, config = self._engine.settings, ensure_config()
         state = cast(dict[str, Any], request.state)
         node = Request(
@@ -132,6 +134,7 @@ class CompactionMiddleware(AgentMiddleware[MiddlewareState, Any, Any], EngineOwn
 
 
 def _with_ledger(response: _Response, scope: Scope) -> _Response | ExtendedModelResponse[Any]:
+    """Add the ledger's update to the response, and end the run if a slash command was answered."""
     ledger = scope.update([message.id for message in response.result])
     update: dict[str, Any] = {LEDGER_KEY: ledger} if ledger else {}
     if scope.command_reply:

@@ -1,4 +1,4 @@
-"""Compaction for any code that calls a chat model."""
+"""Provides `with_compaction`, for any code that calls a chat model."""
 
 from functools import partial
 from typing import Any, TypeVar, Unpack, cast, overload
@@ -77,10 +77,11 @@ class _Compaction:
         self._original = original  # the copy shares its client, which some models close when they are freed
 
     def handler_inside(self, outer: Handler | None) -> Handler:
-        """Under the middleware or `add_compaction`, the ledger is the one in the graph's state."""
+        """Return the handler for a call: the enclosing `Scope`, whose ledger is in the graph's state, or our own."""
         return partial(outer, engine=self._engine) if isinstance(outer, Scope) else self._answer
 
     def _answer(self, call: ModelCall, transmit: Transmit) -> Flow[Answer]:
+        """Compact a call that no `Scope` encloses, with its ledger kept in the cache."""
         if holds_memory(without_leading_system(call.messages)):  # a `Compactor` has made this view
             return Answer((yield from transmit(call)))
         known = Request(
@@ -121,11 +122,12 @@ def _marked(runnable: Any, marker: Marker) -> Runnable[Any, Any]:
 
 
 def _marked_choice(choice: Any, marker: Marker) -> Runnable[Any, Any]:
+    """Build one of a configurable model's alternatives, and mark it."""
     return _marked(choice if isinstance(choice, Runnable) else choice(), marker)
 
 
 def _with_marker(callbacks: Callbacks, marker: Marker) -> Callbacks:
-    """The new marker replaces an earlier one, so a model that is wrapped twice compacts once."""
+    """Return the callbacks with this marker in place of any earlier one, so a model wrapped twice compacts once."""
     if not isinstance(callbacks, BaseCallbackManager):
         return [*(callback for callback in callbacks or () if not isinstance(callback, Marker)), marker]
     manager = callbacks.copy()

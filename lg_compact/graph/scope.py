@@ -31,12 +31,12 @@ from lg_compact.providers.schemas import name_of, tools_in
 
 
 class Scope:
-    """A handler for `intercepting`. Afterwards, `update` gives what the node must store."""
+    """Intercepts the model calls of one run of a node. Afterwards, `update` gives what the node must store."""
 
     def __init__(
         self, engine: Engine, node: Request, messages_key: str = MESSAGES_KEY, guards: Collection[Backend] = ()
     ) -> None:
-        """`node` describes the node's input, and `guards` are what `guards_seen` gave after its last run."""
+        """Start a scope. `node` describes the node's input, and `guards` are what `guards_seen` gave last time."""
         self.engine, self.node = engine, node
         self._messages_key, self._guards = messages_key, guards
         self._outer = current_scope()
@@ -48,7 +48,7 @@ class Scope:
         """The error of a call that was too large, and that held no conversation to compact."""
 
     def __call__(self, call: ModelCall, transmit: Transmit, engine: Engine | None = None) -> Flow[Answer]:
-        """`engine` is that of a model from `with_compaction`, whose settings hold over the node's."""
+        """Handle one model call. `engine` is that of a `with_compaction` model, whose settings override the node's."""
         engine = engine or self.engine
         if not self._carries_the_thread(call):
             return (yield from self._answer_other(engine, call, transmit))
@@ -105,17 +105,18 @@ class Scope:
             self._outer._note_compacted()
 
     def _ledger_for(self, backend: Backend) -> Any:
-        """Each model goes on from its own last call, so that a small one does not shrink a large one's view."""
+        """Return the ledger after this model's own last call, so a small model does not shrink a large one's view."""
         calls = [exchange.call for exchange in self._exchanges if exchange.call and exchange.backend is backend]
         return calls[-1].updated_ledger if calls else self.node.ledger
 
     def _stored_for(self, call: ModelCall) -> Sequence[BaseMessage]:
-        """A call in a subgraph is made from that graph's state."""
+        """Return the stored messages that a call was made from, which in a subgraph are that graph's."""
         if task_of(call.config) == task_of(self.node.config):
             return self.node.stored
         return messages_in_state(call.config, self._messages_key)
 
     def _carries_the_thread(self, call: ModelCall) -> bool:
+        """Tell whether a call sends the thread's conversation to the agent's model, and so is to be compacted."""
         given, stored = without_leading_system(call.messages), without_leading_system(self.node.stored)
         if self._viewed or "lc_internal_call" in call.config.get("metadata", {}) or holds_memory(given):
             return False
@@ -141,6 +142,7 @@ class Scope:
         return is_structured or (has_other_system and is_other_model)
 
     def _answer_other(self, engine: Engine, call: ModelCall, transmit: Transmit) -> Flow[Answer]:
+        """Send a call that is not the thread's, and remember its error if it was one oversized text."""
         try:
             return (yield from answer_other(engine, call, transmit, self.node.stream))
         except Exception as error:
@@ -150,6 +152,7 @@ class Scope:
 
 
 def _renamed_for(call: Call) -> dict[str, str]:
+    """Return the ledger's `renamed` table, which is empty unless the app redacts its messages."""
     if not call.transcript.is_redacted:
         return {}
     read = call.engine.thread(call.request.config).transcripts.read

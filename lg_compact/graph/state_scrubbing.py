@@ -116,6 +116,7 @@ class StateScrubber(Scrubber):
         return self.finds(value)
 
     def _dict(self, value: dict[Any, Any], visit: _Visit) -> dict[Any, Any]:
+        """Scrub a dict's values and keys. One that is a message keeps its role and ids."""
         is_message = "content" in value and _is_role(value.get("role", value.get("type")))
         if is_message or value.get("role") == "tool":
             scrubbed = self._structure(value) | {key: value[key] for key in value.keys() & _STRUCTURAL_KEYS}
@@ -142,6 +143,7 @@ def _prose_in(value: object) -> Iterator[str]:
 
 
 def _skipping_structure(values: Mapping[Any, Any], visit: _Visit) -> _Visit:
+    """Return `visit`, changed to skip LangGraph's own keys if these values are a checkpoint's metadata."""
     is_metadata = {"source", "step", "parents"} <= values.keys()
     return lambda key, value: value if is_metadata and key in _STRUCTURAL_KEYS else visit(key, value)
 
@@ -186,6 +188,7 @@ def _map_children(value: Any, visit: _Visit) -> Any:
 
 
 def _field_names(value: object) -> list[str]:
+    """Return the attributes to visit in a `Send`, a Pydantic model or a dataclass."""
     if isinstance(value, Send):
         return ["arg"]
     if isinstance(value, BaseModel) and not isinstance(value, BaseMessage):
@@ -194,4 +197,5 @@ def _field_names(value: object) -> list[str]:
 
 
 def _if_changed(old: Any, new: Any) -> Any:
+    """Return `new`, or the very object `old` if the two are equal."""
     return old if new == old else new

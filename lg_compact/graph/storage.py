@@ -38,7 +38,7 @@ def check_storage(engine: Engine, request: Request, messages_key: str) -> Flow[N
 
 
 def _stored_bytes(messages: Sequence[BaseMessage]) -> int:
-    """Each message is stored once for itself, and once for each that follows it."""
+    """Estimate the bytes in all checkpoints, where each step stores every message so far."""
     total = size = 0
     for message in messages:
         size += _BYTES_AROUND_A_MESSAGE + len(str(message.content))

@@ -1,4 +1,4 @@
-"""The tools that let a model look back, look at its own usage, and compact."""
+"""Builds the LangChain tools with which a model recalls originals, reads its usage and asks to compact."""
 
 from collections.abc import Awaitable, Callable, Collection, Iterable, Sequence
 from functools import partial, wraps
@@ -34,11 +34,23 @@ def context_tools(
     embeddings: Embeddings | None = None,
     messages_key: str | None = None,
 ) -> list[BaseTool]:
-    """The `recall` and `get_context_usage` tools, for a graph that you build yourself.
+    """Return the `recall` and `get_context_usage` tools, for a graph that you build yourself.
 
-    Each can be renamed, or left out with None. Given a name, `compact_tool` lets the model ask for a compaction.
-    They read the state of whichever graph runs them. Unless `messages_key` is given, they take the compacted list of
-    messages in which they were called.
+    They read the state of whichever graph runs them.
+
+    ```python
+    agent = create_react_agent(with_compaction(model), [*tools, *context_tools()])
+    ```
+
+    Args:
+        recall_tool: The name of the tool that searches and reads the originals, or None to leave it out.
+        usage_tool: The name of the tool that tells how full the window is, or None to leave it out.
+        compact_tool: A name adds a tool with which the model can ask for a compaction.
+        embeddings: Lets `recall` search by meaning too.
+        messages_key: The list of messages to read. By default, the compacted list in which the tool was called.
+
+    Raises:
+        SettingsError: if an argument is not valid.
     """
     names = {"recall_tool": recall_tool, "usage_tool": usage_tool, "compact_tool": compact_tool}
     return build_tools(Engine(Settings.of({**names, "embeddings": embeddings}), serves_tools=True), messages_key)
@@ -68,7 +80,7 @@ def build_tools(engine: Engine, messages_key: str | None = None, taken: Collecti
         return answers.usage_report(_conversation(config, usage_name, messages_key)[1])
 
     def compact(**_: object) -> str:
-        """The next model call finds this call in the transcript, and compacts."""
+        """Acknowledge the request. The next model call finds it in the transcript, and compacts."""
         return "The earlier conversation will be compacted before your next step."
 
     specifications: tuple[tuple[str, str, Callable[..., str], dict[str, Any]], ...] = (
@@ -86,6 +98,8 @@ def build_tools(engine: Engine, messages_key: str | None = None, taken: Collecti
 
 
 def _awaitable(function: Callable[..., str]) -> Callable[..., Awaitable[str]]:
+    """Return an async version of the function, which runs it in a worker thread."""
+
     @wraps(function)  # LangChain reads the signature, to pass the config
     async def in_a_worker(*arguments: Any, **keywords: Any) -> str:
         return await in_worker(partial(function, *arguments, **keywords))
@@ -106,6 +120,7 @@ def _conversation(
 
 
 def _key_that_called(config: RunnableConfig, tool: str) -> str:
+    """Return the state key of the list whose newest message calls this tool, or else the default list's."""
     keys = compacted_keys(channels_of(config))
     for key in keys:
         newest = convert_to_messages((read_channel(config, key) or [])[-1:])

@@ -1,4 +1,4 @@
-"""Compaction for a `StateGraph` that already exists.
+"""Provides `add_compaction`, for a `StateGraph` that already exists.
 
 The model node is wrapped where it stands, so edges, `Command` and `Send` reach it as they did. It runs once, on the
 real state, and only the calls that it makes to a chat model are changed.
@@ -108,6 +108,7 @@ class _WrappedNode:
     guards: Collection[Backend] = ()
 
     def run(self, state: object, config: RunnableConfig) -> Flow[Any]:
+        """Run the node, and return its result with the ledger's update."""
         compactor = self.compactor
         messages = compactor._messages_in(state)
         if messages and is_command_reply(messages[-1]):
@@ -144,9 +145,12 @@ class _WrappedNode:
         return self._with_ledger(result, scope, is_thread)
 
     def _cache_name(self, config: RunnableConfig) -> str:
+        """Return the name under which this node's ledger is cached."""
         return "|".join([*graphs_above(config), self.name])
 
     def _run_in(self, scope: Scope, state: object, config: RunnableConfig) -> Flow[Any]:
+        """Invoke the node with its model calls sent to `scope`."""
+
         def invoke() -> Any:
             with intercepting(scope):
                 return self.node.invoke(state, config)
@@ -158,6 +162,7 @@ class _WrappedNode:
         return wait_on(invoke, ainvoke)
 
     def _report_on(self, scope: Scope) -> Flow[None]:
+        """Warn, once, if the node has never been seen to send the thread to a model."""
         self.has_compacted = self.has_compacted or scope.has_compacted
         if not self.has_compacted:
             message = (
@@ -167,6 +172,7 @@ class _WrappedNode:
             yield from scope.engine.warn_once(scope.node, f"node {self.name}", "node_not_compacted", message)
 
     def _with_ledger(self, result: Any, scope: Scope, is_thread: bool) -> Any:
+        """Return the node's result with the ledger's update added, and remember which models were guards."""
         returned = self._ids_in(result)
         self.guards = scope.guards_seen(returned)
         ledger = scope.update(returned) if is_thread else {}
