@@ -1,4 +1,4 @@
-"""Everything that the preparation of one model call works with."""
+"""Defines `Context`, which holds everything that the core needs to prepare one model call."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -28,16 +28,18 @@ class Archive(Protocol):
 
 
 class Describer(Protocol):
+    """Turns attachments into text for memory."""
+
     def describe(self, attachment: Attachment, *, ask_model: bool) -> Flow[Callable[[int], str]]:
-        """What to remember of an attachment, as a function of a budget in characters."""
+        """Return a function from a budget in characters to a description of the attachment."""
 
     def whole_text(self, attachment: Attachment) -> str:
-        """All that a document says. Empty for any other attachment."""
+        """Return a document's whole text, or "" for any other attachment."""
 
 
 @dataclass
 class _Showing:
-    """The view that was built last. The rungs ask for the same one again and again."""
+    """The view that was built last, cached because the ladder's steps ask for the same one again and again."""
 
     ledger: Ledger
     view: list[BaseMessage]
@@ -46,7 +48,7 @@ class _Showing:
 
 @dataclass
 class Context:
-    """The core's whole world for one call. Models, counters and caches reach it only through these fields."""
+    """All that the core uses in one call. Models, counters and caches reach it only through these fields."""
 
     transcript: Transcript
     originals: Sequence[object] | None
@@ -75,7 +77,7 @@ class Context:
 
     @cached_property
     def screened(self) -> Transcript:
-        """What summaries, digests and quotations are made from."""
+        """The transcript without the pages of `recall`. Summaries, digests and quotations are made from it."""
         return self.transcript.without_results_of(self.recall_tool)
 
     def recall_pages(self, start: int) -> list[int]:
@@ -83,17 +85,18 @@ class Context:
         return self.transcript.results_of(self.recall_tool, start)
 
     def view(self, ledger: Ledger) -> list[BaseMessage]:
+        """Return the view under this ledger."""
         return self._showing(ledger).view
 
     def tokens(self, ledger: Ledger) -> int:
-        """The size of the whole request under this ledger."""
+        """Count the whole request under this ledger."""
         showing = self._showing(ledger)
         if showing.tokens is None:
             showing.tokens = self.scale.view(showing.view, self.budget.limit, self.budget.fixed)
         return showing.tokens
 
     def guess(self, ledger: Ledger, positions: Sequence[int]) -> int:
-        """The estimated size of these messages in the view."""
+        """Estimate the tokens of these messages as the view shows them."""
         return sum(self.scale.guess(shown(self.transcript, ledger, position)) for position in positions)
 
     def warn_once(self, ledger: Ledger, code: str, message: str) -> Flow[Ledger]:

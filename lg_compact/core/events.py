@@ -92,4 +92,5 @@ Hook = Callable[[Event], Awaitable[None] | None]
 
 
 def warning(code: str, message: str) -> WarningEvent:
+    """Build a warning event."""
     return {"type": "lg_compact.warning", "code": code, "message": message}

@@ -1,4 +1,4 @@
-"""Logic that waits, written once for sync and async callers.
+"""Lets logic that waits be written once, for both sync and async callers.
 
 A flow is a generator that yields whatever has a sync and an async form, and receives its result or its
 exception. The drivers in `engine.drivers` serve it.
@@ -12,7 +12,7 @@ T = TypeVar("T")
 
 
 class OutOfTimeError(Exception):
-    """A flow has stopped waiting. It is no `TimeoutError`, so that it is not taken for a passing network fault."""
+    """A flow's wait has timed out. It is no `TimeoutError`, so that it is not taken for a passing network fault."""
 
 
 @dataclass(frozen=True)
@@ -45,10 +45,12 @@ Flow: TypeAlias = Generator[Blocking | Gather | Traced, Any, T]
 
 
 def wait_on(run: Callable[[], T], arun: Callable[[], Awaitable[T]], *, seconds: float | None = None) -> Flow[T]:
+    """Have the driver call `run` or await `arun`, and return the result. Raises `OutOfTimeError` after `seconds`."""
     return cast(T, (yield Blocking(run, arun, seconds)))
 
 
 def gather(flows: Sequence[Flow[T]], limit: int) -> Flow[list[T]]:
+    """Run flows concurrently, at most `limit` at a time, and return their results in order."""
     if len(flows) > 1 and limit > 1:
         return cast(list[T], (yield Gather(flows, limit)))
     results = []
@@ -58,4 +60,5 @@ def gather(flows: Sequence[Flow[T]], limit: int) -> Flow[list[T]]:
 
 
 def traced(name: str, flow: Flow[T]) -> Flow[T]:
+    """Run a flow as a named run in LangChain tracing."""
     return cast(T, (yield Traced(name, flow)))

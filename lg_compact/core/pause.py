@@ -1,4 +1,4 @@
-"""Things that end by themselves: a rest for whatever has just failed, and the belief in what was learned."""
+"""Cooldown timers and expiring values."""
 
 import time
 from typing import Generic, TypeVar
@@ -13,14 +13,14 @@ _LONGEST_REST_SECONDS = 3600
 
 
 def rest_after(waited: float) -> float:
-    """For how many seconds to leave alone something that took `waited` seconds to fail."""
+    """Return the cooldown in seconds for something that took `waited` seconds to fail."""
     if waited <= _QUICK_FAILURE_SECONDS:
         return 0
     return min(_REST_FACTOR * waited, _LONGEST_REST_SECONDS)
 
 
 class Pause:
-    """Whether something is being left alone, and why. Every pause ends by itself."""
+    """A cooldown timer, with the reason that it was started."""
 
     def __init__(self) -> None:
         self.reason = ""
@@ -36,7 +36,7 @@ class Pause:
 
 
 class Expiring(Generic[T]):
-    """A value that is believed for a while."""
+    """A value that reads as None once its lifetime has passed."""
 
     def __init__(self) -> None:
         self._held: tuple[T | None, float] = (None, 0.0)

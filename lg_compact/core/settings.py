@@ -46,6 +46,11 @@ class Settings(BaseModel):
 
     A size that you leave unset follows the window, below its default and above it. A size that you set is kept, and
     shrinks only as far as it must for everything to fit.
+
+    ```python
+    shared = Settings(window=32_768, trigger=0.6)
+    CompactionMiddleware(settings=shared, background=True)
+    ```
     """
 
     model_config = ConfigDict(frozen=True, extra="forbid")
@@ -182,6 +187,7 @@ class Settings(BaseModel):
 
     @classmethod
     def error(cls, name: str, value: object) -> SettingsError:
+        """Return the error for a setting that is unknown, or whose value is out of range."""
         field = cls.model_fields.get(name)
         if field:
             return SettingsError(f"`{name}` must be {field.description}, not {repr(value)[:80]}.")
@@ -190,7 +196,7 @@ class Settings(BaseModel):
 
 
 def _given(settings: Settings | None) -> dict[str, Any]:
-    """Only what was set, because a size that is set keeps its value while a default follows the window."""
+    """Return only the settings that were set, because those keep their value while a default follows the window."""
     if settings is None:
         return {}
     if not isinstance(settings, Settings):

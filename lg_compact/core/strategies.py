@@ -1,4 +1,4 @@
-"""What a compaction takes out of the view.
+"""Defines the strategies, which decide what a compaction takes out of the view.
 
 A strategy only proposes. The engine moves cuts to the edges of rounds, keeps the current request and the newest
 round, leaves a ref for whatever goes, and takes more if the proposal does not reach the target.
@@ -34,7 +34,7 @@ class History(Generic[Message_co]):
 
 @dataclass(frozen=True)
 class Plan:
-    """What to do, by position in the history."""
+    """What a strategy proposes to hide, keep and mask, by position in the history."""
 
     hide_before: int = 0
     """Earlier messages leave the view."""
@@ -73,6 +73,8 @@ def name_of(strategy: Strategy[Any]) -> str:
 
 @dataclass(frozen=True)
 class _Validated:
+    """The base of strategies whose fields must be whole numbers from 0, or None."""
+
     def __post_init__(self) -> None:
         for name, value in vars(self).items():
             if value is not None and (not isinstance(value, int) or value < 0):
@@ -81,7 +83,7 @@ class _Validated:
 
 @dataclass(frozen=True)
 class Ladder:
-    """Lossless rules, then summaries of all but the newest messages. The default."""
+    """Apply the lossless rules, then summarize all but the newest messages. This is the default strategy."""
 
     def plan(self, history: History[object]) -> Plan:
         return Plan(hide_before=history.recent, summarize=True, tidy=True)
@@ -89,7 +91,10 @@ class Ladder:
 
 @dataclass(frozen=True)
 class RulesOnly:
-    """Remove repeated results, old reasoning and terminal noise."""
+    """Remove repeated results, old reasoning and terminal noise.
+
+    No model is called. Use it as `strategy=RulesOnly()`.
+    """
 
     def plan(self, history: History[object]) -> Plan:
         return Plan(tidy=True)
@@ -97,7 +102,13 @@ class RulesOnly:
 
 @dataclass(frozen=True)
 class MaskToolResults(_Validated):
-    """Replace all but the newest `keep` tool results by their refs."""
+    """Replace all but the newest `keep` tool results by their refs.
+
+    No model is called. Use it as `strategy=MaskToolResults(keep=5)`.
+
+    Raises:
+        SettingsError: if `keep` is not a whole number from 0.
+    """
 
     keep: int = 3
 
@@ -108,7 +119,13 @@ class MaskToolResults(_Validated):
 
 @dataclass(frozen=True)
 class KeepRecent(_Validated):
-    """Keep the newest `messages` messages."""
+    """Keep the newest `messages` messages.
+
+    No model is called. Use it as `strategy=KeepRecent(messages=20)`.
+
+    Raises:
+        SettingsError: if `messages` is not a whole number from 0.
+    """
 
     messages: int = 10
 
@@ -118,7 +135,13 @@ class KeepRecent(_Validated):
 
 @dataclass(frozen=True)
 class SlidingWindow(_Validated):
-    """Keep the newest messages that fit in `tokens`, which is the target unless given."""
+    """Keep the newest messages that fit in `tokens`, which is the target unless given.
+
+    No model is called. Use it as `strategy=SlidingWindow(tokens=8000)`.
+
+    Raises:
+        SettingsError: if `tokens` is neither None nor a whole number from 0.
+    """
 
     tokens: int | None = None
 
@@ -136,7 +159,13 @@ class SlidingWindow(_Validated):
 
 @dataclass(frozen=True)
 class KeepFirstAndLast(_Validated):
-    """Keep the `first` messages after the system prompt, quoted, and the `last` ones."""
+    """Keep the `first` messages after the system prompt, quoted, and the `last` ones.
+
+    No model is called. Use it as `strategy=KeepFirstAndLast(first=1, last=20)`.
+
+    Raises:
+        SettingsError: if either is not a whole number from 0.
+    """
 
     first: int = 2
     last: int = 10

@@ -16,7 +16,7 @@ NO_SHORTER = "the summary was no shorter than what it summarized"
 
 @dataclass(frozen=True)
 class StateRequest:
-    """The newest chunk's request also asks how things stand now."""
+    """The part of the newest chunk's request that asks for the current state of the work."""
 
     tokens: int
     previous: str = ""
@@ -89,7 +89,7 @@ class SummaryError(CompactionError):
 
 @dataclass
 class Spending:
-    """What the summarizer's calls have cost."""
+    """What a summarizer has used: calls, tokens and money."""
 
     calls: int = 0
     input_tokens: int = 0

@@ -1,4 +1,4 @@
-"""How full the window is."""
+"""Describes how full the window is."""
 
 from dataclasses import dataclass
 
@@ -30,6 +30,7 @@ class Usage:
 
     @property
     def share(self) -> float:
+        """The part of the window that the prompt fills, where 1 is all of it."""
         return self.tokens / self.window
 
     @property

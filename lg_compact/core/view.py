@@ -1,4 +1,4 @@
-"""What the model receives: a pure function of the transcript and the ledger.
+"""Builds what the model receives, as a pure function of the transcript and the ledger.
 
 - While the ledger's summaries stay the same, each view extends the one before it.
 - Hidden history travels as quoted data in one user message, merged with the user turn that follows. That suits
@@ -36,7 +36,7 @@ _AUTHORS = {
 
 
 def view(transcript: Transcript, ledger: Ledger, stop: int | None = None) -> list[BaseMessage]:
-    """With `stop`, the view of the call that was made when the transcript ended there."""
+    """Return the messages to send. With `stop`, return those of the call made when the transcript ended there."""
     stop = len(transcript) if stop is None else stop
     placed = ledger.placed(transcript)
     hidden = range(transcript.start, end_of_log(transcript, placed))
@@ -92,7 +92,7 @@ def holds_memory(messages: Sequence[BaseMessage]) -> bool:
 
 
 def _provider_lead(transcript: Transcript, ledger: Ledger, hidden: range, stop: int) -> tuple[list[BaseMessage], int]:
-    """What must come before memory, and the position from which the view goes on after it."""
+    """Return the messages that must precede memory, and the position from which the view goes on after it."""
     blocks_at = [position for position in transcript.provider_summaries if position < stop]
     if not blocks_at:
         return [], hidden.stop
@@ -107,14 +107,14 @@ def _provider_lead(transcript: Transcript, ledger: Ledger, hidden: range, stop: 
 
 
 def carried_request(transcript: Transcript, hidden: range) -> range:
-    """The hidden request that the first messages in view are working on, which stays word for word."""
+    """Return the positions of the hidden request that the view's first messages work on. It stays word for word."""
     if transcript.roles[hidden.stop : hidden.stop + 1] == ["user"]:
         return range(0)
     return transcript.request(hidden.stop)
 
 
 def shown(transcript: Transcript, ledger: Ledger, position: int) -> BaseMessage:
-    """One message as the view has it."""
+    """Return one message as the view shows it, with its edit applied."""
     message, ref = transcript.messages[position], transcript.refs[position]
     edit = ledger.edits.get(ref)
     if position in transcript.sent_as:
@@ -128,16 +128,18 @@ def shown(transcript: Transcript, ledger: Ledger, position: int) -> BaseMessage:
 
 
 def _changes(message: BaseMessage, edit: Edit, pointer: Pointer) -> dict[str, Any]:
+    """Return the fields that an edit changes in a message, with their new values."""
     changed = edited(message, edit, pointer)
     return {name: value for name, value in changed if value is not getattr(message, name)} | _repairs(changed)
 
 
 def record(summary: Summary, ref: str) -> str:
+    """Render one entry of the log as a `<record>` element."""
     return quoted("record", summary.text, ref=ref, by=_AUTHORS[summary.author])
 
 
 def log_of(transcript: Transcript, ledger: Ledger, placed: Sequence[Placed]) -> list[Placed]:
-    """The entries, each followed by the corrections that fall within it. One that a correction replaces is left out."""
+    """Return the entries, each followed by its corrections. An entry that a correction replaces is left out."""
     corrections = ledger.placed_corrections(transcript)
     log = []
     for span, summary in placed:
@@ -149,6 +151,7 @@ def log_of(transcript: Transcript, ledger: Ledger, placed: Sequence[Placed]) -> 
 
 
 def memory_of(transcript: Transcript, ledger: Ledger, placed: Sequence[Placed]) -> str:
+    """Render the `<memory>` block: the pins, the log, the state and the notes. It is "" if there are none."""
     # Ordered by how seldom each part changes, so that a compaction spoils as little cached prefix as it can.
     parts = [quoted("pinned", text, by="user") for text in ledger.pins]
     if placed:
@@ -166,7 +169,7 @@ def memory_of(transcript: Transcript, ledger: Ledger, placed: Sequence[Placed]) 
 
 
 def _as_one(messages: Sequence[BaseMessage]) -> BaseMessage:
-    """Join a run of user messages. Where several people spoke, each one's words are led by their name."""
+    """Join several messages into one."""
     if len(messages) == 1:
         return messages[0]
     if len({message.name for message in messages}) > 1:
@@ -188,7 +191,7 @@ def _with(message: BaseMessage, changes: dict[str, Any]) -> BaseMessage:
 
 
 def _repairs(message: BaseMessage) -> dict[str, Any]:
-    """The fields that hold lone surrogates, which every HTTP client refuses, without them."""
+    """Return new values for the fields that hold lone surrogates, which every HTTP client refuses."""
     content = _encodable(message.content)
     changes = {} if content == message.content else {"content": content}
     if isinstance(message, AIMessage):

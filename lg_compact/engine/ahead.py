@@ -1,4 +1,4 @@
-"""Writing a compaction's summaries in the background, while the agent goes on.
+"""Writes a compaction's summaries in the background, while the agent goes on.
 
 The work starts shortly before the trigger, when the prompt that the model has just read holds nearly all that is to
 be hidden, so it is asked on the warm prefix like any other summary. Its result is a log in the cache. The compaction
@@ -33,13 +33,15 @@ _MOST_LEAD = 0.25
 
 
 class _Prepared(BaseModel):
+    """The result of the background work, as it is stored in the cache."""
+
     summaries: list[Summary]
     warnings: list[WarningEvent]
     spending: Spending
 
 
 def write_ahead(call: Call) -> Flow[bool]:
-    """Start the work if it is time. Returns whether its log is still being written."""
+    """Start summarizing in the background if the trigger is near. Returns whether that work is still running."""
     context = call.context
     due_at = threshold(context, call.ledger)
     lead = max(call.growth, _CALLS_TO_WAIT * call.growth - (context.budget.limit - due_at))
@@ -84,7 +86,7 @@ def write_ahead(call: Call) -> Flow[bool]:
 
 
 def collect(call: Call, *, wait: bool) -> Flow[list[Placed]]:
-    """The log that was written for this compaction, if there is one. It is entered in the thread's bill."""
+    """Return the log that was written in the background, or [] if none is usable, and bill its cost."""
     context, key = call.context, _key(call)
     if wait:
         yield from call.engine.background.wait(key)
@@ -103,7 +105,7 @@ def collect(call: Call, *, wait: bool) -> Flow[list[Placed]]:
 
 
 def _key(call: Call) -> str:
-    """One for each stretch between two compactions of a conversation."""
+    """Return the cache key of the background work, which stays the same from one compaction to the next."""
     transcript, scale = call.transcript, call.context.scale
     start = call.ledger.hidden(transcript).stop
     log = (summary.model_dump_json() for summary in call.ledger.summaries)

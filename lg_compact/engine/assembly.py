@@ -76,22 +76,26 @@ def warm_prompt(call: Call) -> list[BaseMessage]:
 
 
 def cache_for(engine: Engine, config: RunnableConfig, warn: Callable[[WarningEvent], None]) -> ScopedCache:
-    """The summary cache, as the run with this config may use it."""
+    """Return the summary cache, restricted to this run's scope and thread."""
     return ScopedCache(engine.cache, engine.scope_of(config), thread_id_in(config), warn)
 
 
 def _one_request_at_a_time(settings: Settings) -> Settings:
-    """Summaries side by side would overfill a window that the server's slots share."""
+    """Return the settings with `concurrency=1`, since parallel summaries would overfill a shared window."""
     return settings.model_copy(update={"concurrency": 1})
 
 
 def _state_to_show(call: Call) -> Mapping[str, Any]:
-    """An app that redacts its messages has not redacted its state, so it is shown only the keys that it names."""
+    """Return the state values that memory may show.
+
+    An app that redacts its messages has not redacted its state, so it gets only the keys that it names.
+    """
     is_named = "keep_state" in call.engine.settings.model_fields_set
     return {} if call.transcript.is_redacted and not is_named else call.request.state
 
 
 def _budget(call: Call, limits: Limits, task: int) -> Budget:
+    """Choose the trigger and divide the window, leaving `task` tokens for the user's task."""
     settings = call.engine.settings
     frame = Frame(limits.window, limits.prompt, limits.fixed, task, call.growth, call.compacts_at_end_of_turn)
     trigger = choose_trigger(settings, frame, call.backend.prices)
@@ -101,6 +105,7 @@ def _budget(call: Call, limits: Limits, task: int) -> Budget:
 
 
 def _summarizer_backend(engine: Engine, summarizer: Runnable[Any, Any], agent: Lessons) -> Backend:
+    """Return the summarizer's backend. If its window is unknown, assume the agent's."""
     if not engine.settings.summarizer_window and engine.backends.of(summarizer) is agent.backend:
         return agent.backend
     backend = engine.summarizer_backends.of(summarizer)

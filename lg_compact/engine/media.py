@@ -1,4 +1,4 @@
-"""Keeping a request within a provider's limits on bytes, images, documents and pages.
+"""Keeps a request within a provider's limits on bytes, images, documents and pages.
 
 The oldest media go first, each message's together, and leave a ref. They go down to half of a limit, so that the
 prefix changes seldom. What the model has not seen yet, and what the user has just asked about, goes only if it breaks
@@ -34,7 +34,7 @@ _MEASURES: dict[str, Callable[[Medium], int]] = {
 
 
 def keep_media_within_limits(call: Call) -> None:
-    """Retire what would break a limit that is documented, or that a refusal has stated."""
+    """Remove from the view the media that would break a documented limit, or one that a refusal has stated."""
     limits = call.lessons.media_limits
     if limits == MediaLimits():
         return
@@ -61,7 +61,7 @@ def count_new_media(call: Call) -> None:
 
 
 def retire_refused_media(call: Call, overflow: Overflow) -> bool:
-    """Take out what this refusal is likely to be about. Returns whether there was any."""
+    """Remove from the view the media that probably caused this refusal. Returns whether there were any."""
     media = _in_view(call)
     unit = "byte" if overflow.kind == "bytes" else overflow.medium or "attachment"
     amounts = _amounts(media, unit)
@@ -79,6 +79,7 @@ def retire_refused_media(call: Call, overflow: Overflow) -> bool:
 
 
 def _bounds(call: Call, limits: MediaLimits, media: _Media) -> Iterator[tuple[str, int]]:
+    """Yield each limit that applies, as a unit and its maximum."""
     longest_side = max(medium.longest_side for each in media.values() for medium in each)
     if limits.many_images_pixels and longest_side > limits.many_images_pixels:
         yield "image", MANY_IMAGES
@@ -95,6 +96,7 @@ def _text_bytes(call: Call) -> int:
 
 
 def _in_view(call: Call) -> _Media:
+    """Return the media that the view holds, by the position of their message."""
     transcript, ledger = call.transcript, call.ledger
     hidden = ledger.hidden(transcript)
     positions = [*carried_request(transcript, hidden), *range(hidden.stop, len(transcript))]
@@ -105,12 +107,13 @@ def _in_view(call: Call) -> _Media:
 
 
 def _amounts(media: _Media, unit: str) -> dict[int, int]:
+    """Return how much of this unit each message holds, leaving out those with none."""
     amounts = {position: sum(map(_MEASURES[unit], each)) for position, each in media.items()}
     return {position: amount for position, amount in amounts.items() if amount}
 
 
 def _oldest(call: Call, amounts: Mapping[int, int], goal: int, most: int) -> list[int]:
-    """The messages whose media must go: old ones down to `goal`, and then new ones down to `most`."""
+    """Return the positions whose media must go: old ones down to `goal`, and then new ones down to `most`."""
     request, unseen = call.transcript.request(), _unseen(call)
     # The request comes last. One that breaks the limit alone goes first, since nothing else would help.
     order = sorted(amounts, key=lambda at: (amounts[at] <= most, at in request, at in unseen, at))
@@ -125,16 +128,18 @@ def _oldest(call: Call, amounts: Mapping[int, int], goal: int, most: int) -> lis
 
 
 def _likeliest_oversize(call: Call, media: _Media, positions: Sequence[int]) -> int:
-    """What was sent before was accepted then, so it is the largest of the new ones, if there are any."""
+    """Return the position with the largest attachment, preferring new ones, since older ones were accepted."""
     unseen = _unseen(call)
     return max(positions, key=lambda at: (at in unseen, max(medium.size for medium in media[at])))
 
 
 def _unseen(call: Call) -> range:
+    """Return the positions after the model's last reply."""
     return range((call.transcript.last("assistant") or -1) + 1, len(call.transcript))
 
 
 def _retire(call: Call, positions: Sequence[int], why: str) -> None:
+    """Remove these messages' media from the view, and warn of it."""
     transcript, ledger = call.transcript, call.ledger
     refs = [transcript.refs[position] for position in positions]
     ledger = ledger.with_edits({ref: ledger.edit_of(ref).but(no_media=True) for ref in refs})

@@ -35,7 +35,7 @@ class OutgoingCall:
     """The app's call, and our changes to all of it but the conversation. Construction may block."""
 
     def __init__(self, engine: Engine, given: ModelCall, known: Request) -> None:
-        """`known` holds what the way in knows beside the call: the ledger, the state, and the declared tools."""
+        """Read the call. `known` adds what the entry point knows: the ledger, the state and the declared tools."""
         self._engine, self._given = engine, given
         messages = without_leading_system(given.messages)
         self._known = replace(
@@ -97,9 +97,11 @@ class OutgoingCall:
         return self._options.get("tools") or ()
 
     def _with_view(self, view: Sequence[BaseMessage]) -> ModelCall:
+        """Return the app's call with this view in place of its conversation."""
         return ModelCall(self._model, [*self._known.system, *view], self._given.config, dict(self._options))
 
     def _tools(self) -> list[ToolSchema]:
+        """Return the schemas of the tools that the model is sent."""
         # A class that is not known here may keep its tools in a field of its own.
         if "tools" not in self._given.options and family_of(self._model) == "other":
             return [*self._known.tools, *tools_in(self._options)]
@@ -121,6 +123,7 @@ class OutgoingCall:
 
 
 def _with_settings(model: BaseChatModel, options: Mapping[str, Any]) -> Runnable[Any, Any]:
+    """Return the model with the call's options bound, except tools and those that shape the agent's answer."""
     settings = {key: value for key, value in options.items() if key not in _AGENT_OPTIONS}
     return model.bind(**settings) if settings else model
 

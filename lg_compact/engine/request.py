@@ -1,4 +1,4 @@
-"""Describes a model call to the engine, whichever way in it came by."""
+"""Describes a model call to the engine, whichever entry point it came through."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -59,7 +59,7 @@ class Request:
 
     @cached_property
     def thread_key(self) -> str:
-        """Tells this thread from others in this process, whether or not it has an id."""
+        """A key that distinguishes this thread from others in this process, whether or not it has an id."""
         if self.thread_id:
             return self.thread_id
         messages = self.stored or self.messages

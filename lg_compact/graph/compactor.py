@@ -1,4 +1,4 @@
-"""Compaction by hand: as a graph node of your own, or with no graph at all."""
+"""Provides `Compactor`, for compaction in a graph node of your own or with no graph at all."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -64,14 +64,24 @@ def system_messages(system_prompt: str | SystemMessage | None) -> list[BaseMessa
 class Compactor(EngineOwner):
     """Turns a transcript and its ledger into a view that fits. One instance serves many threads.
 
+    ```python
+    compactor = Compactor(model)
+    result = compactor.maybe_compact(messages)
+    reply = model.invoke(result.view)
+    ```
+
     Args:
-        model: The model that the view is for. Without one, give `window`; digests then stand in for summaries.
+        model: The model that the view is for. Without one, give `window`; code then writes digests in place of
+    summaries.
             It may be configurable. For `node` it may be a function of `(state, runtime)` or `(state, config)`.
         tools: What you bind to the model, so that it is counted.
         system_prompt: What you put before the view, so that it is counted.
         messages_key: The key of the state that holds the transcript, for `node` and `view`.
         settings: A `Settings` object.
         **keywords: Single settings, which override it.
+
+    Raises:
+        SettingsError: if a setting is unknown or out of range, or one of your tools has the name of one of ours.
     """
 
     def __init__(
@@ -98,7 +108,17 @@ class Compactor(EngineOwner):
         ledger: Mapping[str, Any] | None = None,
         force: bool = False,
     ) -> CompactionResult:
-        """The view for the next model call, compacted if it is past the trigger or `force` is set.
+        """Return the view for the next model call, compacted if it is past the trigger or `force` is set.
+
+        ```python
+        result = compactor.maybe_compact(messages, ledger)
+        reply, ledger = model.invoke(result.view), result.ledger
+        ```
+
+        Args:
+            messages: The whole transcript, which is not changed.
+            ledger: The `ledger` of the last result, or None at first.
+            force: Compact even below the trigger.
 
         Raises:
             ContextFitError: if no view can fit.
@@ -140,7 +160,13 @@ class Compactor(EngineOwner):
         ledger: Mapping[str, Any] | None = None,
         **arguments: object,
     ) -> str:
-        """What the `recall` tool would answer, where it has no state to read. Pass it the model's arguments."""
+        """Return the `recall` tool's answer, for a loop that has no graph state.
+
+        Args:
+            messages: The whole transcript.
+            ledger: The `ledger` of the last result.
+            **arguments: The arguments of the model's tool call.
+        """
         searcher = self._engine.thread(ensure_config()).searcher
         return recall_page(searcher, convert_to_messages(messages), ledger, self._recall_tool or "recall", arguments)
 
@@ -173,7 +199,7 @@ class Compactor(EngineOwner):
         return self._request_to(self._model.in_config(config), convert_to_messages(messages), ledger, config)
 
     def _request_in(self, state: object, ledger: Mapping[str, Any] | None, config: RunnableConfig) -> Flow[Request]:
-        """The request of a node that was given this state."""
+        """Return the request of a node that was given this state."""
         model = yield from self._model.in_state(state, config)
         request = self._request_to(model, self._messages_in(state), ledger, config)
         yield from check_storage(self._engine, request, self._messages_key)
@@ -203,6 +229,7 @@ class Compactor(EngineOwner):
         return Outgoing(model.bind_tools(self._tools) if self._tools else model, [*self._system, *view])
 
     def _prepare(self, request: Request, force: bool) -> Flow[Call]:
+        """Open a call, make its view fit, and emit its events."""
         call = open_call(self._engine, request)
         usage = yield from prepare(call, "forced" if force else None)
         call.keep_in_cache()
@@ -220,6 +247,7 @@ class Compactor(EngineOwner):
         return CompactionResult(call.view, call.updated_ledger, call.usage)
 
     def _node(self, state: object, config: RunnableConfig) -> Flow[dict[str, Any]]:
+        """Run `node`: compact if need be, and return the state's update."""
         is_hook = config.get("metadata", {}).get("langgraph_node") == _HOOK_NODE
         if not self._engine.settings.enabled:
             return {HOOK_KEY: []} if is_hook else {}  # or the view of an earlier run would stay in force
@@ -232,7 +260,10 @@ class Compactor(EngineOwner):
         return update
 
     def _for_hook(self, call: Call) -> list[BaseMessage]:
-        """The agent stores this in its checkpoints. If it is empty, the agent sends the transcript."""
+        """Return the view for `llm_input_messages`, or [] to have the agent send the transcript.
+
+        The agent stores it in its checkpoints, so it is empty wherever it can be.
+        """
         messages = call.request.messages
         if not messages or (are_the_same(call.view, messages) and not any(map(kind_of, self._tools))):
             return []
@@ -249,7 +280,10 @@ def _with_meter(view: Sequence[BaseMessage], ledger: Ledger) -> list[BaseMessage
 
 
 def _under_known_ids(view: Sequence[BaseMessage], transcript: Sequence[BaseMessage]) -> list[BaseMessage]:
-    """LangGraph streams any message in a node's output as a new one, unless it has seen the id in the input."""
+    """Give each message that the transcript lacks the id of the transcript's first.
+
+    LangGraph streams any message in a node's output as a new one, unless it has seen the id in the input.
+    """
     known = {message.id for message in transcript}
     borrowed = {"id": transcript[0].id}
     return [message if message.id in known else message.model_copy(update=borrowed) for message in view]

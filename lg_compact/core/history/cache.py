@@ -1,4 +1,4 @@
-"""What is remembered of transcripts between calls. It only saves time, so it may forget anything at any moment.
+"""Caches transcripts between calls. It only saves time, so it may forget anything at any moment.
 
 An entry holds a thread's last reading, and a private copy of the messages' fields. The next call compares its messages
 with that copy, and reads only from the first difference on. Comparing is far cheaper than hashing, and it goes by
@@ -30,7 +30,7 @@ _DEEPEST = 50
 
 
 class _Anything:
-    """Stands in a copy for a field that must not count in the comparison."""
+    """A placeholder that equals every value, for a field that the comparison must ignore."""
 
     def __eq__(self, other: object) -> bool:
         return True
@@ -47,17 +47,19 @@ class _Entry:
     reading: Transcript
     """Without its messages, which are the caller's."""
     copies: list[dict[str, Any]]
-    """Of each message's fields."""
+    """A copy of each message's fields."""
     chars: int
 
 
 class TranscriptCache:
+    """Builds transcripts, and hashes only the messages that have changed since the last call."""
+
     def __init__(self) -> None:
         self._entries: TTLCache[Hashable, _Entry] = TTLCache(_MOST_CHARS, _QUIET_SECONDS, getsizeof=_size_of_entry)
         self._lock = threading.Lock()
 
     def read(self, messages: Sequence[BaseMessage], variant: str = "") -> Transcript:
-        """Return the reading of these messages. `variant` keeps two readings of one conversation apart."""
+        """Return the transcript of these messages. `variant` keeps two transcripts of one conversation apart."""
         key = (opening_of(messages), variant)
         with self._lock:
             known = self._entries.get(key) or _Entry(Transcript(), [], 0)
@@ -80,7 +82,7 @@ class TranscriptCache:
 
 
 def opening_of(messages: Sequence[BaseMessage]) -> int:
-    """What tells one conversation from another, within one process: its first few messages."""
+    """Return a hash of the first three messages after the system prompt, to identify a conversation in this process."""
     start = next((at for at, message in enumerate(messages) if role_of(message) != "system"), len(messages))
     return hash(tuple(map(content_key, messages[start : start + 3])))
 
@@ -101,7 +103,7 @@ def _equal_length(old: list[dict[str, Any]], new: list[dict[str, Any]]) -> int:
 
 
 def _copy_of(fields: dict[str, Any]) -> dict[str, Any]:
-    """An artifact is never sent, and may be huge."""
+    """Copy a message's fields, except its artifact, which is never sent and may be huge."""
     kept = fields if fields.get("artifact") is None else {**fields, "artifact": _ANYTHING}
     return {name: _copy(value) for name, value in kept.items()}
 
@@ -120,6 +122,7 @@ def _chars_of(fields: dict[str, Any]) -> int:
 
 
 def _size(value: object, depth: int = _DEEPEST) -> int:
+    """Return the total length of the strings and bytes in a nested value."""
     if isinstance(value, str | bytes):
         return len(value)
     if depth and isinstance(value, dict):

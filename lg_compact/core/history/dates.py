@@ -1,4 +1,4 @@
-"""When each message was written, as far as the conversation itself says.
+"""Finds when each message was written, as far as the conversation itself says.
 
 A date counts only where it stamps a message: in its metadata, set apart at the start of its text, or after words
 such as "today is". One that is merely mentioned says nothing of when it was said. Many chats stamp only the first
@@ -40,7 +40,7 @@ _ANNOUNCED = re.compile(rf"(?:{_TODAY}|\A\W{{0,4}}(?:date|sent|timestamp): ){_MO
 
 
 def dates_of(transcript: Transcript) -> list[str]:
-    """For each position, the latest stamp at or before it. It is empty before the first."""
+    """Return, for each position, the latest date stamp at or before it, or "" if there is none yet."""
     dates, latest = [], ""
     for position in range(len(transcript)):
         latest = transcript.derived(position, stamp_of) or latest
@@ -49,7 +49,10 @@ def dates_of(transcript: Transcript) -> list[str]:
 
 
 def stamp_of(message: BaseMessage) -> str:
-    """The day that this message is stamped with, if any. It stays as written, since 3/4/2025 has two readings."""
+    """Return the day that this message is stamped with, if any.
+
+    It stays as written, since 3/4/2025 has two readings.
+    """
     for metadata in (message.additional_kwargs, message.response_metadata):
         for key in _METADATA_KEYS:
             day = _day_of(metadata.get(key))
@@ -63,7 +66,7 @@ def stamp_of(message: BaseMessage) -> str:
 
 
 def _day_of(value: object) -> str:
-    """Of a datetime, its ISO text, or seconds since 1970."""
+    """Return the ISO date of a datetime, an ISO string or seconds since 1970, or "" for anything else."""
     try:
         if isinstance(value, str):
             value = datetime.fromisoformat(value)

@@ -1,4 +1,4 @@
-"""What a thread remembers of its compactions, and the only thing that decides its view.
+"""Defines the ledger: a thread's record of its compactions, and the only thing that decides its view.
 
 - It is stored as plain JSON with a format version, and its size is bounded by the window.
 - It names messages by their content, never by position, so an edit or a fork voids only what no longer matches.
@@ -28,13 +28,14 @@ StoredLedger = dict[str, Any]
 
 
 class UnreadableLedgerError(CompactionError):
-    """The stored ledger must be left as it is."""
+    """The stored ledger is damaged or from a later release. It must not be overwritten."""
 
 
 class _Record(BaseModel):
     model_config = ConfigDict(frozen=True)
 
     def but(self, **changes: Any) -> Self:
+        """Return a copy with these fields changed."""
         return self.model_copy(update=changes)
 
 
@@ -52,12 +53,12 @@ class Sight(_Record):
 
     @classmethod
     def of_all(cls, transcript: Transcript, end: int, until: int) -> Self:
-        """For a text whose own messages stop at `end`, and whose writer saw all that stands before `until`."""
+        """Return the dependency of a text whose messages stop at `end`, and whose writer saw all before `until`."""
         return cls(hash=transcript.span_hash(range(transcript.start, until)), ahead=until - end)
 
     @classmethod
     def of_group(cls, transcript: Transcript, group: Sequence["Placed"]) -> Self:
-        """For the entry that these are merged into."""
+        """Return the combined dependencies of entries that are merged into one."""
         whole = span_of(group)
         start, end = whole.start, whole.stop
         refs: list[str] = []
@@ -74,6 +75,7 @@ class Sight(_Record):
         return cls(refs=tuple(dict.fromkeys(refs)))
 
     def holds(self, transcript: Transcript, end: int) -> bool:
+        """Tell whether all that the writer saw is unchanged. `end` is where the text's own messages stop."""
         if self.hash and self.hash != transcript.span_hash(range(transcript.start, end + self.ahead)):
             return False
         return all(ref in transcript.positions for ref in self.refs)
@@ -108,7 +110,10 @@ class Summary(_Record):
     """The refs of the requests that it held to be done."""
 
     def span_at(self, transcript: Transcript, start: int) -> range | None:
-        """Its messages, if they begin at `start`, are still the same whole rounds, and all that it saw is the same."""
+        """Return the summary's positions if they begin at `start`, or None.
+
+        They must still be the same whole rounds, and all else that its writer saw must be unchanged.
+        """
         span = range(start, start + self.count)
         aligned = transcript.round_start(start) == start and transcript.round_start(span.stop) == span.stop
         if not aligned or transcript.span_hash(span) != self.hash:
@@ -116,7 +121,7 @@ class Summary(_Record):
         return span if self.saw is None or self.saw.holds(transcript, span.stop) else None
 
     def find(self, transcript: Transcript, start: int) -> range | None:
-        """Its messages, wherever they now lie from `start` on."""
+        """Return the summary's positions, wherever they now lie from `start` on, or None."""
         with suppress(ValueError):
             while True:
                 start = transcript.identities.index(self.first, start)
@@ -132,14 +137,14 @@ Placed = tuple[range, Summary]
 
 
 def span_of(entries: Sequence[Placed]) -> range:
-    """From the first position of these entries to the last."""
+    """Return the range from the first position of these entries to the last."""
     first, _ = entries[0]
     last, _ = entries[-1]
     return range(first.start, last.stop)
 
 
 def end_of_log(transcript: Transcript, placed: Sequence[Placed]) -> int:
-    """The first position after these entries."""
+    """Return the first position after these entries."""
     return span_of(placed).stop if placed else transcript.start
 
 
@@ -203,6 +208,8 @@ class LastCall(_Record):
 
 
 class Ledger(_Record):
+    """A thread's summaries, notes and edits, which turn its transcript into its view, and its usage so far."""
+
     summaries: tuple[Summary, ...] = ()
     corrections: tuple[Summary, ...] = ()
     """What an operator has put in place of entries of the log."""
@@ -230,6 +237,7 @@ class Ledger(_Record):
 
     @classmethod
     def load(cls, stored: Mapping[str, Any] | None) -> Self:
+        """Parse a stored ledger. Raises `UnreadableLedgerError` if it is damaged or of an unknown version."""
         if not stored:
             return cls()
         if stored.get("version") not in _READABLE_VERSIONS:
@@ -245,41 +253,46 @@ class Ledger(_Record):
 
     @classmethod
     def load_or_empty(cls, stored: Mapping[str, Any] | None) -> Self:
-        """For those who only read. It is opening a call that warns of an unreadable ledger."""
+        """Parse a stored ledger, or return an empty one if it is unreadable. `open_call` gives the warning."""
         try:
             return cls.load(stored)
         except UnreadableLedgerError:
             return cls()
 
     def dump(self) -> StoredLedger:
+        """Return the ledger as plain JSON, with its format version."""
         return {"version": VERSION, **self.model_dump(mode="json")}
 
     def changes_from(self, old: "Ledger") -> StoredLedger:
+        """Return the stored form of only those fields that differ from `old`."""
         changed = {name for name, value in self if value != getattr(old, name)}
         return {"version": VERSION, **self.model_dump(mode="json", include=changed)}
 
     def shows_the_same(self, other: "Ledger") -> bool:
+        """Tell whether both ledgers give the same view."""
         return _SHOWN(self) == _SHOWN(other)
 
     def edit_of(self, ref: str) -> Edit:
+        """Return a message's edit, or the empty one."""
         return self.edits.get(ref, _UNEDITED)
 
     def with_edits(self, edits: Mapping[str, Edit]) -> Self:
+        """Return a ledger with these edits added, or this very one if they change nothing."""
         changed = {ref: edit for ref, edit in edits.items() if edit != self.edit_of(ref)}
         return self.but(edits={**self.edits, **changed}) if changed else self
 
     def with_last_view_lost(self) -> Self:
-        """The ledger, marked as no longer yielding the view that the last call was sent."""
+        """Return the ledger, marked as no longer yielding the view that the last call was sent."""
         if self.last_call is None:
             return self
         return self.but(last_call=self.last_call.but(reproducible=False))
 
     def matches(self, transcript: Transcript) -> bool:
-        """Whether every summary still stands for the messages that it was made from."""
+        """Tell whether every summary still stands for the messages that it was made from."""
         return len(self.spans(transcript)) == len(self.summaries)
 
     def spans(self, transcript: Transcript) -> list[range]:
-        """Where the summaries lie, up to the first that no longer matches."""
+        """Return each summary's positions, up to the first summary that no longer matches."""
         if id(self.summaries) not in transcript.placements:
             spans, start = [], transcript.start
             for summary in self.summaries:
@@ -296,11 +309,11 @@ class Ledger(_Record):
         return stored.as_given(self.renamed) if self.renamed else stored
 
     def placed(self, transcript: Transcript) -> list[Placed]:
-        """The summaries that are in the view."""
+        """Return the summaries that still match, each with its positions."""
         return list(zip(self.spans(transcript), self.summaries, strict=False))
 
     def placed_corrections(self, transcript: Transcript) -> list[Placed]:
-        """The corrections whose messages are unchanged."""
+        """Return the corrections whose messages are unchanged."""
         found = ((correction.find(transcript, transcript.start), correction) for correction in self.corrections)
         return [(span, correction) for span, correction in found if span]
 
@@ -308,7 +321,7 @@ class Ledger(_Record):
         return self.but(summaries=tuple(summary for _, summary in placed))
 
     def hidden(self, transcript: Transcript) -> range:
-        """The positions that are out of view."""
+        """Return the positions that are out of view."""
         spans = self.spans(transcript)
         return range(transcript.start, spans[-1].stop if spans else transcript.start)
 
@@ -318,10 +331,12 @@ _SHOWN = attrgetter("summaries", "corrections", "notes", "edits", "pins", "recal
 
 
 def merge_ledger(stored: StoredLedger | None, update: StoredLedger | None) -> StoredLedger:
+    """Merge an update's top-level keys into a stored ledger. This is the state's reducer."""
     return {**(stored or {}), **(update or {})}
 
 
 def merge_ledger_updates(stored: StoredLedger | None, updates: Iterable[StoredLedger | None]) -> StoredLedger:
+    """Merge a batch of updates in order. This is the delta channel's reducer."""
     for update in updates:
         stored = merge_ledger(stored, update)
     return stored or {}

@@ -1,4 +1,4 @@
-"""Remembering a measurement of a message by what the message says.
+"""Memoizes measurements of messages by their content.
 
 Every call measures the whole view again, and all but its newest messages say what they said before. Keys are hashes
 and values should be measurements, so that no text is held. A message that is edited in place simply has another key.
@@ -19,6 +19,8 @@ _DEEPEST = 50
 
 
 def per_message(measure: Callable[[BaseMessage], T]) -> Callable[[BaseMessage], T]:
+    """Decorate a function of a message, so that it runs once for each distinct content."""
+
     # The cache is asked for a place and not for the value, since it would keep the message as part of its key.
     @lru_cache(_MOST_MESSAGES)
     def place_for(key: int) -> list[T]:
@@ -34,7 +36,10 @@ def per_message(measure: Callable[[BaseMessage], T]) -> Callable[[BaseMessage], 
 
 
 def content_key(message: BaseMessage) -> int:
-    """Equal, within one process, for messages that a model would read alike. Python keeps each string's hash."""
+    """Return a hash that is equal, within one process, for messages that a model would read alike.
+
+    It is quick because Python keeps each string's hash.
+    """
     fields = message.__dict__
     parts = [fields["type"], fields["name"], _hashable(fields["content"], _DEEPEST)]
     for call in fields.get("tool_calls", ()):

@@ -1,4 +1,4 @@
-"""Reading a message as text, whichever provider shaped its content.
+"""Reads a message as text, whichever provider shaped its content.
 
 A block is text, reasoning, a tool call, media, or the provider's own: a server tool's call or result, a compaction
 block, and every kind that is not known here. Of the provider's own, a reader gets the part that is not ciphertext.
@@ -54,7 +54,7 @@ class Attachment:
 
 
 def role_of(message: BaseMessage) -> str:
-    """One of `user`, `assistant`, `tool` and `system`."""
+    """Return `user`, `assistant`, `tool` or `system`."""
     if isinstance(message, AIMessage):
         return "assistant"
     if isinstance(message, ToolMessage):
@@ -88,6 +88,7 @@ def is_user_answer(message: BaseMessage) -> bool:
 
 
 def blocks_of(message: BaseMessage) -> list[Block]:
+    """Return a message's content as a list of blocks, even if it is one string."""
     if not isinstance(message.content, str):
         return list(message.content)
     if is_screenshot(message):
@@ -96,7 +97,7 @@ def blocks_of(message: BaseMessage) -> list[Block]:
 
 
 def unwrapped(block: Block) -> dict[str, Any]:
-    """A block's fields. LangChain's standard content wraps each kind that it has no name for."""
+    """Return a block as a dict, without the `non_standard` wrapper that LangChain puts around unknown kinds."""
     if isinstance(block, str):
         return {"type": "text", "text": block}
     value = block.get("value")
@@ -112,12 +113,12 @@ def _type_of(block: Block) -> str:
 
 
 def is_text(block: Block) -> bool:
-    """Whether the block may be cut."""
+    """Tell whether the block is text, which may be cut."""
     return _type_of(block) in _TEXT_TYPES or is_custom_output(block)
 
 
 def is_custom_output(block: Block) -> bool:
-    """Whether this is a tool's text in the wrapper that OpenAI's custom tools need."""
+    """Tell whether this is a tool's text in the wrapper that OpenAI's custom tools need."""
     return _type_of(block) == "custom_tool_call_output" and isinstance(unwrapped(block).get("output"), str)
 
 
@@ -134,7 +135,7 @@ def is_media(block: Block) -> bool:
 
 
 def is_provider_block(block: Block) -> bool:
-    """Whether the block goes back to its provider whole or not at all."""
+    """Tell whether the block is one of the provider's own, which goes back to it whole or not at all."""
     if is_media(block):
         # In standard content, only its id tells an image that OpenAI generated from any other.
         return _type_of(block) == "image_generation_call" or str(unwrapped(block).get("id")).startswith("ig_")
@@ -142,7 +143,7 @@ def is_provider_block(block: Block) -> bool:
 
 
 def is_provider_compaction(block: Block) -> bool:
-    """Whether this is Anthropic's or OpenAI's stand-in for all that came before it.
+    """Tell whether this is Anthropic's or OpenAI's compaction block, which replaces all that came before it.
 
     Anthropic sends an empty one when it made no summary, and then ignores it.
     """
@@ -153,14 +154,14 @@ def is_provider_compaction(block: Block) -> bool:
 
 
 def is_screenshot(message: BaseMessage) -> bool:
-    """Whether this answers OpenAI's computer tool, which takes an image and nothing else."""
+    """Tell whether this answers OpenAI's computer tool, which takes an image and nothing else."""
     if message.additional_kwargs.get("type") == "computer_call_output":
         return True
     return not isinstance(message.content, str) and "computer_call_output" in map(_type_of, message.content)
 
 
 def provider_call_ids(message: BaseMessage) -> list[str]:
-    """The ids of calls of the provider's own kinds, such as computer use, which `tool_calls` may not list."""
+    """Return the ids of calls of the provider's own kinds, such as computer use, which `tool_calls` may not list."""
     if not isinstance(message, AIMessage) or (isinstance(message.content, str) and not message.additional_kwargs):
         return []
     # langchain-openai's first output version keeps them beside the content.
@@ -170,7 +171,7 @@ def provider_call_ids(message: BaseMessage) -> list[str]:
 
 
 def block_text(block: Block) -> str:
-    """What can be read of a block. A provider's own reads as its JSON, without ciphertext."""
+    """Return a block's readable text. For a provider's own block that is its JSON, without ciphertext."""
     if isinstance(block, str):
         return block
     kind, fields = _type_of(block), unwrapped(block)
@@ -183,12 +184,12 @@ def block_text(block: Block) -> str:
 
 
 def text_of(message: BaseMessage) -> str:
-    """The message's text, without reasoning, tool calls, media or ciphertext."""
+    """Return the message's text, without reasoning, tool calls, media or ciphertext."""
     return "\n".join(filter(None, map(block_text, blocks_of(message))))
 
 
 def sealed_tokens(message: BaseMessage) -> int:
-    """About what the provider charges for the parts of its own blocks that `text_of` leaves out."""
+    """Estimate the tokens in the parts of a provider's own blocks that `text_of` leaves out."""
     blocks = (block for block in blocks_of(message) if is_provider_block(block) and not is_media(block))
     # A readable summary is what the model gets. The ciphertext beside it is only metadata.
     opaque = (
@@ -207,7 +208,7 @@ def reasoning_of(message: BaseMessage) -> str:
 
 
 def without_inline_thinking(message: BaseMessage) -> BaseMessage:
-    """Some servers leave a model's reasoning in its text, between tags."""
+    """Return a reply without a leading `<think>` element, in which some servers leave the reasoning."""
     text = message.content
     if not isinstance(message, AIMessage) or not isinstance(text, str):
         return message
@@ -216,12 +217,12 @@ def without_inline_thinking(message: BaseMessage) -> BaseMessage:
 
 
 def calls_of(message: BaseMessage) -> list[Mapping[str, Any]]:
-    """Every tool call that a provider expects an answer to, those with unparsable arguments too."""
+    """Return every tool call that a provider expects an answer to, those with unparsable arguments too."""
     return [*message.tool_calls, *message.invalid_tool_calls] if isinstance(message, AIMessage) else []
 
 
 def tool_behind(result: BaseMessage, calls: Iterable[Mapping[str, Any]]) -> str:
-    """The name of the tool that gave a result, which often only the call has."""
+    """Return the name of the tool that gave a result, which often only the call has."""
     call_id = getattr(result, "tool_call_id", None)
     return result.name or next((call["name"] or "" for call in calls if call["id"] == call_id), "")
 
@@ -277,7 +278,7 @@ def _from_bedrock(block: dict[str, Any]) -> dict[str, Any]:
 
 
 def plain(message: BaseMessage) -> str:
-    """The message for a reader: its text, a mark for each attachment, and its tool calls. No reasoning."""
+    """Render a message as text, with a mark for each attachment, and its tool calls. Reasoning is left out."""
     text = text_of(message)
     marks = [f"[{attachment.label}]" for attachment in attachments_of(message)]
     calls = [f"{call['name']}({to_json(call['args'])})" for call in calls_of(message)]
@@ -289,5 +290,5 @@ def to_json(value: object) -> str:
 
 
 def encodable(text: str) -> str:
-    """The text with lone surrogates replaced, since no HTTP client, tokenizer or database accepts them."""
+    """Return the text with lone surrogates replaced, since no HTTP client, tokenizer or database accepts them."""
     return text if text.isascii() else text.encode(errors="replace").decode()

@@ -1,8 +1,8 @@
-"""Giving every call one result and every result a call, as providers insist, even where the transcript does not.
+"""Gives every tool call one result and every result a call, as providers insist, even where the transcript does not.
 
 - A late result moves up to its call.
 - Several results for one call become one.
-- A call with no result, and a result whose call is nowhere in view, get a stand-in for what is missing.
+- A call with no result, and a result whose call is nowhere in view, get a placeholder for what is missing.
 - A provider's own block leaves with the message that it depends on. See `partners`.
 """
 
@@ -23,6 +23,7 @@ from lg_compact.core.history.partners import without_orphans
 
 
 def paired(messages: Iterable[BaseMessage]) -> list[BaseMessage]:
+    """Return the messages with each tool call followed by exactly one result."""
     kept = list(without_orphans(messages))
     # Nearly every view is sound, and checking that is far cheaper than building it again.
     return kept if _are_paired(kept) else list(_repaired(kept))
@@ -43,7 +44,7 @@ def _are_paired(messages: Sequence[BaseMessage]) -> bool:
 
 
 def _call_ids(message: BaseMessage) -> list[str]:
-    """Of the calls that a result must follow."""
+    """Return the ids of the message's calls that need a result."""
     ids = [call["id"] for call in calls_of(message) if call["id"] is not None]
     for call_id in provider_call_ids(message):
         if call_id not in ids:
@@ -89,6 +90,7 @@ class _Exchange:
         return isinstance(self._message, AIMessage) and not self._calls and not self._results
 
     def answer(self, result: ToolMessage) -> None:
+        """Add a result. A second one for the same call is joined to the first."""
         if result.tool_call_id in self.waiting:
             self.waiting.remove(result.tool_call_id)
             self._results.append(result)
@@ -97,6 +99,7 @@ class _Exchange:
         self._results[earlier] = _joined(self._results[earlier], result)
 
     def messages(self) -> Iterator[BaseMessage]:
+        """Yield the message, its results, and a placeholder for each result that is missing."""
         yield self._message
         yield from self._results
         unanswered = self.waiting.copy()
@@ -107,7 +110,7 @@ class _Exchange:
 
 
 def _joined(earlier: ToolMessage, later: ToolMessage) -> ToolMessage:
-    """One result that says what both did. A provider's own kind of result has room for only the later."""
+    """Join two results of one call. A provider's own kind of result has room for only the later."""
     if earlier.content == later.content or not later.content:
         return earlier
     if not earlier.content or is_screenshot(later) or any(map(is_custom_output, blocks_of(later))):
@@ -132,6 +135,7 @@ def _missing_call(result: ToolMessage) -> AIMessage:
 
 
 def _moved_result(result: ToolMessage) -> HumanMessage:
+    """Return the note that marks where a late result arrived."""
     return HumanMessage(
         "[A tool's result arrived at this point. It is shown above, after its call.]",
         id=f"lg_compact-late-{result.tool_call_id}",

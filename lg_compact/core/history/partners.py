@@ -1,4 +1,4 @@
-"""Blocks that depend on an earlier message, and what becomes of them when that message has left the view.
+"""Removes from the view the blocks that depend on an earlier message which has left it.
 
 A server tool's result can come replies after its call, an approval answers a request, and a citation points into a
 document or a search. A provider refuses each of them alone, on this call and on every later one, so they leave too.
@@ -28,6 +28,7 @@ _ORPHAN_NOTICE = "[… a server tool's block is not shown, because what it answe
 
 
 def without_orphans(messages: Iterable[BaseMessage]) -> Iterator[BaseMessage]:
+    """Yield the messages without the blocks and citations that refer to something no longer in view."""
     earlier = _Earlier()
     for message in messages:
         earlier.has_gap = earlier.has_gap or _is_memory(message)
@@ -39,7 +40,7 @@ def _is_memory(message: BaseMessage) -> bool:
 
 
 def needs(block: Block) -> set[str]:
-    """The ids of the blocks that must come before this one."""
+    """Return the ids of the blocks that must come before this one."""
     fields = _with_extras(unwrapped(block))
     ids = [fields.get(key) for key in ("tool_use_id", "tool_call_id", "approval_request_id")]
     if str(fields.get("type")).endswith("_output"):
@@ -49,13 +50,13 @@ def needs(block: Block) -> set[str]:
 
 
 def offers(block: Block) -> set[str]:
-    """The ids by which later blocks know this one."""
+    """Return the ids by which later blocks know this one."""
     fields = unwrapped(block)
     return {fields[key] for key in ("id", "call_id") if isinstance(fields.get(key), str)}
 
 
 def exchange_start(messages: Sequence[BaseMessage], earliest: int, start: int) -> int:
-    """The first position, from `earliest` on, that the messages from `start` on cannot do without."""
+    """Return the first position, from `earliest` on, that the messages from `start` on cannot do without."""
     blocks = [block for message in messages[start:] if message.type != "tool" for block in blocks_of(message)]
     missing = set().union(*map(needs, blocks)) - set().union(*map(offers, blocks))
     for position in reversed(range(earliest, start if missing else earliest)):
@@ -66,7 +67,10 @@ def exchange_start(messages: Sequence[BaseMessage], earliest: int, start: int) -
 
 
 def program_calls(message: BaseMessage) -> set[str]:
-    """The ids of the calls that a program on the provider's server made. Only that program reads their results."""
+    """Return the ids of the calls that a program on the provider's server made.
+
+    Only that program reads their results.
+    """
     if isinstance(message.content, str) or message.type != "ai":
         return set()
     calls = [block for block in message.content if isinstance(block, dict) and _program_behind(block)]
@@ -74,6 +78,7 @@ def program_calls(message: BaseMessage) -> set[str]:
 
 
 def without_program_results(messages: Sequence[BaseMessage]) -> Sequence[BaseMessage]:
+    """Return the messages without the results that only a program on the provider's server reads."""
     calls = set().union(*[program_calls(message) for message in messages if not isinstance(message.content, str)])
     if not calls:
         return messages
@@ -81,13 +86,13 @@ def without_program_results(messages: Sequence[BaseMessage]) -> Sequence[BaseMes
 
 
 def _program_behind(block: Block) -> object:
-    """Its id, in Anthropic's field or OpenAI's."""
+    """Return the id of the server-side program that made this call, in Anthropic's field or OpenAI's, or None."""
     caller = _with_extras(unwrapped(block)).get("caller")
     return (caller.get("tool_id") or caller.get("caller_id")) if isinstance(caller, dict) else None
 
 
 def _with_extras(fields: dict[str, Any]) -> dict[str, Any]:
-    """Standard content keeps a provider's own fields one level down."""
+    """Return a block's fields with its `extras`, where standard content keeps the provider's own."""
     extras = fields.get("extras")
     return {**extras, **fields} if isinstance(extras, dict) else fields
 
@@ -104,7 +109,7 @@ class _Earlier:
     search_results: int = 0
 
     def read(self, message: BaseMessage) -> BaseMessage:
-        """The message without what has lost its partner."""
+        """Return the message without its orphaned blocks and citations, and record what it offers to later ones."""
         blocks = blocks_of(message)
         kept: dict[int, Block] = {}
         orphans: dict[int, Block] = {}
@@ -126,7 +131,7 @@ class _Earlier:
         return message if content == blocks else message.model_copy(update={"content": content})
 
     def _note_sources(self, value: object) -> None:
-        """They may lie inside a result, as a fetched page does."""
+        """Record the documents and search results that can be cited, also inside a result such as a fetched page."""
         if isinstance(value, list):
             for item in value:
                 self._note_sources(item)
@@ -141,6 +146,7 @@ class _Earlier:
         self._note_sources(fields.get("content") or fields.get("output"))
 
     def _with_live_citations(self, block: Block) -> Block:
+        """Return the block without the citations whose source is not in view."""
         if isinstance(block, str) or not is_text(block):
             return block
         key = "citations" if "citations" in block else "annotations"
@@ -151,7 +157,7 @@ class _Earlier:
         return {**block, key: live} if live else {name: value for name, value in block.items() if name != key}
 
     def _has_source(self, citation: object) -> bool:
-        """Only Anthropic's citations are checked, and only they have these fields."""
+        """Tell whether a citation's source is in view. Only Anthropic's citations are checked."""
         fields = _with_extras(citation) if isinstance(citation, dict) else {}
         if "encrypted_index" in fields:
             return not self.has_gap or fields.get("url") in self.urls
@@ -162,7 +168,7 @@ class _Earlier:
 
 
 def _as_direct_call(block: Block) -> Block:
-    """A call that a server's program made, as if the model had made it."""
+    """Return a call without its `caller`, as if the model had made it and not a server's program."""
     fields = {key: value for key, value in unwrapped(block).items() if key != "caller"}
     if "extras" in fields:
         fields["extras"] = {key: value for key, value in fields["extras"].items() if key != "caller"}
@@ -170,7 +176,7 @@ def _as_direct_call(block: Block) -> Block:
 
 
 def detached(blocks: dict[int, Block], reply: AIMessage) -> dict[int, Block]:
-    """What is left of a reply, with nothing that refers to the blocks that have gone."""
+    """Return a reply's remaining blocks without the ids, citations and reasoning that tie them to removed ones."""
     if str(reply.response_metadata.get("model_provider")).startswith("google"):
         return blocks  # its reasoning holds the signatures that its calls need
     # OpenAI's own calls need their id, and with it the reasoning before them.
@@ -184,7 +190,10 @@ def detached(blocks: dict[int, Block], reply: AIMessage) -> dict[int, Block]:
 
 
 def _anonymous(block: Block) -> Block:
-    """OpenAI refuses an item whose reasoning is missing, unless it has no id. Anthropic checks each citation."""
+    """Return a block without its id and citations.
+
+    OpenAI refuses an item whose reasoning is missing, unless it has no id. Anthropic checks each citation.
+    """
     if isinstance(block, str):
         return block
     if is_text(block):

@@ -109,7 +109,7 @@ def _added(given: Sequence[BaseMessage], stored: Sequence[BaseMessage], by_id: M
 
 
 def _around(given: Sequence[BaseMessage], stored: Sequence[BaseMessage]) -> set[int]:
-    """The same for messages that were built anew without their ids. The thread is found by its two ends."""
+    """Return what `_added` does, for messages rebuilt without their ids. The thread is found by its two ends."""
     for first in range(len(given) - len(stored) + 1):
         last = first + len(stored) - 1
         if given[first].text == stored[0].text and given[last].text == stored[-1].text:

@@ -1,4 +1,4 @@
-"""Telling the readable part of a provider's own block from what only the provider can open."""
+"""Separates the readable part of a provider's own block from its ciphertext and encoded files."""
 
 import re
 from typing import Any
@@ -19,7 +19,7 @@ _FILE_CHARS_PER_TOKEN = 25  # as for an attached file
 
 
 def unsealed(block: dict[str, Any]) -> tuple[dict[str, Any], int]:
-    """The block without ciphertext or encoded files, and about how many tokens the provider charges for those."""
+    """Return the block without ciphertext or encoded files, and an estimate of the tokens that those cost."""
     tokens = 0
 
     def readable(value: Any, field: str) -> Any:
@@ -39,6 +39,7 @@ def unsealed(block: dict[str, Any]) -> tuple[dict[str, Any], int]:
 
 
 def _is_sealed(value: str | bytes, field: str) -> bool:
+    """Tell whether a field's value is ciphertext or encoded data."""
     if isinstance(value, bytes) or field.startswith("encrypted"):
         return True
     if _SHORT_BASE64.fullmatch(value):

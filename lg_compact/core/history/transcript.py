@@ -1,4 +1,4 @@
-"""The conversation, with a fingerprint and a ref for each message and the places where a cut may fall.
+"""Indexes a conversation: a fingerprint and a ref for each message, and the places where a cut may fall.
 
 - A fingerprint follows from a message's content alone. Ids play no part, since some histories have none.
 - A ref is short, unique in its transcript, and does not change when messages are appended.
@@ -35,7 +35,7 @@ T = TypeVar("T")
 
 
 def content_hash(*parts: str) -> str:
-    """A content address for these texts."""
+    """Return the SHA-256 of these texts, in hexadecimal."""
     hasher = hashlib.sha256()
     for part in parts:
         hasher.update(f"{len(part)}:".encode())
@@ -44,6 +44,8 @@ def content_hash(*parts: str) -> str:
 
 
 def fingerprint(message: BaseMessage) -> str:
+    """Return a short hash of a message's role, content and tool calls, which is the same in every process."""
+
     def canonical(value: object) -> str:
         try:
             return value if isinstance(value, str) else json.dumps(value, sort_keys=True, default=str)
@@ -60,7 +62,7 @@ def fingerprint(message: BaseMessage) -> str:
 
 @dataclass(frozen=True)
 class Transcript:
-    """An immutable reading of a message list. Build it with `of`, or get it from a `TranscriptCache`."""
+    """An immutable, indexed message list. Build it with `of`, or get it from a `TranscriptCache`."""
 
     messages: list[BaseMessage] = field(default_factory=list)
     fingerprints: list[str] = field(default_factory=list)
@@ -71,7 +73,7 @@ class Transcript:
     sources: list[int] = field(default_factory=list)
     """Each message's index in the list that was read."""
     positions: dict[str, int] = field(default_factory=dict)
-    """By ref."""
+    """Each message's position, by its ref."""
     round_starts: list[int] = field(default_factory=list)
     pinned: list[int] = field(default_factory=list)
     provider_summaries: list[int] = field(default_factory=list)
@@ -96,7 +98,7 @@ class Transcript:
         return cls().continued(messages, unchanged=0)
 
     def continued(self, messages: Sequence[BaseMessage], unchanged: int) -> Self:
-        """The reading of a list whose first `unchanged` messages equal those that this one was read from."""
+        """Return the transcript of `messages`, reusing this one's work for the first `unchanged` of them."""
         kept = bisect_left(self.sources, unchanged)
         # A user message turns out to be a command only when its answer follows.
         if kept and self.sources[kept - 1] == unchanged - 1 and _is_command(messages, unchanged - 1):
@@ -126,6 +128,7 @@ class Transcript:
         return new
 
     def _append(self, message: BaseMessage, source: int, own: str) -> None:
+        """Index one more message, whose fingerprint is `own`, while the transcript is being built."""
         role, seed = role_of(message), own
         # A repeated message, or one whose short hash is taken, gets its ref from the message before it too.
         while f"m{seed[:6]}" in self.positions:
@@ -149,7 +152,7 @@ class Transcript:
         self._derived.append({})
 
     def known_as(self, refs: list[str], identities: list[str]) -> Self:
-        """The same messages under other names."""
+        """Return the same messages under other refs and identities."""
         positions = {ref: position for position, ref in enumerate(refs)}
         unknown: dict[str, Any] = {"placements": {}, "_span_hashes": {}, "_inherited_hashes": {}}
         return replace(self, refs=refs, identities=identities, positions=positions, **unknown)
@@ -177,7 +180,7 @@ class Transcript:
     def derived(
         self, position: int, derive: Callable[Concatenate[BaseMessage, P], T], *args: P.args, **kwargs: P.kwargs
     ) -> T:
-        """What a pure function makes of one message. It is worked out once for as long as the thread is cached."""
+        """Return `derive(message, ...)` for one position, memoized while the thread is cached. It must be pure."""
         known, key = self._derived[position], (derive, args, *kwargs.items())
         if key not in known:
             known[key] = derive(self.messages[position], *args, **kwargs)
@@ -193,17 +196,18 @@ class Transcript:
         return self.round_starts[0] if self.round_starts else len(self)
 
     def round_start(self, position: int) -> int:
-        """The nearest place at or before `position` where a cut may fall."""
+        """Return the nearest place at or before `position` where a cut may fall."""
         if position >= len(self) or not self.round_starts:
             return len(self)
         return self.round_starts[max(0, bisect_right(self.round_starts, position) - 1)]
 
     def rounds(self, start: int, stop: int) -> list[range]:
+        """Return the positions of each round that begins between `start` and `stop`."""
         starts = self.round_starts[bisect_left(self.round_starts, start) : bisect_left(self.round_starts, stop)]
         return list(map(range, starts, [*starts[1:], stop]))
 
     def last(self, role: str, before: int | None = None) -> int | None:
-        """The position of the newest message in this role."""
+        """Return the position of the newest message in this role."""
         stop = len(self) if before is None else min(before, len(self))
         backwards = islice(reversed(self.roles), len(self) - stop, None)
         try:
@@ -212,22 +216,23 @@ class Transcript:
             return None
 
     def request(self, before: int | None = None) -> range:
-        """The user's latest words at a position: the newest run of user messages before it."""
+        """Return the positions of the newest run of user messages, or of the newest before `before`."""
         last = self.last("user", before)
         return range(0) if last is None else range(self.round_start(last), last + 1)
 
     def provider_start(self, before: int | None = None) -> int:
-        """Where the provider begins to read: at the round of its newest compaction block, or else at 0."""
+        """Return where the provider begins to read: at the round of its newest compaction block, or else at 0."""
         count = bisect_left(self.provider_summaries, len(self) if before is None else before)
         return self.round_start(self.provider_summaries[count - 1]) if count else 0
 
     def tool_at(self, position: int) -> str:
-        """The tool that gave the result at this position, if it is a result."""
+        """Return the name of the tool that gave the result at this position, or "" if it is no result."""
         if self.roles[position] != "tool":
             return ""
         return tool_behind(self.messages[position], calls_of(self.messages[self.round_start(position)]))
 
     def span_hash(self, span: range) -> str:
+        """Return a hash of these messages' identities."""
         known = self._span_hashes.get(span) or self._inherited_hashes.get(span)
         if known is None:
             known = content_hash("".join(self.identities[span.start : span.stop]))[:_HASH_CHARS]
@@ -239,11 +244,12 @@ class Transcript:
         return self._running_hashes[_HASH_CHARS * (stop - 1) : _HASH_CHARS * stop].decode() if stop > self.start else ""
 
     def span_ref(self, span: range) -> str:
-        """A ref for several messages: that of the first, and how many they are."""
+        """Return a ref for several messages: that of the first, and how many they are."""
         return f"{self.refs[span.start]}+{len(span)}"
 
 
 def _is_command(messages: Sequence[BaseMessage], index: int) -> bool:
+    """Tell whether a message is an answered slash command, or such an answer."""
     is_user = role_of(messages[index]) == "user"
     pair = messages[index : index + (2 if is_user else 1)]
     if COMMAND_REPLY not in pair[-1].response_metadata:

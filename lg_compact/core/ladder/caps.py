@@ -1,4 +1,4 @@
-"""Caps on single messages: anything oversized is cut as it arrives, before the model has seen it.
+"""Cuts each oversized message as it arrives, before the model has seen it.
 
 The cut is stored in characters, so that a counter that recalibrates cannot move it later. A provider's own
 blocks are neither cut nor counted on arrival. They leave only when the request cannot fit with them.
@@ -80,6 +80,7 @@ def _may_be_cut(context: Context, positions: range) -> list[int]:
 
 
 def _caps(context: Context, ledger: Ledger, results: Sequence[int], free: Sequence[int]) -> dict[str, Edit]:
+    """Return the edits that bring a round's results, and its other messages in `free`, within their caps."""
     transcript, budget = context.transcript, context.budget
     edits = {}
     if not _may_be_within_cap(context, ledger, results):
@@ -113,6 +114,7 @@ def _may_be_within_cap(context: Context, ledger: Ledger, results: Sequence[int])
 
 
 def _is_structured(context: Context, position: int) -> bool:
+    """Tell whether a result is in the Agentic Workspace format."""
     return context.transcript.derived(position, _is_workspace_result)
 
 
@@ -122,6 +124,7 @@ def _is_workspace_result(message: BaseMessage) -> bool:
 
 
 def _may_stay_intact(context: Context, ledger: Ledger, positions: range) -> bool:
+    """Tell whether a round and its request are small enough to escape the caps."""
     if not context.budget.intact:
         return False
     together = sorted({*context.transcript.request(positions.stop), *positions})
@@ -191,6 +194,7 @@ def _cut(
 
 
 def _ordinary_part(message: BaseMessage) -> BaseMessage:
+    """Return the message without the provider's own blocks."""
     if isinstance(message.content, str):
         return message
     return message.model_copy(update={"content": [block for block in message.content if not is_provider_block(block)]})

@@ -1,4 +1,4 @@
-"""Dividing history into chunks, and wording the request for each.
+"""Divides history into chunks, and builds the summary request for each.
 
 Both follow from the content alone, with no counter, so the same history always makes the same requests and finds
 them in the cache.
@@ -37,6 +37,8 @@ _MIN_TOKENS_TO_JUDGE, _MAX_TOKENS_TO_JUDGE = 400, 4000
 
 
 class Chunker:
+    """Splits one compaction's history into chunks that the summarizer can read, and builds their requests."""
+
     def __init__(self, context: Context, capacity: int | None, focus: str = "") -> None:
         settings, budget = context.settings, context.budget
         self._context, self._transcript, self._focus = context, context.screened, focus
@@ -49,7 +51,7 @@ class Chunker:
         self.size = self._largest - self._overlap
 
     def split(self, span: range) -> list[range]:
-        """Whole rounds, packed from the start. A round larger than a chunk is a chunk of its own."""
+        """Pack whole rounds into chunks, from the start. A round larger than a chunk is a chunk of its own."""
         chunks: list[range] = []
         filled = self.size
         for positions in self._transcript.rounds(span.start, span.stop):
@@ -63,9 +65,11 @@ class Chunker:
         return chunks
 
     def measure(self, span: range) -> int:
+        """Estimate the tokens that these messages take in a summary request."""
         return sum(self._source(position)[1] for position in span)
 
     def request(self, chunk: range) -> SummaryRequest:
+        """Build the request to summarize one chunk."""
         messages = self._transcript.messages
         return SummaryRequest(
             sources=tuple((speaker(messages[position]), self._source(position)[0]) for position in chunk),
@@ -94,6 +98,7 @@ class Chunker:
         return replace(request, state=StateRequest(self._state_tokens, previous, entries, user_messages))
 
     def merge_request(self, summaries: Sequence[Summary], tokens: int) -> SummaryRequest:
+        """Build the request to merge these entries into one of about `tokens`."""
         sources = tuple((summary.author, summary.text) for summary in summaries if summary.text)
         text = " ".join(text for _, text in sources)
         density = round(estimate_text(text) / max(1, len(text.split())), 1)
@@ -101,6 +106,7 @@ class Chunker:
         return SummaryRequest(sources, "", _rounded_down(tokens), density, focus=self._focus, is_merge=True)
 
     def entry_tokens(self, span: range, most: int) -> int:
+        """Return how long a span's summary should be, given what it holds, up to `most`."""
         worth = 0.0
         for position in span:
             size = self._source(position)[1]
@@ -128,15 +134,18 @@ class Chunker:
         return sorted(islice(spoken, _LATEST_MESSAGES))
 
     def _task(self, before: int) -> str:
+        """Return the user's latest messages before a position, shortened to fit beside a chunk."""
         sources = list(map(self._source, self._task_positions(before)))
         each = share_out(min(_LONGEST_TASK, int(_FOR_THE_TASK * self._largest)), [size for _, size in sources])
         return "\n\n".join(_within(text, each) for text, _ in sources)
 
     def _before(self, start: int) -> str:
+        """Return the overlap that precedes a chunk, as text with its speakers."""
         messages = self._transcript.messages
         return "\n".join(f"{speaker(messages[position])}: {text}" for position, text in self._overlapping(start))
 
     def _overlapping(self, start: int) -> list[tuple[int, str]]:
+        """Return the position and text of the messages before `start` that fit in the overlap."""
         found: list[tuple[int, str]] = []
         room = self._overlap
         for position in reversed(range(self._transcript.start, start)):
@@ -150,25 +159,30 @@ class Chunker:
         return found
 
     def _to_choose_among(self, chunk: range, earlier: Sequence[Placed]) -> list[tuple[str, str]]:
+        """Return the ref and excerpt of each user message that the summarizer is asked to judge."""
         tokens = min(_MAX_TOKENS_TO_JUDGE, max(_MIN_TOKENS_TO_JUDGE, int(_FOR_USER_MESSAGES * self._largest)))
         return self._user_words.to_judge(chunk.stop, verdict_of(earlier), self._context.budget, tokens)
 
 
 def _source(message: BaseMessage, most_tokens: int) -> tuple[str, int]:
+    """Return a message's text as the summarizer is shown it, and its size."""
     text = _within(distilled(plain(without_inline_thinking(message)), Pointer()), most_tokens)
     return text, estimate_text(text) + _MESSAGE_FRAMING
 
 
 def _speech(message: BaseMessage) -> int:
+    """Estimate the tokens of a message's own words, without tool calls or reasoning."""
     return estimate_text(text_of(without_inline_thinking(message)))
 
 
 def _within(text: str, tokens: int) -> str:
+    """Shorten a text to about `tokens`."""
     size = estimate_text(text)
     return text if size <= tokens else shorten(text, len(text) * tokens // size, Pointer())
 
 
 def _newest_within(texts: Sequence[str], tokens: int) -> list[str]:
+    """Return the last texts that fit in `tokens` together."""
     kept: list[str] = []
     for text in reversed(texts):
         tokens -= estimate_text(text)
@@ -179,7 +193,7 @@ def _newest_within(texts: Sequence[str], tokens: int) -> list[str]:
 
 
 def _rounded_down(tokens: int, setting: int | None = None) -> int:
-    """To three binary digits. A size that is just what its setting says stays."""
+    """Round down to three significant binary digits, unless the size equals its setting."""
     if tokens == setting:
         return tokens
     unit = 1 << max(0, tokens.bit_length() - 3)

@@ -1,4 +1,4 @@
-"""One compaction from start to finish: plan it, run its steps, and report."""
+"""Runs one compaction from start to finish: plans it, runs its steps, and reports."""
 
 import time
 from collections.abc import Sequence

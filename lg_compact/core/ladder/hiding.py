@@ -1,4 +1,4 @@
-"""Moving the oldest rounds out of view: how many to take, and the cheapest way to summarize them."""
+"""Moves the oldest rounds out of view: decides how many to take, and has them summarized."""
 
 from collections.abc import Sequence
 from itertools import accumulate
@@ -13,7 +13,7 @@ from lg_compact.core.ladder.writer import SummaryWriter
 
 
 def hide(writer: SummaryWriter, placed: list[Placed], stop: int, warm: WarmRequest | None = None) -> Flow[list[Placed]]:
-    """Cover everything before `stop`, writing only what `placed` does not cover yet."""
+    """Extend the log to `stop`, summarizing only what `placed` does not cover yet, and keep it within its budget."""
     context = writer.context
     whole = range(context.transcript.start, stop)
     if warm:
@@ -22,7 +22,7 @@ def hide(writer: SummaryWriter, placed: list[Placed], stop: int, warm: WarmReque
             placed = [*placed, newest]
     placed = yield from _fill(writer, placed, whole)
 
-    # The summarizer is back, so the digests that stood in for it are written again.
+    # The summarizer is back, so the digests that were written during its outage are replaced.
     if writer.summarizer and writer.summarizer.proven and any(summary.provisional for _, summary in placed):
         summaries = [summary for _, summary in placed]
         lasting = place(context.transcript, context.archive, summaries, lambda summary: not summary.provisional)
@@ -31,7 +31,7 @@ def hide(writer: SummaryWriter, placed: list[Placed], stop: int, warm: WarmReque
 
 
 def drop(writer: SummaryWriter, placed: list[Placed], stop: int) -> Flow[list[Placed]]:
-    """Cover everything before `stop` with nothing but refs."""
+    """Extend the log to `stop` with entries that hold a ref and no summary."""
     missing = gaps(placed, range(writer.context.transcript.start, stop))
     placed = _in_order([*placed, *map(writer.drop, missing)])
     if len(placed) > 1 and placed[-1][1].author == placed[-2][1].author == "none":

@@ -1,4 +1,4 @@
-"""Planning a compaction: finding the newest messages, and asking the strategy what to take."""
+"""Plans a compaction: finds the newest messages, and asks the strategy what to hide."""
 
 from typing import Any
 
@@ -41,6 +41,7 @@ def recent_start(context: Context, ledger: Ledger, covered: int) -> int:
 
 
 def plan_for(context: Context, ledger: Ledger, strategy: Strategy[Any], covered: int, recent: int) -> Flow[Plan]:
+    """Ask the strategy for its plan. If it fails, warn and return an empty plan."""
     transcript, originals = context.transcript, context.originals
     history = History(
         messages=[originals[source] for source in transcript.sources] if originals else list(transcript.messages),

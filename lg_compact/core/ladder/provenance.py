@@ -1,4 +1,4 @@
-"""Match the entries of the log to the messages that they stand for.
+"""Finds the messages that each entry of the log summarizes.
 
 The ledger names only a merged entry's whole range. Its parts go to the archive, so that the ledger stays bounded and
 an edit still costs only the parts that were made from what it touched.
@@ -16,7 +16,7 @@ _PARTS = TypeAdapter(list[Summary])
 
 
 def archive_parts(archive: Archive, merged: Summary, parts: Sequence[Summary]) -> None:
-    """Store the entries that were merged into one."""
+    """Store the entries that were merged into `merged`, so that they can be reused after an edit."""
     archive.put(_key(merged), _PARTS.dump_json(list(parts), exclude_defaults=True).decode())
 
 
@@ -47,13 +47,14 @@ def place(
 
 
 def gaps(placed: Sequence[Placed], whole: range) -> list[range]:
-    """Return the parts of `whole` that no entry covers."""
+    """Return the ranges of `whole` that no entry covers."""
     starts = [whole.start, *(span.stop for span, _ in placed)]
     stops = [*(span.start for span, _ in placed), whole.stop]
     return [gap for gap in map(range, starts, stops) if gap]
 
 
 def _parts_of(archive: Archive, merged: Summary) -> list[Summary]:
+    """Return the archived entries that were merged into this one, or []."""
     try:
         return _PARTS.validate_json(archive.get(_key(merged)) or "[]")
     except ValidationError:

@@ -1,4 +1,4 @@
-"""Savings that need no model and lose nothing that the agent could use."""
+"""Shrinks messages by rules that need no model."""
 
 from collections.abc import Iterable, Iterator
 
@@ -40,11 +40,13 @@ def tidy(context: Context, ledger: Ledger, older: range) -> Ledger:
 
 
 def mask(context: Context, ledger: Ledger, positions: Iterable[int]) -> Ledger:
+    """Replace these tool results by their refs, where that saves tokens."""
     results = (position for position in positions if context.transcript.roles[position] == "tool")
     return _smallest(context, ledger, ((position, [Edit(rule="mask")]) for position in results))
 
 
 def _smallest(context: Context, ledger: Ledger, candidates: Iterable[tuple[int, Iterable[Edit]]]) -> Ledger:
+    """Give each unprotected message the candidate edit that makes it smallest, if that saves a tenth or more."""
     transcript, chosen = context.transcript, {}
     for position, edits in candidates:
         if is_protected(transcript, position, context.settings.exempt_tools):
@@ -60,7 +62,7 @@ def _smallest(context: Context, ledger: Ledger, candidates: Iterable[tuple[int, 
 
 
 def without_reasoning(transcript: Transcript, ledger: Ledger) -> Ledger:
-    """Signed reasoning goes stale when anything before it changes."""
+    """Hide all reasoning in the view, because signed reasoning goes stale when anything before it changes."""
     in_view = range(ledger.hidden(transcript).stop, len(transcript))
     refs = [transcript.refs[at] for at in in_view if any(map(is_reasoning, blocks_of(transcript.messages[at])))]
     return ledger.with_edits({ref: ledger.edit_of(ref).but(no_reasoning=True) for ref in refs})

@@ -78,6 +78,7 @@ def _least_beside_request(context: Context, ledger: Ledger, newest: Sequence[int
 def _fit_beside_request(
     writer: SummaryWriter, ledger: Ledger, newest: Sequence[int], spare: int, task_share: float
 ) -> Flow[Ledger | None]:
+    """Try ever smaller shares of `spare` for the newest round and memory. Return the first that fits, or None."""
     context = writer.context
     for share in _SHARES:
         for_newest = min(context.guess(ledger, newest), int(_FOR_THE_NEWEST * share * spare))
@@ -99,6 +100,7 @@ def _is_too_wide(context: Context, ledger: Ledger, newest: Sequence[int]) -> boo
 
 
 def _with_round_hidden(writer: SummaryWriter, ledger: Ledger, spare: int, task_share: float) -> Flow[Ledger | None]:
+    """Return a ledger that hides the newest round too, or None if even that does not fit."""
     context, transcript = writer.context, writer.context.transcript
     placed = yield from hide(writer, ledger.placed(transcript), len(transcript))
     attempt = yield from _with_memory_in(writer, ledger.with_summaries(placed), spare // 2, task_share)
@@ -121,6 +123,7 @@ def _cut(context: Context, ledger: Ledger, positions: Sequence[int], tokens: int
 
 
 def _with_memory_in(writer: SummaryWriter, ledger: Ledger, tokens: int, task_share: float) -> Flow[Ledger]:
+    """Return the ledger with its log, state and notes shrunk to about `tokens`."""
     context, budget = writer.context, writer.context.budget
     share = min(1, tokens / max(1, budget.memory))
     placed = yield from consolidate(writer, ledger.placed(context.transcript), int(share * budget.summaries))
@@ -131,6 +134,7 @@ def _with_memory_in(writer: SummaryWriter, ledger: Ledger, tokens: int, task_sha
 
 
 def _warn_of_withholding(context: Context, before: Ledger, after: Ledger, request: Sequence[int]) -> Flow[None]:
+    """Warn of each message of the user's request that has lost text or an attachment."""
     for position in request:
         ref = context.transcript.refs[position]
         old, new = before.edit_of(ref), after.edit_of(ref)

@@ -1,4 +1,4 @@
-"""Write one entry of the log: a summary by the model, or else a digest by code.
+"""Writes one entry of the log: a summary by the model, or else a digest by code.
 
 An entry is always smaller than what it replaces.
 """
@@ -30,7 +30,7 @@ Outcome = Written | SummaryError | None
 
 @dataclass
 class Progress:
-    """Counts of one compaction's entries, for its events."""
+    """The counts behind one compaction's progress events."""
 
     done: int = 0
     total: int = 0
@@ -50,7 +50,7 @@ class SummaryWriter:
         self._reported: set[str] = set()
 
     def summarize(self, chunk: range, earlier: Sequence[Placed] | None = None) -> Flow[Placed]:
-        """Write the entry for a chunk. With `earlier`, the log before the chunk, also write the state."""
+        """Write one chunk's entry. If `earlier` gives the log before the chunk, write the state too."""
         began, outcome = time.monotonic(), None
         if self.summarizer:
             request = self.request(chunk, earlier)
@@ -63,7 +63,7 @@ class SummaryWriter:
         return chunk, summary
 
     def request(self, chunk: range, earlier: Sequence[Placed] | None) -> SummaryRequest:
-        """Build the request for a chunk. With `earlier`, it also asks for the state."""
+        """Build a chunk's summary request. With `earlier`, it asks for the state too."""
         request = self.chunker.request(chunk)
         if earlier is None:
             return request
@@ -71,7 +71,7 @@ class SummaryWriter:
         return self.chunker.with_state(request, chunk, earlier, corrections)
 
     def entry(self, span: range, written: Written, saw: Sight, earlier: Sequence[Placed] | None) -> Summary:
-        """Turn the model's answer into an entry that is within its budgets."""
+        """Turn the summarizer's answer into an entry of the log, within its budgets."""
         budget = self.context.budget
         text = self._without_echoes(written.entry, span, earlier or ())
         summary = self._summary(span, self.within(text, budget.summary), "model").but(saw=saw)
@@ -82,11 +82,11 @@ class SummaryWriter:
         return summary.but(in_state=True, state=state, binding=written.binding, finished=finished)
 
     def drop(self, span: range) -> Placed:
-        """Return an entry that hides a span and leaves only its ref."""
+        """Return an entry with no text, which leaves only the span's ref in view."""
         return span, self._summary(span, "", "none")
 
     def merge(self, group: Sequence[Placed], aim: int, most: int) -> Flow[Placed]:
-        """Merge several entries into one. The summarizer is asked for `aim` tokens, and its answer is cut to `most`."""
+        """Merge several entries into one. It is asked to take `aim` tokens, and is cut to `most`."""
         began, outcome = time.monotonic(), None
         span, merged = self._joined(group)
         parts = [summary for _, summary in group]
@@ -114,7 +114,7 @@ class SummaryWriter:
         return self.context.guess(self._ledger, span)
 
     def report(self, outcome: Outcome, began: float) -> Flow[None]:
-        """Count a finished entry and emit a progress event."""
+        """Count one finished entry, and emit a progress event."""
         progress = self.progress
         progress.done += 1
         if not isinstance(outcome, Written):
@@ -132,6 +132,10 @@ class SummaryWriter:
         )
 
     def _ask(self, summarizer: Summarizer, request: SummaryRequest, replaced: int) -> Flow[Outcome]:
+        """Return the summary, or its error if it fails or is no shorter than `replaced` tokens.
+
+        Warns once per error.
+        """
         try:
             written = yield from summarizer.write(request)
             if self.context.scale.text(written.entry) < replaced:
@@ -147,6 +151,7 @@ class SummaryWriter:
         return failure
 
     def _digest(self, chunk: range, failure: SummaryError | None) -> Summary:
+        """Write a chunk's entry by code, from its own lines."""
         context = self.context
         tokens = min(context.budget.summary, int(_DIGEST_SHARE * self.size_in_view(chunk)))
         messages = [without_inline_thinking(context.screened.messages[position]) for position in chunk]
@@ -154,7 +159,7 @@ class SummaryWriter:
         return summary.but(provisional=failure.outage, refused=failure.refused) if failure else summary
 
     def _sight(self, chunk: range, request: SummaryRequest, written: Written) -> Sight:
-        """Record what the summarizer saw beside the chunk, so that an edit of it voids the entry."""
+        """Return what the summarizer saw beside the chunk, on which its entry depends."""
         transcript, state = self.context.transcript, request.state
         if written.saw_lineage:
             return Sight.of_all(transcript, chunk.stop, chunk.stop)
@@ -164,7 +169,7 @@ class SummaryWriter:
         return Sight(refs=tuple(dict.fromkeys(refs)))
 
     def _joined(self, group: Sequence[Placed]) -> Placed:
-        """Join entries into one without shortening their texts."""
+        """Concatenate entries into one."""
         transcript = self.context.transcript
         span = span_of(group)
         parts = [summary for _, summary in group]
@@ -185,7 +190,7 @@ class SummaryWriter:
         )
 
     def within(self, text: str, tokens: int) -> str:
-        """Shorten a text to so many tokens by dropping its least informative lines."""
+        """Condense a text if it is over `tokens`."""
         scale = self.context.scale
         return scale.fit(condense(text), tokens, len(text))[1] if scale.exceeds(text, tokens) else text
 

@@ -1,4 +1,4 @@
-"""What calls have cost, beside what they would have cost with the whole transcript in every request."""
+"""Adds up what calls have cost, and what they would have cost with the whole transcript in every request."""
 
 from dataclasses import dataclass
 from operator import add

@@ -1,4 +1,4 @@
-"""The settings as numbers of tokens, for one window and one fixed part.
+"""Turns the settings into numbers of tokens, for one window and one fixed part.
 
 A prompt has three marks. It may never pass the *limit*. It is compacted when it passes the *trigger*, and a compaction
 should leave it below the *target*. The system prompt and tools are *fixed*; what they leave of the limit is the *room*.
@@ -34,7 +34,7 @@ _MAX_RESULT_BESIDE_TASK = 1 / 3
 
 
 class _Shares(NamedTuple):
-    """Of what is being divided."""
+    """The shares of the available space that one setting may take."""
 
     small: float
     """For an unset size, below its default."""
@@ -69,6 +69,8 @@ def reply_reserve(settings: Settings, window: int, model_reply: int | None) -> i
 
 @dataclass(frozen=True)
 class Budget:
+    """The tokens that a prompt, and each part of it, may take."""
+
     window: int
     limit: int
     fixed: int
@@ -127,6 +129,7 @@ class Budget:
 
     @classmethod
     def of(cls, settings: Settings, frame: Frame, trigger: Trigger, *, has_recall: bool) -> Self:
+        """Divide the window according to the settings."""
         window, limit, fixed = frame.window, frame.limit, frame.fixed
         room, standing = max(0, limit - fixed), fixed + frame.large_task
         target = _target(settings, window, trigger.tokens)
@@ -195,6 +198,7 @@ class Budget:
 
 
 def _target(settings: Settings, window: int, trigger: int) -> int:
+    """Return the size in tokens that a compaction aims for."""
     if not settings.target:
         return int(min(DEFAULT_TARGET * window, trigger * DEFAULT_TARGET / DEFAULT_TRIGGER))
     asked = settings.target * window if settings.target < 1 else settings.target
@@ -213,6 +217,7 @@ def _unclaimed(settings: Settings, space: int, below_target: int) -> int:
 
 
 def _size(settings: Settings, name: str, whole: int) -> int:
+    """Return a setting's size in tokens, bounded by its shares of `whole`."""
     value: int = getattr(settings, name)
     shares = _SHARES[name]
     if _is_set(settings, name):

@@ -1,4 +1,4 @@
-"""What the core asks of a token counter."""
+"""Defines the interface of a token counter."""
 
 from collections.abc import Sequence
 from typing import Any, Protocol

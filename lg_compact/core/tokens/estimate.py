@@ -1,4 +1,4 @@
-"""A token estimate that follows from the text alone.
+"""Estimates tokens from the text alone.
 
 It plans cuts, so it must never change while a process runs. Counters decide whether a request fits.
 
@@ -128,6 +128,7 @@ def text_features(text: str) -> Features:
 
 @cached(LRUCache(16_384), key=lambda text: (len(text), hash(text)), lock=threading.Lock())  # holds on to no text
 def _scan(text: str) -> Features:
+    """Count every feature of a text."""
     data = b"." + text.encode(errors="surrogatepass")  # so that a run at the very start has an edge too
     letters, digits, blanks, kinds = (data.translate(table) for table in (_LETTERS, _DIGITS, _BLANKS, _KINDS))
     marks = b"_" + data[1:].translate(_MARKS)

@@ -132,6 +132,7 @@ def _stated_pages(data: bytes) -> int | None:
 
 
 def _decoded(content: str) -> bytes:
+    """Decode base64, or return no bytes if it is invalid or too large."""
     if len(content) > _MAX_CHARS_READ:
         return b""
     try:

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 class Prices:
     """The price of a million tokens of each kind.
 
-    The defaults stand in where a model's prices are unknown. They are the ratios that most providers charge, and good
+    The defaults are used where a model's prices are unknown. They are the ratios that most providers charge, and good
     for choosing between plans, but they are not dollars.
     """
 

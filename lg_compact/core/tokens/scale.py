@@ -1,4 +1,4 @@
-"""Measuring against one model's counter. Estimates plan; the counter decides."""
+"""Measures requests with one model's counter. Cuts are planned with estimates, and checked with the counter."""
 
 from collections.abc import Callable, Sequence
 from functools import cached_property
@@ -42,10 +42,11 @@ class Scale:
         """Counted tokens for each estimated one, in the view that was measured last."""
 
     def request(self, view: Sequence[BaseMessage]) -> int:
+        """Count a request made of the system prompt, the tools and this view."""
         return self.counter.count(as_read([*self.system, *view]), self.tools)
 
     def observe(self, view: Sequence[BaseMessage], reported: int, *, certain: bool = False) -> None:
-        """Show the counter what the provider made of this view."""
+        """Calibrate the counter with the provider's count of this view."""
         self.counter.observe(as_read([*self.system, *view]), self.tools, reported, certain=certain)
 
     def fixed(self, leading: Sequence[BaseMessage]) -> int:
@@ -67,6 +68,7 @@ class Scale:
         return tokens
 
     def text(self, text: str) -> int:
+        """Count a text's tokens, without those that frame a message."""
         return max(0, self.counter.count([HumanMessage(text)], ()) - self._framing) if text else 0
 
     @cached_property
@@ -74,6 +76,7 @@ class Scale:
         return self.counter.count([HumanMessage("")], ())
 
     def guess(self, message: BaseMessage) -> int:
+        """Estimate a message's tokens, scaled by the last real count."""
         return round(_estimate(message) * self.ratio)
 
     def exceeds(self, text: str, tokens: int) -> bool:
@@ -96,6 +99,7 @@ class Scale:
 
 
 def _sample(view: Sequence[BaseMessage], chars: int) -> str:
+    """Return about `chars` characters of the newest messages."""
     parts = []
     for message in reversed(view):
         parts.append(plain(message)[:chars])

@@ -1,4 +1,4 @@
-"""Where to compact: the cost policy.
+"""Chooses the size at which to compact.
 
 Every call pays for the whole view again, at the cached price. Every compaction pays for a summary, and for reading
 what is left afresh, because the head of the prompt has changed. Compacting late makes the first dear, and compacting
@@ -37,7 +37,7 @@ _POSTPONED = "postponed for this turn, which will end with a compaction before t
 
 @dataclass(frozen=True)
 class Frame:
-    """What no compaction can change."""
+    """The sizes that no compaction can change."""
 
     window: int
     limit: int
@@ -59,6 +59,8 @@ class Frame:
 
 @dataclass(frozen=True)
 class Trigger:
+    """The size of prompt past which to compact, and why."""
+
     tokens: int
     reason: str
     """Completes "The trigger is", for the user."""
@@ -106,6 +108,7 @@ def pays_before_a_pause(tokens: int, standing: int, prices: Prices) -> bool:
 
 
 def _usual(frame: Frame, prices: Prices) -> Trigger:
+    """Return the default trigger: a share of the window, or less if that avoids a higher price tier."""
     tokens = frame.large_task + int(DEFAULT_TRIGGER * (frame.window - frame.large_task))
     below_tier = int(_BELOW_A_TIER * (prices.dearer_above or 0))
     # A tier that no compaction could get below is paid anyway.
@@ -117,6 +120,7 @@ def _usual(frame: Frame, prices: Prices) -> Trigger:
 
 
 def _cheapest(fixed: int, prices: Prices, growth: int) -> Trigger:
+    """Return the trigger that minimizes the cost, by the formula in the module's docstring."""
     if min(prices.fresh, prices.cached) <= 0:  # a free model has no cheapest point
         prices = Prices()
     written = prices.fresh + prices.write_premium
