@@ -40,7 +40,7 @@ class Tokenizer:
 
 
 class _CounterWithFallback:
-    """Counts exactly where it can. `name` and `exact` describe the latest count."""
+    """The base of counters that fall back on an estimate. `name` and `exact` describe the latest count."""
 
     def __init__(self, name: str, fallback: Counter, notices: Notices) -> None:
         self.name, self.exact = name, True
@@ -56,7 +56,7 @@ class _CounterWithFallback:
 
 
 class FunctionCounter(_CounterWithFallback):
-    """The user's function, which is taken at its word."""
+    """Counts with the user's function, whose result is taken as exact."""
 
     def __init__(self, function: CountFunction, fallback: Counter, notices: Notices) -> None:
         super().__init__("counter function", fallback, notices)
@@ -120,6 +120,7 @@ class TokenizerCounter(_CounterWithFallback):
             self._scale = max(1.0, reported / tokens)  # a smaller report may come from a cut prompt
 
     def _tokenize(self, messages: Sequence[BaseMessage], tools: Sequence[ToolSchema]) -> int | None:
+        """Count a request without its media. Returns None if it is empty or huge, or the tokenizer fails."""
         if not messages or estimated(messages) > _MAX_TO_TOKENIZE:
             return None
         key = _key(messages, tools)

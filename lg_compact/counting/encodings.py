@@ -1,4 +1,4 @@
-"""Measuring text with tiktoken, for OpenAI's models.
+"""Measures text with tiktoken, for OpenAI's models.
 
 OpenAI does not publish how it frames messages and tools, so the text is counted and the framing is learned.
 tiktoken downloads an encoding on first use with no time limit, so a daemon thread does that and is not waited for
@@ -32,6 +32,8 @@ def is_openai_name(name: str) -> bool:
 
 
 class TiktokenCounter:
+    """Counts text with tiktoken, and learns the framing of messages from the provider's reports."""
+
     exact = False
 
     def __init__(self, model_name: str, fallback: Counter, notices: Notices) -> None:
@@ -56,6 +58,7 @@ class TiktokenCounter:
         return Estimator(self._feature_set.result())
 
     def _current(self) -> Counter:
+        """Return the tiktoken estimator once its encoding has loaded. Until then, warn and return the fallback."""
         if self._feature_set.done() and not self._feature_set.exception():
             return self._estimator
         self._notices.add(

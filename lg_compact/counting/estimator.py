@@ -71,6 +71,7 @@ class FeatureSet:
         return per_message(lambda message: self.sized(self.of_message(message)))
 
     def sized(self, vector: Vector) -> tuple[Vector, float]:
+        """Return a feature vector with its size at the prior weights."""
         return vector, _dot(self.prior, vector)
 
 
@@ -115,6 +116,8 @@ class _Report:
 
 
 class Estimator:
+    """A counter that estimates from features, and learns their weights from one thread's reports."""
+
     exact = False
 
     def __init__(self, feature_set: FeatureSet = BY_FEATURES) -> None:
@@ -127,12 +130,14 @@ class Estimator:
         self._weights, self._covariance = feature_set.prior, feature_set.first_covariance
 
     def count(self, messages: Sequence[BaseMessage], tools: Sequence[ToolSchema] = ()) -> int:
+        """Return the likeliest size plus one standard deviation."""
         expected, deviation = self._predict(messages, tools, prefix_keys(messages, tools))
         return math.ceil(expected + deviation)
 
     def observe(
         self, messages: Sequence[BaseMessage], tools: Sequence[ToolSchema], reported: int, *, certain: bool = False
     ) -> None:
+        """Learn from the provider's count, unless it is a repeat, implausible or an unconfirmed outlier."""
         keys = prefix_keys(messages, tools)
         with self._lock:
             if self._reports.get(keys[-1]) == reported or (self._last_report == (keys[-1], reported) and not certain):
@@ -169,6 +174,7 @@ class Estimator:
         return known + expected, math.sqrt(max(0.0, variance))
 
     def _learn(self, report: _Report) -> None:
+        """Store a report, and fit the weights to what it added if that is plausible."""
         self._reports[report.key] = report.tokens
         features, unevenness = report.added
         if _MIN_RATIO * self._certain_part(features) <= report.added_tokens <= _MAX_RATIO * _dot(self._prior, features):
@@ -197,6 +203,7 @@ class Estimator:
         ]
 
     def _noise(self, tokens: float) -> float:
+        """Return the variance between texts that have the same features and about this size."""
         return (_NOISE * self._feature_set.uncertainty * tokens) ** 2
 
     def _certain_part(self, vector: Vector) -> float:
@@ -204,6 +211,7 @@ class Estimator:
         return _dot(self._prior[:-2], vector)
 
     def _measure(self, messages: Sequence[BaseMessage], tools: Sequence[ToolSchema], *, whole: bool) -> _Measure:
+        """Sum the features of these messages. With `whole`, add those of the tools and the request's framing."""
         schemas = sum(self._feature_set.size(to_json(tool)) for tool in tools) if whole else 0
         framing = _Framing(request=whole, tool_preamble=whole and bool(tools), schemas=schemas)
         request = self._feature_set.sized([*self._feature_set.features(""), *framing])

@@ -1,4 +1,4 @@
-"""Counting with a Hugging Face model's own chat template and tokenizer. No weights are loaded."""
+"""Counts with a Hugging Face model's own chat template and tokenizer. No weights are loaded."""
 
 import json
 import threading

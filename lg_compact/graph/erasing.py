@@ -96,7 +96,7 @@ def erase(graph: Graph, config: RunnableConfig, text: str, *, messages_key: str 
 
 
 async def aerase(graph: Graph, config: RunnableConfig, text: str, *, messages_key: str = MESSAGES_KEY) -> Erased:
-    """Do what `erase` does, without blocking the event loop."""
+    """The async twin of `erase`."""
     return await arun(_erase(graph, config, text, messages_key))
 
 

@@ -44,7 +44,7 @@ def read_usage(graph: Graph, config: RunnableConfig, *, messages_key: str = MESS
 
 
 async def aread_usage(graph: Graph, config: RunnableConfig, *, messages_key: str = MESSAGES_KEY) -> ThreadUsage:
-    """Do what `read_usage` does, without blocking the event loop."""
+    """The async twin of `read_usage`."""
     return await arun(_read(graph, config, messages_key))
 
 

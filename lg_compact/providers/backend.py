@@ -1,4 +1,4 @@
-"""What is known of one model on one server, and holds for every thread: what the user, its server or its provider said.
+"""Holds what is known of one model on one server: what the user, its server or its provider said. Threads share it.
 
 Any method or property may block. What one thread has inferred is in its `Lessons`.
 """
@@ -50,6 +50,8 @@ _STATED_SECONDS = 3600
 
 @dataclass(frozen=True)
 class Window:
+    """A model's context window in tokens."""
+
     tokens: int
     input_only: bool
     """Whether the limit is on the prompt alone, so that the reply needs no reserve."""
@@ -67,6 +69,8 @@ class _Stated:
 
 
 class Backend:
+    """One model on one server: its window, prices, abilities and token counters."""
+
     def __init__(
         self,
         description: Description,
@@ -155,7 +159,7 @@ class Backend:
         return overflow
 
     def learn(self, overflow: Overflow) -> None:
-        """Take note of the limit on tokens that this model's provider stated in refusing a request, if it did."""
+        """Record the token limit that the provider stated in refusing a request, if it did."""
         if overflow.kind in ("bytes", "media"):
             return
         if overflow.kind == "allowance" and not self._meters_cached_tokens:  # a prompt may still grow past it
@@ -199,6 +203,7 @@ class Backend:
         return counted_tools(tools, messages, self._description.family)
 
     def count_at_provider(self, messages: Sequence[BaseMessage], tools: Sequence[ToolSchema]) -> int | None:
+        """Return a hosted provider's own count of a request, or None if it gives none."""
         return None if self.self_hosted else count_at_provider(self._description, messages, tools)
 
     def silent_cut(self, counted: int, reply: AIMessage, *, exact: bool = False) -> Overflow | None:
@@ -238,6 +243,7 @@ class Backend:
         return listed_window(self._description)
 
     def _declared_window(self) -> Window | None:
+        """Return the window from the settings, the server, the profile or the price table, ignoring refusals."""
         if self._window_setting:
             return Window(self._window_setting, input_only=False)
         finding = self._discovery.current()
@@ -257,6 +263,7 @@ class Backend:
         return Window(tokens, limits_input_only(self.name, tokens))
 
     def _stated_window(self) -> Window | None:
+        """Return the limit from a recent refusal, unless the server has changed its window since."""
         stated = self._stated.get()
         if stated and stated.served == self._discovery.current().facts.window:
             return stated.window
@@ -268,10 +275,12 @@ class Backend:
         return window.tokens - reply, window.input_only
 
     def _overflows_mutely(self) -> bool:
+        """Tell whether the server answers an overflow with an empty reply instead of an error."""
         server = self._discovery.current().server
         return server is not None and server.answers_overflow_with_nothing
 
     def _shared_tokenizer(self, source: str | Path | None) -> Tokenizer | None:
+        """Return the tokenizer that all threads share: Hugging Face's for `source`, or else the server's, if any."""
         with self._lock:
             if self._tokenizer is None and source is not None:
                 self._tokenizer = HuggingFaceTokenizer(source)
@@ -295,7 +304,7 @@ class Backends:
         self._known: LRUCache[Description, Backend] = LRUCache(64)
 
     def of(self, model: Runnable[Any, Any] | None) -> Backend:
-        """Without a model, as for another SDK, the settings alone tell. This never asks a server."""
+        """Return a model's backend, without asking a server. For None, as in another SDK, it has only the settings."""
         description = describe(model)
         with self._lock:
             if description not in self._known:

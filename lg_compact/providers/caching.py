@@ -1,4 +1,4 @@
-"""Each provider's rules for prompt caching: how long an entry lasts, and where its markers go.
+"""Holds each provider's rules for prompt caching: how long an entry lasts, and where its markers go.
 
 These providers write a cache entry only at a marker, charge extra for that, and read only such entries. Models whose
 cache is automatic and free, and local servers, need nothing. `core/tokens/cache_policy.py` decides which markers pay.
@@ -78,6 +78,7 @@ class CacheRules:
         return request
 
     def _mark_system(self, request: MarkedRequest, position: int | None, *, write: bool) -> None:
+        """Mark the system prompt, which ends at `position`, and the tools."""
         if position is not None:
             request.mark_text(position, _CACHE_CONTROL)
         # Tools come first in the prompt, so they stay cached when the system prompt changes.
@@ -92,6 +93,7 @@ class CacheRules:
         return isinstance(request.messages[position], HumanMessage) and request.mark_text(position, _CACHE_CONTROL)
 
     def _mark_end(self, request: MarkedRequest, *, write: bool) -> None:
+        """Mark the end of the request if it is to be written to the cache."""
         if not write:
             return
         request.options |= _CACHE_CONTROL
@@ -101,7 +103,7 @@ class CacheRules:
 
 
 class _Anthropic(CacheRules):
-    """ChatAnthropic can also mark a tool result."""
+    """The rules for ChatAnthropic, which can also mark a tool result."""
 
     def _mark_last_request(self, request: MarkedRequest, position: int) -> bool:
         result = request.messages[position]
@@ -118,7 +120,7 @@ class _Anthropic(CacheRules):
 
 
 class _BedrockConverse(CacheRules):
-    """The client places every cache point itself when it is given `cache_control`."""
+    """The rules for Bedrock's Converse API, whose client places every cache point when given `cache_control`."""
 
     def _mark_system(self, request: MarkedRequest, position: int | None, *, write: bool) -> None:
         if position is not None and not write:

@@ -27,6 +27,7 @@ def listed_profile(model: Any) -> Mapping[str, Any]:
 
 
 def request_payload(model: Any, messages: Sequence[BaseMessage], /, **arguments: Any) -> dict[str, Any]:
+    """Return the request body that the model would send, without sending it."""
     payload: dict[str, Any] = model._get_request_payload(list(messages), **arguments)
     return payload
 
@@ -43,6 +44,7 @@ def uses_vertex(model: Any) -> bool:
 
 
 def gemini_request(model: Any, messages: Sequence[BaseMessage], /, **arguments: Any) -> dict[str, Any]:
+    """Return the request that the model would send, without sending it."""
     request: dict[str, Any] = model._prepare_request(list(messages), **arguments)
     return request
 

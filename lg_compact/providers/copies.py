@@ -1,4 +1,4 @@
-"""Copies of a user's model. They share its client, which Gemini's older models close when they are freed."""
+"""Copies a user's model safely. A copy shares its client, which Gemini's older models close when they are freed."""
 
 from collections.abc import Mapping
 from functools import lru_cache
@@ -10,10 +10,12 @@ M = TypeVar("M", bound=BaseModel)
 
 
 def changed_copy(model: M, changes: Mapping[str, Any]) -> M:
+    """Return a copy with these fields changed, which will not close the shared client."""
     return copy_as(model, borrowing_class(type(model)), changes)
 
 
 def copy_as(model: M, kind: type[M], changes: Mapping[str, Any] | None = None) -> M:
+    """Return a copy whose class is `kind`."""
     copy = model.model_copy(update=changes)
     object.__setattr__(copy, "__class__", kind)
     return copy

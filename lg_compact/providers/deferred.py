@@ -1,4 +1,4 @@
-"""Tools that are sent with a request, but that the provider keeps out of the prompt until a search finds them."""
+"""Counts deferred tools, which are sent with a request but stay out of the prompt until a search finds them."""
 
 from collections.abc import Iterator, Sequence
 
@@ -38,6 +38,7 @@ def _is_deferred(tool: ToolSchema) -> bool:
 
 
 def _as_openai_shows(tool: ToolSchema) -> ToolSchema:
+    """Return the part of a tool that OpenAI puts in the prompt."""
     if tool.get("type") == "namespace":  # its own description stands for the deferred tools in it
         return {**tool, "tools": [each for each in tool.get("tools", ()) if not _is_deferred(each)]}
     if tool.get("type") != "function" or not _is_deferred(tool):
@@ -52,7 +53,7 @@ def _referred_to(message: BaseMessage) -> frozenset[str]:
 
 
 def _references(value: object) -> Iterator[str]:
-    """They lie at several depths, by who searched and by LangChain's format."""
+    """Yield the names in all `tool_reference` blocks, whose depth varies with the searcher and the format."""
     if isinstance(value, dict):
         if value.get("type") == "tool_reference":
             yield str(value.get("tool_name"))

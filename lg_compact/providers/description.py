@@ -1,4 +1,4 @@
-"""What a chat model is, read from its fields with no I/O and no import of its package."""
+"""Describes a chat model from its fields, with no I/O and no import of its package."""
 
 import re
 from collections.abc import Mapping
@@ -35,7 +35,7 @@ _GPT_5_INPUT_LIMIT = 272_000
 
 @dataclass(frozen=True)
 class Description:
-    """Equal for two copies of one model."""
+    """A chat model's provider, name, address and limits. It is equal for two copies of one model."""
 
     family: Family
     class_name: str
@@ -63,6 +63,7 @@ class Description:
 
 
 def describe(runnable: object, name: str | None = None) -> Description:
+    """Describe the chat model inside a runnable. `name` overrides the model's own."""
     model, bound = unwrap(runnable)
     family = family_of(model)
     fields = dict(getattr(model, "__dict__", {}))  # not getattr: a configurable model would build itself for each
@@ -132,6 +133,7 @@ def _cloud(model: Any, url: str) -> Cloud | None:
 
 
 def _is_input_limit(model: Any, name: str, limit: int | None) -> bool:
+    """Tell whether the profile's limit applies to the prompt alone."""
     if limit is None:
         return False
     listed = client_internals.listed_profile(model)
@@ -158,6 +160,7 @@ def _url(family: Family, model: Any, fields: Mapping[str, Any]) -> str:
 
 
 def _account(family: Family, model: Any, fields: Mapping[str, Any]) -> int:
+    """Return a hash of the model's credentials."""
     if family == "ollama":
         return hash(client_internals.ollama_authorization(model))
     credentials = [_comparable(value) for key, value in fields.items() if _CREDENTIAL.search(key)]

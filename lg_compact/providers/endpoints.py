@@ -1,4 +1,4 @@
-"""Asking a hosted provider to count a request. The model's own code writes the request, and its own client sends it."""
+"""Asks a hosted provider to count a request. The model's own code writes the request, and its own client sends it."""
 
 import json
 import logging
@@ -84,7 +84,7 @@ class _Written(BaseException):
 
 
 class _BedrockInterceptor:
-    """Stands in for the client. LangChain's Bedrock models have no method that only writes a request."""
+    """A fake client that captures the request. LangChain's Bedrock models have no method that only builds one."""
 
     def converse(self, **request: Any) -> NoReturn:
         raise _Written({"converse": _only(_CONVERSE_FIELDS, request)})

@@ -99,6 +99,7 @@ def overflow_in(error: BaseException, metered: int = 0, sent: Sequence[BaseMessa
 
 
 def _too_many_tokens(text: str) -> Overflow:
+    """Build an overflow from the token counts and limits in an error's text."""
     prompt_tokens = number_in(text, wordings.PROMPT_TOKENS) or None
     input_limit = number_in(text, wordings.INPUT_LIMIT)
     if input_limit:
@@ -117,6 +118,7 @@ def _above_allowance(text: str, metered: int) -> Overflow | None:
 
 
 def _too_much_media(text: str) -> Overflow | None:
+    """Return the overflow if an error's text is about too many or too large attachments, or else None."""
     if wordings.MANY_IMAGES.search(text):  # it states a size in pixels, which holds only past this many images
         return Overflow(kind="media", medium="image", most=MANY_IMAGES)
     too_many = wordings.TOO_MANY_MEDIA.search(text)
@@ -215,9 +217,11 @@ def _is_rate_limit(error: BaseException, request: SentText = _NOTHING_SENT) -> b
 
 
 def _is_shared_window_full(error: BaseException) -> bool:
+    """Tell whether concurrent requests have together overfilled llama.cpp's window."""
     is_server_error = any(status_of(link) == HTTPStatus.INTERNAL_SERVER_ERROR for link in _causes(error))
     return is_server_error and wordings.SHARED_WINDOW_IS_FULL.search(_text(error)) is not None
 
 
 def _is_one_of(error: BaseException, class_names: frozenset[str]) -> bool:
+    """Tell whether the error or one of its causes has a class or base class with one of these names."""
     return any(kind.__name__ in class_names for link in _causes(error) for kind in type(link).__mro__)

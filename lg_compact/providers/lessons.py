@@ -1,4 +1,4 @@
-"""All that one thread has learned about one model.
+"""Holds all that one thread has learned about one model.
 
 What a provider states is true for everyone, and belongs to the `Backend`. All the rest is inferred from one thread's
 requests, so it may be wrong, and it may quote that thread's text. It is kept here, where no other thread sees it. None
@@ -45,20 +45,22 @@ class _Guess:
 
 
 class Lessons:
+    """One thread's token counter, inferred limits and cooldowns for one model."""
+
     def __init__(self, backend: Backend) -> None:
         self.backend = backend
         self.notices = Notices()
         self.summarizer = Pause()
-        """While it is down as a summarizer."""
+        """Active while the model is down as a summarizer."""
         self.warm_prefix = Pause()
-        """While it does not answer a summary request that follows the agent's own prompt."""
+        """Active while it does not answer a summary request that follows the agent's own prompt."""
         self.warm_failures = 0
         self.refused_chunks: set[str] = set()
         """The cache keys of summary requests that it refused for what they say."""
         self.tools = Pause()
-        """While it is not given our tools, having refused them."""
+        """Active while it is not given our tools, having refused them."""
         self.cache_marker = Pause()
-        """While it is not sent our cache marker, having refused it."""
+        """Active while it is not sent our cache marker, having refused it."""
         self.is_calibrated = False
         """Whether the counter has been shown a reply of this thread."""
         self.truncation = TruncationDetector()
@@ -133,9 +135,11 @@ class Lessons:
                 self._guess.clear()
 
     def learn_tools_refused(self) -> None:
+        """Stop sending our tools for a while."""
         self.tools.start(_REFUSAL_SECONDS)
 
     def learn_marker_refused(self) -> None:
+        """Stop sending cache markers for a while, and warn of it."""
         self.cache_marker.start(_REFUSAL_SECONDS)
         message = f"A request for {self.backend.name} was refused for its cache marker; sending none for now."
         self.notices.add("caching", message)
@@ -145,11 +149,13 @@ class Lessons:
         self._silent_limit.set(Window(tokens, input_only=True), _FIGURE_SECONDS)
 
     def learn_media_limit(self, overflow: Overflow) -> None:
+        """Record the limit on bytes or attachments that a refusal stated, if it did."""
         name = "request_bytes" if overflow.kind == "bytes" else _MEDIA_LIMITS.get(overflow.medium or "")
         if name and overflow.most:
             self._media_limits.set(replace(self.media_limits, **{name: overflow.most}), _FIGURE_SECONDS)
 
     def _guessed_window(self, error: UnknownWindowError) -> Window:
+        """Warn that the window is unknown, and return the guessed ceiling, or else a very large window."""
         message = f"{error} Until then, requests are compacted only once the provider has refused one."
         self.notices.add("window", message, code="window_unknown")
         ceiling = self.ceiling

@@ -1,4 +1,4 @@
-"""The limits that hosted providers document besides tokens. A refusal tells of any that are missing here."""
+"""Lists the limits that hosted providers document besides tokens. A refusal reveals any that are missing here."""
 
 from dataclasses import dataclass, replace
 from urllib.parse import urlsplit

@@ -1,4 +1,4 @@
-"""A model's list prices and window, from the table that genai-prices ships. Nothing is fetched."""
+"""Looks up a model's list prices and window in the table that genai-prices ships. Nothing is fetched."""
 
 import re
 from typing import TYPE_CHECKING, Any

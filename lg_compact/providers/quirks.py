@@ -1,4 +1,4 @@
-"""How each provider's model is set up for the agent's call and for a summary. The user's own object never changes."""
+"""Configures each provider's model for the agent's call and for a summary. The user's own object never changes."""
 
 import re
 from collections.abc import Callable, Mapping
@@ -37,12 +37,14 @@ _CLAUDE_VERSION = re.compile(r"claude-(?:[a-z]+-)?(\d+)(?:[-.](\d{1,2})(?!\d))?"
 
 
 def binds_reasoning(description: Description) -> bool:
-    """Claude checks a thinking block's signature against all that precedes it, from version 5.1 on."""
+    """Tell whether the model checks a thinking block's signature against all before it, as Claude does from 5.1."""
     version = _CLAUDE_VERSION.search(description.base_name)
     return version is not None and (int(version[1]), int(version[2] or 0)) >= (5, 1)
 
 
 def for_agent(runnable: Any, *, self_hosted: bool) -> Any:
+    """Return the model set to send the whole view, and on a self-hosted server to report usage when it streams."""
+
     def changes(model: Any) -> Fields:
         fields = _sending_the_history(model)
         if self_hosted and family_of(model) == "openai" and model.stream_usage is None:
@@ -105,7 +107,7 @@ def _rebuilt(runnable: Any, changes: Callable[[Any], Fields], arguments: Callabl
 
 
 def _sending_the_history(model: Any) -> Fields:
-    """While the provider holds the history, a smaller view shrinks nothing."""
+    """Return the fields that turn off server-side history, with which a smaller view would shrink nothing."""
     return {switch: False for switch in _SERVER_HELD_HISTORY if getattr(model, "__dict__", {}).get(switch)}
 
 
@@ -129,11 +131,13 @@ def _turns_thinking_off(key: str, value: object) -> bool:
 
 
 def _least_effort(model: Any) -> str | None:
+    """Return the lowest of "none", "minimal" and "low" that the profile lists as a reasoning effort, or None."""
     levels = (model.profile or {}).get("reasoning_effort_levels") or ()
     return next((level for level in ("none", "minimal", "low") if level in levels), None)
 
 
 def _extra_body(body: Mapping[str, Any] | None, max_tokens: int, server_fields: Fields | None) -> Fields:
+    """Return the `extra_body` of a summary request, with a self-hosted server's fields merged in."""
     fields = _plain(body)
     for key, value in (server_fields or {}).items():
         fields[key] = {**fields.get(key, {}), **value} if isinstance(value, dict) else value

@@ -1,4 +1,4 @@
-"""What a reply says about its request and about how it ended, whichever provider wrote it."""
+"""Reads a reply's token usage and stop reason, whichever provider wrote it."""
 
 from collections.abc import Mapping
 from typing import Any, NamedTuple
@@ -109,6 +109,7 @@ def charges_for(reply: AIMessage, prices: Prices) -> Charges | None:
 
 
 def _input_detail(reply: AIMessage, kind: str) -> int:
+    """Return the input tokens of one kind, such as `cache_read`, from a reply's usage."""
     usage: Mapping[str, Any] = reply.usage_metadata or {}
     details: Mapping[str, Any] = usage.get("input_token_details") or {}
     # LangChain puts OpenAI's service tier before the name, as in `flex_cache_read`.
@@ -131,6 +132,7 @@ def _billed_for_pass(usage: Mapping[str, Any]) -> Billed:
 
 
 def _took_several_passes(reply: AIMessage) -> bool:
+    """Tell whether the provider ran tools or compacted within the request, and so read the prompt more than once."""
     types = _block_types(reply)
     if types & _SERVER_TOOL_BLOCKS or "compaction" in types or program_calls(reply):
         return True
@@ -142,7 +144,7 @@ def _took_several_passes(reply: AIMessage) -> bool:
 
 
 def _block_types(reply: AIMessage) -> set[str]:
-    """LangChain's oldest format keeps OpenAI's items beside the content, and its newest wraps unknown ones."""
+    """Return the types of a reply's blocks, including those that LangChain wraps or keeps beside the content."""
     blocks = [] if isinstance(reply.content, str) else list(reply.content)
     blocks += reply.additional_kwargs.get("tool_outputs") or ()
     types = set()

@@ -44,7 +44,7 @@ def schema_of(tool: Any) -> ToolSchema:
 
 
 def _declared_in(tool: Any) -> list[Any]:
-    """Gemini has all functions in one tool."""
+    """Return the functions in a Gemini tool, which holds them all, or else the tool alone."""
     return (tool.get("function_declarations") or [tool]) if isinstance(tool, dict) else [tool]
 
 
@@ -59,7 +59,7 @@ def _as_deferred(tool: ToolSchema) -> ToolSchema:
 
 
 def _is_deferred(tool: BaseTool) -> bool:
-    """LangChain keeps the mark for tool search beside a tool's schema."""
+    """Tell whether a tool is marked for tool search, which LangChain keeps beside its schema."""
     return bool((tool.extras or {}).get("defer_loading"))
 
 
@@ -70,6 +70,6 @@ def _all_that_shapes_the_schema(tool: BaseTool) -> Hashable:
 
 @cached(LRUCache(_MAX_SCHEMAS), key=_all_that_shapes_the_schema, lock=threading.Lock())
 def _schema_of_tool(tool: BaseTool) -> ToolSchema:
-    """Deriving it takes about a millisecond, and an agent may bind hundreds of tools at every step."""
+    """Return a tool's schema. It is cached, since deriving it takes a millisecond and an agent may bind hundreds."""
     schema = convert_to_openai_tool(tool)
     return _as_deferred(schema) if _is_deferred(tool) else schema

@@ -20,7 +20,7 @@ class Truncation:
 
 
 class TruncationDetector:
-    """Follows the reports of one thread."""
+    """Watches one thread's reported prompt sizes for signs of truncation."""
 
     def __init__(self) -> None:
         self._level = self._highest = 0

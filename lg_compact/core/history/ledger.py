@@ -82,7 +82,7 @@ class Sight(_Record):
 
 
 class Summary(_Record):
-    """One entry of the log: what stands in the view for a run of whole rounds."""
+    """One entry of the log: the text that replaces, in the view, a run of whole rounds."""
 
     first: str
     """The fingerprint of the first message."""

@@ -51,7 +51,13 @@ class Charges:
 
 @dataclass(frozen=True)
 class Bill:
-    """The tokens and the cost of an agent's calls and its summaries. `str()` gives them in words."""
+    """The tokens and the cost of an agent's calls and its summaries. `str()` gives them in words.
+
+    ```python
+    bill = read_usage(agent, config).bill
+    print(bill.cost, bill.cost_without_compaction)
+    ```
+    """
 
     agent: Charges = Charges()
     summarizer: Charges = Charges()
@@ -69,10 +75,12 @@ class Bill:
 
     @property
     def cost(self) -> float:
+        """The cost of all calls: in dollars if `in_dollars`, and else in fresh input tokens."""
         return self.total.cost(self.in_dollars)
 
     @property
     def cost_without_compaction(self) -> float:
+        """An estimate of the cost had every request held the whole transcript, in the unit of `cost`."""
         return self.uncompacted.cost(self.in_dollars)
 
     @property
@@ -81,7 +89,7 @@ class Bill:
         return self.summarizer.cost(self.in_dollars) / self.cost if self.cost else 0
 
     def facts(self) -> list[tuple[str, str]]:
-        """Return the lines that `/usage` and the command line show, as labels and values."""
+        """Return the bill's lines, as labels and values."""
         total, with_it, without = self.total, self.cost, self.cost_without_compaction
         tokens = f"{total.fresh_tokens:,} fresh, {total.cached_tokens:,} cached and {total.output_tokens:,} output"
         if total.written_tokens:

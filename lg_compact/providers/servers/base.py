@@ -1,4 +1,4 @@
-"""What every kind of self-hosted server can tell."""
+"""Defines the interface of a self-hosted server."""
 
 from dataclasses import dataclass
 from typing import Any, ClassVar
@@ -31,9 +31,11 @@ class Server:
         self.endpoint, self.description = endpoint, description
 
     def facts(self) -> Facts:
+        """Ask the server for the model's window and abilities."""
         raise NotImplementedError
 
     def tokenizer(self) -> Tokenizer | None:
+        """Return a tokenizer that counts as the server does, or None if it offers none."""
         return None
 
     def no_thinking(self, facts: Facts) -> dict[str, Any]:

@@ -1,4 +1,4 @@
-"""llama.cpp, vLLM, SGLang and LM Studio, each reached through ChatOpenAI."""
+"""Queries llama.cpp, vLLM, SGLang and LM Studio, each reached through ChatOpenAI."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -96,6 +96,7 @@ class LmStudio(Server):
         return self._loaded()
 
     def _loaded(self) -> Facts:
+        """Return the facts of the model as it is loaded now, with no window if it is not loaded."""
         try:
             models = self.endpoint.ask("/api/v1/models")["models"]
         except ServerError as error:

@@ -42,6 +42,8 @@ _BY_OWNER: dict[str, type[Server]] = {
 
 @dataclass(frozen=True)
 class Finding:
+    """Which server answered at a model's address, and what it said."""
+
     server: Server | None = None
     facts: Facts = field(default_factory=Facts)
     problem: str = ""
@@ -51,6 +53,8 @@ class Finding:
 
 
 class Discovery:
+    """Identifies one model's server, and caches what it says."""
+
     def __init__(self, description: Description) -> None:
         self._description = description
         self._lock = threading.Lock()
@@ -59,6 +63,7 @@ class Discovery:
         self._fresh_until = 0.0 if _may_ask(description) else float("inf")
 
     def current(self) -> Finding:
+        """Return the latest finding, asking the server again if it is stale. It may block."""
         with self._lock:
             started = time.monotonic()
             if started >= self._fresh_until:
@@ -66,6 +71,7 @@ class Discovery:
             return self._finding
 
     def expire(self) -> None:
+        """Make the next `current` ask the server again."""
         if _may_ask(self._description):
             self._fresh_until = 0.0
 

@@ -1,4 +1,4 @@
-"""JSON requests to the server that a model already talks to, through that model's own client.
+"""Sends JSON requests to the server that a model already talks to, through that model's own client.
 
 So its credentials, headers, proxy and certificates apply, and no other host is ever asked.
 """
@@ -17,13 +17,13 @@ LOADING_SECONDS = 600.0  # for requests that make the server load the model
 
 
 class Endpoint:
-    """Paths start at the server's root, above any `/v1`."""
+    """A server's JSON API. Paths start at its root, above any `/v1`."""
 
     def __init__(self, url: str) -> None:
         self.root = url.removesuffix("/v1")
 
     def ask(self, path: str, body: Mapping[str, Any] | None = None, seconds: float = QUICK_SECONDS) -> dict[str, Any]:
-        """GET, or POST where there is a body."""
+        """Send a GET, or a POST where there is a body, and return the JSON object. Raises `ServerError`."""
         try:
             answer = self._send(path, body and json.loads(encodable(to_json(body))), seconds)
         except Exception as error:  # each client has its own kinds

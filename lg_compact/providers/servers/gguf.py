@@ -1,4 +1,4 @@
-"""A tokenizer rebuilt from the vocabulary in a GGUF file's metadata.
+"""Rebuilds a tokenizer from the vocabulary in a GGUF file's metadata.
 
 The metadata only names the rule that splits text before merging, and Ollama's two engines read some names
 differently. So the name gives a first guess, and the server's own counts settle it.
@@ -40,7 +40,7 @@ _SPACE = "\u2581"
 
 
 class Vocabulary:
-    """Raises `ValueError` for a kind of tokenizer that it cannot rebuild."""
+    """A tokenizer built from GGUF metadata. Construction raises `ValueError` for a kind that it cannot rebuild."""
 
     def __init__(self, metadata: Mapping[str, Any]) -> None:
         fields = {key.removeprefix("tokenizer.ggml."): value for key, value in metadata.items()}
@@ -117,7 +117,7 @@ def _halves(merge: str) -> tuple[str, str]:
 
 
 def _merges_by_score(ids: Mapping[str, int], scores: Sequence[float]) -> list[tuple[str, str]]:
-    """SentencePiece lists no merges: it joins whichever neighbours make the token with the best score."""
+    """Derive BPE merges for SentencePiece, which lists none and joins the neighbours with the best score."""
     best_first = sorted(ids, key=lambda token: -scores[ids[token]])
     halves = ((token[:cut], token[cut:]) for token in best_first for cut in range(1, len(token)))
     return [(left, right) for left, right in halves if left in ids and right in ids]

@@ -1,4 +1,4 @@
-"""Ollama, through ChatOllama or through its `/v1`.
+"""Queries Ollama, through ChatOllama or through its `/v1`.
 
 It has no tokenizer endpoint, but it can render a prompt without running it and it hands out the vocabulary. Every
 request here carries the model's own load options, since any other value would make Ollama load the model anew.
@@ -80,6 +80,7 @@ class Ollama(Server, Tokenizer):
         return min(filter(None, (model.get("context_length") for model in ours)), default=None)
 
     def _vocabulary(self) -> "Vocabulary":
+        """Return the model's tokenizer, downloading it once. Raises `RuntimeError` if it cannot be built."""
         with self._lock:
             if not self._unable:
                 try:
@@ -98,6 +99,7 @@ class Ollama(Server, Tokenizer):
         return Vocabulary(shown["model_info"])
 
     def _prompt(self, messages: Sequence[BaseMessage], tools: Sequence[ToolSchema]) -> str:
+        """Return the rendered prompt. A single user message needs no request of its own."""
         match messages:
             case [HumanMessage(content=str(text))] if not tools:
                 return self._lone_message_prompt.replace(_PLACEHOLDER, text)
@@ -105,10 +107,11 @@ class Ollama(Server, Tokenizer):
 
     @cached_property
     def _lone_message_prompt(self) -> str:
-        """Pieces of text are sized often, and a round trip to Ollama takes about a tenth of a second."""
+        """The prompt around one user message, cached because texts are sized often and a round trip takes 0.1 s."""
         return self._render([HumanMessage(_PLACEHOLDER)], [])
 
     def _render(self, messages: Sequence[BaseMessage], tools: Sequence[ToolSchema]) -> str:
+        """Ask Ollama to apply its chat template to a request without running it."""
         request = self._native_request(messages, tools) if self._native else _translated_request(messages, tools)
         # A version that ignores the switch would answer the request, so the answer is kept short and asked for once.
         answer = self._chat({**request, "truncate": False, "_debug_render_only": True}, num_predict=1)
