@@ -12,15 +12,18 @@ class Usage:
     tokens: int
     """The prompt: system message, tool schemas and view."""
     exact: bool
+    """Whether `tokens` is a count and not an estimate."""
     counter: str
+    """The name of the token counter."""
     window: int
     limit: int
     """The largest prompt that leaves room for the reply."""
     trigger: int
+    """The size of prompt past which it is compacted."""
     view_messages: int
     transcript_messages: int
     transcript_tokens: int
-    """Always an estimate."""
+    """The estimated size of the whole transcript."""
     chunks: int
     """How many chunks of history are out of view."""
     model: str

@@ -105,7 +105,7 @@ def collect(call: Call, *, wait: bool) -> Flow[list[Placed]]:
 
 
 def _key(call: Call) -> str:
-    """Return the cache key of the background work, which stays the same from one compaction to the next."""
+    """Return the cache key of the background work. It is constant between two compactions of a conversation."""
     transcript, scale = call.transcript, call.context.scale
     start = call.ledger.hidden(transcript).stop
     log = (summary.model_dump_json() for summary in call.ledger.summaries)

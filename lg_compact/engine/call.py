@@ -55,7 +55,7 @@ class Call:
     is_warm: bool = True
     """Whether a summary may be asked for on top of the last prompt. A compaction or a refusal ends that."""
     context: Context = field(init=False)
-    """Made by `build_context`, at the opening and for each further attempt."""
+    """The core's inputs. `build_context` makes them when the call opens, and again for each further attempt."""
 
     @property
     def backend(self) -> Backend:

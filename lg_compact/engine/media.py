@@ -22,7 +22,7 @@ _SHARE_WORTH_RETIRING = 0.25
 _SHARE_WORTH_COUNTING = 0.25
 
 _Media = Mapping[int, Sequence[Medium]]
-"""By the position of their message."""
+"""Attachments, by the position of their message."""
 
 _MEASURES: dict[str, Callable[[Medium], int]] = {
     "byte": lambda medium: medium.size,

@@ -19,7 +19,7 @@ Stream = Callable[[Event], None]
 
 @dataclass(frozen=True)
 class Stats:
-    """Totals over every thread, since construction or the last reset."""
+    """Totals over every thread, since construction or `reset_stats`. Read them from an entry point's `stats`."""
 
     compactions: int = 0
     tokens_saved: int = 0

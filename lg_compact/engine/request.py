@@ -41,7 +41,7 @@ class Request:
     declared_recall_tool: str = ""
     """The name under which the agent has `recall`, even if this call leaves it out."""
     build_call: BuildCall | None = None
-    """None where the agent's call cannot be reproduced."""
+    """Builds the agent's own call around a view, for a summary on the warm prefix. None if it cannot be rebuilt."""
     state: Mapping[str, Any] = field(default_factory=dict)
     """The graph's values for the keys in the `keep_state` setting."""
     stored: Sequence[BaseMessage] = ()

@@ -71,8 +71,7 @@ class Compactor(EngineOwner):
     ```
 
     Args:
-        model: The model that the view is for. Without one, give `window`; code then writes digests in place of
-    summaries.
+        model: The model that the view is for. Without one, give `window`; code then writes the summaries.
             It may be configurable. For `node` it may be a function of `(state, runtime)` or `(state, config)`.
         tools: What you bind to the model, so that it is counted.
         system_prompt: What you put before the view, so that it is counted.
@@ -225,7 +224,7 @@ class Compactor(EngineOwner):
         )
 
     def _build_call(self, model: BaseChatModel, view: Sequence[BaseMessage]) -> Outgoing:
-        """Assume that the app binds its tools, puts its system prompt first, and does nothing else."""
+        """Return the call that the app is assumed to make: its tools bound, and its system prompt before the view."""
         return Outgoing(model.bind_tools(self._tools) if self._tools else model, [*self._system, *view])
 
     def _prepare(self, request: Request, force: bool) -> Flow[Call]:

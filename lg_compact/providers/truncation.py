@@ -26,7 +26,7 @@ class TruncationDetector:
         self._level = self._highest = 0
         self._climbed = False
         self._sizes: list[int] = []
-        """Of the prompts that were reported at that level."""
+        """Our estimates of the prompts that were reported at that level."""
 
     def add(self, size: int, reported: int) -> Truncation | None:
         """Record a report, and return a truncation when it first shows. `size` is our uncalibrated estimate."""

@@ -45,7 +45,7 @@ _EMPTY_DICT: dict[str, object] = {}
 @dataclass(frozen=True)
 class _Entry:
     reading: Transcript
-    """Without its messages, which are the caller's."""
+    """The last transcript, without its messages, which belong to the caller."""
     copies: list[dict[str, Any]]
     """A copy of each message's fields."""
     chars: int

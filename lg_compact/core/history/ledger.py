@@ -43,12 +43,12 @@ Author = Literal["model", "digest", "none", "operator"]
 
 
 class Sight(_Record):
-    """What a text was made from, beside the messages that it stands for. It is void once any of that has changed."""
+    """The other messages that a text's writer saw, beside those that it summarizes. Changing any of them voids it."""
 
     refs: tuple[str, ...] = ()
-    """Single earlier messages."""
+    """The refs of single earlier messages."""
     hash: str = ""
-    """Of the whole conversation, up to `ahead` messages past the last that the text stands for."""
+    """A hash of the whole conversation, up to `ahead` messages past the last that the text summarizes."""
     ahead: int = 0
 
     @classmethod
@@ -98,7 +98,7 @@ class Summary(_Record):
     refused: bool = False
     """Made by code from messages that the summarizer would not read, and so not to be shown to it."""
     saw: Sight | None = None
-    """None in version 1, which did not say."""
+    """What else its writer saw. None in version 1, which did not record that."""
 
     in_state: bool = False
     """Whether the summarizer has been asked for a state that covers this entry."""
@@ -215,7 +215,7 @@ class Ledger(_Record):
     """What an operator has put in place of entries of the log."""
     notes: Notes = Notes()
     edits: Mapping[str, Edit] = {}
-    """By ref."""
+    """How each shortened message is shown, by its ref."""
     renamed: Mapping[str, str] = {}
     """The fingerprints of stored messages that the app changed, each with that of what the model was given, or with ""
     if it was left out. Only readers of a stored thread need it, since they cannot run the app's redactor."""

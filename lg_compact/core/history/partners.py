@@ -102,7 +102,7 @@ class _Earlier:
     """What the view has held so far."""
 
     has_gap: bool = False
-    """Until memory stands for something, a partner that is missing is one that the provider holds."""
+    """Whether memory has replaced any message. Until then, a missing block is one that the provider holds."""
     ids: set[str] = field(default_factory=set)
     urls: set[str] = field(default_factory=set)
     documents: int = 0
