@@ -59,7 +59,8 @@ class CachedLedgers:
         ends = [*islice(self._reply_ends(), REPLIES_TO_LOOK_BACK), self._transcript.start + 1]
         found = next(filter(None, (load_filed(self._archive, self._key(end)) for end in ends)), None)
         if found and not self._request.thread_id and self._is_another_run(Ledger.load_or_empty(found)):
-            return Ledger.load(found).but(bill=Bill(), uncompacted_tokens=0).dump()
+            ledger = Ledger.load(found).but(bill=Bill(), uncompacted_tokens=0)
+            return ledger.dump() if ledger.matches(self._transcript) else None
         return found
 
     def keep(self, ledger: StoredLedger) -> None:
@@ -113,6 +114,8 @@ class CachedLedgers:
         theirs = Ledger.load_or_empty(load_filed(self._archive, team_key) if team_key else None)
         if not theirs.last_call or len(theirs.hidden(self._transcript)) <= len(own.hidden(self._transcript)):
             return None
+        if not self._request.thread_id and not theirs.last_call.count_in(self._transcript):
+            return None  # another conversation's, which only opens alike
         if theirs.last_call.usage.window < self._lessons.window().tokens:
             return None
         return theirs.but(last_call=None).dump()  # that call had another prompt and other tools

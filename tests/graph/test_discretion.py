@@ -1,11 +1,13 @@
 """An app's users see only the app, and its threads and tenants stay apart."""
 
 import asyncio
+import re
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from langchain.agents import create_agent
+from langchain.agents.middleware import after_model
 from langchain.agents.structured_output import ToolStrategy
 from langchain_core.callbacks import UsageMetadataCallbackHandler
 from langchain_core.messages import AIMessage, HumanMessage
@@ -14,7 +16,16 @@ from langgraph.graph import START, MessagesState, StateGraph
 from langgraph.store.memory import InMemoryStore
 from pydantic import BaseModel
 
-from lg_compact import CompactionError, CompactionMiddleware, aread_usage, erase, read_usage, with_compaction
+from lg_compact import (
+    CompactionError,
+    CompactionMiddleware,
+    CompactionState,
+    aread_usage,
+    erase,
+    read_usage,
+    with_compaction,
+)
+from lg_compact.core.history.ledger import Ledger
 from lg_compact.summaries.stores import open_store
 from tests.support.agents import (
     TASK,
@@ -26,11 +37,12 @@ from tests.support.agents import (
     prebuilt,
     read,
     readings,
+    rounds,
     say,
     streamed,
     with_middleware,
 )
-from tests.support.model import count, scripted
+from tests.support.model import count, scripted, text
 
 
 def with_the_model(model, **settings):
@@ -156,16 +168,30 @@ def test_clear_cache_asks_which_tenants_thread_is_meant():
     assert compaction.clear_cache(thread_id="42", scope="a") == compaction.clear_cache(thread_id="42") > 0
 
 
-def test_a_greeting_with_the_same_id_brings_nobody_anothers_memory():
-    def serve(model, *messages):
-        graph = StateGraph(MessagesState).add_node("agent", with_middleware(model))
-        say(graph.add_edge(START, "agent").compile(), [AIMessage("Welcome!", id="welcome"), *messages], {})
+@pytest.mark.parametrize("shared_rounds", [0, 20])
+def test_an_opening_with_the_same_id_brings_nobody_anothers_ledger_or_bill(shared_rounds):
+    def serve(customer, messages):
+        model = scripted(summarize=lambda request: f"Seen: {'Alice' in text(request)}.")
+        ledgers = []
 
-    first, second = scripted(summarize=lambda messages: "The first customer's affairs."), scripted()
-    serve(first, *history(15))
-    serve(second, HumanMessage("Hello."), *history(15))
-    assert "first customer" in first.seen
-    assert "first customer" not in second.seen
+        @after_model(state_schema=CompactionState)
+        def note(state, runtime):
+            ledgers.append(state["compaction"])
+
+        agent = create_agent(model, [read], middleware=[CompactionMiddleware(counter=count), note])
+        graph = StateGraph(MessagesState).add_node("agent", agent).add_edge(START, "agent")
+        opening = [AIMessage("Welcome!", id="welcome"), *history(shared_rounds)]
+        given = {"messages": [*opening, HumanMessage(f"I am {customer}."), *messages]}
+        graph.compile().invoke(given)
+        return ledgers[-1], model
+
+    serve("Alice", rounds(20, first=50))
+    ledger, model = serve("Bob", [])
+
+    assert not re.search("Alice|Seen: True", repr(ledger) + model.seen)
+    bill = Ledger.load(ledger).bill
+    assert bill.summarizer.prompt_tokens == sum(map(count, model.summary_requests))
+    assert bill.agent.output_tokens < 2 * count([AIMessage("Done.")])
 
 
 @pytest.mark.parametrize("way", [with_middleware, prebuilt])

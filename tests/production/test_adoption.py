@@ -9,13 +9,14 @@ from typing import NotRequired
 
 import pytest
 from langchain.agents import create_agent
+from langchain_core.messages import AIMessage
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.checkpoint.sqlite import SqliteSaver
 from langgraph.types import Overwrite
 
-from lg_compact import CompactionError, CompactionState, correct_memory, for_deepagents, read_memory
+from lg_compact import CompactionError, CompactionState, correct_memory, erase, for_deepagents, read_memory
 from lg_compact.graph.langgraph_internals import READS_DELTAS, WRITES_DELTAS
-from tests.support.agents import CALLING_WAYS, TASK, THREAD, fact, history, read, readings, say
+from tests.support.agents import CALLING_WAYS, TASK, THREAD, call, fact, history, read, readings, say
 from tests.support.model import count, scripted
 
 WINDOW, TOKENS = 12_000, 900
@@ -71,6 +72,18 @@ def test_a_deepagents_thread_goes_there_and_back(state, saver, deepagents):
     with_us = deepagents.create_deep_agent(model, [read], checkpointer=saver, **for_deepagents(counter=count, **given))
     assert_whole_there_and_back(without_us, with_us, model)
     assert ("tag" in with_us.channels) == bool(given)
+
+
+def test_a_text_is_erased_from_a_deepagents_thread_and_its_files(saver, deepagents):
+    writing = AIMessage("", tool_calls=[call("write_file", "w", file_path="/notes.txt", content="Code 44z1.")])
+    agent = deepagents.create_deep_agent(scripted([writing], window=WINDOW), checkpointer=saver, **for_deepagents())
+    stored = texts(say(agent, "The code is 44z1."))
+
+    assert erase(agent, THREAD, "44z1").other_keys == ()
+
+    assert "44z1" not in repr(list(saver.list(THREAD)))
+    assert "Code [erased]." in repr(agent.get_state(THREAD).values["files"])
+    assert texts(say(agent, "Go on."))[:-2] == [(kind, text.replace("44z1", "[erased]")) for kind, text in stored]
 
 
 def test_for_deepagents_does_not_multiply_what_is_stored(deepagents):
