@@ -86,8 +86,8 @@ Pause the task, and call no tool. Messages are about to leave your view. Your no
 {{ first_kept }}
 {% else %}Leaving: all the messages above.
 {% endif %}{% if has_memory %}The <memory> block stays, so repeat none of its records.
-{% endif %}{% if last_calls %}Your last reply also made these calls. They stay in view, and you will see their results \
-next:
+{% endif %}{% if last_calls %}Your last reply also made these calls. They stay in view with their results, so do not \
+call them pending or plan them again:
 {{ last_calls }}
 {% endif %}
 """

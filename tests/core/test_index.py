@@ -70,6 +70,12 @@ def test_changes_from_the_whole_thread_outrank_recent_commands():
     assert "called: send_email(kim@example.com) -> Sent." in text
 
 
+def test_a_scratch_file_that_is_gone_is_not_listed():
+    commands = ["cat old.py", "echo 1 > old.py", "echo 1 > tmp.py", "rm old.py tmp.py"]
+    text = index_of([message for command in commands for message in exchange("sh", "exit code 0", cmd=command)])
+    assert ("deleted: old.py" in text, "tmp.py" in text) == (True, False)
+
+
 def test_changes_that_do_not_fit_are_counted():
     hidden = [message for n in range(30) for message in exchange("write_file", "ok", path=f"part{n}.py")]
     text = index_of(hidden, 300)

@@ -81,7 +81,17 @@ def _newest_lines(transcript: Transcript, steps: Sequence[Step]) -> list[_Line]:
         is_change = line.rank in (_FILE, _CHANGE) and line.subject not in deleted
         return replace(line, text=f"{line.text} (last of {times})") if is_change and times > 1 else line
 
-    return list(map(counted, lines.values()))
+    scratch = set(_scratch_files(steps, deleted))
+    return [counted(line) for line in lines.values() if line.subject not in scratch]
+
+
+def _scratch_files(steps: Sequence[Step], deleted: Collection[str]) -> Iterator[str]:
+    """Yield the deleted files that the first call to name them had written by redirection."""
+    for path in deleted:
+        name = path.rpartition("/")[2]
+        first = next((step.action for step in reversed(steps) if name in step.action.line), None)
+        if first and first.is_shell and path in first.writes:
+            yield path
 
 
 def _lines(step: Step, ref: str) -> Iterator[_Line]:

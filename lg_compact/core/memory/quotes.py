@@ -12,7 +12,7 @@ from lg_compact.core.memory.user_words import UserWords, verdict_of
 from lg_compact.core.quoting import quoted
 from lg_compact.core.view import carried_request
 
-_HEADER = "What the user said below holds until it is done or withdrawn."
+_HEADER = "Any request or rule below holds until it is done or withdrawn."
 _GAP = "(The user said more here, which may have changed the above.)"
 _MIN_CUT_TOKENS = 60
 # A longer message has a subject of its own, and is understood without the reply before it.

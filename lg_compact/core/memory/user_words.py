@@ -130,7 +130,7 @@ class UserWords:
             if spent >= 1:
                 return
             yield position
-            allowance = budget.user_words // 2 if position < verdict.judged else budget.unjudged_words
+            allowance = budget.user_words // 4 if position < verdict.judged else budget.unjudged_words
             # No single message spends it all, so a long paste does not push out the task that it belongs to.
             spent += min(0.5, self._readings[position].tokens / max(1, allowance))
 
