@@ -11,6 +11,7 @@ from lg_compact.core.events import WarningEvent
 from lg_compact.core.flow import Flow
 from lg_compact.core.tokens.bill import Charges
 
+NOTHING_NEW = "- nothing new"
 NO_SHORTER = "the summary was no shorter than what it summarized"
 
 
@@ -40,6 +41,8 @@ class SummaryRequest:
     overlap: str = ""
     focus: str = ""
     """What the user or the model asked to have kept."""
+    noted: str = ""
+    """Notes that were already written on a shortened form of these sources."""
     is_merge: bool = False
     state: StateRequest | None = None
     lineage: str = ""

@@ -76,7 +76,12 @@ class Vandal:
     [
         (FactRecallMetric, CODING, {"strategy": KeepRecent(4), **NOTHING_CARRIED}, CODING.facts[0].answer),
         (ConsolidatedRecallMetric, CODING, {"strategy": KeepRecent(4), **NOTHING_CARRIED}, CODING.facts[0].answer),
-        (StaleValuesMetric, UPDATES, {"strategy": KeepRecent(4), "pins": UPDATES.facts[3].stale, **NOTHING_CARRIED}, "is in view without"),
+        (
+            StaleValuesMetric,
+            UPDATES,
+            {"strategy": KeepRecent(4), "pins": UPDATES.facts[3].stale, **NOTHING_CARRIED},
+            "is in view without",
+        ),
         (KeptConstraintsMetric, PLAN, {"strategy": KeepRecent(4), "keep_state": []}, PLAN.constraints[0]),
         (PromptReductionMetric, CODING, {"strategy": RulesOnly(), "window": 32_768}, "tokens became"),
         (StructuralIntegrityMetric, CODING, {"strategy": Vandal()}, "the transcript was changed"),
