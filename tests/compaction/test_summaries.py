@@ -60,6 +60,16 @@ def test_the_summarizer_sees_what_a_cap_hid():
     assert "FACT middle = hidden" in model.seen
 
 
+def test_a_cut_round_is_read_again_only_for_what_the_warm_summary_lacks():
+    def summarize(messages):
+        return "- nothing new" if "- Shelves were read.\n</record>" in messages[0].text else "- Shelves were read."
+
+    model = scripted(readings(22, first=1), window=8192, summarize=summarize)
+    say(with_middleware(model, max_tool_result_tokens=500), [HumanMessage(TASK), *rounds(1, 900)])
+    assert [len(request) > 1 for request in model.summary_requests] == [True, False]
+    assert 'summary">\n- Shelves were read.\n</record>' in model.seen
+
+
 def test_the_summarizer_gets_no_reasoning():
     thinking = [{"type": "thinking", "thinking": "PRIVATE", "signature": "SIG"}, {"type": "text", "text": "Public."}]
     messages = [

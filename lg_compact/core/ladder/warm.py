@@ -19,7 +19,7 @@ from lg_compact.core.history.transcript import Transcript
 from lg_compact.core.ladder.writer import SummaryWriter
 from lg_compact.core.memory.lines import ends_of
 from lg_compact.core.memory.outcomes import call_line
-from lg_compact.core.summarizing import AskOnPrompt, WarmPrompt
+from lg_compact.core.summarizing import NOTHING_NEW, AskOnPrompt, WarmPrompt
 from lg_compact.core.view import shown
 
 # Below this share of the prompt, a span is cheaper to read afresh than the whole prompt is to read cached.
@@ -80,11 +80,11 @@ def summarize_warm(writer: SummaryWriter, warm: WarmRequest, earlier: Sequence[P
         return None
     writer.progress.total += 1 + len(warm.cut_rounds)
     yield from writer.report(written, began)
-    entries = [written.entry]
+    lines = written.entry.splitlines()
     for positions in warm.cut_rounds:
-        _, in_full = yield from writer.summarize(positions)
-        entries.append(in_full.text)
-    summary = writer.entry(span, replace(written, entry="\n".join(entries)), warm.saw, earlier)
+        _, in_full = yield from writer.summarize(positions, noted=written.entry)
+        lines += [line for line in in_full.text.splitlines() if line not in lines and line != NOTHING_NEW]
+    summary = writer.entry(span, replace(written, entry="\n".join(lines)), warm.saw, earlier)
     return (span, summary) if summary.text else None
 
 

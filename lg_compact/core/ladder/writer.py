@@ -6,7 +6,7 @@ An entry is always smaller than what it replaces.
 import re
 import time
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from lg_compact.core.context import Context
 from lg_compact.core.events import warning
@@ -49,11 +49,14 @@ class SummaryWriter:
         self._ledger = ledger
         self._reported: set[str] = set()
 
-    def summarize(self, chunk: range, earlier: Sequence[Placed] | None = None) -> Flow[Placed]:
-        """Write one chunk's entry. If `earlier` gives the log before the chunk, write the state too."""
+    def summarize(self, chunk: range, earlier: Sequence[Placed] | None = None, noted: str = "") -> Flow[Placed]:
+        """Write the entry for a chunk.
+
+        With `earlier`, the log before the chunk, it also writes the state. It leaves out what `noted` already says.
+        """
         began, outcome = time.monotonic(), None
         if self.summarizer:
-            request = self.request(chunk, earlier)
+            request = replace(self.request(chunk, earlier), noted=noted)
             outcome = yield from self._ask(self.summarizer, request, self.size_in_view(chunk))
         if isinstance(outcome, Written):
             summary = self.entry(chunk, outcome, self._sight(chunk, request, outcome), earlier)

@@ -119,7 +119,7 @@ def _with_task_pictures(context: Context, ledger: Ledger, dialogue: Dialogue, to
     bearer = request[-1] if request else hidden.stop
     if not context.can_show_pictures or transcript.roles[bearer : bearer + 1] != ["user"]:
         return ledger, []
-    positions = []
+    positions: list[int] = []
     for position in dialogue.recent:
         pictures = pictures_in(transcript.messages[position]) if position in dialogue.quotes else []
         size = context.scale.guess(HumanMessage(pictures)) if pictures else 0
