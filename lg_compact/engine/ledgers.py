@@ -64,7 +64,7 @@ class CachedLedgers:
         return found
 
     def keep(self, ledger: StoredLedger) -> None:
-        """File the ledger for this agent's next call, and for the other agents of the thread."""
+        """Store the ledger for this agent's next call, and for the other agents of the thread."""
         bulk = json.dumps({name: ledger[name] for name in _BULKY if name in ledger})
         bulk_key = content_hash("ledger bulk", self._request.thread_id, bulk)
         if self._archive.get(bulk_key) is None:
@@ -82,6 +82,7 @@ class CachedLedgers:
         return (start + 1 for start in reversed(self._transcript.round_starts) if roles[start] == "assistant")
 
     def _key(self, end: int) -> str:
+        """Return the cache key for the conversation up to position `end`."""
         # Without the system prompt, which may be written anew for each run.
         conversation = self._transcript.span_hash(range(self._transcript.start, end))
         return content_hash("ledger", _KEY_VERSION, self._name, conversation)

@@ -25,7 +25,7 @@ _DIGEST_SHARE = 1 / 3
 _MOST_FINISHED = 50
 
 Outcome = Written | SummaryError | None
-"""None where there is no summarizer to ask."""
+"""The result of asking for a summary. None where there is no summarizer to ask."""
 
 
 @dataclass
