@@ -33,7 +33,7 @@ CHOICES: dict[str, Sequence[Part]] = {
     "tables": [],
 }
 
-_MOST_PROCESSES = 4  # each can take a gigabyte
+_MAX_PROCESSES = 4  # each can take a gigabyte
 
 
 def main(argv: Sequence[str] | None = None) -> None:
@@ -81,7 +81,7 @@ def _results(jobs: Sequence[Job], *, in_parallel: bool) -> Iterator[list[Row]]:
     if not in_parallel:
         yield from map(operator.call, jobs)
         return
-    processes = min(os.cpu_count() or 1, _MOST_PROCESSES)
+    processes = min(os.cpu_count() or 1, _MAX_PROCESSES)
     with ProcessPoolExecutor(processes, get_context("spawn"), initializer=silence) as pool:
         yield from pool.map(operator.call, jobs)
 

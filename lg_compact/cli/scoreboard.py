@@ -13,7 +13,7 @@ from lg_compact.cli.terminal import brief, counted, err, say, show_table, show_w
 from lg_compact.evals import Comparison, Fact, Result, Scenario
 from lg_compact.evals.results import MOMENTS, Answer, Moment
 
-_MOST_LOST = 20
+_MAX_LOST = 20
 _NO_FIGURE = "-"
 
 
@@ -123,8 +123,8 @@ def _show_lost(comparison: Comparison) -> None:
             losers[line].append(f"{result.name} (found by search)" if answer.with_search else result.name)
     if losers:
         say("\nLost from the view", "bold")
-    for line, names in islice(losers.items(), _MOST_LOST):
+    for line, names in islice(losers.items(), _MAX_LOST):
         say(f"  {line}")
         say(f"    by {', '.join(names)}", "dim")
-    if len(losers) > _MOST_LOST:
-        say(f"  And {len(losers) - _MOST_LOST:,} more, which --html and --json list.", "dim")
+    if len(losers) > _MAX_LOST:
+        say(f"  And {len(losers) - _MAX_LOST:,} more, which --html and --json list.", "dim")

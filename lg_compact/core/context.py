@@ -76,7 +76,7 @@ class Context:
     _latest: _Showing | None = field(default=None, init=False)
 
     @cached_property
-    def screened(self) -> Transcript:
+    def memory_source(self) -> Transcript:
         """The transcript without the pages of `recall`. Summaries, digests and quotations are made from it."""
         return self.transcript.without_results_of(self.recall_tool)
 
@@ -104,7 +104,7 @@ class Context:
         if code in ledger.warned:
             return ledger
         yield from self.emit(warning(code, message))
-        return ledger.but(warned=(*ledger.warned, code))
+        return ledger.replace(warned=(*ledger.warned, code))
 
     def _showing(self, ledger: Ledger) -> _Showing:
         if self._latest is None or not self._latest.ledger.shows_the_same(ledger):

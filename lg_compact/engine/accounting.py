@@ -13,7 +13,7 @@ from lg_compact.engine.call import Call
 from lg_compact.providers.replies import charges_for
 
 
-def enter_reply(call: Call, reply: AIMessage) -> None:
+def bill_reply(call: Call, reply: AIMessage) -> None:
     """Bill the ledger's last call, which this reply answers, unless it is already billed."""
     last, bill = call.ledger.last_call, call.ledger.bill
     if not last or last.is_entered:
@@ -28,19 +28,19 @@ def enter_reply(call: Call, reply: AIMessage) -> None:
         cached = min(whole, call.ledger.uncompacted_tokens) if is_warm else 0
         written = whole - cached if agent.written_tokens else 0
         uncompacted = Charges.of(whole - cached, cached, agent.output_tokens, prices, written)
-    call.ledger = call.ledger.but(last_call=last.but(is_entered=True), uncompacted_tokens=whole)
-    _enter(call, Bill(agent=agent, uncompacted=uncompacted))
+    call.ledger = call.ledger.replace(last_call=last.replace(is_entered=True), uncompacted_tokens=whole)
+    _add_to_bill(call, Bill(agent=agent, uncompacted=uncompacted))
 
 
-def enter_summaries(call: Call) -> None:
+def bill_summaries(call: Call) -> None:
     """Move the summarizer's charges that are not yet billed to the bill."""
     summarizer = call.context.summarizer
     if summarizer:
-        _enter(call, Bill(summarizer=summarizer.spending.charges))
+        _add_to_bill(call, Bill(summarizer=summarizer.spending.charges))
         summarizer.spending.charges = Charges()
 
 
-def _enter(call: Call, bill: Bill) -> None:
+def _add_to_bill(call: Call, bill: Bill) -> None:
     """Add to the thread's bill and to the engine's statistics."""
     call.charge(bill)
     call.engine.reporter.add_bill(bill)

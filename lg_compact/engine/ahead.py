@@ -29,7 +29,7 @@ from lg_compact.engine.drivers import run
 # How many calls a summary is given. They are first taken from the room between the trigger and the limit, because
 # what arrives after the request stays in view, and is paid for at every call until the next compaction.
 _CALLS_TO_WAIT = 6
-_MOST_LEAD = 0.25
+_MAX_LEAD = 0.25
 
 
 class _Prepared(BaseModel):
@@ -45,7 +45,7 @@ def write_ahead(call: Call) -> Flow[bool]:
     context = call.context
     due_at = threshold(context, call.ledger)
     lead = max(call.growth, _CALLS_TO_WAIT * call.growth - (context.budget.limit - due_at))
-    if not context.summarizer or call.tokens + min(lead, _MOST_LEAD * due_at) <= due_at:
+    if not context.summarizer or call.tokens + min(lead, _MAX_LEAD * due_at) <= due_at:
         return False
     if call.backend.shares_window and not call.engine.summarizer:  # the agent's own request would be refused
         return False
@@ -80,7 +80,7 @@ def write_ahead(call: Call) -> Flow[bool]:
         call.engine.reporter.add_bill(Bill(summarizer=summarizer.spending.charges))
         context.archive.put(key, prepared.model_dump_json())
         # Most of the work on the index is reading the messages, and the transcript remembers what was read.
-        index(apart.screened, range(apart.transcript.start, stop))
+        index(apart.memory_source, range(apart.transcript.start, stop))
 
     return call.engine.background.start(key, work)
 

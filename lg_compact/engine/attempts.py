@@ -13,7 +13,7 @@ from lg_compact.engine.media import retire_refused_media
 from lg_compact.engine.prepare import announce, prepare
 from lg_compact.providers.errors import Overflow, refuses_reasoning
 
-_MOST_REFUSALS = 5
+_MAX_REFUSALS = 5
 # With no figure to go by, four such steps reach a third of the size, and one costs little if the miss was narrow.
 _SHRINK_AFTER_REFUSAL = 0.75
 
@@ -31,7 +31,7 @@ class Attempts:
 
     @property
     def exhausted(self) -> bool:
-        return self.refusals >= _MOST_REFUSALS
+        return self.refusals >= _MAX_REFUSALS
 
     def prepare(self) -> Flow[None]:
         """Make the view for the next attempt, from all that is known by now."""

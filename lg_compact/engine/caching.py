@@ -42,7 +42,7 @@ class CacheMarkers:
         history = self._history.after(
             self._plan, charges, self._sent_at, self._rules.lifetime, answers_user=_answers_user(call)
         )
-        call.ledger = call.ledger.but(cache_history=history)
+        call.ledger = call.ledger.replace(cache_history=history)
 
     def should_compact_before_pause(self, call: Call, reply: AIMessage) -> bool:
         """Return whether this reply ends a turn, and the user is likely to let a large cached prompt expire."""

@@ -147,7 +147,7 @@ class Call:
     def charge(self, bill: Bill) -> None:
         """Add to the thread's bill."""
         self.spent += bill
-        self.ledger = self.ledger.but(bill=self.ledger.bill + bill)
+        self.ledger = self.ledger.replace(bill=self.ledger.bill + bill)
 
     def keep_in_cache(self) -> None:
         """Store the ledger in the cache, if the caller has no lasting place for it. It may block."""

@@ -24,7 +24,7 @@ VERSION = 1
 _PREFIX = "LG_COMPACT_"
 _TEMPLATE_FILE = "summary_prompt_file"
 _KEYS = (*Settings.model_fields, _TEMPLATE_FILE)
-_MOST_BYTES = 1_000_000
+_MAX_BYTES = 1_000_000
 
 
 def load_settings(
@@ -116,9 +116,9 @@ def _text_in(path: Path) -> str:
     """Read a Unicode text file of bounded size, with its newlines normalized."""
     try:
         with path.open("rb") as file:
-            data = file.read(_MOST_BYTES + 1)
-        if len(data) > _MOST_BYTES:
-            raise SettingsError(f"{path.name} is larger than {_MOST_BYTES:,} bytes.")
+            data = file.read(_MAX_BYTES + 1)
+        if len(data) > _MAX_BYTES:
+            raise SettingsError(f"{path.name} is larger than {_MAX_BYTES:,} bytes.")
         return data.decode(json.detect_encoding(data)).replace("\r\n", "\n").replace("\r", "\n")
     except OSError as error:
         raise SettingsError(f"{path.name} cannot be read: {error.strerror}.") from None

@@ -14,7 +14,7 @@ from langchain_core.messages import AIMessage, AIMessageChunk
 from lg_compact.core.errors import ContextFitError
 from lg_compact.core.flow import Flow
 from lg_compact.core.history.ledger import Ledger
-from lg_compact.engine.accounting import enter_reply
+from lg_compact.engine.accounting import bill_reply
 from lg_compact.engine.attempts import Attempts
 from lg_compact.engine.calibrate import calibrate
 from lg_compact.engine.call import Call
@@ -86,7 +86,7 @@ class Exchange:
                     call.warn(
                         "connection_retried", f"The connection dropped, so the call is made once more: {error!r}."
                     )
-                elif not self._mend(attempts, error):
+                elif not self._recover(attempts, error):
                     raise
             else:
                 is_whole = not isinstance(message, AIMessageChunk)
@@ -100,14 +100,14 @@ class Exchange:
             "Set `window` to what the server really allows."
         ) from cause
 
-    def _mend(self, attempts: Attempts, error: BaseException) -> bool:
+    def _recover(self, attempts: Attempts, error: BaseException) -> bool:
         """Remove the cause of a provider's error, if possible. Returns whether another attempt is worth making."""
         call = attempts.call
         if attempts.drop_stale_reasoning(error):
             return True
         if self._outgoing.withdraw(error, call.view):
             call.request = self._outgoing.request()
-            call.ledger = call.ledger.but(recall_tool=call.request.recall_tool)
+            call.ledger = call.ledger.replace(recall_tool=call.request.recall_tool)
             return True
         last = call.previous.last_call
         overflow = call.backend.overflow_in(error, call.view, call.tokens, last.usage.tokens if last else 0)
@@ -117,7 +117,7 @@ class Exchange:
         """Bill the reply, learn from it, compact if a pause is likely, and cache the ledger if the caller has none."""
         call, self.reply = attempts.call, reply
         attempts.accepted(call.tokens, prompt_tokens(reply))
-        enter_reply(call, reply)
+        bill_reply(call, reply)
         calibrate(call, call.view, reply)
         markers = self._outgoing.markers
         if markers:

@@ -59,7 +59,7 @@ class CachedLedgers:
         ends = [*islice(self._reply_ends(), REPLIES_TO_LOOK_BACK), self._transcript.start + 1]
         found = next(filter(None, (load_filed(self._archive, self._key(end)) for end in ends)), None)
         if found and not self._request.thread_id and self._is_another_run(Ledger.load_or_empty(found)):
-            ledger = Ledger.load(found).but(bill=Bill(), uncompacted_tokens=0)
+            ledger = Ledger.load(found).replace(bill=Bill(), uncompacted_tokens=0)
             return ledger.dump() if ledger.matches(self._transcript) else None
         return found
 
@@ -119,7 +119,7 @@ class CachedLedgers:
             return None  # another conversation's, which only opens alike
         if theirs.last_call.usage.window < self._lessons.window().tokens:
             return None
-        return theirs.but(last_call=None).dump()  # that call had another prompt and other tools
+        return theirs.replace(last_call=None).dump()  # that call had another prompt and other tools
 
 
 def load_filed(archive: Archive, key: str) -> StoredLedger | None:

@@ -28,8 +28,8 @@ _SAFE_SHARE_OF_AN_ESTIMATE = 0.96
 # tightly than JSON, and Gemini charges a ninth of Claude's tokens for a page.
 _WORST_ON_WORDS, _WORST_ON_OTHER_TEXT, _WORST_ON_SCHEMAS, _WORST_ON_MEDIA = 1.6, 3.5, 2, 10
 # How many times the fixed estimate a calibrated counter may give.
-_MOST_CORRECTION = 2
-_LEAST_ROOM = 64
+_MAX_CORRECTION = 2
+_MIN_ROOM = 64
 # What `squeeze` needs beside a request that it is to leave whole: bare memory, and a share for newer messages.
 _ROOM_FOR_MEMORY = 256
 _SHARE_FOR_NEWER = 0.15
@@ -93,9 +93,9 @@ def limits_of(
         most = window.tokens if settings.reply_tokens is None else window.tokens - reserve
         trial = _trial_limit(transcript, scale, lessons, limit, known, most)
         fixed = scale.fixed(leading)  # the provider's count may have corrected it
-        if adjustments.can_retry or fixed + _LEAST_ROOM > limit:
+        if adjustments.can_retry or fixed + _MIN_ROOM > limit:
             limit = max(limit, trial)
-    if fixed + _LEAST_ROOM > limit:
+    if fixed + _MIN_ROOM > limit:
         raise ContextFitError(
             f"The system prompt and {len(scale.tools)} tool schemas take {fixed:,} tokens, and a window of "
             f"{window.tokens:,} with {reserve:,} reserved for the reply allows a prompt of {limit:,}. "
@@ -111,7 +111,7 @@ def scale_for(request: Request, lessons: Lessons) -> Scale:
 
 def may_not_fit(transcript: Transcript, fixed: int, limit: int) -> bool:
     """Tell whether the user's current request alone might exceed the limit, by a pessimistic estimate."""
-    return fixed + _MOST_CORRECTION * estimated(_current_request(transcript)) + _ROOM_FOR_MEMORY > limit
+    return fixed + _MAX_CORRECTION * estimated(_current_request(transcript)) + _ROOM_FOR_MEMORY > limit
 
 
 def _trial_limit(transcript: Transcript, scale: Scale, lessons: Lessons, limit: int, known: int, most: int) -> int:

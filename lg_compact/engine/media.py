@@ -142,7 +142,7 @@ def _retire(call: Call, positions: Sequence[int], why: str) -> None:
     """Remove these messages' media from the view, and warn of it."""
     transcript, ledger = call.transcript, call.ledger
     refs = [transcript.refs[position] for position in positions]
-    ledger = ledger.with_edits({ref: ledger.edit_of(ref).but(no_media=True) for ref in refs})
+    ledger = ledger.with_edits({ref: ledger.edit_of(ref).replace(no_media=True) for ref in refs})
     call.ledger = without_reasoning(transcript, ledger) if call.backend.binds_reasoning else ledger
     if any(position in transcript.request() for position in positions):
         call.warn("request_cut", f"Attachments of the current request are withheld from the model, because {why}.")

@@ -7,7 +7,7 @@ from lg_compact.core.history.ledger import Ledger, UnreadableLedgerError
 from lg_compact.core.history.rewritten import read_given
 from lg_compact.core.history.transcript import Transcript
 from lg_compact.core.ladder.caps import cap_oversized
-from lg_compact.engine.accounting import enter_reply
+from lg_compact.engine.accounting import bill_reply
 from lg_compact.engine.assembly import build_context
 from lg_compact.engine.calibrate import calibrate
 from lg_compact.engine.call import Call
@@ -48,7 +48,7 @@ def open_call(engine: Engine, request: Request) -> Call:
         stored=stored,
         cached=cached,
         previous=previous,
-        ledger=previous.but(
+        ledger=previous.replace(
             scope=engine.scope_of(request.config),
             pins=engine.settings.pins,
             recall_tool=_recall_to_name(request, previous),
@@ -89,7 +89,7 @@ def _settle_last_call(call: Call) -> None:
     reply = transcript.messages[position] if position and transcript.refs[position - 1] == last.after else None
     if not isinstance(reply, AIMessage):
         return
-    enter_reply(call, reply)
+    bill_reply(call, reply)
     last_view = call.last_view()
     if len(last_view) == last.usage.view_messages:
         calibrate(call, last_view, reply)

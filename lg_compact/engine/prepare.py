@@ -14,7 +14,7 @@ from lg_compact.core.memory.notes import are_stale, check_pins, with_notes
 from lg_compact.core.strategies import Strategy
 from lg_compact.core.usage import Usage
 from lg_compact.engine import ahead
-from lg_compact.engine.accounting import enter_summaries
+from lg_compact.engine.accounting import bill_summaries
 from lg_compact.engine.assembly import warm_prompt
 from lg_compact.engine.call import Call
 from lg_compact.engine.media import count_new_media, keep_media_within_limits
@@ -68,11 +68,11 @@ def compact(call: Call, reason: Reason, strategy: Strategy[Any], focus: str = ""
             if not focus:  # a log that was written ahead knows nothing of it
                 prepared = ready
         call.context.last_prompt = warm_prompt(call)
-        ledger = call.ledger.but(recall_tool=call.request.recall_tool)
+        ledger = call.ledger.replace(recall_tool=call.request.recall_tool)
         ledger, finished = yield from climbing.compact(call.context, ledger, reason, strategy, focus, prepared)
         call.is_warm = False
         call.ledger = ledger.with_last_view_lost()
-        enter_summaries(call)
+        bill_summaries(call)
         yield from call.flush_warnings()
         return finished
 
@@ -124,7 +124,7 @@ def _attach_recalled(call: Call) -> None:
     skipped = [context.recall_tool] if context.recall_tool else []
     query, searcher = text_of(transcript.messages[-1]), call.engine.thread(call.request.config).searcher
     passages = matching_passages(searcher, transcript, query, hidden.stop, skip_tools=skipped)
-    edit = call.ledger.edit_of(ref).but(recalled=context.scale.fit(passages, tokens)[1])
+    edit = call.ledger.edit_of(ref).replace(recalled=context.scale.fit(passages, tokens)[1])
     attached = call.ledger.with_edits({ref: edit})
     if context.tokens(attached) <= context.budget.limit:
         call.ledger = attached
@@ -144,5 +144,5 @@ def _note_call(call: Call) -> Usage:
         tokens_left_out=0 if is_whole else max(0, context.budget.fixed + usage.transcript_tokens - usage.tokens),
         follows_compaction=call.previous.summaries != ledger.summaries,
     )
-    call.ledger = ledger.but(last_call=noted)
+    call.ledger = ledger.replace(last_call=noted)
     return usage

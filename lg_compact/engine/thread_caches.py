@@ -12,9 +12,9 @@ from lg_compact.providers.lessons import Lessons
 from lg_compact.recall.search import Searcher
 
 # Some fifteen threads of a million tokens, with their search tables. Past it the least recently used go first.
-_MOST_BYTES = 300_000_000
+_MAX_BYTES = 300_000_000
 _BYTES_PER_LESSONS = 50_000  # most of it the estimator's
-_MOST_LESSONS = 2048
+_MAX_LESSONS = 2048
 # Nothing says when a thread has finished. Embeddings would be paid for again, so those are kept over a night.
 _IDLE_SECONDS, _IDLE_SECONDS_WITH_EMBEDDINGS = 3600, 86_400
 
@@ -32,7 +32,7 @@ class ThreadCache:
     def __init__(self, embeddings: Embeddings | None) -> None:
         self.transcripts = TranscriptCache()
         self.searcher = Searcher(embeddings, self.transcripts)
-        self._lessons: TTLCache[tuple[Backend, str], Lessons] = TTLCache(_MOST_LESSONS, _IDLE_SECONDS)
+        self._lessons: TTLCache[tuple[Backend, str], Lessons] = TTLCache(_MAX_LESSONS, _IDLE_SECONDS)
         self._lock = threading.Lock()
 
     def lessons(self, backend: Backend, conversation: str) -> Lessons:
@@ -46,7 +46,7 @@ class ThreadCache:
         """Return about how many bytes this cache holds, capped so that the store can always hold it."""
         with self._lock:
             lessons = _BYTES_PER_LESSONS * max(1, len(self._lessons))
-        return min(_MOST_BYTES, self.transcripts.size + self.searcher.size + lessons)
+        return min(_MAX_BYTES, self.transcripts.size + self.searcher.size + lessons)
 
 
 class ThreadCaches:
@@ -55,7 +55,7 @@ class ThreadCaches:
     def __init__(self, embeddings: Embeddings | None) -> None:
         self._embeddings = embeddings
         idle = _IDLE_SECONDS if embeddings is None else _IDLE_SECONDS_WITH_EMBEDDINGS
-        self._caches: TTLCache[ThreadName, ThreadCache] = TTLCache(_MOST_BYTES, idle, getsizeof=ThreadCache.size)
+        self._caches: TTLCache[ThreadName, ThreadCache] = TTLCache(_MAX_BYTES, idle, getsizeof=ThreadCache.size)
         self._lock = threading.Lock()
 
     def of(self, name: ThreadName) -> ThreadCache:

@@ -81,7 +81,7 @@ def with_recall_answered(call: Call, searcher: Searcher) -> Ledger:
     transcript, ledger, name = call.transcript, call.ledger, call.context.recall_tool
     has_changed = not call.seen and call.previous.last_call is not None
     if has_changed:
-        ledger = ledger.with_edits({ref: edit.but(recalled="") for ref, edit in ledger.edits.items()})
+        ledger = ledger.with_edits({ref: edit.replace(recalled="") for ref, edit in ledger.edits.items()})
     # Where summaries are void too, the compaction that follows takes the older pages out of view.
     start = max(call.seen, ledger.hidden(transcript).stop) if ledger.matches(transcript) else len(transcript) - 1
     for position in transcript.results_of(name, transcript.round_start(start)):
@@ -89,21 +89,21 @@ def with_recall_answered(call: Call, searcher: Searcher) -> Ledger:
         arguments = _arguments_behind(transcript, position)
         pictures = _pictures_to_show(call, ledger, read_arguments(arguments)) if position >= call.seen else ()
         if pictures:
-            ledger = ledger.with_edits({ref: ledger.edit_of(ref).but(pictures=pictures)})
+            ledger = ledger.with_edits({ref: ledger.edit_of(ref).replace(pictures=pictures)})
         is_trusted = bool(call.seen) or not (has_changed or transcript.is_redacted)
         if is_trusted and (result.content != PAGE_FOLLOWS or ledger.edit_of(ref).page):
             continue
         asked = transcript.round_start(position)
-        earlier = searcher.transcripts.read(call.context.screened.messages[:asked], "for recall")
+        earlier = searcher.transcripts.read(call.context.memory_source.messages[:asked], "for recall")
         earlier = earlier.known_as(transcript.refs[:asked], transcript.identities[:asked])
         page = _page(searcher, earlier, ledger, name, arguments, call.page_tokens)
-        ledger = ledger.with_edits({ref: ledger.edit_of(ref).but(page=page)})
+        ledger = ledger.with_edits({ref: ledger.edit_of(ref).replace(page=page)})
     return ledger
 
 
 def meter_of(ledger: Ledger) -> StoredLedger:
     """Return the part of a ledger that our tools need, which is its record of the last call."""
-    return ledger.changes_from(ledger.but(last_call=None))
+    return ledger.changes_from(ledger.replace(last_call=None))
 
 
 def attach_meter(reply: BaseMessage, call: Call) -> None:
@@ -157,6 +157,6 @@ def _whole_in_view(ledger: Ledger, transcript: Transcript) -> Callable[[int], bo
 
     def is_whole(position: int) -> bool:
         edit = ledger.edit_of(transcript.refs[position])
-        return position not in hidden and edit.but(recalled="") == Edit()
+        return position not in hidden and edit.replace(recalled="") == Edit()
 
     return is_whole

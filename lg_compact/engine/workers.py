@@ -16,12 +16,12 @@ P = ParamSpec("P")
 T = TypeVar("T")
 
 # A thread is started only when none is idle. Most of the work is waiting for a cache or a counting endpoint.
-_MOST_THREADS = 128
+_MAX_THREADS = 128
 
 
 def _new_pool() -> None:
     global _pool
-    _pool = ThreadPoolExecutor(_MOST_THREADS, thread_name_prefix="lg_compact_worker")
+    _pool = ThreadPoolExecutor(_MAX_THREADS, thread_name_prefix="lg_compact_worker")
 
 
 _pool: ThreadPoolExecutor

@@ -23,7 +23,7 @@ T = TypeVar("T")
 BATCH = 12
 """The most questions in one request."""
 
-_MOST_MODEL_CALLS = 4
+_MAX_MODEL_CALLS = 4
 _RETRIES = 2
 _LONGEST_WAIT_SECONDS = 60
 _LOCAL_REPLY_TOKENS = 1024
@@ -80,11 +80,11 @@ class Asker:
         question = HumanMessage(_WITH_SEARCH.format(fact.question))
         thread = thread.branched().extended([*pause_after(thread.view), question])
         calls = 0
-        for attempt in range(1, _MOST_MODEL_CALLS + 1):
+        for attempt in range(1, _MAX_MODEL_CALLS + 1):
             reply = self._send(thread.view, thread.tools)
             if not calls_of(reply):
                 return Searched(words_of(reply), calls)
-            if attempt < _MOST_MODEL_CALLS:
+            if attempt < _MAX_MODEL_CALLS:
                 calls += len(calls_of(reply))
                 thread = thread.after_tools(reply)
         return Searched("", calls)

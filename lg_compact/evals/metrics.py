@@ -20,7 +20,7 @@ from lg_compact.evals.wording import mentions, text_in
 Verdict = tuple[float, str]
 """A score and its reason."""
 
-_MOST_FAILURES_NAMED = 5
+_MAX_FAILURES_NAMED = 5
 
 
 class CompactionMetric(BaseMetric):
@@ -62,7 +62,7 @@ class CompactionMetric(BaseMetric):
     def _share(self, failures: Sequence[str], total: int, things: str, outcome: str) -> Verdict:
         if not total:
             raise MissingTestCaseParamsError(f"{self.title} has nothing to measure: there are no {things}.")
-        named = "; ".join(list(dict.fromkeys(failures))[:_MOST_FAILURES_NAMED])
+        named = "; ".join(list(dict.fromkeys(failures))[:_MAX_FAILURES_NAMED])
         reason = f"{total - len(failures)} of {total} {things} {outcome}."
         return (total - len(failures)) / total, f"{reason} Not so: {named}." if failures else reason
 

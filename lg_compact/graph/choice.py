@@ -19,7 +19,7 @@ Model = str | BaseChatModel | Runnable[Any, Any]
 ModelFunction = Callable[..., Model | Awaitable[Model]]
 """Takes `(state, runtime)` or `(state, config)`, as a node does."""
 
-_MOST_NAMES = 32
+_MAX_NAMES = 32
 
 
 class ModelChoice:
@@ -27,7 +27,7 @@ class ModelChoice:
 
     def __init__(self, given: Model | ModelFunction | None) -> None:
         self._given = resolve_model(given) if isinstance(given, str) else given
-        self._by_name = lru_cache(_MOST_NAMES)(resolve_model)  # a client takes tens of milliseconds to build
+        self._by_name = lru_cache(_MAX_NAMES)(resolve_model)  # a client takes tens of milliseconds to build
         self._takes_config = False
         if callable(given) and not isinstance(given, Runnable):
             self._takes_config = _second_parameter(given) == "config"

@@ -43,7 +43,7 @@ def for_deepagents(
     """
     compaction = CompactionMiddleware(name=_BUILT_IN, settings=settings, **keywords)
 
-    def equipped(subagent: Mapping[str, Any]) -> Mapping[str, Any]:
+    def with_our_middleware(subagent: Mapping[str, Any]) -> Mapping[str, Any]:
         """Return the subagent with compaction added, unless it is compiled, remote or has its own summarizer."""
         own = subagent.get("middleware", ())
         if {"runnable", "graph_id"} & subagent.keys() or any(other.name == _BUILT_IN for other in own):
@@ -52,7 +52,7 @@ def for_deepagents(
 
     return {
         "middleware": [*middleware, compaction],
-        "subagents": [*map(equipped, subagents)],
+        "subagents": [*map(with_our_middleware, subagents)],
         "state_schema": _with_deltas(state_schema),
     }
 

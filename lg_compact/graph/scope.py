@@ -81,9 +81,9 @@ class Scope:
         if first.stored is None:
             return {}
         last = next((call for call in reversed(calls) if call.backend is backend), first)
-        ledger = last.ledger.but(bill=sum((call.spent for call in calls), first.previous.bill))
+        ledger = last.ledger.replace(bill=sum((call.spent for call in calls), first.previous.bill))
         if ledger.summaries != first.stored.summaries:
-            ledger = ledger.but(renamed=_renamed_for(last))
+            ledger = ledger.replace(renamed=_renamed_for(last))
         return ledger.changes_from(first.stored)
 
     def guards_seen(self, returned: Collection[str | None]) -> set[Backend]:

@@ -11,18 +11,13 @@ M = TypeVar("M", bound=BaseModel)
 
 def changed_copy(model: M, changes: Mapping[str, Any]) -> M:
     """Return a copy with these fields changed, which will not close the shared client."""
-    return copy_as(model, borrowing_class(type(model)), changes)
-
-
-def copy_as(model: M, kind: type[M], changes: Mapping[str, Any] | None = None) -> M:
-    """Return a copy whose class is `kind`."""
     copy = model.model_copy(update=changes)
-    object.__setattr__(copy, "__class__", kind)
+    object.__setattr__(copy, "__class__", _non_closing_class(type(model)))
     return copy
 
 
 @lru_cache(64)
-def borrowing_class(real: type[Any]) -> type[Any]:
+def _non_closing_class(real: type[Any]) -> type[Any]:
     """Return the class, or one of the same name that closes no client when it is collected."""
     if not hasattr(real, "__del__"):
         return real

@@ -91,7 +91,7 @@ def overflow_in(error: BaseException, metered: int = 0, sent: Sequence[BaseMessa
     if wordings.LIKE_TOO_MANY_TOKENS.search(text) and not wordings.OTHER_LIMIT.search(text):
         return _too_many_tokens(figures)
     if HTTPStatus.REQUEST_ENTITY_TOO_LARGE in statuses or wordings.TOO_MANY_BYTES.search(text):
-        return Overflow(kind="bytes", most=number_in(text, wordings.MOST_BYTES))
+        return Overflow(kind="bytes", most=number_in(text, wordings.MAX_BYTES))
     # The class comes last. LangChain raises it for too many bytes as well, and for words that are only repeated.
     if _is_one_of(error, _OVERFLOWED) and not wordings.TOO_MANY_TOKENS.search(_text(error)):
         return _too_many_tokens(figures)
@@ -123,7 +123,7 @@ def _too_much_media(text: str) -> Overflow | None:
         return Overflow(kind="media", medium="image", most=MANY_IMAGES)
     too_many = wordings.TOO_MANY_MEDIA.search(text)
     if too_many:
-        return Overflow(kind="media", medium=_medium_in(too_many[0]), most=number_in(text, wordings.MOST_MEDIA))
+        return Overflow(kind="media", medium=_medium_in(too_many[0]), most=number_in(text, wordings.MAX_MEDIA))
     oversize = wordings.OVERSIZE_MEDIUM.search(text)
     if oversize:
         return Overflow(kind="media", medium=_medium_in(oversize[0]), oversize=True)

@@ -126,7 +126,7 @@ TOO_MANY_BYTES = _any_of(
     r"too many total text bytes|max bytes to request body|total message size.{0,15}?exceeds limit",
     r"string with maximum length \d{6}",  # a shorter limit is on a name or an id
 )
-MOST_BYTES = _any_of(
+MAX_BYTES = _any_of(
     r"(?:limit|maximum)(?: of| is|:)? \(?<N> bytes",
     r"text bytes: \d{1,12} > <N>",
     r"bytes to request body ?: <N>",
@@ -141,7 +141,7 @@ TOO_MANY_MEDIA = _any_of(
     rf"<N> {_MEDIUM},? exceed|image count \d{{1,12}} exceeds|max data-uri per request",
     r"exceeds the supported page limit|total (?:image|file) size",
 )
-MOST_MEDIA = _any_of(
+MAX_MEDIA = _any_of(
     rf"(?:more than|at most|maximum of|up to) <N> {_MEDIUM}(?!\w)",
     rf"number of {_MEDIUM} \(<N>\) allowed",
     r"(?:maximum allowed(?::| of| is)|max is|page limit of) <N>(?![\d.]{0,9} ?[KMG]i?B)",

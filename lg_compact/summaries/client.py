@@ -23,7 +23,7 @@ from lg_compact.summaries.callbacks import callbacks_without_streams
 
 # A wrong key, an empty account, a missing right or an unknown model: any other request would fail as well.
 _ABOUT_EVERY_REQUEST = frozenset({401, 402, 403, 404})
-_MOST_ERROR_CHARS = 300
+_MAX_ERROR_CHARS = 300
 # The agent waits too. Past this, a digest now and a summary later serve it better.
 _LONGEST_WAIT_SECONDS = 30
 
@@ -49,7 +49,7 @@ class Client:
             failure = f"the summarizer gave no answer within summary_timeout_seconds={self._seconds:g}"
             raise self._outage(failure, began) from error
         except Exception as error:
-            failure = f"the summarizer failed with {type(error).__name__}: {str(error)[:_MOST_ERROR_CHARS].rstrip('.')}"
+            failure = f"the summarizer failed with {type(error).__name__}: {str(error)[:_MAX_ERROR_CHARS].rstrip('.')}"
             if is_transient(error) or (vital and not _is_about_this_request(error)):
                 raise self._outage(failure, began) from error
             raise SummaryError(failure, outage=False) from error

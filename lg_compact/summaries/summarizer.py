@@ -46,7 +46,7 @@ _SHORTEST_HALF = 200
 _USUAL_ROOM, _MORE_ROOM = 2, 4
 _ESTIMATE_MARGIN = 1.1
 # Each unusable answer on the warm prefix costs a call. One may be chance, and two in a row are a habit.
-_MOST_WARM_FAILURES = 2
+_MAX_WARM_FAILURES = 2
 _WARM_PAUSE_SECONDS = 600
 _REFUSED = "the summarizer refused this part of the history"
 
@@ -168,7 +168,7 @@ class ModelSummarizer:
 
     def _note_warm_failure(self) -> None:
         self.lessons.warm_failures += 1
-        if self.lessons.warm_failures >= _MOST_WARM_FAILURES:
+        if self.lessons.warm_failures >= _MAX_WARM_FAILURES:
             self.lessons.warm_prefix.start(_WARM_PAUSE_SECONDS)
             message = (
                 f"{self.backend.name} did not answer the summary requests appended to its prompt. For the next "

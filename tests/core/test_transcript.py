@@ -101,7 +101,7 @@ def test_no_message_object_outlives_its_call():
 
 @pytest.mark.parametrize("how", ["cleared", "quiet", "crowded out", "deleted"])
 def test_the_text_of_a_finished_thread_is_freed(how, monkeypatch):
-    monkeypatch.setattr(cache_module, "_MOST_CHARS", 1_000_000)
+    monkeypatch.setattr(cache_module, "_MAX_CHARS", 1_000_000)
     compactor, system = Compactor(window=4096), SystemMessage("Shared by every thread.")
     messages, held = watched_thread("one")
     compactor.maybe_compact([system, *messages])

@@ -21,7 +21,7 @@ from lg_compact.core.history.messages import role_of
 from lg_compact.core.history.transcript import Transcript
 
 # Some twenty threads of a million tokens. Past it the least recently used go first.
-_MOST_CHARS = 100_000_000
+_MAX_CHARS = 100_000_000
 # Each entry and each message counts for at least this much, which bounds their numbers too.
 _CHARS_PER_ENTRY, _CHARS_PER_MESSAGE = 200_000, 500
 # Nothing says when a thread has finished. One that has been quiet for this long is read afresh if it comes back.
@@ -55,7 +55,7 @@ class TranscriptCache:
     """Builds transcripts, and hashes only the messages that have changed since the last call."""
 
     def __init__(self) -> None:
-        self._entries: TTLCache[Hashable, _Entry] = TTLCache(_MOST_CHARS, _QUIET_SECONDS, getsizeof=_size_of_entry)
+        self._entries: TTLCache[Hashable, _Entry] = TTLCache(_MAX_CHARS, _QUIET_SECONDS, getsizeof=_size_of_entry)
         self._lock = threading.Lock()
 
     def read(self, messages: Sequence[BaseMessage], variant: str = "") -> Transcript:
@@ -134,4 +134,4 @@ def _size(value: object, depth: int = _DEEPEST) -> int:
 
 def _size_of_entry(entry: _Entry) -> int:
     # One thread that is larger than the whole cache still gets it to itself.
-    return min(_MOST_CHARS, max(_CHARS_PER_ENTRY, entry.chars))
+    return min(_MAX_CHARS, max(_CHARS_PER_ENTRY, entry.chars))

@@ -22,7 +22,7 @@ VERSION = 3
 # Later versions only add fields, and their defaults say what the earlier ones meant.
 _READABLE_VERSIONS = (1, 2, 3)
 # A merged entry that has seen more single messages than this is taken to have seen everything before it.
-_MOST_REFS_SEEN = 32
+_MAX_REFS_SEEN = 32
 
 StoredLedger = dict[str, Any]
 
@@ -34,7 +34,7 @@ class UnreadableLedgerError(CompactionError):
 class _Record(BaseModel):
     model_config = ConfigDict(frozen=True)
 
-    def but(self, **changes: Any) -> Self:
+    def replace(self, **changes: Any) -> Self:
         """Return a copy with these fields changed."""
         return self.model_copy(update=changes)
 
@@ -42,7 +42,7 @@ class _Record(BaseModel):
 Author = Literal["model", "digest", "none", "operator"]
 
 
-class Sight(_Record):
+class Dependencies(_Record):
     """The other messages that a text's writer saw, beside those that it summarizes. Changing any of them voids it."""
 
     refs: tuple[str, ...] = ()
@@ -70,7 +70,7 @@ class Sight(_Record):
                 until = max(until, end, span.stop + summary.saw.ahead)
             else:
                 refs += [ref for ref in summary.saw.refs if transcript.positions.get(ref, 0) < start]
-        if until or len(set(refs)) > _MOST_REFS_SEEN:
+        if until or len(set(refs)) > _MAX_REFS_SEEN:
             return cls.of_all(transcript, end, max(until, end))
         return cls(refs=tuple(dict.fromkeys(refs)))
 
@@ -97,7 +97,7 @@ class Summary(_Record):
     """Made by code while the summarizer was down, and to be written again."""
     refused: bool = False
     """Made by code from messages that the summarizer would not read, and so not to be shown to it."""
-    saw: Sight | None = None
+    saw: Dependencies | None = None
     """What else its writer saw. None in version 1, which did not record that."""
 
     in_state: bool = False
@@ -180,7 +180,7 @@ class Notes(_Record):
     """The refs of messages that a strategy asked to keep."""
     pinned: tuple[str, ...] = ()
     """The refs of the hidden messages that were pinned when it was made."""
-    saw: Sight = Sight()
+    saw: Dependencies = Dependencies()
 
 
 class LastCall(_Record):
@@ -279,13 +279,13 @@ class Ledger(_Record):
     def with_edits(self, edits: Mapping[str, Edit]) -> Self:
         """Return a ledger with these edits added, or this very one if they change nothing."""
         changed = {ref: edit for ref, edit in edits.items() if edit != self.edit_of(ref)}
-        return self.but(edits={**self.edits, **changed}) if changed else self
+        return self.replace(edits={**self.edits, **changed}) if changed else self
 
     def with_last_view_lost(self) -> Self:
         """Return the ledger, marked as no longer yielding the view that the last call was sent."""
         if self.last_call is None:
             return self
-        return self.but(last_call=self.last_call.but(reproducible=False))
+        return self.replace(last_call=self.last_call.replace(reproducible=False))
 
     def matches(self, transcript: Transcript) -> bool:
         """Tell whether every summary still stands for the messages that it was made from."""
@@ -318,7 +318,7 @@ class Ledger(_Record):
         return [(span, correction) for span, correction in found if span]
 
     def with_summaries(self, placed: Iterable[Placed]) -> Self:
-        return self.but(summaries=tuple(summary for _, summary in placed))
+        return self.replace(summaries=tuple(summary for _, summary in placed))
 
     def hidden(self, transcript: Transcript) -> range:
         """Return the positions that are out of view."""

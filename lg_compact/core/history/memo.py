@@ -13,7 +13,7 @@ from langchain_core.messages import BaseMessage
 T = TypeVar("T")
 
 # The views of a few dozen busy threads with large windows.
-_MOST_MESSAGES = 32_768
+_MAX_MESSAGES = 32_768
 # No real message goes deeper, and one that does must not exhaust the stack.
 _DEEPEST = 50
 
@@ -22,7 +22,7 @@ def per_message(measure: Callable[[BaseMessage], T]) -> Callable[[BaseMessage], 
     """Decorate a function of a message, so that it runs once for each distinct content."""
 
     # The cache is asked for a place and not for the value, since it would keep the message as part of its key.
-    @lru_cache(_MOST_MESSAGES)
+    @lru_cache(_MAX_MESSAGES)
     def place_for(key: int) -> list[T]:
         return []
 

@@ -21,7 +21,7 @@ from lg_compact.core.history.transcript import Transcript
 from lg_compact.core.tokens.estimate import estimate_message
 
 # Additions are sent whole. Past these shares of the window they are read as ordinary text, which can be cut.
-_MOST_FOR_ASIDES, _MOST_AROUND_A_MESSAGE = 0.25, 0.1
+_MAX_FOR_ASIDES, _MAX_AROUND_A_MESSAGE = 0.25, 0.1
 # How LangChain's `ContextEditingMiddleware` marks what it has cleared.
 _CLEARED = "context_editing"
 
@@ -51,7 +51,7 @@ def read_given(
         return read(given, "")
     by_id = {message.id: message for message in stored if message.id}
     added = _added(given, stored, by_id)
-    if sum(estimate_message(given[index]) for index in added) > _MOST_FOR_ASIDES * window:
+    if sum(estimate_message(given[index]) for index in added) > _MAX_FOR_ASIDES * window:
         added = set()
 
     kept = [message for index, message in enumerate(given) if index not in added]
@@ -62,7 +62,7 @@ def read_given(
             continue
         if _CLEARED in message.response_metadata and message.id == original.id:
             cleared[index] = original
-        elif _only_adds_to(original, message, int(_MOST_AROUND_A_MESSAGE * window)):
+        elif _only_adds_to(original, message, int(_MAX_AROUND_A_MESSAGE * window)):
             extended[index], kept[index] = message, original
         else:
             is_redacted = True

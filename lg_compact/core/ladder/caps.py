@@ -159,10 +159,10 @@ def cut_together(
         edit = ledger.edit_of(ref)
         stays_whole = arriving and any(map(is_provider_block, blocks_of(message)))
         if not stays_whole and scale.exceeds(reasoning_of(message), each):
-            edits[ref] = edit = edit.but(no_reasoning=True)
+            edits[ref] = edit = edit.replace(no_reasoning=True)
         if sealed[position] > each or scale.exceeds(text, each - sealed[position]):
             pointer = Pointer(ref, ledger.recall_tool)
-            edits[ref] = _cut(context, message, edit.but(recalled=""), pointer, each, len(text), arriving=arriving)
+            edits[ref] = _cut(context, message, edit.replace(recalled=""), pointer, each, len(text), arriving=arriving)
     return edits
 
 
@@ -173,7 +173,7 @@ def _cut(
 
     def fitting(message: BaseMessage, tokens: int, longest: int) -> int:
         def render(chars: int) -> str:
-            return plain(edited(message, edit.but(chars=chars), pointer))
+            return plain(edited(message, edit.replace(chars=chars), pointer))
 
         # In a wide round the bare notice may fill a result's share, and a search would only creep down to it.
         if tokens < _SMALL_SHARE and context.scale.exceeds(render(0), tokens - 1):
@@ -183,14 +183,14 @@ def _cut(
     blocks = list(filter(is_provider_block, blocks_of(message)))
     taken = sum(map(size_of, blocks))
     if not taken:
-        return edit.but(chars=fitting(message, tokens, longest))
+        return edit.replace(chars=fitting(message, tokens, longest))
     cost = 0
     if not arriving:
         cost = context.scale.text("\n".join(map(block_text, blocks))) + sealed_tokens(message)
     # In a tight spot the blocks may have half of the room, so that they never crowd out the words beside them.
     if cost <= tokens // 2:
-        return edit.but(chars=taken + fitting(_ordinary_part(message), tokens - cost, longest))
-    return edit.but(chars=fitting(message, tokens, min(longest, taken - 1)))
+        return edit.replace(chars=taken + fitting(_ordinary_part(message), tokens - cost, longest))
+    return edit.replace(chars=fitting(message, tokens, min(longest, taken - 1)))
 
 
 def _ordinary_part(message: BaseMessage) -> BaseMessage:

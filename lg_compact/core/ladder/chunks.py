@@ -41,7 +41,7 @@ class Chunker:
 
     def __init__(self, context: Context, capacity: int | None, focus: str = "") -> None:
         settings, budget = context.settings, context.budget
-        self._context, self._transcript, self._focus = context, context.screened, focus
+        self._context, self._transcript, self._focus = context, context.memory_source, focus
         # Rounded, so that a recalibrated count of the system prompt does not change every cache key.
         chunk = _rounded_down(budget.chunk, settings.chunk_tokens)
         self._summary_tokens = _rounded_down(budget.summary, settings.max_summary_tokens)

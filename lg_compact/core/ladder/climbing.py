@@ -53,7 +53,7 @@ def compact(
     result = _pruned(context, compaction.ledger)
     if reason != "edit" and before <= min(budget.limit, context.tokens(result)):
         # It gained nothing, and would only spoil the cached prefix. The task's size may still move the trigger.
-        result = ledger.but(task_tokens=result.task_tokens)
+        result = ledger.replace(task_tokens=result.task_tokens)
 
     after = context.tokens(result)
     missed = tried_everything and after > budget.target
@@ -83,7 +83,7 @@ def compact(
         "seconds": round(time.monotonic() - began, 3),
     }
     yield from context.emit(finished)
-    return result.but(floor=after if missed else 0), finished
+    return result.replace(floor=after if missed else 0), finished
 
 
 def begin(
@@ -94,7 +94,7 @@ def begin(
     covered = end_of_log(context.transcript, placed)
     ledger = cap_oversized(context, ledger, covered)
     context.tokens(ledger)  # calibrates the guesses that planning goes by
-    ledger = ledger.but(task_tokens=task_tokens(context, ledger, placed))
+    ledger = ledger.replace(task_tokens=task_tokens(context, ledger, placed))
     context.budget = context.budget_beside(ledger.task_tokens)
     recent = recent_start(context, ledger, covered)
     plan = yield from plan_for(context, ledger, strategy, covered, recent)
@@ -113,4 +113,4 @@ def _pruned(context: Context, ledger: Ledger) -> Ledger:
     in_view = [transcript.refs[at] for at in carried_request(transcript, hidden)] + transcript.refs[hidden.stop :]
     edits = {ref: ledger.edit_of(ref) for ref in in_view if ledger.edit_of(ref) != Edit()}
     corrections = tuple(correction for _, correction in ledger.placed_corrections(transcript))
-    return ledger.but(edits=edits, corrections=corrections)
+    return ledger.replace(edits=edits, corrections=corrections)

@@ -98,9 +98,9 @@ def _with_one_state(placed: Sequence[Placed]) -> list[Placed]:
     has_state = has_verdict = False
     for span, summary in reversed(placed):
         if has_state:
-            summary = summary.but(state="")
+            summary = summary.replace(state="")
         if has_verdict or summary.binding is None:
-            summary = summary.but(binding=None, finished=())
+            summary = summary.replace(binding=None, finished=())
         has_state = has_state or bool(summary.state)
         has_verdict = has_verdict or summary.binding is not None
         kept.insert(0, (span, summary))

@@ -26,14 +26,14 @@ def tidy(context: Context, ledger: Ledger, older: range) -> Ledger:
         ref, content = transcript.refs[position], transcript.messages[position].content
         edit = ledger.edit_of(ref)
         if transcript.roles[position] == "assistant":
-            yield edit.but(no_reasoning=True)
+            yield edit.replace(no_reasoning=True)
         elif transcript.roles[position] == "user":
-            yield edit.but(recalled="")
+            yield edit.replace(recalled="")
         elif transcript.roles[position] == "tool":
             if isinstance(content, str) and newest_copy.get(content, ref) != ref:
                 yield Edit(rule="repeat", same_as=newest_copy[content])
-            yield edit.but(rule="distil")
-            yield edit.but(rule="clean")
+            yield edit.replace(rule="distil")
+            yield edit.replace(rule="clean")
 
     request = transcript.request()
     return _smallest(context, ledger, ((at, candidates(at)) for at in older if at not in request))
@@ -65,4 +65,4 @@ def without_reasoning(transcript: Transcript, ledger: Ledger) -> Ledger:
     """Hide all reasoning in the view, because signed reasoning goes stale when anything before it changes."""
     in_view = range(ledger.hidden(transcript).stop, len(transcript))
     refs = [transcript.refs[at] for at in in_view if any(map(is_reasoning, blocks_of(transcript.messages[at])))]
-    return ledger.with_edits({ref: ledger.edit_of(ref).but(no_reasoning=True) for ref in refs})
+    return ledger.with_edits({ref: ledger.edit_of(ref).replace(no_reasoning=True) for ref in refs})

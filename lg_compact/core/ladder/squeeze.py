@@ -117,7 +117,7 @@ def _cut(context: Context, ledger: Ledger, positions: Sequence[int], tokens: int
     for position in positions:
         if excess > 0 and attachments_of(shown(transcript, ledger, position)):
             ref, before = transcript.refs[position], context.guess(ledger, [position])
-            ledger = ledger.with_edits({ref: ledger.edit_of(ref).but(no_media=True)})
+            ledger = ledger.with_edits({ref: ledger.edit_of(ref).replace(no_media=True)})
             excess -= before - context.guess(ledger, [position])
     return ledger
 
@@ -128,7 +128,8 @@ def _with_memory_in(writer: SummaryWriter, ledger: Ledger, tokens: int, task_sha
     share = min(1, tokens / max(1, budget.memory))
     placed = yield from consolidate(writer, ledger.placed(context.transcript), int(share * budget.summaries))
     placed = [
-        (span, summary.but(state=writer.within(summary.state, int(share * budget.state)))) for span, summary in placed
+        (span, summary.replace(state=writer.within(summary.state, int(share * budget.state))))
+        for span, summary in placed
     ]
     return (yield from with_notes(context, ledger.with_summaries(placed), share=share, task_share=task_share))
 

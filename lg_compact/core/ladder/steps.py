@@ -66,7 +66,7 @@ def _rewrite_after_edit(compaction: Compaction) -> Flow[None]:
     """Write again the entries of the log that were made from messages that have since changed."""
     context, ledger = compaction.context, compaction.ledger
     # Recalled passages and pages may quote what was changed or removed.
-    edits = {ref: edit.but(recalled="") for ref, edit in ledger.edits.items()}
+    edits = {ref: edit.replace(recalled="") for ref, edit in ledger.edits.items()}
     for position in context.recall_pages(compaction.covered):
         edits[context.transcript.refs[position]] = Edit(rule="mask")
     compaction.ledger = ledger.with_edits(edits)

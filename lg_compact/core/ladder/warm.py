@@ -13,7 +13,7 @@ from langchain_core.messages import AIMessage
 
 from lg_compact.core.context import Context
 from lg_compact.core.flow import Flow
-from lg_compact.core.history.ledger import Ledger, Placed, Sight
+from lg_compact.core.history.ledger import Dependencies, Ledger, Placed
 from lg_compact.core.history.messages import calls_of, encodable, provider_call_ids, text_of, without_inline_thinking
 from lg_compact.core.history.transcript import Transcript
 from lg_compact.core.ladder.writer import SummaryWriter
@@ -25,7 +25,7 @@ from lg_compact.core.view import shown
 # Below this share of the prompt, a span is cheaper to read afresh than the whole prompt is to read cached.
 _CACHED_PRICE = 0.1
 # A `chunk_tokens` that the user has set bounds what one summary stands for, give or take.
-_MOST_CHUNKS = 2
+_MAX_CHUNKS = 2
 # The last reply stays in view, so the summarizer needs only its gist.
 _MAX_REPLY_CHARS = 1200
 _MAX_CALL_CHARS = 300
@@ -38,7 +38,7 @@ class WarmRequest:
     span: range
     ask: AskOnPrompt
     cut_rounds: list[range]
-    saw: Sight
+    saw: Dependencies
 
 
 def is_warm(context: Context, ledger: Ledger, span: range) -> bool:
@@ -49,7 +49,7 @@ def is_warm(context: Context, ledger: Ledger, span: range) -> bool:
     if span.start != max(ledger.hidden(transcript).stop, transcript.provider_start()):
         return False
     size = context.guess(ledger, span)
-    if "chunk_tokens" in context.settings.model_fields_set and ceil(size / context.budget.chunk) > _MOST_CHUNKS:
+    if "chunk_tokens" in context.settings.model_fields_set and ceil(size / context.budget.chunk) > _MAX_CHUNKS:
         return False
     cut_rounds = _cut_rounds(context, ledger, span)
     whole = size - sum(context.guess(ledger, positions) for positions in cut_rounds)
@@ -68,7 +68,7 @@ def warm_request(writer: SummaryWriter, ledger: Ledger, earlier: Sequence[Placed
     ask = writer.summarizer.on_prompt(prompt, writer.request(span, earlier))
     if not ask:
         return None
-    saw = Sight.of_all(transcript, span.stop, reply + 1)
+    saw = Dependencies.of_all(transcript, span.stop, reply + 1)
     return WarmRequest(span, ask, _cut_rounds(context, ledger, span), saw)
 
 
@@ -93,10 +93,10 @@ def _prompt_with_reply(context: Context, ledger: Ledger, reply: int, stop: int) 
     has_memory = bool(ledger.hidden(context.transcript))
     if reply < stop:
         return WarmPrompt([*context.last_prompt, shown(context.transcript, ledger, reply)], None, "", has_memory)
-    message = without_inline_thinking(context.screened.messages[reply])
+    message = without_inline_thinking(context.memory_source.messages[reply])
     text = ends_of(text_of(message).strip(), _MAX_REPLY_CHARS) or "(tool calls)"
     calls = "\n".join(call_line(call, _MAX_CALL_CHARS) for call in calls_of(message))
-    first_kept = context.screened.messages[stop]
+    first_kept = context.memory_source.messages[stop]
     return WarmPrompt(
         [*context.last_prompt, AIMessage(encodable(text))], first_kept, ends_of(calls, _MAX_REPLY_CHARS), has_memory
     )

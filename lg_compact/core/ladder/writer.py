@@ -11,7 +11,7 @@ from dataclasses import dataclass, replace
 from lg_compact.core.context import Context
 from lg_compact.core.events import warning
 from lg_compact.core.flow import Flow
-from lg_compact.core.history.ledger import Author, Ledger, Placed, Sight, Summary, span_of
+from lg_compact.core.history.ledger import Author, Dependencies, Ledger, Placed, Summary, span_of
 from lg_compact.core.history.messages import plain, without_inline_thinking
 from lg_compact.core.ladder.chunks import Chunker
 from lg_compact.core.ladder.provenance import archive_parts
@@ -22,7 +22,7 @@ from lg_compact.core.summarizing import NO_SHORTER, Summarizer, SummaryError, Su
 _NAME = re.compile(r"\w*[\d_]\w*")
 # A digest quotes lines where a summary would say it in fewer words, so it gets more room.
 _DIGEST_SHARE = 1 / 3
-_MOST_FINISHED = 50
+_MAX_FINISHED = 50
 
 Outcome = Written | SummaryError | None
 """The result of asking for a summary. None where there is no summarizer to ask."""
@@ -73,16 +73,16 @@ class SummaryWriter:
         corrections = [correction.text for _, correction in self._ledger.placed_corrections(self.context.transcript)]
         return self.chunker.with_state(request, chunk, earlier, corrections)
 
-    def entry(self, span: range, written: Written, saw: Sight, earlier: Sequence[Placed] | None) -> Summary:
+    def entry(self, span: range, written: Written, saw: Dependencies, earlier: Sequence[Placed] | None) -> Summary:
         """Turn the summarizer's answer into an entry of the log, within its budgets."""
         budget = self.context.budget
         text = self._without_echoes(written.entry, span, earlier or ())
-        summary = self._summary(span, self.within(text, budget.summary), "model").but(saw=saw)
+        summary = self._summary(span, self.within(text, budget.summary), "model").replace(saw=saw)
         if earlier is None:
             return summary
-        finished = tuple(dict.fromkeys([*verdict_of(earlier).finished, *written.finished]))[-_MOST_FINISHED:]
+        finished = tuple(dict.fromkeys([*verdict_of(earlier).finished, *written.finished]))[-_MAX_FINISHED:]
         state = self.within(written.state, budget.state)
-        return summary.but(in_state=True, state=state, binding=written.binding, finished=finished)
+        return summary.replace(in_state=True, state=state, binding=written.binding, finished=finished)
 
     def drop(self, span: range) -> Placed:
         """Return an entry with no text, which leaves only the span's ref in view."""
@@ -102,12 +102,12 @@ class SummaryWriter:
             request = self.chunker.merge_request(readable, aim)
             outcome = yield from self._ask(self.summarizer, request, self.context.scale.text(merged.text))
         if isinstance(outcome, Written):
-            merged = merged.but(text=self.within(outcome.entry, most), author="model", refused=False)
+            merged = merged.replace(text=self.within(outcome.entry, most), author="model", refused=False)
         else:
             # With a summarizer at hand, the parts can be taken from the archive and merged properly later.
             is_temporary = outcome.outage if outcome else self.context.summarizer is not None
             text = self.within(merged.text, aim)
-            merged = merged.but(text=text, author="digest", provisional=merged.provisional or is_temporary)
+            merged = merged.replace(text=text, author="digest", provisional=merged.provisional or is_temporary)
         yield from self.report(outcome, began)
         archive_parts(self.context.archive, merged, parts)
         return span, merged
@@ -157,19 +157,19 @@ class SummaryWriter:
         """Write a chunk's entry by code, from its own lines."""
         context = self.context
         tokens = min(context.budget.summary, int(_DIGEST_SHARE * self.size_in_view(chunk)))
-        messages = [without_inline_thinking(context.screened.messages[position]) for position in chunk]
+        messages = [without_inline_thinking(context.memory_source.messages[position]) for position in chunk]
         summary = self._summary(chunk, context.scale.fit(digest(messages), tokens)[1], "digest")
-        return summary.but(provisional=failure.outage, refused=failure.refused) if failure else summary
+        return summary.replace(provisional=failure.outage, refused=failure.refused) if failure else summary
 
-    def _sight(self, chunk: range, request: SummaryRequest, written: Written) -> Sight:
+    def _sight(self, chunk: range, request: SummaryRequest, written: Written) -> Dependencies:
         """Return what the summarizer saw beside the chunk, on which its entry depends."""
         transcript, state = self.context.transcript, request.state
         if written.saw_lineage:
-            return Sight.of_all(transcript, chunk.stop, chunk.stop)
+            return Dependencies.of_all(transcript, chunk.stop, chunk.stop)
         refs = [transcript.refs[position] for position in self.chunker.seen_beside(chunk)]
         if state:
             refs += [ref for ref, _ in state.user_messages]
-        return Sight(refs=tuple(dict.fromkeys(refs)))
+        return Dependencies(refs=tuple(dict.fromkeys(refs)))
 
     def _joined(self, group: Sequence[Placed]) -> Placed:
         """Concatenate entries into one."""
@@ -177,7 +177,7 @@ class SummaryWriter:
         span = span_of(group)
         parts = [summary for _, summary in group]
         judged = next((part for part in reversed(parts) if part.binding is not None), parts[-1])
-        return span, parts[0].but(
+        return span, parts[0].replace(
             count=len(span),
             hash=transcript.span_hash(span),
             text="\n".join(part.text for part in parts if part.text),
@@ -185,7 +185,7 @@ class SummaryWriter:
             chunks=sum(part.chunks for part in parts),
             provisional=any(part.provisional for part in parts),
             refused=any(part.refused for part in parts),
-            saw=Sight.of_group(transcript, group),
+            saw=Dependencies.of_group(transcript, group),
             in_state=any(part.in_state for part in parts),
             state=next((part.state for part in reversed(parts) if part.state), ""),
             binding=judged.binding,
@@ -203,7 +203,7 @@ class SummaryWriter:
         lines = text.splitlines()
         if known.isdisjoint(lines):
             return text
-        source = "\n".join(map(plain, self.context.screened.messages[span.start : span.stop]))
+        source = "\n".join(map(plain, self.context.memory_source.messages[span.start : span.stop]))
 
         def is_echo(line: str) -> bool:
             return line in known and any(name not in source for name in _NAME.findall(line))
@@ -219,5 +219,5 @@ class SummaryWriter:
             tokens=sum(map(self.context.scale.guess, transcript.messages[span.start : span.stop])),
             text=text,
             author=author,
-            saw=Sight(),
+            saw=Dependencies(),
         )

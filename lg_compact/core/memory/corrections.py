@@ -5,7 +5,7 @@ still shown when that entry has long been merged into another.
 """
 
 from lg_compact.core.errors import CompactionError
-from lg_compact.core.history.ledger import Ledger, Placed, Sight, Summary
+from lg_compact.core.history.ledger import Dependencies, Ledger, Placed, Summary
 from lg_compact.core.history.messages import encodable
 from lg_compact.core.history.transcript import Transcript
 from lg_compact.core.tokens.estimate import estimate_text
@@ -13,7 +13,7 @@ from lg_compact.core.tokens.estimate import estimate_text
 STATE = "state"
 
 # Corrections never give way, so they must leave the conversation most of the prompt.
-_MOST_OF_THE_PROMPT = 0.25
+_MAX_OF_THE_PROMPT = 0.25
 
 
 def corrected(transcript: Transcript, ledger: Ledger, ref: str, text: str) -> Ledger:
@@ -24,8 +24,10 @@ def corrected(transcript: Transcript, ledger: Ledger, ref: str, text: str) -> Le
     # The model has not read this view, so no summary can be asked for on top of it.
     ledger = ledger.with_last_view_lost()
     if ref == STATE:
-        *older, newest = (summary.but(state="") for _, summary in placed)
-        return ledger.but(summaries=(*older, newest.but(state=text, in_state=True), *ledger.summaries[len(placed) :]))
+        *older, newest = (summary.replace(state="") for _, summary in placed)
+        return ledger.replace(
+            summaries=(*older, newest.replace(state=text, in_state=True), *ledger.summaries[len(placed) :])
+        )
 
     def is_meant(entry: Placed) -> bool:
         span, _ = entry
@@ -36,18 +38,18 @@ def corrected(transcript: Transcript, ledger: Ledger, ref: str, text: str) -> Le
     kept = [entry[1] for entry in corrections if not is_meant(entry)]
     if text:
         fields = meant.model_dump(include={"first", "count", "hash", "tokens"})
-        kept.append(Summary(**fields, text=text, author="operator", saw=Sight()))
-    return ledger.but(summaries=tuple(summaries), corrections=tuple(kept))
+        kept.append(Summary(**fields, text=text, author="operator", saw=Dependencies()))
+    return ledger.replace(summaries=tuple(summaries), corrections=tuple(kept))
 
 
 def _blank(summary: Summary) -> Summary:
-    return summary.but(text="", provisional=False, refused=False)
+    return summary.replace(text="", provisional=False, refused=False)
 
 
 def _check_size(ledger: Ledger, texts: list[str]) -> None:
     if not ledger.last_call:
         return
-    tokens, allowed = estimate_text("\n".join(texts)), int(_MOST_OF_THE_PROMPT * ledger.last_call.usage.limit)
+    tokens, allowed = estimate_text("\n".join(texts)), int(_MAX_OF_THE_PROMPT * ledger.last_call.usage.limit)
     if tokens > allowed:
         raise CompactionError(
             f"This thread's corrections would take about {tokens:,} tokens, and its window allows {allowed:,}. "

@@ -23,8 +23,8 @@ from lg_compact.core.memory.lines import LONGEST_LINE, Line, choose, ends_of, on
 from lg_compact.core.memory.outcomes import call_line, json_in, leaves, outcome_of, values_of, workspace_state
 from lg_compact.core.memory.secrets import without_secrets
 
-_MOST_MESSAGES = 4000
-_MOST_CHARACTERS = 1_000_000
+_MAX_MESSAGES = 4000
+_MAX_CHARACTERS = 1_000_000
 _WEIGHTS = {"user": 1.5, "system": 1.5, "assistant": 0.9, "tool": 1.0}
 _CALL_WORTH = 1.8
 _WORKSPACE_WORTH = 5.0
@@ -37,8 +37,8 @@ def digest(messages: Sequence[BaseMessage]) -> Callable[[int], str]:
 
     Past 4,000 messages or a million characters it reads the two ends, of the list and of each long message.
     """
-    if len(messages) > _MOST_MESSAGES:
-        messages = [*messages[: _MOST_MESSAGES // 4], *messages[-_MOST_MESSAGES * 3 // 4 :]]
+    if len(messages) > _MAX_MESSAGES:
+        messages = [*messages[: _MAX_MESSAGES // 4], *messages[-_MAX_MESSAGES * 3 // 4 :]]
     texts = list(map(text_of, messages))
     arguments = [values_of([call["args"] for call in calls_of(message)]) for message in messages]
     allowance = _allowance([*map(len, texts), *map(len, arguments)])
@@ -65,7 +65,7 @@ def condense(text: str) -> Callable[[int], str]:
     """Return a function that shortens a summary to a budget in characters. Kept lines keep their headings."""
     found: dict[tuple[str, str], tuple[tuple[int, str], ...]] = {}
     above: list[tuple[int, tuple[int, str]]] = []
-    newest = text if len(text) <= _MOST_CHARACTERS else text[-_MOST_CHARACTERS:].partition("\n")[2]
+    newest = text if len(text) <= _MAX_CHARACTERS else text[-_MAX_CHARACTERS:].partition("\n")[2]
     for number, line in enumerate(newest.splitlines()):
         heading = len(line) <= 100 and _HEADING.fullmatch(line.rstrip())
         if heading:
@@ -92,13 +92,13 @@ def _parts(line: str) -> list[str]:
 
 def _allowance(sizes: list[int]) -> int:
     """Return how many characters to read of each message, such that the short ones are read whole."""
-    room = _MOST_CHARACTERS
+    room = _MAX_CHARACTERS
     for done, size in enumerate(sorted(sizes)):
         share = room // (len(sizes) - done)
         if size > share:
             return share
         room -= size
-    return _MOST_CHARACTERS
+    return _MAX_CHARACTERS
 
 
 def _said(text: str, allowance: int) -> Iterator[tuple[str, float]]:

@@ -14,7 +14,7 @@ from lg_compact.core.cutting.cuts import Pointer
 from lg_compact.core.cutting.shortening import shorten
 from lg_compact.core.errors import ContextFitError
 from lg_compact.core.flow import Flow
-from lg_compact.core.history.ledger import Ledger, Notes, Sight
+from lg_compact.core.history.ledger import Dependencies, Ledger, Notes
 from lg_compact.core.history.messages import Attachment, attachments_of, plain, speaker
 from lg_compact.core.history.pins import is_pinned, is_protected
 from lg_compact.core.memory.index import index
@@ -26,8 +26,8 @@ from lg_compact.core.quoting import quoted
 from lg_compact.core.view import carried_request
 
 # Pins never give way, so they must leave the conversation a good part of the room.
-_MOST_PINNED = 0.6
-_MOST_ATTACHMENTS = 20
+_MAX_PINNED = 0.6
+_MAX_ATTACHMENTS = 20
 _TOKENS_PER_ATTACHMENT = 60
 _MAX_MESSAGES_WITH_PICTURES = 3
 
@@ -39,7 +39,7 @@ def check_pins(context: Context) -> None:
     """Raise `ContextFitError` if the pins would leave the conversation no room."""
     transcript = context.transcript
     text = "\n".join([*context.settings.pins, *(plain(transcript.messages[at]) for at in transcript.pinned)])
-    allowed = int(_MOST_PINNED * context.budget.room)
+    allowed = int(_MAX_PINNED * context.budget.room)
     if context.scale.exceeds(text, allowed):
         raise ContextFitError(
             f"The pins take {context.scale.text(text):,} tokens, and at most {allowed:,} can be pinned in a window of "
@@ -70,7 +70,7 @@ def with_notes(
     transcript, budget = context.transcript, context.budget
     hidden = ledger.hidden(transcript)
     if not hidden:
-        return ledger.but(notes=Notes())
+        return ledger.replace(notes=Notes())
     request = carried_request(transcript, hidden)
     gone = [position for position in hidden if position not in request]
 
@@ -86,7 +86,7 @@ def with_notes(
     dialogue.quote_replies(int(min(task_share, 2 * share) * budget.reply))
     unquoted = set(gone) - whole.keys() - dialogue.quotes.keys()
 
-    attached = [(at, attachment) for at in gone for attachment in attachments_of(context.screened.messages[at])]
+    attached = [(at, attachment) for at in gone for attachment in attachments_of(context.memory_source.messages[at])]
     documents = _whole_documents(context, [each for each in attached if each[0] in dialogue.quotes], spare)
     ledger, pictured = _with_task_pictures(context, ledger, dialogue, min(spare, int(share * budget.room) // 4))
     described = [each for each in attached if each not in documents]
@@ -106,9 +106,9 @@ def with_notes(
         text="\n".join(filter(None, parts)),
         kept=tuple(transcript.refs[at] for at in hidden if at in keep and (at in whole or at in request)),
         pinned=tuple(transcript.refs[at] for at in transcript.pinned if at in hidden),
-        saw=Sight.of_all(transcript, hidden.stop, len(transcript)),
+        saw=Dependencies.of_all(transcript, hidden.stop, len(transcript)),
     )
-    return ledger.but(notes=notes)
+    return ledger.replace(notes=notes)
 
 
 def _with_task_pictures(context: Context, ledger: Ledger, dialogue: Dialogue, tokens: int) -> tuple[Ledger, list[int]]:
@@ -128,7 +128,7 @@ def _with_task_pictures(context: Context, ledger: Ledger, dialogue: Dialogue, to
             tokens -= size
     edit = ledger.edit_of(transcript.refs[bearer])
     positions = [] if edit.no_media else sorted(positions)
-    edit = edit.but(pictures=tuple(transcript.refs[at] for at in positions))
+    edit = edit.replace(pictures=tuple(transcript.refs[at] for at in positions))
     return ledger.with_edits({transcript.refs[bearer]: edit}), positions
 
 
@@ -141,11 +141,11 @@ def _index(context: Context, ledger: Ledger, in_full: Collection[int], tokens: i
     tokens = min(tokens, sum(summary.tokens for summary in ledger.summaries) // 3)
     if not tokens:
         return ""
-    return context.scale.fit(index(context.screened, ledger.hidden(context.transcript), in_full), tokens)[1]
+    return context.scale.fit(index(context.memory_source, ledger.hidden(context.transcript), in_full), tokens)[1]
 
 
 def _plan(context: Context, tokens: int) -> list[str]:
-    values = list(kept_state(context.screened, context.state, context.settings)) if tokens else []
+    values = list(kept_state(context.memory_source, context.state, context.settings)) if tokens else []
     parts = []
     for key, text in values:
         _, shown = context.scale.fit(partial(shorten, text, pointer=Pointer()), tokens // len(values), len(text))
@@ -155,7 +155,7 @@ def _plan(context: Context, tokens: int) -> list[str]:
 
 def _quoted_whole(context: Context, positions: Sequence[int], tokens: int) -> dict[int, str]:
     """Quote every pinned message, and the newest of the others that fit."""
-    transcript, whole = context.screened, {}
+    transcript, whole = context.memory_source, {}
     for position in reversed(positions):
         message = transcript.messages[position]
         labels = {"by": speaker(message), "ref": transcript.refs[position]}
@@ -184,7 +184,7 @@ def _whole_documents(context: Context, attached: Sequence[_Attached], tokens: in
 def _attachments(context: Context, attached: Sequence[_Attached], tokens: int) -> Flow[list[str]]:
     """Describe the newest attachments, each with an equal share of what the newer ones have left."""
     scale = context.scale
-    newest = attached[::-1][: min(_MOST_ATTACHMENTS, tokens // _TOKENS_PER_ATTACHMENT)]
+    newest = attached[::-1][: min(_MAX_ATTACHMENTS, tokens // _TOKENS_PER_ATTACHMENT)]
     parts: list[str] = []
     for each in newest:
         description = yield from context.describer.describe(each[1], ask_model=context.summarizer is not None)
@@ -197,5 +197,5 @@ def _attachments(context: Context, attached: Sequence[_Attached], tokens: int) -
 
 def _attachment(context: Context, attached: _Attached, text: str) -> str:
     position, attachment = attached
-    by, ref = speaker(context.screened.messages[position]), context.screened.refs[position]
+    by, ref = speaker(context.memory_source.messages[position]), context.memory_source.refs[position]
     return quoted("attachment", text, name=attachment.label, by=by, ref=ref)

@@ -22,7 +22,7 @@ _MAX_PLAN_TOKENS = 5000
 
 def open_messages(context: Context, placed: Sequence[Placed]) -> list[int]:
     """Return the positions of the user's messages that should be in view, given this log."""
-    return UserWords(context.screened).open(verdict_of(placed), context.budget)
+    return UserWords(context.memory_source).open(verdict_of(placed), context.budget)
 
 
 def hidden_task(context: Context, placed: Sequence[Placed], stop: int) -> list[int]:
@@ -53,7 +53,7 @@ class Dialogue:
 
     def __init__(self, context: Context, ledger: Ledger, gone: Collection[int]) -> None:
         self._context, self._ledger, self._gone = context, ledger, set(gone)
-        self._transcript = context.screened
+        self._transcript = context.memory_source
         self._words = UserWords(self._transcript)
         self._verdict = verdict_of(ledger.placed(context.transcript))
         self.open = self._words.open(self._verdict, context.budget)

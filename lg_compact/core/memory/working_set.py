@@ -37,7 +37,7 @@ class _Loaded(NamedTuple):
 
 def working_set(context: Context, ledger: Ledger, gone: Collection[int], tokens: int) -> list[str]:
     """Return the elements that restore texts from the messages at `gone`, within so many tokens."""
-    transcript = context.screened
+    transcript = context.memory_source
     steps = list(steps_in(transcript, range(transcript.start, len(transcript))))
     for_files = int(_SHARE_FOR_FILES * tokens)
     elements = []
@@ -91,7 +91,7 @@ def pinned_skill(message: BaseMessage) -> str:
 
 def _files(context: Context, steps: Sequence[Step], gone: Collection[int], tokens: int) -> list[str]:
     """Quote the files that these steps read, newest first, where they fit whole and hold no secret."""
-    transcript = context.screened
+    transcript = context.memory_source
     elements: list[str] = []
     for path, position, changed_at in _readings(steps):
         text = text_of(transcript.messages[position])

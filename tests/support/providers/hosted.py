@@ -14,7 +14,7 @@ from langchain_google_genai import ChatGoogleGenerativeAI
 from tests.support.providers.base import THOUGHT, Answer, Provider
 
 STALE = "Invalid `signature` in `thinking` block. The block is bound to a different conversation."
-_MOST_BREAKPOINTS = 4
+_MAX_BREAKPOINTS = 4
 
 
 def _signature(*signed):
@@ -26,7 +26,7 @@ class _Claude(Provider):
 
     def claude(self, body, system, messages, tools):
         """The reply and the signature of its thinking. Each message is a role and blocks in Anthropic's shape."""
-        if json.dumps(body).count(self.cache_marker) > _MOST_BREAKPOINTS:
+        if json.dumps(body).count(self.cache_marker) > _MAX_BREAKPOINTS:
             raise self.refusal("A maximum of 4 blocks with cache_control may be provided.")
         if messages[0][0] != "user" or messages[-1][0] != "user" or not all(blocks for _, blocks in messages):
             raise self.refusal("The conversation must start and end with a user message, and none may be empty.")
