@@ -1,6 +1,5 @@
 """Makes a call's view ready to send: compacts if need be, attaches recalled passages, and records what is sent."""
 
-from dataclasses import asdict
 from typing import Any, cast
 
 from lg_compact.core.errors import ContextFitError
@@ -55,7 +54,7 @@ def prepare(call: Call, reason: Reason | None = None) -> Flow[Usage]:
 
 def announce(call: Call, usage: Usage) -> Flow[None]:
     """Emit the `lg_compact.usage` event."""
-    yield from call.context.emit(cast(UsageEvent, {"type": "lg_compact.usage", **asdict(usage)}))
+    yield from call.context.emit(cast(UsageEvent, {"type": "lg_compact.usage", **vars(usage)}))
 
 
 def compact(call: Call, reason: Reason, strategy: Strategy[Any], focus: str = "") -> Flow[FinishedEvent]:

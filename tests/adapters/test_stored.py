@@ -1,6 +1,7 @@
-"""A cache written in format version 1 is still read.
+"""A cache that an earlier release wrote is still read.
 
-Release 0.1 wrote `stored_v1.db` with `write`, and `hosted_v1.db` with `write_hosted`. They are never written again.
+Release 0.1 wrote `stored_v1.db` with `write`, and `hosted_v1.db` with `write_hosted`. Release 0.2 wrote
+`stored_v2.db` with `write`. They are never written again.
 """
 
 import re
@@ -50,9 +51,9 @@ async def write_hosted(cache):
                 await sdk.run(compaction, Script(), f"What is on shelf {turns}?", searches(sdk, turns, plain))
 
 
-@pytest.fixture
-def cache(tmp_path):
-    return shutil.copy(Path(__file__).with_name("stored_v1.db"), tmp_path)
+@pytest.fixture(params=["stored_v1.db", "stored_v2.db"])
+def cache(request, tmp_path):
+    return shutil.copy(Path(__file__).with_name(request.param), tmp_path)
 
 
 @pytest.mark.parametrize("sdk", [PydanticAI(), OpenAIAgents()], ids=["pydantic-ai", "openai-agents"])

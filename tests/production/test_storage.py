@@ -66,11 +66,13 @@ def test_a_version_1_thread_carries_on_through_every_way_in_with_no_work_again(w
 
 
 @stored_threads
-def test_a_version_2_thread_carries_on_with_its_state_correction_and_bill(name):
+@pytest.mark.parametrize("version", [2, 3])
+def test_a_later_thread_carries_on_with_its_state_correction_and_bill(version, name):
     with SqliteSaver.from_conn_string(":memory:") as saver:
-        saver.conn.executescript((VERSION_1.with_name("storage_v2") / "threads.sql").read_text())
+        saver.conn.executescript((VERSION_1.with_name(f"storage_v{version}") / "threads.sql").read_text())
         agent = with_middleware(model := scripted(window=2 * WINDOW), checkpointer=saver)
         ledger = agent.get_state(thread(name)).values["compaction"]
+        assert ledger["version"] == version
         assert is_within(ledger, Ledger.load(ledger).dump())
         assert Ledger.load(ledger).bill.summarizer.fresh_tokens > 0
         assert text(say(agent, "More.", thread(name))[:-2]) == TRANSCRIPT
@@ -81,7 +83,8 @@ def test_a_version_2_thread_carries_on_with_its_state_correction_and_bill(name):
 def is_within(old, new):
     """Whether every stored value is still there, beside any fields that have been added."""
     if isinstance(old, dict):
-        return all(is_within(value, new[key]) for key, value in old.items())
+        # `overhead` was a guess at what other middleware would add to the next request, which is now measured.
+        return all(is_within(value, new[key]) for key, value in old.items() if key not in ("version", "overhead"))
     if isinstance(old, list):
         return len(old) == len(new) and all(map(is_within, old, new))
     return old == new
@@ -91,7 +94,7 @@ def is_within(old, new):
 def test_a_version_1_ledger_keeps_every_field_and_its_refs(name, saver):
     values = with_middleware(scripted(), checkpointer=saver).get_state(thread(name)).values
     ledger = values["compaction"]
-    assert is_within({**ledger, "version": 2}, Ledger.load(ledger).dump())
+    assert is_within(ledger, Ledger.load(ledger).dump())
     (ref,) = ledger["edits"]
     assert fact(14) in compactor_for(scripted())[0].recall(values["messages"], ledger, ref=ref)
 
