@@ -173,7 +173,7 @@ def _at_the_latest_checkpoint(config: RunnableConfig) -> RunnableConfig:
     return {**config, "configurable": named}
 
 
-def _unaffected_entries(thread: StoredThread, findings: _Findings) -> Flow[list[object]]:
+def _unaffected_entries(thread: StoredThread, findings: _Findings) -> Flow[list[dict[str, Any]]]:
     """Return the current summaries and corrections, as stored, that cannot have been made from the text."""
     scrubber, values = findings.scrubber, thread.snapshot.values
     lists = [key for key in {MESSAGES_KEY, *compacted_keys(values)} if values.get(key) and values.get(ledger_key(key))]
@@ -181,7 +181,7 @@ def _unaffected_entries(thread: StoredThread, findings: _Findings) -> Flow[list[
     # A summarizer may be shown pins, corrections, commands and the app's state. No summary records which it saw.
     others = {key: value for key, value in values.items() if key not in ours}
     was_shown = findings.in_pin_or_correction or scrubber.state(others) is not others
-    kept: list[object] = []
+    kept: list[dict[str, Any]] = []
     for key in lists:
         listed = yield from load_thread(thread.graph, thread.config, key)
         stored, is_clean = values[ledger_key(key)], _clean_test(listed, scrubber)

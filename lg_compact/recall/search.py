@@ -9,7 +9,6 @@ import sys
 import threading
 from collections.abc import Collection
 from dataclasses import dataclass, replace
-from weakref import WeakSet
 
 from cachetools import TTLCache
 from langchain_core.embeddings import Embeddings
@@ -38,9 +37,6 @@ _INSIDE_A_WORD_WEIGHT = 0.1
 
 logger = logging.getLogger(__name__)
 
-_searchers: "WeakSet[Searcher]" = WeakSet()
-_searchers_lock = threading.Lock()
-
 
 @dataclass(eq=False)
 class _Entry:
@@ -59,14 +55,6 @@ class Searcher:
         quiet = _QUIET_SECONDS if embeddings is None else _QUIET_SECONDS_WITH_EMBEDDINGS
         self._entries: TTLCache[PassageTable, _Entry] = TTLCache(_MAX_BYTES, quiet, getsizeof=_size_of_entry)
         self._lock = threading.Lock()
-        with _searchers_lock:
-            _searchers.add(self)
-
-    @staticmethod
-    def all() -> list["Searcher"]:
-        """Those alive in this process: each engine's, and that of each set of `context_tools`."""
-        with _searchers_lock:
-            return list(_searchers)
 
     def search(
         self,
