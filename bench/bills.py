@@ -8,6 +8,7 @@ from unittest.mock import patch
 
 from langchain.agents import create_agent
 from langchain_anthropic.middleware import AnthropicPromptCachingMiddleware
+from langchain_core.messages import HumanMessage
 from langchain_core.tools import tool
 from langgraph.checkpoint.memory import InMemorySaver
 
@@ -65,7 +66,8 @@ def _bill(traffic: Traffic, contender: Contender, seed: int, *, adds_caching: bo
         """Read a document."""
         return work.text(_RESULT_TOKENS)
 
-    with CachingAnthropic(HOSTED_WINDOW) as provider, patch("time.time", lambda: now):
+    provider: Any = CachingAnthropic(HOSTED_WINDOW)  # type: ignore[no-untyped-call]
+    with provider, patch("time.time", lambda: now):
         provider.summary = work.prose(_SUMMARY_TOKENS)
         model = provider.model()
         middleware = contender.middleware(model, HOSTED_WINDOW, None, **contender.settings)
@@ -83,9 +85,11 @@ def _bill(traffic: Traffic, contender: Contender, seed: int, *, adds_caching: bo
             config: Any = {"configurable": {"thread_id": str(thread)}, "recursion_limit": 1000}
             for turn in range(traffic.turns):
                 provider.calls = [{"number": turn * traffic.calls + call} for call in range(traffic.calls)]
-                agent.invoke({"messages": work.text(traffic.request_tokens)}, config, durability="exit")
+                request = HumanMessage(work.text(traffic.request_tokens))
+                agent.invoke({"messages": [request]}, config, durability="exit")
                 now += _PAUSE_SECONDS if traffic.pauses else 20
-        return round(provider.cost / 1000)
+        cost: float = provider.cost
+    return round(cost / 1000)
 
 
 def _row(options: Options, name: str) -> list[Row]:
