@@ -1,4 +1,4 @@
-"""Read a saved conversation, in any of the formats of docs/transcripts.md.
+"""Read a saved conversation, in any of the formats of docs/cli.md.
 
 `source` parses the file, and `envelopes` finds the list of messages in it. A module for each format rewrites its items
 in one common shape, from which `builder` makes LangChain messages.
