@@ -28,7 +28,7 @@ _MAX_UNJUDGED_WORDS = 2000
 _SMALLEST_CAP = 48
 # How many calls a compaction should leave room for, and the share that memory keeps however fast the thread grows.
 _CALLS_BETWEEN_COMPACTIONS = 6
-_MIN_SPACE = 0.27
+_MIN_SPACE, _MIN_SPACE_BESIDE_TASK = 0.5, 0.27
 # New calls claim no more than this, or half of a larger room: a log that is too short forgets, and is merged often.
 _MAX_FOR_NEW_CALLS = 2500
 # One result may take this share of what the task leaves.
@@ -145,7 +145,8 @@ class Budget:
             below_trigger = trigger.tokens - standing
             for_new_calls = _CALLS_BETWEEN_COMPACTIONS * frame.growth
             beside_new_calls = below_trigger - min(for_new_calls, max(_MAX_FOR_NEW_CALLS, below_trigger // 2))
-            space = min(space, max(beside_new_calls, int(_MIN_SPACE * below_trigger), least_space))
+            min_share = _MIN_SPACE_BESIDE_TASK if frame.large_task else _MIN_SPACE
+            space = min(space, max(beside_new_calls, int(min_share * below_trigger), least_space))
         unclaimed = _unclaimed(settings, space, target - standing)
 
         def part(name: str) -> int:
