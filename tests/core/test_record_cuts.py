@@ -151,3 +151,7 @@ def test_any_mixture_of_formats_fits_and_keeps_its_ref(pieces, chars):
     text = "".join(pieces * 12)
     short = cut(text, chars)
     assert short == text or POINTER.ref in short
+
+
+def test_a_text_that_is_all_base64_keeps_its_first_bytes():
+    assert cut(PICTURE, 1000).startswith(PICTURE[:64])

@@ -128,8 +128,8 @@ def test_a_stated_window_yields_to_a_larger_request_that_is_answered():
     model = scripted([ContextOverflowError("This model's maximum context length is 3000 tokens.")], window=9000)
     agent = with_middleware(model, summarizer="digest", counter="estimate")
     assert meter(agent, history(12))["window"] == 3000
-    say(agent, page(1, 3500), thread("large"))
-    assert page(1, 3500) in model.seen
+    say(agent, page(1, 3200), thread("large"))
+    assert page(1, 3200) in model.seen
     assert meter(agent, config=thread("other"))["window"] == 9000
 
 

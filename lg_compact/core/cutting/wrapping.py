@@ -17,6 +17,7 @@ _BASE64 = re.compile(
 # A hash, a gene or a row of one letter has not all of these.
 _BASE64_CLASSES = tuple(map(re.compile, ("[A-Z]", "[g-z]", "[0-9]")))
 _BASE64_MARK = "[… base64 …]"
+_BASE64_OPENING = 76
 
 _PAGE_START = re.compile(
     r"(?im)^[ \ufeff]{0,8}(?:<\?xml[^>]{0,99}>|<!--.{0,200}?-->)?(?:<!doctype html|<html[\s>])"
@@ -84,7 +85,9 @@ def _without_base64(text: str) -> Content:
     size = resume = 0
     for run in _BASE64.finditer(text):
         if all(pattern.search(text, *run.span()) for pattern in _BASE64_CLASSES):
-            parts.append(text[resume : run.start()] + _BASE64_MARK + "\n" * run[0].endswith("\n"))
+            # Where nothing stands before it, only its first bytes tell what kind of file it is.
+            kept = run.start() or _BASE64_OPENING
+            parts.append(text[resume:kept] + _BASE64_MARK + "\n" * run[0].endswith("\n"))
             size, resume = size + len(parts[-1]), run.end()
             anchors.append(Anchor(size, resume))
     if not parts:
