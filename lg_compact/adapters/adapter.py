@@ -62,7 +62,7 @@ class Adapter(EngineOwner):
     def _open_with_ledger(self, request: Request, as_in_v1: Iterable[BaseMessage]) -> Call:
         engine = self._engine
         warnings: list[WarningEvent] = []
-        request = replace(request, ledger_name=type(self).__name__)
+        request = replace(request, ledger_name=type(self).__name__, has_lasting_id=False)
         transcript = engine.thread(request.config).transcripts.read(request.messages)
         ledger = CachedLedgers(engine, request, transcript, warnings.append).find()
         if ledger is None and engine.settings.cache is not None:

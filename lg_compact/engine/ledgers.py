@@ -41,7 +41,8 @@ class CachedLedgers:
         cache = IN_PROCESS if is_shared else engine.cache
         self._archive = ScopedCache(cache, engine.scope_of(request.config), request.thread_id, warn)
         owner = engine.fingerprint if is_shared else ""
-        self._name = content_hash(request.thread_id, request.ledger_name or "", backend.identity, owner)
+        self._thread_id = request.thread_id if request.has_lasting_id else ""
+        self._name = content_hash(self._thread_id, request.ledger_name or "", backend.identity, owner)
 
     def best(self) -> Mapping[str, Any] | None:
         """Return the ledger to go on from: the caller's, this agent's last, or a better one of another agent."""
@@ -58,7 +59,7 @@ class CachedLedgers:
         """Return the ledger that this agent filed last for this conversation."""
         ends = [*islice(self._reply_ends(), REPLIES_TO_LOOK_BACK), self._transcript.start + 1]
         found = next(filter(None, (load_filed(self._archive, self._key(end)) for end in ends)), None)
-        if found and not self._request.thread_id and self._is_another_run(Ledger.load_or_empty(found)):
+        if found and not self._thread_id and self._is_another_run(Ledger.load_or_empty(found)):
             ledger = Ledger.load(found).replace(bill=Bill(), uncompacted_tokens=0)
             return ledger.dump() if ledger.matches(self._transcript) else None
         return found

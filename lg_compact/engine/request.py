@@ -32,6 +32,8 @@ class Request:
     """The ledger that the caller holds."""
     ledger_name: str | None = None
     """Set where the caller's ledger may not reach the next call. It is then kept in the cache too, under this name."""
+    has_lasting_id: bool = True
+    """False where the same conversation may come back under a new thread id, which an SDK makes up for each run."""
     model: Runnable[Any, Any] | None = None
     """The model with the call's settings, but without tools. None where it is not a LangChain model."""
     system: Sequence[BaseMessage] = ()

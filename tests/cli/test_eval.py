@@ -63,6 +63,7 @@ def test_it_ranks_the_setups_and_a_second_run_pays_nothing(run, use_model):
 
 
 def test_ctrl_c_saves_what_is_under_way_and_the_next_run_goes_on(run, use_model):
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # a job in the background starts with it ignored
     requests, lock = [], threading.Lock()
 
     def interrupt_once(messages):

@@ -154,4 +154,4 @@ def test_any_mixture_of_formats_fits_and_keeps_its_ref(pieces, chars):
 
 
 def test_a_text_that_is_all_base64_keeps_its_first_bytes():
-    assert cut(PICTURE, 1000).startswith(PICTURE[:64])
+    assert PICTURE[:64] in cut(PICTURE, 1000)

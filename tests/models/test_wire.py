@@ -106,11 +106,12 @@ def without_markers(value):
 
 
 def in_blocks(bodies):
-    """An older client carries the marker on a string by making it a text block, which the provider reads alike."""
+    """A string takes a marker by becoming a text block, which the provider reads alike."""
 
     def spelled_out(fields):
-        is_string = "role" in fields and isinstance(fields.get("content"), str)
-        return fields | {"content": [{"type": "text", "text": fields["content"]}]} if is_string else fields
+        key = "content" if "role" in fields else "system"
+        is_string = isinstance(fields.get(key), str)
+        return fields | {key: [{"type": "text", "text": fields[key]}]} if is_string else fields
 
     return json.loads(json.dumps(bodies), object_hook=spelled_out)
 

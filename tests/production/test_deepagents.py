@@ -126,8 +126,8 @@ def test_refs_hold_beside_a_message_that_deepagents_moved_to_a_file():
         return recalling(ref=re.search(r'ref="(m\w+\+\d+)"', text(request))[1])
 
     model = scripted([*readings(16, TOKENS), follow_ref], window=WINDOW)
-    transcript = say(deep(model), [HumanMessage(TASK + "\n" + page(999, tokens=60_000))])
-    assert "row 0 of shelf" in transcript[-2].content
+    say(deep(model), [HumanMessage(TASK + "\n" + page(999, tokens=60_000))])
+    assert "row 0 of shelf" in model.requests[-1][-1].text
     assert not model.log.refused
 
 

@@ -78,5 +78,8 @@ def test_refs_hold_beside_middleware_that_rewrites_messages(order):
     model = scripted([follow_ref], window=2000)
     editing = ContextEditingMiddleware(edits=[ClearToolUsesEdit(trigger=500, keep=8, clear_tool_inputs=True)])
     agent = create_agent(model, [read], middleware=list(order([CompactionMiddleware(counter=count), editing])))
-    assert page(0)[:100] in say(agent, [*rounds(12), HumanMessage("Look back.")])[-2].content
+    say(agent, [*rounds(12), HumanMessage("Look back.")])
+    recalled = model.requests[-1][-1].text
+    assert "[cleared]" in recalled
+    assert fact(0) not in recalled
     assert not model.log.refused
