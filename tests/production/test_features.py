@@ -16,7 +16,6 @@ from tests.support.agents import (
     call,
     fact,
     history,
-    page,
     read,
     readings,
     rounds,

@@ -63,11 +63,10 @@ class TranscriptCache:
         key = (opening_of(messages), variant)
         with self._lock:
             known = self._entries.get(key) or _Entry(Transcript(), [], 0)
-        fields = list(map(vars, messages))
-        unchanged = _equal_length(known.copies, fields)
+        unchanged = _equal_length(known.copies, messages)
         transcript = known.reading.continued(messages, unchanged)
 
-        added = list(map(_copy_of, fields[unchanged:]))
+        added = [_copy_of(vars(message)) for message in messages[unchanged:]]
         chars = known.chars - sum(map(_chars_of, known.copies[unchanged:])) + sum(map(_chars_of, added))
         copies = known.copies[:unchanged] + added
         with self._lock:
@@ -87,19 +86,16 @@ def opening_of(messages: Sequence[BaseMessage]) -> int:
     return hash(tuple(map(content_key, messages[start : start + 3])))
 
 
-def _equal_length(old: list[dict[str, Any]], new: list[dict[str, Any]]) -> int:
-    """Return how many of the first messages are equal but for their ids, which a caller may make anew."""
-    length = min(len(new), len(old))
+def _equal_length(copies: list[dict[str, Any]], messages: Sequence[BaseMessage]) -> int:
+    """Return how many of the first messages equal their copies, but for ids, which a caller may make anew."""
     try:
-        if old[:length] == new[:length]:
-            return length
-        for index in compress(count(), map(operator.ne, old, new)):
-            old[index]["id"] = new[index]["id"]
-            if old[index] != new[index]:
+        for index in compress(count(), map(operator.ne, copies, map(vars, messages))):
+            copies[index]["id"] = messages[index].id
+            if copies[index] != vars(messages[index]):
                 return index
     except (ValueError, RecursionError):  # an array in a message has no plain `==`
         return 0
-    return length
+    return min(len(copies), len(messages))
 
 
 def _copy_of(fields: dict[str, Any]) -> dict[str, Any]:

@@ -10,6 +10,7 @@ import hashlib
 import json
 import operator
 import re
+from array import array
 from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -60,6 +61,11 @@ def fingerprint(message: BaseMessage) -> str:
     return content_hash(role_of(message), canonical(message.content), answers, *calls)[:_HASH_CHARS]
 
 
+def _integers() -> "array[int]":
+    """Return an empty array. Each call copies these, and an array is copied far faster than a list."""
+    return array("l")
+
+
 @dataclass(frozen=True)
 class Transcript:
     """An immutable, indexed message list. Build it with `of`, or get it from a `TranscriptCache`."""
@@ -70,11 +76,11 @@ class Transcript:
     """What the ledger knows each message by: its fingerprint, from before the app cleared it for room."""
     refs: list[str] = field(default_factory=list)
     roles: list[str] = field(default_factory=list)
-    sources: list[int] = field(default_factory=list)
+    sources: "array[int]" = field(default_factory=_integers)
     """Each message's index in the list that was read."""
     positions: dict[str, int] = field(default_factory=dict)
     """Each message's position, by its ref."""
-    round_starts: list[int] = field(default_factory=list)
+    round_starts: "array[int]" = field(default_factory=_integers)
     pinned: list[int] = field(default_factory=list)
     provider_summaries: list[int] = field(default_factory=list)
     """The messages that hold a provider's own compaction block."""
@@ -104,9 +110,10 @@ class Transcript:
         if kept and self.sources[kept - 1] == unchanged - 1 and _is_command(messages, unchanged - 1):
             kept -= 1
         sources, fingerprints = self.sources[:kept], self.fingerprints[:kept]
-        has_no_commands = sources[-1:] == [kept - 1]
+        has_no_commands = not sources or sources[-1] == kept - 1
+        kept_messages = list(islice(messages, kept) if has_no_commands else map(messages.__getitem__, sources))
         new = type(self)(
-            messages=list(messages[:kept] if has_no_commands else map(messages.__getitem__, sources)),
+            messages=kept_messages,
             fingerprints=fingerprints,
             identities=fingerprints,
             refs=self.refs[:kept],
