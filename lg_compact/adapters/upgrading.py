@@ -33,6 +33,7 @@ def find_earlier_ledger(
 
 
 def _find(archive: Archive, transcript: Transcript) -> StoredLedger | None:
+    """Return the newest ledger that is filed under one of this transcript's earlier requests."""
     replies = (position for position in reversed(transcript.round_starts) if transcript.roles[position] == "assistant")
     stops = (len(transcript), *islice(replies, REPLIES_TO_LOOK_BACK))
     keys = (content_hash("ledger", "1", "".join(transcript.fingerprints[transcript.start : stop])) for stop in stops)

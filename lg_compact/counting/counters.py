@@ -142,6 +142,7 @@ class TokenizerCounter(_CounterWithFallback):
 
 
 def _key(messages: Sequence[BaseMessage], tools: Sequence[ToolSchema]) -> int:
+    """Return a hash of the whole request, which holds within this process."""
     return prefix_keys(messages, tools)[-1]
 
 

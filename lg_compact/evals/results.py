@@ -192,6 +192,8 @@ class Comparison:
         if better:
             chosen = max(better, key=lambda each: (sum(each.points.values()), -self.cost(each)))
             reason = f"It answers more than {first.name}, by more than noise would explain."
+        elif not self.questions:
+            chosen, reason = first, "No questions were asked, so nothing shows that another setup is safe."
         elif sum(map(bool, first.points.values())) < _FEWEST_TO_TELL:
             chosen, reason = first, "Too few questions were answered to show that another setup is safe."
         elif cheaper:

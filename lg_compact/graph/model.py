@@ -95,6 +95,10 @@ class _Compaction:
 
 def _marked(runnable: Any, marker: Marker) -> Runnable[Any, Any]:
     """Return a copy in which each chat model carries the marker."""
+    # First, because older releases build such a model as soon as `isinstance` looks at it.
+    configurable = with_callback_when_built(runnable, partial(_with_marker, marker=marker))
+    if configurable is not None:
+        return configurable
     if isinstance(runnable, BaseChatModel) and is_router(runnable):
         return changed_copy(runnable, changed_choices(runnable, partial(_marked, marker=marker)))
     if isinstance(runnable, BaseChatModel):
@@ -112,13 +116,10 @@ def _marked(runnable: Any, marker: Marker) -> Runnable[Any, Any]:
             marked = {key: partial(_marked_choice, choice, marker) for key, choice in alternatives.items()}
             return runnable.model_copy(update={**choices, "alternatives": marked})
         return runnable.model_copy(update=choices)
-    configurable = with_callback_when_built(runnable, partial(_with_marker, marker=marker))
-    if configurable is None:
-        raise SettingsError(
-            f"with_compaction needs a chat model, not a {type(runnable).__name__}. "
-            "Wrap the model first, and then build the chain or call with_structured_output on it."
-        )
-    return configurable
+    raise SettingsError(
+        f"with_compaction needs a chat model, not a {type(runnable).__name__}. "
+        "Wrap the model first, and then build the chain or call with_structured_output on it."
+    )
 
 
 def _marked_choice(choice: Any, marker: Marker) -> Runnable[Any, Any]:

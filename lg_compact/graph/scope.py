@@ -68,7 +68,7 @@ class Scope:
         return next((reply for reply in replies if reply and is_command_reply(reply)), None)
 
     def note_view(self, call: Call) -> None:
-        """Take the ledger of a view that the node has asked for, and will send by itself."""
+        """Remember the call behind `Compactor.view`, whose view the node sends by itself, to keep its ledger."""
         self._note_compacted()
         self._viewed = call
 

@@ -151,6 +151,7 @@ class _OpenAIBreakpoints(CacheRules):
         return request.mark_text(position, _BREAKPOINT)
 
     def _mark_end(self, request: MarkedRequest, *, write: bool) -> None:
+        """Switch the automatic write at the end of the request off, unless it is wanted."""
         if not write:
             request.add_to_body(WRITES_NOTHING)
 

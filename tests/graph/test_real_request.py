@@ -117,7 +117,10 @@ def test_recall_does_not_return_a_newest_message_that_is_filtered_out():
 def test_a_router_that_is_a_chat_model_chooses_by_the_whole_thread(way):
     class Router(BaseChatModel):
         choices: dict
-        _llm_type = "router"
+
+        @property
+        def _llm_type(self):
+            return "router"
 
         def bind_tools(self, tools, **settings):
             return self.bind(tools=list(map(convert_to_openai_tool, tools)))
@@ -245,7 +248,7 @@ def test_another_conversation_in_a_wrapped_subgraph_fits_too():
     @tool
     def delegate() -> str:
         """Have a helper read the shelves."""
-        return create_agent(helper, [read]).invoke({"messages": ["Read them all."]})["messages"][-1].text
+        return say(create_agent(helper, [read]), "Read them all.", {"recursion_limit": 99})[-1].text
 
     model, helper = (
         scripted([AIMessage("", tool_calls=[call("delegate", "d")])]),

@@ -128,6 +128,8 @@ class Compaction(Adapter):
         return ModelInputData(cast(Any, write(conversation, call.view)), given.instructions)
 
     def _tool(self, own: OwnTool) -> FunctionTool:
+        """Wrap one of our tools as a tool of the SDK."""
+
         async def call(context: ToolContext[Any], text: str) -> str:
             latest, config = _latest.get(), context.run_config
             # Without a filter in this run, `latest` would be that of an earlier one.

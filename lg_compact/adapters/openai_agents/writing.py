@@ -93,6 +93,7 @@ def _with_text(item: Item, text: str) -> Item:
 
 
 def _arguments(call: Item, arguments: Any) -> Item:
+    """Return the fields that carry these arguments in a call of this kind."""
     if call["type"] == "function_call":
         return {"arguments": arguments if isinstance(arguments, str) else to_json(arguments)}
     # The API fixes the names of its own items' fields.
