@@ -58,6 +58,12 @@ def test_a_recent_rule_is_never_quoted_without_what_lifts_it(later):
     assert later > 20 or RULE in quoted
 
 
+def test_pastes_do_not_push_out_an_older_short_task():
+    task = "Now rename Foo to Bar everywhere."
+    logs = [f"The {name} log:\n{page(0, 700)}" for name in ("build", "server", "client")]
+    assert task in quoted_after([f"Review this.\n{page(1, 400)}", task, "ok", logs[0], "faster", *logs[1:], "go on"])
+
+
 def test_a_repeated_message_is_quoted_once_where_it_was_last_said():
     reminders = [f"Attempt {n} had the wrong form. " + "Give one command in each reply. " * 7 for n in range(3)]
     quoted = quoted_after([reminders[0], "Use port 80.", reminders[1], "Use port 81.", reminders[2]])

@@ -64,6 +64,7 @@ def split_lines(text: str) -> Iterator[str]:
 
 
 def _without_blob(match: re.Match[str]) -> str:
+    """Replace a run of encoded data with a line break, unless it is a long path."""
     blob = match[0]
     is_path = blob.count("/") * 14 > len(blob)  # base64 has only one slash in 64 characters
     return blob if is_path else "\n"

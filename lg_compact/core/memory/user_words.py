@@ -25,6 +25,9 @@ from lg_compact.core.tokens.estimate import estimate_text
 
 _MARKUP_TOKENS = 18
 _OPENING_TOKENS = 150  # a greeting, and the first things that were asked
+# Shares of the allowance: what short messages get however much was pasted after them, and the most that one takes.
+_RESERVED_FOR_SHORT = 0.5
+_MAX_SHORT_SHARE = 0.125
 _EXCERPT_CHARS = 200
 _NEWEST_JUDGED_AGAIN = 3
 _MAX_CHARS_COMPARED = 200_000
@@ -124,23 +127,33 @@ class UserWords:
         return [(refs[at], excerpts[at]) for at in sorted(excerpts)]
 
     def _newest(self, newest_first: Iterable[int], verdict: Verdict, budget: Budget) -> Iterator[int]:
-        """Yield messages until the allowance is spent. They are consecutive, so a rule comes with what lifts it."""
-        spent = 0.0  # as a share of the allowance
+        """Yield messages until the allowance is spent, and then the older short ones that await a verdict.
+
+        Only long messages are passed over, so a rule comes with the remark that lifts it.
+        """
+        spent = spent_on_short = 0.0  # as shares of the allowance
         for position in newest_first:
-            if spent >= 1:
+            is_judged = position < verdict.judged
+            if spent >= 1 and (is_judged or spent_on_short >= _RESERVED_FOR_SHORT):
                 return
+            allowance = budget.user_words // 4 if is_judged else budget.unjudged_words
+            share = self._readings[position].tokens / max(1, allowance)
+            if share <= _MAX_SHORT_SHARE:
+                spent_on_short += share
+            elif spent >= 1:
+                continue
             yield position
-            allowance = budget.user_words // 4 if position < verdict.judged else budget.unjudged_words
             # No single message spends it all, so a long paste does not push out the task that it belongs to.
-            spent += min(0.5, self._readings[position].tokens / max(1, allowance))
+            spent += min(0.5, share)
 
     def _opening(self, oldest_first: Iterable[int], chosen: set[int], room: int) -> Iterator[int]:
         spent = 0
         for position in oldest_first:
             size = self._readings[position].tokens
-            if spent >= _OPENING_TOKENS or position in chosen or spent + size > max(room, _OPENING_TOKENS):
+            if spent >= _OPENING_TOKENS or spent + size > max(room, _OPENING_TOKENS):
                 return
-            yield position
+            if position not in chosen:
+                yield position
             spent += size
 
     def _key(self, position: int) -> tuple[int, str]:
