@@ -49,6 +49,17 @@ PATCH = "*** Begin Patch\n*** Update File: a.py\n@@\n-x\n+y\n*** Delete File: b.
         ("edit_file", "Replaced 0 occurrences.", {"path": "a.py"}, "called:"),
         ("edit_file", "Fehler: Text fehlt", {"path": "a.py"}, "called:"),
         ("edit_file", '{"ok": false, "message": "not updated"}', {"path": "a.py"}, "called:"),
+        ("edit_file", "Refused: the file changed on disk", {"path": "a.py"}, "called: edit_file(a.py) -> Refused: the"),
+        ("edit_file", "File has been modified since read.", {"path": "a.py"}, "called:"),
+        ("edit_file", "The file was updated by another process.", {"path": "a.py"}, "called:"),
+        ("edit_file", "Found 3 matches; the text must be unique to be replaced", {"path": "a.py"}, "called:"),
+        ("edit_file", "The file /src/a.py has been edited. Here is the result:", {"path": "a.py"}, "changed: a.py"),
+        ("write_file", "File created successfully at: /src/a.py", {"path": "a.py"}, "changed: a.py"),
+        ("search_replace", "The file has been updated", {"path": "a.py"}, "changed: a.py"),
+        ("find_and_replace", "Replaced 3", {"path": "a.py"}, "changed: a.py"),
+        ("open_ticket", "Ticket opened.", {"title": "Lift"}, "called: open_ticket(Lift) -> Ticket opened."),
+        ("bash", "exit code 0", {"command": "sed --in-place s/x/y/ a.py"}, "ran: sed --in-place"),
+        ("bash", "exit code 0", {"command": "find . -type f -exec sed -e s/x/y/ -i {} +"}, "ran: find"),
         ("apply_patch", "Invalid context", {"input": PATCH}, "called:"),
         ("bash", "exit code 0", {"command": "sed -i s/x/y/ a.py"}, "ran: sed -i s/x/y/ a.py -> exit 0"),
         ("bash", "exit code 0", {"command": "rm a.py || true"}, "ran:"),
@@ -60,6 +71,12 @@ def test_a_file_is_called_changed_only_when_the_result_confirms_it(tool, result,
     text = index_of(exchange(tool, result, **arguments))
     assert f"\n{label}" in text
     assert ("\nchanged:" in text) == ("changed" in label or (tool == "apply_patch" and "deleted" in label))
+
+
+def test_a_look_is_not_listed_whatever_else_its_name_holds():
+    hidden = [*exchange("get_book", "ok", title="Emma"), *exchange("check_write_access", "ok", path="a.py")]
+    hidden += [*exchange("open_file", "ok", path="a.py"), *exchange("open_page", "ok", url="https://example.com")]
+    assert index_of(hidden) == ""
 
 
 def test_changes_from_the_whole_thread_outrank_recent_commands():
@@ -91,12 +108,23 @@ def test_changes_that_do_not_fit_are_counted():
         exchange("sh", "exit code 1", cmd="psql postgres://app:tide9pool@db/shop"),
         exchange("sh", "", cmd="export API_KEY='tide9pool' && deploy --token tide9pool"),
         exchange("create_user", '{"id": "usr_881", "api_key": "tide9pool"}', name="kim", password="tide9pool"),
+        exchange("sh", "exit code 0", cmd="mysql -u root -ptide9pool -e 'drop table t'"),
+        exchange("sh", "exit code 0", cmd="curl -u admin:tide9pool.x -X POST example.com"),
+        exchange("sh", "exit code 0", cmd="docker login -u kim -p 'tide9pool' && app --db-password 'tide9pool'"),
+        exchange("sh", "exit code 0", cmd="aws configure set aws_secret_access_key tide9pool/K7"),
+        exchange("set_env", "Set DB_PASSWORD to tide9pool", name="DB_PASSWORD", value="tide9pool"),
+        exchange("set_env", '{"name": "DB_PASSWORD", "value": "tide9pool"}', value="tide9pool", name="DB_PASSWORD"),
         exchange("create_key", "Made sk-live-tide9pool4ever0123456"),
     ],
 )
 def test_no_secret_is_copied_by_the_index_or_a_digest(hidden):
     assert index_of(hidden)
     assert "tide9pool" not in index_of(hidden) + digest(hidden)(2000)
+
+
+def test_options_that_hold_no_password_are_not_masked():
+    command = "mkdir -p build && mysql -P3306 -p shop && docker run -u 1000:1000 -p 80:80 app"
+    assert f"ran: {command} ->" in index_of(exchange("sh", "exit code 0", cmd=command))
 
 
 def test_an_id_is_listed_with_what_was_done_to_it():

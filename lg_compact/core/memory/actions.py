@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import Any, Literal
 
 from langchain_core.messages import BaseMessage
@@ -95,6 +96,8 @@ def _action(call: Mapping[str, Any]) -> Action:
     operations = [value for key, value in texts if key in ("operation", "action", *_COMMAND_KEYS) and len(value) <= 40]
     tool = one_line(operations[0] if operations else name, 40)
     verb = _verb_in(f"{tool} {name}")
+    if verb == "open" and not paths and not any("://" in value for _, value in texts):
+        verb = "start"  # neither a file nor a page, but a ticket or an account
     effect: Effect = "changes" if _CHANGES.fullmatch(verb) else "looks" if verb else "unknown"
     writes = paths if _WRITES.fullmatch(verb) else ()
     removes = paths if _REMOVES.fullmatch(verb) else ()
@@ -110,17 +113,29 @@ def _action(call: Mapping[str, Any]) -> Action:
 
 
 def _verb_in(name: str) -> str:
-    """Return the first known verb in a tool's name, so that `get_book` only looks and `book_flight` does not."""
+    """Return the verb that says what a tool does.
+
+    It is the first known one, so that `get_book` only looks and `book_flight` does not. Where the name has a second
+    step that changes something, as in `get_or_create` and `search_replace`, it is that step's.
+    """
     words = [word.lower() for word in _WORD.findall(name)]
     if "todos" in words:  # the todo list is shown as it stands
         return "todos"
-    return next((word for word in words if _LOOKS.fullmatch(word) or _CHANGES.fullmatch(word)), "")
+    first = next((word for word in words if _LOOKS.fullmatch(word) or _CHANGES.fullmatch(word)), "")
+    if _CHANGES.fullmatch(first):
+        return first
+    later_steps = (word for before, word in pairwise(words) if before in ("and", "or", "then") or word == "replace")
+    return next(filter(_CHANGES.fullmatch, later_steps), first)
 
 
 def _shell_action(call_id: str | None, tool: str, text: str, in_background: bool) -> Action:
     command = read_command(text)
-    line = one_line(without_secrets(command.text[:1000].replace("\n", "; ")), _LINE_CHARS)
-    unnamed = [path for path in command.may_change if path.rpartition("/")[2] not in line]
+    start = command.text[:1000].replace("\n", "; ")
+    masked = without_secrets(start)
+    line = one_line(masked, _LINE_CHARS)
+    names = {path: path.rpartition("/")[2] for path in command.may_change}
+    # A password with a dot in it looks like a file, so a name that was masked stays out.
+    unnamed = [path for path, name in names.items() if name not in line and (name in masked or name not in start)]
     return Action(
         call_id,
         tool=tool,

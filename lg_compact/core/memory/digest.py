@@ -21,7 +21,7 @@ from lg_compact.core.history.messages import (
 )
 from lg_compact.core.memory.lines import LONGEST_LINE, Line, choose, ends_of, one_line, split_lines, worth_of
 from lg_compact.core.memory.outcomes import call_line, json_in, leaves, outcome_of, values_of, workspace_state
-from lg_compact.core.memory.secrets import without_secrets
+from lg_compact.core.memory.secrets import masked_fields, without_secrets
 
 _MAX_MESSAGES = 4000
 _MAX_CHARACTERS = 1_000_000
@@ -121,7 +121,7 @@ def _json_lines(data: object, allowance: int) -> Iterator[str]:
     """Turn JSON into lines. Short fields share a line, record by record, and text gets lines of its own."""
     lines: list[str] = []
     fields: dict[str, str] = {}
-    for key, value in leaves(data):
+    for key, value in masked_fields(leaves(data)):
         text = str(value)
         is_text = len(text) > 80 or text.count(" ") > 4
         if is_text or key in fields or sum(map(len, fields.values())) > 120:

@@ -12,7 +12,7 @@ from lg_compact.core.history.transcript import Transcript
 from lg_compact.core.memory.actions import Step
 from lg_compact.core.memory.lines import ends_of, one_line
 from lg_compact.core.memory.outcomes import json_in, leaves
-from lg_compact.core.memory.secrets import is_secret_name, without_secrets
+from lg_compact.core.memory.secrets import MASK, masked_fields, without_secrets
 
 _MAX_STEPS = 200
 _MAX_CHARS_READ = 60_000
@@ -69,8 +69,8 @@ def _returned(result: BaseMessage) -> dict[str, str]:
 
 
 def _ids_in_data(data: object) -> Iterator[tuple[str, str]]:
-    for key, value in leaves(data):
-        if not isinstance(value, str | int) or isinstance(value, bool) or is_secret_name(key):
+    for key, value in masked_fields(leaves(data)):
+        if not isinstance(value, str | int) or isinstance(value, bool) or value == MASK:
             continue
         text = str(value)
         looks_like_id = isinstance(value, str) and not _NOT_AN_ID.fullmatch(text[:100])

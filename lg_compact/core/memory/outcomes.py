@@ -12,7 +12,7 @@ from lg_compact.core.cutting.workspace import is_envelope
 from lg_compact.core.history.messages import is_user_answer, text_of
 from lg_compact.core.memory.lines import ends_of, one_line
 from lg_compact.core.memory.names import reports_error
-from lg_compact.core.memory.secrets import MASK, is_secret_name, without_secrets
+from lg_compact.core.memory.secrets import masked_fields, without_secrets
 
 _LARGEST_JSON = 2_000_000
 _STATE_KEYS = ("status", "exitCode")
@@ -25,12 +25,18 @@ _OPENS_WITH_ERROR = re.compile(
     r"|could ?n[o']t|unable|permission denied|not found|no such)\b",
     re.IGNORECASE,
 )
+_DONE = r"(?:written|wrote|created|updated|edited|replaced|applied|saved|deleted|removed|inserted|appended|patched)"
+_SUBJECT = r"(?:the |\d+ )?(?:(?:file|edit|change|patch|content|text|line)s? )?(?:(?:ha(?:s|ve) been|was|were) )?"
+# A refusal uses the same words ("the file was updated by another process"), so the line must open as a confirmation:
+# "Wrote 12 bytes", "File changed successfully" or "The file has been edited."
 _SUCCESS = re.compile(
-    r"\b(?:ok|done|true|success\w*|written|wrote|created|updated|edited|replaced|applied|saved|deleted|removed|inserted"
-    r"|appended|patched|modified|changed)\b",
+    rf"\W*(?:\w+=)?(?:(?:ok|done|true|success\w*|{_DONE})\b"
+    rf"|{_SUBJECT}(?:\w+ )?successfully\b|{_SUBJECT}{_DONE}(?: ?[.!:]|$| (?:at|to|with)\b))",
     re.IGNORECASE,
 )
-_DOUBT = re.compile(r"\b(?:no|not|nothing|0|\w+n't|error|fail\w*|denied|reject\w*|pending|would|dry)\b", re.IGNORECASE)
+_DOUBT = re.compile(
+    r"\b(?:no|not|nothing|0|\w+n't|error|fail\w*|denied|reject\w*|pending|would|dry|but|since)\b", re.IGNORECASE
+)
 _PATH_OR_QUOTE = re.compile(r"\S*[/\\]\S*|\w+\.\w+|`[^`]*`")
 _SHELL_COMPLAINT = re.compile(
     r"No such file|Permission denied|Read-only file|No space left|^\S+: cannot ", re.MULTILINE
@@ -77,8 +83,8 @@ def outcome_of(result: BaseMessage) -> Outcome:
     else:
         parts = ["failed" if failed else "", first_line if failed or data is not None else error_line or first_line]
     summary = one_line(without_secrets(": ".join(filter(None, parts))), _DETAIL_CHARS)
-    claim = _PATH_OR_QUOTE.sub("", first_line)
-    is_confirmed = not text or bool(_SUCCESS.search(claim) and not _DOUBT.search(claim))
+    claim = " ".join(_PATH_OR_QUOTE.sub("", first_line).split())
+    is_confirmed = not text or bool(_SUCCESS.match(claim) and not _DOUBT.search(claim))
     exited_cleanly = (exit_code == "0" or not text) and not _SHELL_COMPLAINT.search(text)
     return Outcome(summary, failed, exited_cleanly and not failed, is_confirmed and not failed, state)
 
@@ -146,7 +152,7 @@ def workspace_state(result: object) -> list[str]:
 
 def call_line(call: Mapping[str, Any], limit: int) -> str:
     """Write a call on one line, without secrets. Short arguments come first, since those say what it acted on."""
-    arguments = [(key, MASK if is_secret_name(key) else str(value)) for key, value in leaves(call["args"])]
+    arguments = [(key, str(value)) for key, value in masked_fields(leaves(call["args"]))]
     arguments.sort(key=lambda pair: len(pair[1]) > 80)
     shown, previous = [], None
     for key, value in arguments[:16]:

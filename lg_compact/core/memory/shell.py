@@ -20,7 +20,8 @@ _LOOKS = re.compile(
     r"|git (?:log|diff|status|show|grep|blame))\b"
 )
 _CHANGES = re.compile(
-    r"(?:sudo )?(?:(?:sed|perl) (?:-\w+ )*-\w*i|rm|mv|cp|mkdir|touch|chmod|chown|ln|patch|apply_patch|kill"
+    r"(?:sudo |xargs (?:-\S+ )*|find .* -exec )?"
+    r"(?:(?:sed|perl|awk) (?:\S+ )*(?:-\w*i|--in-place)|rm|mv|cp|mkdir|touch|chmod|chown|ln|patch|apply_patch|kill"
     r"|git (?:add|am|apply|checkout|cherry-pick|clean|commit|merge|mv|pull|push|rebase|reset|restore|revert|rm|stash"
     r"|switch|tag)|\S+(?: -m \w+| \w+)? (?:install|uninstall|add|remove|apply|create|delete|deploy|publish|migrate)"
     r"|find .*-delete|curl .*(?:-X ?(?:POST|PUT|PATCH|DELETE)|-d|--data))\b"
