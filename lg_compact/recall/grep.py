@@ -3,13 +3,14 @@
 import math
 import re
 import time
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import regex
 
 from lg_compact.core.history.transcript import Transcript
+from lg_compact.recall.escapes import escaped_lines, escaped_offsets, unescape
 from lg_compact.recall.originals import searchable
 
 MAX_SECONDS = 2
@@ -89,8 +90,30 @@ def _matching_lines(
 ) -> Iterator[Line]:
     for offset, text in searchable(transcript, position, skip_tools):
         for line in _LINE.finditer(text):
-            for part in _matching_parts(pattern, line[0], deadline):
+            for part in _parts_to_show(pattern, line[0], deadline):
                 yield Line(position, offset + line.start() + part.start, line[0][part.start : part.stop])
+
+
+def _parts_to_show(pattern: regex.Pattern[str], line: str, deadline: float) -> Iterator[range]:
+    """Yield the parts of a line that match with its JSON escapes decoded or, if none does, as it is written."""
+    parts = _unescaped_parts(pattern, line, deadline) if "\\" in line and '"' in line else iter(())
+    first = next(parts, None)
+    if first is None:
+        yield from _matching_parts(pattern, line, deadline)
+    elif len(line) <= _MAX_LINE_CHARS:
+        yield range(len(line))
+    else:
+        yield first
+        yield from parts
+
+
+def _unescaped_parts(pattern: regex.Pattern[str], line: str, deadline: float) -> Iterator[range]:
+    """Yield the parts of a line that match once its JSON escapes are decoded."""
+    for start, piece in escaped_lines(line):
+        offsets: Sequence[int] = ()
+        for part in _matching_parts(pattern, unescape(piece), deadline):
+            offsets = offsets or escaped_offsets(piece)
+            yield range(start + offsets[part.start], start + offsets[part.stop])
 
 
 def _matching_parts(pattern: regex.Pattern[str], line: str, deadline: float) -> Iterator[range]:

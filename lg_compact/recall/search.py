@@ -130,7 +130,10 @@ class Searcher:
 
 
 def _size_of_entry(entry: _Entry) -> int:
-    # One table that is larger than the whole cache still gets it to itself.
+    """Return the bytes that a table counts for in the cache.
+
+    The minimum limits the number of tables. The maximum lets a table that is larger than the cache be kept alone.
+    """
     return min(_MAX_BYTES, max(_MAX_BYTES // _MAX_TABLES, entry.table.size))
 
 

@@ -7,6 +7,7 @@ from langchain_core.messages import AIMessage, HumanMessage, ToolMessage
 from lg_compact.core.history.transcript import Transcript
 from lg_compact.core.tokens.estimate import estimate_text
 from lg_compact.recall import grep
+from lg_compact.recall.originals import original
 from lg_compact.recall.search import Searcher
 from lg_compact.recall.tool import recall
 
@@ -62,6 +63,31 @@ def test_a_long_line_is_shown_around_each_match():
 @pytest.mark.parametrize("pattern", ["friday|monday", r"friday\|monday", "friday\nmonday", r"on [[:alpha:]]{3}day\b"])
 def test_patterns_as_grep_takes_them(pattern):
     assert [text[-7:] for _, text in lines_in(ask(grep=pattern))] == ["Friday.", "its me."]
+
+
+SOURCE = "".join(f'def port{n}():\r\n\treturn "K{n}"  # Müller 🚢\r\n' for n in range(20))
+
+
+@pytest.mark.parametrize(
+    ("pattern", "start"), [("^def ", "def port"), (r'^\treturn "K\d+"', r"\treturn"), ("müller 🚢$", r"\treturn")]
+)
+@pytest.mark.parametrize("as_result", [False, True], ids=["arguments", "result"])
+def test_the_lines_of_a_json_string_match_as_decoded(pattern, start, as_result):
+    messages = round_of("read", json.dumps({"text": SOURCE})) if as_result else round_of("write", "ok", text=SOURCE)
+    transcript = Transcript.of(messages)
+    found = lines_in(ask(transcript, tokens=2000, grep=pattern))
+    assert len(found) == 20
+    whole = original(transcript, int(as_result))
+    assert all(text.startswith(start) and whole[offset:].startswith(text) for offset, text in found)
+
+
+@pytest.mark.parametrize("pattern", ['"name": "Müller"', r"M\\u00fcller"])
+@pytest.mark.parametrize("others", [0, 200])
+def test_an_escaped_value_is_found_once_in_either_spelling(pattern, others):
+    text = json.dumps([*[{"name": "Søren 🚢"}] * others, {"name": "Müller"}])
+    [(offset, part)] = lines_in(ask(Transcript.of(round_of("people", text)), tokens=2000, grep=pattern))
+    assert r"M\u00fcller" in part
+    assert text[offset:] == part
 
 
 def test_a_broken_pattern_is_searched_for_as_text():
