@@ -50,6 +50,26 @@ def test_a_page_keeps_its_article_and_form_before_its_menus(wrap):
     assert short.startswith(("[… HTML", '{"body"'))
 
 
+@pytest.mark.parametrize("wrap", ["Status 200: {}".format, "URL: /\nBody: {}".format, lambda page: str({"html": page})])
+def test_a_page_is_found_after_a_label_and_in_a_printed_dict(wrap):
+    text = wrap(PAGE.replace("<div", "\n<div"))
+    short = cut(text, 3600)
+    assert all(part in short for part in [text[:9], *PARAGRAPHS])
+    assert not re.search(r"margin|\\n", short)
+
+
+@pytest.mark.parametrize("line", ["{n}: {html}\n", "page{n}.html:1:{html}\n", 'page{n} = "{html}"\n'])
+def test_a_listing_that_quotes_html_keeps_its_markup(line):
+    text = "".join(line.format(n=n, html=f"<html><p>{words(n, 20)}</p></html>") for n in range(90))
+    assert "<html><p>" in cut(text, 1500)
+
+
+def test_a_page_keeps_the_text_outside_a_teaser_before_its_menus():
+    page = PAGE.replace("<main>", f"<article><p>{words(99, 30)}</p></article>").replace("</main>", "")
+    short = cut(page, 3600)
+    assert all(text in short for text in PARAGRAPHS)
+
+
 def test_a_page_with_room_to_spare_keeps_its_links():
     assert "Section 99 </section/99>" in cut(PAGE, 25_000)
 
@@ -100,10 +120,17 @@ def test_a_git_log_keeps_every_commit_and_each_change_stands_under_its_own(chars
         assert re.findall(r"diff --git a/(\d)/(\d)", above)[-1] == edit.groups()
 
 
+@pytest.mark.parametrize(("node", "edge"), [("* ", "| "), ("| * ", "| | "), ("*   ", "| | ")])
+def test_a_git_log_with_a_graph_keeps_every_subject(node, edge):
+    text = "".join(node + edge.join(commit(n).splitlines(keepends=True)) for n in range(10))
+    assert re.findall(r"Mend part (\d)", cut(text, 2000)) == list("0123456789")
+
+
 FILES = [f"src/part{n}/api.py" for n in range(30)]
 SEARCHES = {
     "grep -rn": "".join(f"{path}:{n}:    moor(a, b)\n" for path in FILES for n in range(20)),
     "grep -C1": "".join(f"{path}-{n}-wait()\n{path}:{n}:moor()\n--\n" for path in FILES for n in range(20)),
+    "grep -A2": "".join(f"{path}:moor()\n{path}-else:\n{path}-    wait()\n--\n" * 20 for path in FILES),
     "ripgrep": "".join(f"{path}\n" + "".join(f"{n}:    moor(a, b)\n" for n in range(20)) + "\n" for path in FILES),
 }
 

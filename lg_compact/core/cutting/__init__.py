@@ -7,6 +7,9 @@
 2. Keep every record's head before any record's body, failures first. `records`, `logs`, `tables` and `source` rank the
    lines of their formats, and `lines` fits any ranking to any size.
 
-To support a new format, write a function in `records` that returns a `Ranking` of its heads, or None for any other
-text, and call it from `texts._rank_lines`.
+To support a new kind of record, write a function in `records` that returns a `Ranking` of its heads, or None for any
+other text, and call it from `texts._rank_lines`. There the first ranking wins, in this order: commits, tables,
+accessibility trees, logs, search results, JSON Lines, source code. A format with a marker of its own goes beside
+`rank_commits`, before logs. One that a log or a test report may quote goes beside `rank_source`, after logs.
+Its test goes in tests/core/test_record_cuts.py.
 """

@@ -15,13 +15,16 @@ from lg_compact.core.cutting.lines import Head, Ranking, from_both_ends, round_r
 from lg_compact.core.cutting.wrapping import Block
 
 _COMMIT = re.compile(r"commit [0-9a-f]{7,64}\b|From [0-9a-f]{40} |[0-9a-f]{7,40} \S")
+_GRAPH = re.compile(rf"(?:[|/\\_] )*\*[-.| ]* (?={_COMMIT.pattern})")
 _SUBJECT = re.compile(r" {4}\S|Subject: ")
 _HEADER_LINES = 8  # between a commit's id and its subject: the author, the dates and the parents
 _HUNK = re.compile(r"@@ -\d")
 _CHANGED_LINE = re.compile(r"(?!\+\+\+ |--- )[+-]")
 
 _MATCH = re.compile(r"(?P<path>(?:[A-Z]:)?(?=[^\s:]*[./\\][\w-]*[A-Za-z])[^\s:\"'(<]++)(?::(?!:)(?:\d+:)?|$)")
-_CONTEXT = re.compile(r"\S+?\.\w+-\d+-|--$")
+_GROUP_SEPARATOR = "--"
+_AFTER_CONTEXT_PATH = re.compile("-")
+_AFTER_NUMBERED_CONTEXT_PATH = re.compile(r"-(?=\d+-)")
 _NUMBERED = re.compile(r"\s*(?:Line )?\d+[:-]")
 _MIN_SEARCH_LINES = 0.9
 
@@ -49,6 +52,7 @@ _MARK_CHARS = 20
 
 def rank_commits(lines: Sequence[str]) -> Ranking | None:
     """Rank a diff or git's log: commits with their subjects, then files, then hunks."""
+    lines = list(_without_graph(lines))
     hunks = [at for at, line in enumerate(lines) if _HUNK.match(line)]
     commits = [at for at, line in enumerate(lines) if _COMMIT.match(line)]
     subjects = {at: _subject_of(at, lines) for at in commits}
@@ -71,8 +75,9 @@ def rank_search(lines: Sequence[str]) -> Ranking | None:
     heads: dict[str, Head] = {}
     matches: dict[str, list[int]] = defaultdict(list)
     path, strays = "", 0
+    context = _context_lines(lines)
     for at, line in enumerate(lines):
-        if not line or _CONTEXT.match(line):
+        if not line or line == _GROUP_SEPARATOR or at in context:
             continue
         match = _MATCH.match(line)
         is_title = match and match.end() == len(line) and line.rstrip(":") == match["path"]
@@ -130,7 +135,7 @@ def rank_xml(pieces: Sequence[str]) -> Ranking:
 
 
 def rank_page(blocks: Sequence[Block]) -> Ranking:
-    """Rank a web page: its opening, its headings and fields, its article, and last its links and menus."""
+    """Rank a web page: its opening, its headings and fields, its article, its other text, and last its menus."""
     has_main = any(block.is_main and _is_paragraph(block) for block in blocks)
     inside = [at for at, block in enumerate(blocks) if not block.is_aside and (block.is_main or not has_main)]
     plain = [at for at, block in enumerate(blocks) if block.is_plain]
@@ -139,7 +144,10 @@ def rank_page(blocks: Sequence[Block]) -> Ranking:
     outline = [at for at in inside if blocks[at].is_field or (blocks[at].is_heading and not blocks[at].is_link)]
     # A long outline would fill a small cut, so it shares the room with the article.
     by_room = heapq.merge(_with_running_size(outline, blocks), _with_running_size(article, blocks))
-    order = [*(at for _, at in by_room), *plain, *inside, *range(len(blocks))]
+    # What is marked as an article may be only a teaser, with the page's own text outside it.
+    text = [at for at, block in enumerate(blocks) if not (block.is_aside or block.is_link)]
+    order = [*(at for _, at in by_room), *plain, *sorted(text, key=lambda at: not blocks[at].is_main)]
+    order += [*inside, *range(len(blocks))]
     page = [at for at, block in enumerate(blocks) if not block.is_plain]
     title, last = page[0], page[-1]
     return Ranking(in_order=list(dict.fromkeys(order)), middle=range(title + 1, last + 1))
@@ -152,6 +160,28 @@ def _with_running_size(lines: Sequence[int], blocks: Sequence[Block]) -> Iterato
 
 def _is_paragraph(block: Block) -> bool:
     return len(block.text) >= _PARAGRAPH_CHARS and not (block.is_link or block.is_heading or block.is_field)
+
+
+def _without_graph(lines: Iterable[str]) -> Iterator[str]:
+    """Remove what `git log --graph` draws before each line. It is as wide as on the line of the commit."""
+    width = 0
+    for line in lines:
+        if graph := _GRAPH.match(line):
+            width = graph.end()
+        yield line[width:]
+
+
+def _context_lines(lines: Sequence[str]) -> set[int]:
+    """Find the lines that grep shows around its matches: the path of a file with a match, and then a dash."""
+    paths = {match["path"] for match in map(_MATCH.match, lines) if match and match[0] != match["path"]}
+    # Without groups or numbers, `bin/run-all:` is a match in another file than `bin/run`.
+    dash = _AFTER_CONTEXT_PATH if _GROUP_SEPARATOR in lines else _AFTER_NUMBERED_CONTEXT_PATH
+    longest = max(map(len, paths), default=0)
+    return {
+        at
+        for at, line in enumerate(lines if paths else ())
+        if any(line[: end.start()] in paths for end in dash.finditer(line) if end.start() <= longest)
+    }
 
 
 def _subject_of(commit: int, lines: Sequence[str]) -> list[int]:

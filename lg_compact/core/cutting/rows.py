@@ -66,7 +66,11 @@ def _fields(row: Any) -> Mapping[str, Any]:
 
 
 def _column(name: str, values: Sequence[Any]) -> tuple[str, list[list[int]]]:
-    """Return a column's total, and a list of rows for each way in which some are unusual."""
+    """Summarize a column, and find its unusual rows.
+
+    The summary is a short text, such as the count of each value or the range of the numbers. The rows are given by
+    index, in one list for each reason, such as a rare value or an error.
+    """
     places: dict[str, list[int]] = defaultdict(list)
     for at, value in enumerate(values):
         places[_label(value)].append(at)

@@ -105,9 +105,9 @@ def _rank_lines(whole: Sequence[str]) -> Ranking | None:
         return None
     sample = written[:: max(1, len(written) // _SAMPLE_LINES)]
     search = records.rank_search(lines)
-    # Matching lines may all have the same number of commas, as a table's rows do.
-    ranking = None if search else tables.rank_table(whole)
-    ranking = ranking or records.rank_commits(lines) or records.rank_accessibility_tree(lines)
+    # The bars of git's graph, and the commas of matching lines, may be as regular as a table's.
+    ranking = records.rank_commits(lines) or (None if search else tables.rank_table(whole))
+    ranking = ranking or records.rank_accessibility_tree(lines)
     if ranking:
         return ranking
     if logs.is_log(lines, sample):

@@ -19,10 +19,14 @@ _BASE64_CLASSES = tuple(map(re.compile, ("[A-Z]", "[g-z]", "[0-9]")))
 _BASE64_MARK = "[… base64 …]"
 _BASE64_OPENING = 76
 
+# A page starts a line, follows a label such as "Status 200: ", or is anywhere in a text of one line, such as a printed
+# dict. Elsewhere it is quoted by source code, a numbered listing or grep, whose reader needs the markup.
 _PAGE_START = re.compile(
-    r"(?im)^[ \ufeff]{0,8}(?:<\?xml[^>]{0,99}>|<!--.{0,200}?-->)?(?:<!doctype html|<html[\s>])"
-    r"|\A\s*<(?:head|body|main|article|div|p|table)[\s>]"
+    r"(?im)(?:^[ \ufeff]{0,8}|^[a-z][^\n<]{0,200}?: |\A(?=.*+\s*+\Z).*?)"
+    r"(?=(?:<\?xml[^>]{0,99}>|<!--.{0,200}?-->)?(?:<!doctype html|<html[\s>]))"
+    r"|\A(?=\s*<(?:head|body|main|article|div|p|table)[\s>])"
 )
+_ESCAPED_SPACE = re.compile(r"(?<!\\)\\[nrt]")
 _CLOSING_TAG = re.compile(r"(?i)</(?:html|body|div|p|table|tr|li|a|span|article|main|script|style)>")
 _TAG_AND_TEXT = re.compile(r"<[^<]*|[^<]+")
 _MIN_PAGE_CHARS = 200  # a page with less text than this is all in its scripts, so they stay
@@ -100,12 +104,14 @@ def _page_content(text: str) -> Content | None:
     opening = _PAGE_START.search(text)
     if opening is None:
         return None
-    start = opening.start()
+    start = opening.end()
     # Not `</html>` alone, since many tools cut a page short.
     stop = max((closing.end() for closing in _CLOSING_TAG.finditer(text, start)), default=start)
     if 2 * (stop - start) < len(text):
         return None
-    page = _read_page(text, start, stop)
+    is_string_literal = text.endswith(("'", '"'), 0, start)
+    # Two spaces for two characters, so that offsets hold.
+    page = _read_page(_ESCAPED_SPACE.sub("  ", text) if is_string_literal else text, start, stop)
     if sum(len(block.text) for block in page) < _MIN_PAGE_CHARS:
         return None
     blocks = [*_plain_blocks(text, 0, start), *page, *_plain_blocks(text, stop, len(text))]
