@@ -125,7 +125,7 @@ class _Shrinker:
         chars = max(level, _SHORTEST_STRING)
         if len(text) <= chars:
             return text
-        shorter = cut_by_kind(text, chars, Pointer() if self._has_given_ref else self._pointer)
+        shorter = cut_by_kind(text, chars, Pointer() if self._has_given_ref else self._pointer, is_field=True)
         self._has_given_ref |= shorter != text
         return shorter
 

@@ -39,11 +39,16 @@ class _Reading(NamedTuple):
     ranking: Ranking | None
 
 
-def cut_by_kind(text: str, chars: int, pointer: Pointer, *, offsets: bool = False, ends: float = END_SHARE) -> str:
-    """Cut a text to `chars`. `ends` is the least share of the room that the start has, and the end too."""
+def cut_by_kind(
+    text: str, chars: int, pointer: Pointer, *, offsets: bool = False, ends: float = END_SHARE, is_field: bool = False
+) -> str:
+    """Cut a text to `chars`. `ends` is the least share of the room that the start has, and the end too.
+
+    `is_field` says that the text is a string inside JSON.
+    """
     if len(text) <= chars or len(text) > _MAX_CHARS:
         return cut_text(text, chars, pointer, offsets=offsets)
-    content, starts, ranking = _read(text)
+    content, starts, ranking = _read(text, is_field)
     shown, notice = text, ""
     if content:
         shown = content.text
@@ -64,9 +69,13 @@ def _weight(reading: _Reading) -> int:
 
 
 # A text is cut many times while its size is searched for.
-@cached(LRUCache(_CACHED_CHARS, _weight), key=lambda text: (len(text), hash(text)), lock=threading.Lock())
-def _read(text: str) -> _Reading:
-    content = unwrap(text)
+@cached(
+    LRUCache(_CACHED_CHARS, _weight),
+    key=lambda text, is_field: (len(text), hash(text), is_field),
+    lock=threading.Lock(),
+)
+def _read(text: str, is_field: bool) -> _Reading:
+    content = unwrap(text, is_field=is_field)
     pieces, ranking = _rank_page(content) if content.blocks else _rank_text(content.text)
     if ranking and content.text.count("\n") != text.count("\n"):
         ranking = replace(ranking, line_one=None)

@@ -78,19 +78,21 @@ class Content:
     """Of a web page, a block for each line."""
 
 
-def unwrap(text: str) -> Content:
-    """Return a web page's readable text, or any other text without its base64."""
-    return _page_content(text) or _without_base64(text)
+def unwrap(text: str, *, is_field: bool = False) -> Content:
+    """Return a web page's readable text, or any other text without its base64.
+
+    Base64 at the very start keeps its first bytes, which tell the kind of file. A JSON field has its key for that.
+    """
+    return _page_content(text) or _without_base64(text, 0 if is_field else _BASE64_OPENING)
 
 
-def _without_base64(text: str) -> Content:
+def _without_base64(text: str, opening: int) -> Content:
     parts: list[str] = []
     anchors: list[Anchor] = []
     size = resume = 0
     for run in _BASE64.finditer(text):
         if all(pattern.search(text, *run.span()) for pattern in _BASE64_CLASSES):
-            # Where nothing stands before it, only its first bytes tell what kind of file it is.
-            kept = run.start() or _BASE64_OPENING
+            kept = run.start() or opening
             parts.append(text[resume:kept] + _BASE64_MARK + "\n" * run[0].endswith("\n"))
             size, resume = size + len(parts[-1]), run.end()
             anchors.append(Anchor(size, resume))
