@@ -66,7 +66,7 @@ def test_threads_in_postgres_are_inspected_by_a_user_who_may_only_read(run):
         with psycopg.connect(url) as database:
             database.execute("create user reader in role pg_read_all_data")
         for name in ("deltas", "plain"):
-            done = run("inspect", url.replace("postgres@", "reader@"), "--thread", name, "--json")
+            done = run("inspect", url.replace("postgres@", "reader@"), "--thread", name, "--replay", "--json")
             assert done.returncode == 0, done.stderr
             report = json.loads(done.stdout)
             assert report["stored"]["messages"] == report["replay"]["messages"] == 26
