@@ -101,11 +101,6 @@ def attached(data, mime_type, kind="file", name="upload"):
     return [HumanMessage([{"type": "text", "text": "See this."}, block]), AIMessage("Seen.")]
 
 
-def paste(number):
-    """A long turn. Two of them end the task before them."""
-    return [HumanMessage(page(number, 750).replace("shelf", "abc"[number])), AIMessage("Seen.")]
-
-
 @pytest.mark.parametrize("kind", ["pdf", "docx", "xlsx"])
 def test_a_documents_numbers_survive(kind):
     rows = [["Invoice", "Total"], ["INV-20417", "18,440.25"]]
@@ -130,6 +125,12 @@ def test_a_broken_file_is_marked_once_and_the_run_goes_on():
     assert warnings_in(events) == ["attachment_not_retained"]
 
 
+def other_talk():
+    """So many later requests that what came before them is no part of the open task."""
+    requests = (f"Now count the crates in bay {first}{second}." for first in "abcdefgh" for second in "abcdefgh")
+    return [message for request in requests for message in (HumanMessage(request), AIMessage("Counted."))]
+
+
 def test_an_image_is_described_once_by_a_model_that_sees():
     def images_shown(model):
         return sum(isinstance(request[0].content, list) for request in model.summary_requests)
@@ -139,7 +140,7 @@ def test_an_image_is_described_once_by_a_model_that_sees():
         profile={"max_input_tokens": 8192, "image_inputs": True},
         summarize=lambda m: "A sign reading EXIT 14." if isinstance(m[0].content, list) else "Things happened.",
     )
-    opening = [*attached(b"pixels", "image/png", "image") * 2, *paste(1), *paste(2)]
+    opening = [*attached(b"pixels", "image/png", "image") * 2, *other_talk()]
     seen, _ = after_much_work(opening, model, warm_prefix=False)
     assert (seen.count("A sign reading EXIT 14."), images_shown(model)) == (2, 1)
 
@@ -147,7 +148,7 @@ def test_an_image_is_described_once_by_a_model_that_sees():
 @pytest.mark.parametrize(
     ("opening", "settings"),
     [
-        ([*attached(b"pixels", "image/png", "image"), *paste(1), *paste(2)], {}),
+        ([*attached(b"pixels", "image/png", "image"), *other_talk()], {}),
         (attached(b"sound", "audio/wav", "audio"), {}),
         ([HumanMessage([{"type": "file", "url": "http://127.0.0.1:9/a.pdf"}]), AIMessage("Seen.")], {}),
         (attached(b"total 41", "text/plain"), {"attachment_memory": False}),

@@ -17,8 +17,8 @@ from tests.live.servers import TERSE, llama_server, ollama_server
 from tests.support.agents import THREAD, of_type, streamed, warnings_in
 
 CITIES = ("Oslo", "Lima", "Cairo", "Perth", "Quito", "Hanoi", "Dakar", "Turin", "Osaka", "Accra", "Porto", "Delhi")
-# Bans `response`, `record` and `memory`, or SmolLM2 writes such an element in place of its `<tool_call>`.
-NO_OTHER_TAGS = ("--logit-bias", "7639-100", "--logit-bias", "12757-100", "--logit-bias", "18210-100")
+# Bans `response`, `record`, `memory` and `said`, or SmolLM2 writes such an element in place of its `<tool_call>`.
+NO_OTHER_TAGS = [part for token in (7639, 12757, 18210, 42417) for part in ("--logit-bias", f"{token}-100")]
 # Left to itself, it repeats a summary's first lines until it is cut off, at three tokens a second.
 ONE_LINE = ("--grammar", r"root ::= [A-Z] [^\n]{20,80}")  # for requests without tools
 

@@ -112,7 +112,7 @@ def test_a_deleted_thread_leaves_nothing_and_takes_nothing_of_others(url):
 
         compactor, _ = compactor_for(scripted(), cache=store)
         saver.delete_thread("1")
-        assert compactor.clear_cache(thread_id="1") > 0
+        assert compactor.clear_cache(thread_id="1", scope="acme") > 0
         assert owners() == {"12", "2", "3"}
         compactor.clear_cache(scope="ac%")
         assert owners() == {"12", "2"}
