@@ -13,12 +13,14 @@ from langchain_openai import ChatOpenAI
 from langgraph.checkpoint.memory import InMemorySaver
 
 from lg_compact import CompactionMiddleware, CompactionState
-from tests.live.servers import TERSE, llama_server, ollama_server
+from tests.live.servers import TERSE, TOOL_TEMPLATE, llama_server, ollama_server
 from tests.support.agents import THREAD, of_type, streamed, warnings_in
 
 CITIES = ("Oslo", "Lima", "Cairo", "Perth", "Quito", "Hanoi", "Dakar", "Turin", "Osaka", "Accra", "Porto", "Delhi")
 # Bans `response`, `record`, `memory` and `said`, or SmolLM2 writes such an element in place of its `<tool_call>`.
 NO_OTHER_TAGS = [part for token in (7639, 12757, 18210, 42417) for part in ("--logit-bias", f"{token}-100")]
+# It also imitates a result that stands in a tag like that of a call.
+PLAIN_RESULTS = ("--chat-template", TOOL_TEMPLATE.replace(r"<tool_response>\n", "").replace(r"\n</tool_response>", ""))
 # Left to itself, it repeats a summary's first lines until it is cut off, at three tokens a second.
 ONE_LINE = ("--grammar", r"root ::= [A-Z] [^\n]{20,80}")  # for requests without tools
 
@@ -91,9 +93,11 @@ def talk(model, tools, question, windows, **settings):
 
 @pytest.mark.timeout(1500)  # about ten minutes on one slow core
 def test_real_tool_calls_and_real_summaries_for_three_windows():
-    with llama_server("360M", window=1536, options=[*TERSE, *NO_OTHER_TAGS, *ONE_LINE]) as url:
+    with llama_server("360M", window=1536, options=[*TERSE, *NO_OTHER_TAGS, *PLAIN_RESULTS, *ONE_LINE]) as url:
         model = ChatOpenAI(model="smol360M", base_url=url, api_key="none", temperature=0, max_tokens=64)
-        messages, events, calls = talk(model, [get_guide], "Call get_guide for {}.".format, windows=3)
+        # With a cap that is set, old results are summarized and not shortened, and summaries are what this is about.
+        question = "Call get_guide for {}.".format
+        messages, events, calls = talk(model, [get_guide], question, windows=3, max_tool_result_tokens=260)
     finished = of_type(events, "finished")
     assert sum(message.type == "tool" and message.name == "get_guide" for message in messages) >= 6
     assert sum(event["chunks"] - event["digests"] for event in finished) >= 2
