@@ -25,7 +25,7 @@ from lg_compact.engine.prepare import announce, prepare
 from lg_compact.engine.request import Request
 from lg_compact.engine.tools import METER, kind_of, meter_of, name_of_kind, recall_page
 from lg_compact.graph.choice import Model, ModelChoice, ModelFunction
-from lg_compact.graph.langgraph_internals import graphs_above
+from lg_compact.graph.langgraph_internals import graph_path
 from lg_compact.graph.scope import Scope, current_scope, subgraph_name
 from lg_compact.graph.state import (
     HOOK_KEY,
@@ -251,7 +251,7 @@ class Compactor(EngineOwner):
         if not self._engine.settings.enabled:
             return {HOOK_KEY: []} if is_hook else {}  # or the view of an earlier run would stay in force
         request = yield from self._request_in(state, field_of(state, self._ledger_key), config)
-        name = "|".join(graphs_above(config)) if is_hook else subgraph_name(config)
+        name = graph_path(config) if is_hook else subgraph_name(config)
         call = yield from self._prepare(replace(request, ledger_name=name), force=False)
         update: dict[str, Any] = {self._ledger_key: call.update}
         if is_hook:

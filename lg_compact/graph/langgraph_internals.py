@@ -85,9 +85,10 @@ def task_of(config: RunnableConfig) -> str:
     return str(config.get("configurable", {}).get("checkpoint_ns", ""))
 
 
-def graphs_above(config: RunnableConfig) -> list[str]:
-    """Return the names of the nodes that the running graph is nested in, from the outermost on."""
-    return [level.partition(":")[0] for level in task_of(config).split("|")[:-1]]
+def graph_path(config: RunnableConfig, *inner: str) -> str:
+    """Return the names of the nodes that the running graph is nested in, and then these, joined into one name."""
+    above = [level.partition(":")[0] for level in task_of(config).split("|")[:-1]]
+    return "|".join([*above, *inner])
 
 
 def with_checkpointer(config: RunnableConfig, checkpointer: object) -> RunnableConfig:

@@ -20,7 +20,7 @@ from lg_compact.engine.exchange import Exchange
 from lg_compact.engine.intercept import Answer, Handler, Marker, ModelCall, Transmit, install
 from lg_compact.engine.request import Request
 from lg_compact.graph.langchain_internals import with_callback_when_built
-from lg_compact.graph.langgraph_internals import graphs_above
+from lg_compact.graph.langgraph_internals import graph_path
 from lg_compact.graph.scope import Scope
 from lg_compact.graph.state import MESSAGES_KEY, current_stream, messages_in_state, values_to_keep
 from lg_compact.providers.backend import resolve_model
@@ -85,7 +85,7 @@ class _Compaction:
         if holds_memory(without_leading_system(call.messages)):  # a `Compactor` has made this view
             return Answer((yield from transmit(call)))
         known = Request(
-            ledger_name="|".join(graphs_above(call.config)),
+            ledger_name=graph_path(call.config),
             state=values_to_keep(self._engine.settings, call.config),
             stored=messages_in_state(call.config, MESSAGES_KEY),
             stream=current_stream(self._engine.settings),

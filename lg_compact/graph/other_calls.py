@@ -11,7 +11,7 @@ from lg_compact.engine.intercept import Answer, ModelCall, Transmit
 from lg_compact.engine.limits import scale_for
 from lg_compact.engine.reporting import Stream
 from lg_compact.engine.request import Request
-from lg_compact.graph.langgraph_internals import graphs_above
+from lg_compact.graph.langgraph_internals import graph_path
 from lg_compact.providers.backend import Backend
 from lg_compact.providers.schemas import tools_in
 
@@ -32,7 +32,7 @@ def answer_other(engine: Engine, call: ModelCall, transmit: Transmit, stream: St
             if not overflow or is_one_text(call):
                 raise
             backend.learn(overflow)
-    known = Request(ledger_name="|".join([*graphs_above(call.config), "another conversation"]), stream=stream)
+    known = Request(ledger_name=graph_path(call.config, "another conversation"), stream=stream)
     return (yield from Exchange(engine, call, known).answer(transmit))
 
 

@@ -22,7 +22,7 @@ from lg_compact.engine.engine import Engine
 from lg_compact.engine.exchange import Exchange
 from lg_compact.engine.intercept import Answer, ModelCall, Transmit, active_handler
 from lg_compact.engine.request import Request
-from lg_compact.graph.langgraph_internals import graphs_above, task_of
+from lg_compact.graph.langgraph_internals import graph_path, task_of
 from lg_compact.graph.other_calls import answer_other, is_one_text
 from lg_compact.graph.state import MESSAGES_KEY, messages_in_state
 from lg_compact.graph.storage import check_storage
@@ -166,4 +166,4 @@ def current_scope() -> Scope | None:
 
 def subgraph_name(config: RunnableConfig) -> str | None:
     """Return the name under which a subgraph caches its ledger, since each visit may start with an empty state."""
-    return "|".join(graphs_above(config)) or None
+    return graph_path(config) or None

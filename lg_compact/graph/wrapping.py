@@ -28,7 +28,7 @@ from lg_compact.engine.intercept import intercepting
 from lg_compact.engine.request import Request
 from lg_compact.graph.choice import Model, ModelFunction
 from lg_compact.graph.compactor import Compactor
-from lg_compact.graph.langgraph_internals import add_channels, graphs_above, read_channel, writes_of
+from lg_compact.graph.langgraph_internals import add_channels, graph_path, read_channel, writes_of
 from lg_compact.graph.scope import Scope, subgraph_name
 from lg_compact.graph.state import MESSAGES_KEY, current_stream, ledger_key, ledger_schema, values_to_keep
 from lg_compact.providers.backend import Backend
@@ -119,7 +119,7 @@ class _WrappedNode:
         is_agent = isinstance(self.node, Pregel)
         node = Request(
             ledger=read_channel(config, compactor._ledger_key) if is_thread else None,
-            ledger_name=self._cache_name(config) if is_agent or not is_thread else subgraph_name(config),
+            ledger_name=graph_path(config, self.name) if is_agent or not is_thread else subgraph_name(config),
             tools=compactor._tools,
             state=values_to_keep(compactor._engine.settings, config),
             stored=messages,
@@ -143,10 +143,6 @@ class _WrappedNode:
             result = {compactor._messages_key: [*earlier, scope.command_reply]}
         yield from self._report_on(scope)
         return self._with_ledger(result, scope, is_thread)
-
-    def _cache_name(self, config: RunnableConfig) -> str:
-        """Return the name under which this node's ledger is cached."""
-        return "|".join([*graphs_above(config), self.name])
 
     def _run_in(self, scope: Scope, state: object, config: RunnableConfig) -> Flow[Any]:
         """Invoke the node with its model calls sent to `scope`."""
