@@ -8,7 +8,18 @@ from langchain_core.messages import AIMessage, HumanMessage, ToolMessage
 
 from lg_compact import ContextFitError, pin
 from tests.support import documents
-from tests.support.agents import TASK, call, compactor_for, fact, history, page, reading, rounds, warnings_in
+from tests.support.agents import (
+    TASK,
+    call,
+    compactor_for,
+    fact,
+    history,
+    other_talk,
+    page,
+    reading,
+    rounds,
+    warnings_in,
+)
 from tests.support.model import scripted, text
 
 
@@ -123,12 +134,6 @@ def test_a_broken_file_is_marked_once_and_the_run_goes_on():
     seen, events = after_much_work(attached(b"%PDF-1.4 torn", "application/pdf", name="torn.pdf"))
     assert re.search(r'<attachment name="file torn.pdf" by="user" ref="m\w+">\ncontent not retained', seen)
     assert warnings_in(events) == ["attachment_not_retained"]
-
-
-def other_talk():
-    """So many later requests that what came before them is no part of the open task."""
-    requests = (f"Now count the crates in bay {first}{second}." for first in "abcdefgh" for second in "abcdefgh")
-    return [message for request in requests for message in (HumanMessage(request), AIMessage("Counted."))]
 
 
 def test_an_image_is_described_once_by_a_model_that_sees():

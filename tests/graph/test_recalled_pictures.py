@@ -4,7 +4,7 @@ import pytest
 from langchain_core.messages import AIMessage, HumanMessage, ToolMessage
 from langgraph.checkpoint.memory import InMemorySaver
 
-from tests.support.agents import CALLING_WAYS, TASK, call, reading, rounds, say, with_middleware
+from tests.support.agents import CALLING_WAYS, TASK, call, other_talk, reading, rounds, say, with_middleware
 from tests.support.model import check_roles, scripted
 
 PICTURE = {"type": "image", "base64": "cGxhbg==", "mime_type": "image/png"}
@@ -27,9 +27,7 @@ def run(opening, way=with_middleware, **profile):
     search = AIMessage("", tool_calls=[call("recall", "first", grep="floor plan")])
     script = [search, read_the_hit, reading(2, tokens=20)]
     model = scripted(script, window=16384, profile={"max_input_tokens": 16384, **profile})
-    # Enough later words that the picture no longer belongs to the open task.
-    later = [HumanMessage("Count the crates. " * 300), AIMessage("Nine."), HumanMessage("Weigh them. " * 400)]
-    messages = [*opening, *later, AIMessage("A ton."), HumanMessage(TASK), *rounds(70)]
+    messages = [*opening, *other_talk(), HumanMessage(TASK), *rounds(70)]
     return model.requests, say(way(model, checkpointer=InMemorySaver()), messages)
 
 

@@ -1,6 +1,7 @@
 """The same agent built through each way in, and conversations to give it."""
 
 import asyncio
+from itertools import product
 
 from langchain.agents import create_agent
 from langchain_core.messages import AIMessage, HumanMessage, SystemMessage, ToolMessage
@@ -51,6 +52,13 @@ def reading(number, tokens=300):
 def readings(rounds, tokens=300, first=0):
     """A script that reads so many shelves."""
     return [reading(number, tokens) for number in range(first, first + rounds)]
+
+
+def other_talk():
+    """So many later requests that what came before them is no part of the open task."""
+    bays = map("".join, product("abcdefghijkl", repeat=2))
+    requests = (f"Now count the crates in bay {bay}." for bay in bays)
+    return [message for request in requests for message in (HumanMessage(request), AIMessage("Counted."))]
 
 
 def rounds(how_many, tokens=300, first=0):
