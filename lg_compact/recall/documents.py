@@ -19,7 +19,7 @@ from cachetools import LRUCache, cached
 
 from lg_compact.core.history.messages import Attachment, encodable
 from lg_compact.core.history.transcript import content_hash
-from lg_compact.core.memory.lines import Line, choose, ends_of, split_lines, worth_of
+from lg_compact.core.memory.lines import Heading, Line, choose_lines, ends_of, score_lines, split_lines
 
 _MAX_BYTES = 20_000_000
 _MAX_UNPACKED_BYTES = 50_000_000
@@ -74,18 +74,18 @@ def fact_sheet(text: str) -> Callable[[int], str]:
     """Return a function that fits the text to a size in characters, keeping lines with names and numbers first."""
     parts = list(dict.fromkeys(split_lines(ends_of(text, _MAX_CHARACTERS // 2))))
     lines = []
-    headings: tuple[tuple[int, str], ...] = ()
-    for number, (part, worth) in enumerate(zip(parts, worth_of(parts), strict=True)):
+    headings: tuple[Heading, ...] = ()
+    for number, (part, worth) in enumerate(zip(parts, score_lines(parts), strict=True)):
         is_row, has_number = " | " in part, any(map(str.isdigit, part))
         if part.startswith("# "):
-            headings = ((number, part),)
+            headings = (Heading(number, part),)
         elif is_row and not has_number and not (number and " | " in parts[number - 1]):
-            headings = (*headings[:1], (number, part))  # a row means little without its table's header
+            headings = (*headings[:1], Heading(number, part))  # a row means little without its table's header
         else:
-            headings = tuple(heading for heading in headings if is_row or " | " not in heading[1])
+            headings = tuple(heading for heading in headings if is_row or " | " not in heading.text)
             has_name = any(word[:1].isupper() for word in part.split()[1:])
             lines.append(Line(part, worth + 1.5 * has_number + 0.5 * has_name + 2 * (number == 0), headings))
-    shortened = choose(lines)
+    shortened = choose_lines(lines)
     return lambda budget: text if len(text) <= budget else shortened(budget)
 
 

@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from lg_compact.core.cutting.cuts import MAX_JSON_CHARS, Pointer, share_out
-from lg_compact.core.cutting.shortening import cleaned, shorten
+from lg_compact.core.cutting.shortening import shorten, without_terminal_noise
 from tests.support.fuzzing import json_values, long_text, seeded
 
 POINTER = Pointer("m123abc", "recall")
@@ -74,7 +74,7 @@ def test_json_that_cannot_be_restructured_is_wrapped(text):
 def test_terminal_noise_goes_and_what_the_screen_showed_stays():
     progress = "".join(f"\r{percent}% done" for percent in range(101))
     text = f"\x1b[31mFAILED\x1b[0m test_a\r\n{progress}\n" + "retrying\n" * 50 + "exit 1"
-    assert cleaned(text, POINTER).splitlines()[:-1] == [
+    assert without_terminal_noise(text, POINTER).splitlines()[:-1] == [
         "FAILED test_a",
         "100% done",
         "retrying",

@@ -1,11 +1,12 @@
 """Shorten a message that is too large, without a model.
 
-`edits` applies a ledger's edit to a message, and `shortening` passes each text to `json_values` or to `texts`.
-`texts` follows two rules:
+`edits` applies a ledger's edit to a message, and `shortening` passes each text to `workspace`, `json_values` or
+`texts`. `texts` follows two rules:
 
 1. Drop the wrapping first: markup, scripts, styles and base64. See `wrapping`.
-2. Keep every record's head before any record's body, failures first. `records`, `logs`, `tables` and `source` rank the
-   lines of their formats, and `lines` fits any ranking to any size.
+2. Keep every record's head before any record's body, failures first. A head is the line that names a record, such as a
+   commit's subject or a function's signature. `records`, `logs`, `tables` and `source` rank the lines of their formats,
+   and `lines` fits any ranking to any size.
 
 To support a new kind of record, write a function in `records` that returns a `Ranking` of its heads, or None for any
 other text, and call it from `texts._rank_lines`. There the first ranking wins, in this order: commits, tables,

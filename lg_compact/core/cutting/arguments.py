@@ -16,18 +16,18 @@ from lg_compact.core.history.messages import Block, is_call, provider_call_ids, 
 
 EXCERPT_SUFFIX = "_excerpt"
 
-_SHORTEST_CUT = 80  # shorter arguments take no more room than the notice that would replace them
+_MIN_CHARS_TO_CUT = 80  # shorter arguments take no more room than the notice that would replace them
 
 
 def with_cut_arguments(message: AIMessage, chars: int, pointer: Pointer) -> AIMessage:
     """Return the reply with each call's arguments cut to `chars`. Calls of a provider's own kinds stay whole."""
     whole = provider_call_ids(message)
 
-    def cut(call: Mapping[str, Any]) -> Mapping[str, Any]:
-        return call if call["id"] in whole else {**call, "args": _cut(call["args"], chars, pointer)}
+    def cut_call(call: Mapping[str, Any]) -> Mapping[str, Any]:
+        return call if call["id"] in whole else {**call, "args": _cut_arguments(call["args"], chars, pointer)}
 
-    calls = list(map(cut, message.tool_calls))
-    invalid = list(map(cut, message.invalid_tool_calls))
+    calls = list(map(cut_call, message.tool_calls))
+    invalid = list(map(cut_call, message.invalid_tool_calls))
     arguments = {call["id"]: call["args"] for call in [*calls, *invalid] if call["id"] not in whole}
     content = message.content
     if not isinstance(content, str):
@@ -35,23 +35,26 @@ def with_cut_arguments(message: AIMessage, chars: int, pointer: Pointer) -> AIMe
     return message.model_copy(update={"content": content, "tool_calls": calls, "invalid_tool_calls": invalid})
 
 
-def _cut(arguments: Any, chars: int, pointer: Pointer) -> Any:
+def _cut_arguments(arguments: Any, chars: int, pointer: Pointer) -> Any:
+    """Cut one call's arguments to `chars` of JSON. Those of an invalid call are a string, and are cut as text."""
     text = to_json(arguments)
-    if len(text) <= max(chars, _SHORTEST_CUT):
+    if len(text) <= max(chars, _MIN_CHARS_TO_CUT):
         return arguments
     if isinstance(arguments, str):
         return cut_text(arguments, chars, pointer)
     try:
-        shorter = _renamed(cut_json(arguments, chars, pointer), arguments)
+        shorter = _with_excerpt_names(cut_json(arguments, chars, pointer), arguments)
         excess = len(to_json(shorter)) - chars
         if excess > 0:
-            shorter = _renamed(cut_json(arguments, max(0, chars - excess - len(EXCERPT_SUFFIX)), pointer), arguments)
+            shorter = _with_excerpt_names(
+                cut_json(arguments, max(0, chars - excess - len(EXCERPT_SUFFIX)), pointer), arguments
+            )
     except RecursionError:
         return excerpt_object(text, chars, pointer)
     return shorter if len(to_json(shorter)) < len(text) else arguments
 
 
-def _renamed(shorter: dict[str, Any], whole: Mapping[str, Any]) -> dict[str, Any]:
+def _with_excerpt_names(shorter: dict[str, Any], whole: Mapping[str, Any]) -> dict[str, Any]:
     """Add the excerpt suffix to the name of each argument that was shortened."""
     changed = {name for name, value in shorter.items() if whole.get(name, value) != value}
     return {f"{name}{EXCERPT_SUFFIX}" if name in changed else name: value for name, value in shorter.items()}

@@ -15,7 +15,7 @@ MAX_JSON_CHARS = 20_000_000
 
 
 class Anchor(NamedTuple):
-    """One place in a text whose wrapping was removed, and the same place before that."""
+    """Maps an offset in a text whose wrapping was removed to the same place in the original."""
 
     offset: int
     original: int
@@ -38,7 +38,7 @@ class Pointer:
         return self.start + anchor.original + offset - anchor.offset
 
     def notice(self, what: str, offset: int | None = None) -> str:
-        """Write the notice that says what is missing, and how to read it."""
+        """Write the bracketed notice that says `what` is missing, and how to recall it, from `offset` on if given."""
         if not self.ref:
             return f"[… {what} …]"
         if not self.recall_tool:
@@ -51,11 +51,11 @@ class Pointer:
 def cut_text(text: str, chars: int, pointer: Pointer, *, offsets: bool = False) -> str:
     """Cut a text to its head and tail. With `offsets`, the notice says where in the original to read on."""
 
-    def notice(missing: int, offset: int) -> str:
+    def gap_notice(missing: int, offset: int) -> str:
         return "\n" + pointer.notice(f"{missing:,} characters cut", offset if offsets else None) + "\n"
 
-    room = max(0, chars - len(notice(len(text), len(text))))
-    if len(text) <= max(chars, len(notice(len(text), 0))):
+    room = max(0, chars - len(gap_notice(len(text), len(text))))
+    if len(text) <= max(chars, len(gap_notice(len(text), 0))):
         return text
     head, tail = text[: room - room // 3], text[len(text) - room // 3 :]
     # Whole lines read better, where they cost little.
@@ -64,16 +64,16 @@ def cut_text(text: str, chars: int, pointer: Pointer, *, offsets: bool = False) 
         head = head[:end]
     if 0 <= begin < 0.2 * len(tail):
         tail = tail[begin + 1 :]
-    return head + notice(len(text) - len(head) - len(tail), len(head)) + tail
+    return head + gap_notice(len(text) - len(head) - len(tail), len(head)) + tail
 
 
 def excerpt_object(text: str, chars: int, pointer: Pointer) -> dict[str, str]:
     """Return an object that holds the head and tail of JSON whose structure cannot be kept."""
 
-    def build(level: int) -> dict[str, str]:
+    def excerpt_of_size(level: int) -> dict[str, str]:
         return {"excerpt": cut_text(text, level, pointer)}
 
-    return largest_fitting(build, chars) or build(0)
+    return largest_fitting(excerpt_of_size, chars) or excerpt_of_size(0)
 
 
 def largest_fitting(build: Callable[[int], Any], chars: int, highest: int | None = None) -> Any:
@@ -83,19 +83,19 @@ def largest_fitting(build: Callable[[int], Any], chars: int, highest: int | None
     """
     highest = chars if highest is None else highest
 
-    def size(level: int) -> int:
+    def json_size(level: int) -> int:
         return len(to_json(build(level)))
 
     # Upward first, because a level far too high is slow to build.
     ceiling = 64
-    while ceiling < highest and size(ceiling) <= chars:
+    while ceiling < highest and json_size(ceiling) <= chars:
         ceiling *= 4
-    level = bisect_right(range(min(ceiling, highest) + 1), chars, key=size) - 1
+    level = bisect_right(range(min(ceiling, highest) + 1), chars, key=json_size) - 1
     return build(level) if level >= 0 else None
 
 
 def share_out(total: int, sizes: Sequence[int]) -> int:
-    """Return the highest cap on each size that keeps their sum within the total. Small ones stay whole."""
+    """Return the highest cap on each of `sizes` that keeps their sum within `total`. Those below it stay whole."""
     remaining = len(sizes)
     for size in sorted(sizes):
         if size * remaining > total:

@@ -12,8 +12,8 @@ from langchain_core.messages import AIMessage, BaseMessage, ToolMessage
 from lg_compact.core.cutting.arguments import with_cut_arguments
 from lg_compact.core.cutting.cuts import Pointer, share_out
 from lg_compact.core.cutting.lines import END_SHARE
-from lg_compact.core.cutting.provider_blocks import size_of, without_provider_blocks
-from lg_compact.core.cutting.shortening import cleaned, distilled, shorten
+from lg_compact.core.cutting.provider_blocks import provider_block_chars, without_provider_blocks
+from lg_compact.core.cutting.shortening import distilled, shorten, without_terminal_noise
 from lg_compact.core.history.ledger import Edit
 from lg_compact.core.history.messages import (
     Block,
@@ -48,18 +48,18 @@ def edited(message: BaseMessage, edit: Edit, pointer: Pointer) -> BaseMessage:
         return _blank_screenshot(message) if edit.no_media else message
     if edit.rule in ("mask", "repeat"):
         what = "result hidden" if edit.rule == "mask" else f"the same as the later result {edit.same_as}"
-        return _replaced(message, pointer.notice(what))
+        return _replace_result(message, pointer.notice(what))
     if edit.page:
         message = _with_content(message, edit.page)
     original = message
     if edit.rule:
-        rule = distilled if edit.rule == "distil" else cleaned
+        rule = distilled if edit.rule == "distil" else without_terminal_noise
         message = _map_text(message, lambda text: rule(text, pointer))
     if edit.no_reasoning:
         message = _without_reasoning(message, pointer)
     if edit.chars is not None:
         # Offsets count characters of the original, so they hold only while nothing else has changed its text.
-        message = _cut(message, edit.chars, pointer, offsets=text_of(message) == text_of(original))
+        message = _cut_message(message, edit.chars, pointer, offsets=text_of(message) == text_of(original))
     if edit.no_media:
         message = _without_media(message, pointer)
     return prefixed(message, edit.recalled) if edit.recalled else message
@@ -77,6 +77,7 @@ def _with_content(message: BaseMessage, content: str | list[Block]) -> BaseMessa
 
 
 def _with_text(block: Block, text: str) -> Block:
+    """Return a content block with its text replaced, in whichever field its format keeps text."""
     if isinstance(block, str):
         return text
     if unwrapped(block) is not block:
@@ -86,13 +87,14 @@ def _with_text(block: Block, text: str) -> Block:
     return {**block, "text": text} if "text" in block else {"type": "text", "text": text}
 
 
-def _replaced(result: BaseMessage, text: str) -> BaseMessage:
+def _replace_result(result: BaseMessage, text: str) -> BaseMessage:
     """Replace a result's content with a text, inside the wrapper that an OpenAI custom tool needs."""
     wrappers = [_with_text(block, text) for block in blocks_of(result) if is_custom_output(block)]
     return _with_content(result, wrappers[:1] or text)
 
 
 def _map_text(message: BaseMessage, change: Callable[[str], str]) -> BaseMessage:
+    """Return the message with `change` applied to each of its texts."""
     if isinstance(message.content, str):
         return _with_content(message, change(message.content))
     blocks = blocks_of(message)
@@ -104,15 +106,18 @@ def _map_text(message: BaseMessage, change: Callable[[str], str]) -> BaseMessage
     return _with_content(message, blocks)
 
 
-def _cut(message: BaseMessage, chars: int, pointer: Pointer, *, offsets: bool) -> BaseMessage:
-    """Share `chars` among a message's texts and arguments. Provider blocks are kept whole, or removed if too large."""
+def _cut_message(message: BaseMessage, chars: int, pointer: Pointer, *, offsets: bool) -> BaseMessage:
+    """Cut a message to `chars`, shared among its texts and its calls' arguments.
+
+    A provider's own blocks are kept whole, or removed if they alone exceed `chars`.
+    """
     arguments = [len(to_json(call["args"])) for call in calls_of(message)]
-    taken = sum(map(size_of, blocks_of(message)))
-    room = chars - taken if taken <= chars else chars
     blocks = blocks_of(message)
+    provider_chars = sum(map(provider_block_chars, blocks))
+    room = chars - provider_chars if provider_chars <= chars else chars
     # A reply keeps its blocks, since each may be an item with an id or a signature of its own.
     if not isinstance(message, AIMessage) and sum(_text_sizes(blocks)) > room:
-        blocks = _joined(blocks)
+        blocks = _join_text_blocks(blocks)
     sizes = _text_sizes(blocks) + arguments
     each = share_out(room, sizes)
     ends = END_SHARE if isinstance(message, ToolMessage) else _END_SHARE_OF_SPEECH
@@ -128,7 +133,7 @@ def _cut(message: BaseMessage, chars: int, pointer: Pointer, *, offsets: bool) -
     message = _with_content(message, content)
     if isinstance(message, AIMessage):
         message = with_cut_arguments(message, each, pointer)
-    if taken > chars:
+    if provider_chars > chars:
         message = without_provider_blocks(message, pointer, chars - sum(sizes))
     return message
 
@@ -137,7 +142,7 @@ def _text_sizes(blocks: list[Block]) -> list[int]:
     return [len(block_text(block)) for block in blocks if is_text(block)]
 
 
-def _joined(blocks: list[Block]) -> list[Block]:
+def _join_text_blocks(blocks: list[Block]) -> list[Block]:
     """Join each run of text blocks into one, if the message has many."""
     if sum(map(is_text, blocks)) <= _MAX_BLOCKS_CUT_APART:
         return blocks
@@ -154,7 +159,7 @@ def _joined(blocks: list[Block]) -> list[Block]:
 def _without_media(message: BaseMessage, pointer: Pointer) -> BaseMessage:
     """Replace each attachment with a notice."""
 
-    def marked(block: Block) -> Block:
+    def notice_for_media(block: Block) -> Block:
         if isinstance(block, dict) and is_media(block):
             return {"type": "text", "text": pointer.notice(f"{attachment_in(block).label} not shown")}
         return block
@@ -163,27 +168,27 @@ def _without_media(message: BaseMessage, pointer: Pointer) -> BaseMessage:
         return message
     if any(is_media(block) and is_provider_block(block) for block in message.content):
         message = without_provider_blocks(message, pointer)
-    return _with_content(message, list(map(marked, blocks_of(message))))
+    return _with_content(message, list(map(notice_for_media, blocks_of(message))))
 
 
 def _blank_screenshot(result: BaseMessage) -> BaseMessage:
     """Replace a computer-use screenshot with a blank image, since OpenAI accepts no text in its place."""
 
-    def blank(block: Block) -> Block:
+    def with_blank_image(block: Block) -> Block:
         fields = unwrapped(block)
         if fields.get("type") == "computer_call_output":
             output = {"type": "computer_screenshot", "image_url": _BLANK_IMAGE}
             return {"type": "non_standard", "value": {**fields, "output": output}}
         return {"type": "input_image", "image_url": _BLANK_IMAGE} if is_media(block) else block
 
-    return _with_content(result, list(map(blank, blocks_of(result))))
+    return _with_content(result, list(map(with_blank_image, blocks_of(result))))
 
 
 def _without_reasoning(message: BaseMessage, pointer: Pointer) -> BaseMessage:
     """Remove a reply's reasoning, except what its provider requires back."""
     provider = str(message.response_metadata.get("model_provider"))
 
-    def required(block: Block) -> bool:
+    def is_required_by_provider(block: Block) -> bool:
         # OpenAI refuses a message without its reasoning item, and Gemini a call without its thought signature.
         return isinstance(block, dict) and (str(block.get("id")).startswith("rs_") or provider.startswith("google"))
 
@@ -191,7 +196,7 @@ def _without_reasoning(message: BaseMessage, pointer: Pointer) -> BaseMessage:
     if isinstance(message.content, str):
         content = without_inline_thinking(message).content
     else:
-        content = [block for block in message.content if not is_reasoning(block) or required(block)]
+        content = [block for block in message.content if not is_reasoning(block) or is_required_by_provider(block)]
     if message.content and not content and not calls_of(message):
         content = pointer.notice("reasoning hidden")
     fields = message.additional_kwargs

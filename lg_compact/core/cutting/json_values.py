@@ -22,7 +22,7 @@ from lg_compact.core.history.messages import to_json
 
 Path = tuple[str | int, ...]
 
-_SHORTEST_STRING = 80  # ids, paths and hashes stay whole
+_MIN_STRING_CHARS = 80  # ids, paths and hashes stay whole
 _CHARS_PER_ITEM = 16
 _KEYS_PER_ITEM = 8  # a record's fields say more than an array's rows, so objects keep more of them
 _TOTALS_PER_LEVEL = 4  # characters; the totals are worth about as much as the first few rows
@@ -32,22 +32,27 @@ _BETWEEN_VALUES = re.compile(r"[\s,:]*")
 
 
 def cut_json(value: Any, chars: int, pointer: Pointer, source: str = "") -> Any:
-    """Shorten a value until its JSON fits. With the `source` that it was read from, gaps give their offsets."""
+    """Shorten a parsed value until its JSON fits in `chars`.
+
+    Given the `source` text that it was parsed from, each notice has the offset of its gap in that text.
+    """
     whole = to_json(value)
     # Asked first, because a notice can be longer than the few items that it stands for.
     if len(whole) <= chars:
         return value
     document = _Document(whole, source if pointer.recall_tool else "")
 
-    def build(level: int) -> Any:
+    def shrink_to_level(level: int) -> Any:
         return _Shrinker(document, chars, pointer).shrink(value, (), level)
 
-    return largest_fitting(build, chars, _MAX_LEVELS_PER_CHAR * chars) or excerpt_object(whole, chars, pointer)
+    return largest_fitting(shrink_to_level, chars, _MAX_LEVELS_PER_CHAR * chars) or excerpt_object(
+        whole, chars, pointer
+    )
 
 
 # A value is cut many times while its size is searched for. Few are kept, as each has an offset for every row.
 @cached(LRUCache(4), key=lambda whole, source: (len(whole), hash(whole), hash(source)), lock=threading.Lock())
-def _findings(whole: str, source: str) -> tuple[dict[Path, Survey], dict[Path, dict[str | int, int]]]:
+def _shared_caches(whole: str, source: str) -> tuple[dict[Path, Survey], dict[Path, dict[str | int, int]]]:
     """Return the caches of surveys and offsets that all cuts of this text share. They start empty."""
     return {}, {}
 
@@ -57,39 +62,41 @@ class _Document:
 
     def __init__(self, whole: str, source: str) -> None:
         self._source = source
-        self._surveys, self._children = _findings(whole, source)
+        self._surveys, self._children = _shared_caches(whole, source)
 
     def survey(self, rows: list[Any], path: Path) -> Survey:
+        """Return the totals and unusual rows of the array at `path`. They are empty for a short array."""
         if path not in self._surveys:
             self._surveys[path] = survey(rows) if len(rows) >= MIN_ROWS else Survey([], [])
         return self._surveys[path]
 
     def offset(self, path: Path) -> int | None:
-        """Return the offset in the source at which the value at `path` begins."""
+        """Return the offset in the source at which the value at `path` begins, or None if there is no source."""
         if not self._source:
             return None
-        at = self._skip(0)
+        at = self._skip_separators(0)
         for depth, step in enumerate(path):
             if path[:depth] not in self._children:
-                self._children[path[:depth]] = dict(self._scan(at))
+                self._children[path[:depth]] = dict(self._child_offsets(at))
             at = self._children[path[:depth]][step]
         return at
 
-    def _scan(self, start: int) -> Iterator[tuple[str | int, int]]:
+    def _child_offsets(self, start: int) -> Iterator[tuple[str | int, int]]:
         """Yield the key or index, and the offset, of each value in the container that opens at `start`."""
         read = json.JSONDecoder().raw_decode
-        at, index = self._skip(start + 1), 0
+        at, index = self._skip_separators(start + 1), 0
         while self._source[at] not in "]}":
             key: str | int = index
             if self._source[start] == "{":
                 key, end = read(self._source, at)
-                at = self._skip(end)
+                at = self._skip_separators(end)
             yield key, at
             _, end = read(self._source, at)
-            at = self._skip(end)
+            at = self._skip_separators(end)
             index += 1
 
-    def _skip(self, at: int) -> int:
+    def _skip_separators(self, at: int) -> int:
+        """Return the first offset from `at` on that is not whitespace, a comma or a colon."""
         between = _BETWEEN_VALUES.match(self._source, at)
         return between.end() if between else at
 
@@ -109,27 +116,29 @@ class _Shrinker:
         self._has_given_ref = False
 
     def shrink(self, value: Any, path: Path, level: int) -> Any:
+        """Return the value at `path` reduced to a level of detail, which is about the length allowed for a string."""
         if isinstance(value, str):
-            return self._string(value, level)
+            return self._shrink_string(value, level)
         if _is_split_text(value):
             text = "".join(value)
-            shorter = self._string(text, level)
+            shorter = self._shrink_string(text, level)
             return value if shorter == text else [shorter]
         if isinstance(value, list):
-            return self._array(value, path, level)
+            return self._shrink_array(value, path, level)
         if isinstance(value, dict):
-            return self._object(value, path, level)
+            return self._shrink_object(value, path, level)
         return value
 
-    def _string(self, text: str, level: int) -> str:
-        chars = max(level, _SHORTEST_STRING)
+    def _shrink_string(self, text: str, level: int) -> str:
+        chars = max(level, _MIN_STRING_CHARS)
         if len(text) <= chars:
             return text
         shorter = cut_by_kind(text, chars, Pointer() if self._has_given_ref else self._pointer, is_field=True)
         self._has_given_ref |= shorter != text
         return shorter
 
-    def _array(self, rows: list[Any], path: Path, level: int) -> list[Any]:
+    def _shrink_array(self, rows: list[Any], path: Path, level: int) -> list[Any]:
+        """Shrink each row. A long array keeps only its first, last and unusual rows, with a notice in each gap."""
         items = max(level // _CHARS_PER_ITEM, 1)
         # Halved, so that a record's own fields outlast the lists inside them.
         item_level = max((level - _CHARS_PER_ITEM * len(rows)) // 2, min(level, _MIN_ITEM_LEVEL))
@@ -147,24 +156,26 @@ class _Shrinker:
         for previous, at in pairwise([-1, *kept, len(rows)]):
             if at > previous + 1:
                 what = "; ".join([f"{at - previous - 1:,} items cut", *facts])
-                shown.append(self._notice(what, (*path, previous + 1)))
+                shown.append(self._gap_notice(what, (*path, previous + 1)))
                 facts = []
             if at < len(rows):
                 shown.append(self.shrink(rows[at], (*path, at), item_level))
         return shown
 
-    def _object(self, fields: dict[str, Any], path: Path, level: int) -> dict[str, Any]:
-        def shrunk(start: int, stop: int) -> dict[str, Any]:
+    def _shrink_object(self, fields: dict[str, Any], path: Path, level: int) -> dict[str, Any]:
+        """Shrink each field. A wide object keeps only its first and last keys, with a notice between them."""
+
+        def shrink_fields(start: int, stop: int) -> dict[str, Any]:
             return {key: self.shrink(item, (*path, key), level) for key, item in islice(fields.items(), start, stop)}
 
         kept = _KEYS_PER_ITEM * max(level // _CHARS_PER_ITEM, 2)
         if len(fields) <= kept:
-            return shrunk(0, len(fields))
+            return shrink_fields(0, len(fields))
         head, tail = kept - kept // 3, len(fields) - kept // 3
-        notice = self._notice(f"{len(fields) - kept:,} keys cut", (*path, next(islice(fields, head - 1, None))))
-        return shrunk(0, head) | {"…": notice} | shrunk(tail, len(fields))
+        notice = self._gap_notice(f"{len(fields) - kept:,} keys cut", (*path, next(islice(fields, head - 1, None))))
+        return shrink_fields(0, head) | {"…": notice} | shrink_fields(tail, len(fields))
 
-    def _notice(self, what: str, path: Path) -> str:
+    def _gap_notice(self, what: str, path: Path) -> str:
         """Write the notice for a gap. Only the first has the ref, to save room."""
         offset = self._document.offset(path)
         if not self._has_given_ref:
@@ -175,4 +186,4 @@ class _Shrinker:
 
 def forget() -> None:
     """Empty the cache of surveys, which hold values from the text."""
-    _findings.cache_clear()
+    _shared_caches.cache_clear()

@@ -27,7 +27,7 @@ _NEEDED_LATER = ("mcp_approval_request", "mcp_approval_response", "tool_addition
 _CHARS_PER_TOKEN = 4
 
 
-def size_of(block: Block) -> int:
+def provider_block_chars(block: Block) -> int:
     """Return a provider block's size in characters, with its ciphertext. Any other block gives 0."""
     if isinstance(block, str) or not is_provider_block(block):
         return 0
@@ -35,12 +35,15 @@ def size_of(block: Block) -> int:
 
 
 def without_provider_blocks(message: BaseMessage, pointer: Pointer, room: int = 0) -> BaseMessage:
-    """Replace the removable provider blocks with one notice. Outside a reply, the first `room` characters stay."""
+    """Replace a message's removable provider blocks with one notice.
+
+    In any message but a reply, the first blocks stay as long as they fit in `room` characters.
+    """
     blocks = blocks_of(message)
-    leaving = [at for at in range(len(blocks)) if _can_leave(blocks, at)]
+    leaving = [at for at in range(len(blocks)) if _is_removable(blocks, at)]
     if not isinstance(message, AIMessage):
-        while leaving and size_of(blocks[leaving[0]]) <= room:
-            room -= size_of(blocks[leaving.pop(0)])
+        while leaving and provider_block_chars(blocks[leaving[0]]) <= room:
+            room -= provider_block_chars(blocks[leaving.pop(0)])
     if not leaving:
         return message
     kinds = dict.fromkeys(str(unwrapped(blocks[at]).get("type"))[:40] for at in leaving)
@@ -52,25 +55,25 @@ def without_provider_blocks(message: BaseMessage, pointer: Pointer, room: int = 
     return message.model_copy(update={"content": [kept[at] for at in sorted(kept)]})
 
 
-def _can_leave(blocks: Sequence[Block], at: int) -> bool:
+def _is_removable(blocks: Sequence[Block], at: int) -> bool:
     """Return whether a block can be removed without breaking a pair or a later message."""
     block = unwrapped(blocks[at])
     if not is_provider_block(blocks[at]) or is_provider_compaction(block) or block.get("type") in _NEEDED_LATER:
         return False
-    link = _link(block)
+    link = _server_call_id(block)
     # An approved call stays, or else OpenAI would take the approval for a new one.
-    pair = [other for other in blocks if link and _link(unwrapped(other)) == link] or [block]
+    pair = [other for other in blocks if link and _server_call_id(unwrapped(other)) == link] or [block]
     if not set().union(*map(needs, pair)) <= set().union(*map(offers, blocks)):
         return False
     if not link:
         return True
     others = [unwrapped(other) for other in (*blocks[:at], *blocks[at + 1 :])]
     # Gemini's results do not name their call.
-    unnamed = any(other.get("type") == "server_tool_result" and not _link(other) for other in others)
-    return unnamed or link in map(_link, others)
+    unnamed = any(other.get("type") == "server_tool_result" and not _server_call_id(other) for other in others)
+    return unnamed or link in map(_server_call_id, others)
 
 
-def _link(block: dict[str, Any]) -> object:
+def _server_call_id(block: dict[str, Any]) -> object:
     """Return the id that a server tool's call shares with its result."""
     if block.get("type") in _SERVER_CALLS:
         return block.get("id")

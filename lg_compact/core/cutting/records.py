@@ -12,7 +12,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from itertools import accumulate, groupby, pairwise
 
 from lg_compact.core.cutting.lines import Head, Ranking, from_both_ends, round_robin
-from lg_compact.core.cutting.wrapping import Block
+from lg_compact.core.cutting.wrapping import PageBlock
 
 _COMMIT = re.compile(r"commit [0-9a-f]{7,64}\b|From [0-9a-f]{40} |[0-9a-f]{7,40} \S")
 _GRAPH = re.compile(rf"(?:[|/\\_] )*\*[-.| ]* (?={_COMMIT.pattern})")
@@ -21,12 +21,12 @@ _HEADER_LINES = 8  # between a commit's id and its subject: the author, the date
 _HUNK = re.compile(r"@@ -\d")
 _CHANGED_LINE = re.compile(r"(?!\+\+\+ |--- )[+-]")
 
-_MATCH = re.compile(r"(?P<path>(?:[A-Z]:)?(?=[^\s:]*[./\\][\w-]*[A-Za-z])[^\s:\"'(<]++)(?::(?!:)(?:\d+:)?|$)")
+_GREP_MATCH = re.compile(r"(?P<path>(?:[A-Z]:)?(?=[^\s:]*[./\\][\w-]*[A-Za-z])[^\s:\"'(<]++)(?::(?!:)(?:\d+:)?|$)")
 _GROUP_SEPARATOR = "--"
 _AFTER_CONTEXT_PATH = re.compile("-")
 _AFTER_NUMBERED_CONTEXT_PATH = re.compile(r"-(?=\d+-)")
 _NUMBERED = re.compile(r"\s*(?:Line )?\d+[:-]")
-_MIN_SEARCH_LINES = 0.9
+_MIN_GREP_SHARE = 0.9
 
 _XML_START = re.compile(r"^\ufeff?<(?:\?xml |testsuites?\b)", re.MULTILINE)
 _BEFORE_ELEMENT = re.compile(r"(?<=\n)|(?<=>)(?=<[A-Za-z_])")
@@ -43,8 +43,8 @@ _HEAD_ROLES = re.compile(
     r"alert|(?:alert)?dialog|heading|(?:text|search|combo|check|list)box|(?:spin)?button|radio|switch|slider|tab"
     r"|input|select|textarea"
 )
-_MIN_NODES = 0.6
-_SHAPE = re.compile(r"\[[^\]]*\]|\d")
+_MIN_NODE_SHARE = 0.6
+_ATTRIBUTE_OR_DIGIT = re.compile(r"\[[^\]]*\]|\d")
 
 _PARAGRAPH_CHARS = 100  # a shorter line is as likely a label or a byline
 _MARK_CHARS = 20
@@ -64,22 +64,24 @@ def rank_commits(lines: Sequence[str]) -> Ranking | None:
     # The last commit and the last file go first, because the end of the text is shown under them.
     titles = [line for at in commits[-1:] + commits[:-1] for line in (at, *subjects[at])]
     heads = [*files[-1:], *titles, *_round_robin_by_parent(commits, files), *_round_robin_by_parent(files, hunks)]
-    bodies = [[at for at in body if lines[at]] for body in _bodies(commits, [*heads, len(lines)])]
-    bodies += [[at for at in body if _CHANGED_LINE.match(lines[at])] for body in _bodies(hunks, [*heads, len(lines)])]
+    bodies = [[at for at in body if lines[at]] for body in _body_ranges(commits, [*heads, len(lines)])]
+    bodies += [
+        [at for at in body if _CHANGED_LINE.match(lines[at])] for body in _body_ranges(hunks, [*heads, len(lines)])
+    ]
     facts = [f"{len(commits):,} commits in all"] if len(commits) > 1 else []
     return Ranking(round_robin(bodies), heads=list(map(Head, heads)), facts=facts)
 
 
-def rank_search(lines: Sequence[str]) -> Ranking | None:
+def rank_grep_output(lines: Sequence[str]) -> Ranking | None:
     """Rank the output of grep or ripgrep: each file's name, then its matches."""
     heads: dict[str, Head] = {}
     matches: dict[str, list[int]] = defaultdict(list)
     path, strays = "", 0
-    context = _context_lines(lines)
+    context = _grep_context_lines(lines)
     for at, line in enumerate(lines):
         if not line or line == _GROUP_SEPARATOR or at in context:
             continue
-        match = _MATCH.match(line)
+        match = _GREP_MATCH.match(line)
         is_title = match and match.end() == len(line) and line.rstrip(":") == match["path"]
         if match and (not is_title or _NUMBERED.match("".join(lines[at + 1 : at + 2]))):
             path = match["path"]
@@ -89,7 +91,7 @@ def rank_search(lines: Sequence[str]) -> Ranking | None:
             matches[path] += [at] if numbered[0].endswith(":") else []
         else:
             strays += 1
-    if len(heads) < 2 or strays > (1 - _MIN_SEARCH_LINES) * len(lines):
+    if len(heads) < 2 or strays > (1 - _MIN_GREP_SHARE) * len(lines):
         return None
     counts = {heads[path].line: len(found) for path, found in matches.items() if len(found) > 1}
     facts = [f"{len(heads):,} files in all", "[xN]: N matching lines in that file"]
@@ -103,10 +105,10 @@ def rank_accessibility_tree(lines: Sequence[str]) -> Ranking | None:
     for at, role in roles.items():
         if _HEAD_ROLES.fullmatch(role):
             by_role[role].append(at)
-    if not by_role or len(roles) < _MIN_NODES * len(lines):
+    if not by_role or len(roles) < _MIN_NODE_SHARE * len(lines):
         return None
     heads = round_robin(_distinct_first(nodes, lines) for nodes in by_role.values())
-    return Ranking(round_robin(_bodies(heads, [*heads, len(lines)])), heads=list(map(Head, heads)))
+    return Ranking(round_robin(_body_ranges(heads, [*heads, len(lines)])), heads=list(map(Head, heads)))
 
 
 def split_xml(text: str) -> list[str]:
@@ -130,11 +132,11 @@ def rank_xml(pieces: Sequence[str]) -> Ranking:
         if _FAILURE.match(piece):
             heads += [*map(Head, names[-1:]), Head(at, _FAILURE_CHARS)]
             failures.append(at)
-    traces = round_robin(map(from_both_ends, _bodies(failures, [*names, *ends])))
+    traces = round_robin(map(from_both_ends, _body_ranges(failures, [*names, *ends])))
     return Ranking([*failures, *traces, *round_robin(by_tag.values())], heads=heads)
 
 
-def rank_page(blocks: Sequence[Block]) -> Ranking:
+def rank_page(blocks: Sequence[PageBlock]) -> Ranking:
     """Rank a web page: its opening, its headings and fields, its article, its other text, and last its menus."""
     has_main = any(block.is_main and _is_paragraph(block) for block in blocks)
     inside = [at for at, block in enumerate(blocks) if not block.is_aside and (block.is_main or not has_main)]
@@ -153,12 +155,12 @@ def rank_page(blocks: Sequence[Block]) -> Ranking:
     return Ranking(in_order=list(dict.fromkeys(order)), middle=range(title + 1, last + 1))
 
 
-def _with_running_size(lines: Sequence[int], blocks: Sequence[Block]) -> Iterator[tuple[int, int]]:
-    """Pair each line with the room that it and those before it take."""
+def _with_running_size(lines: Sequence[int], blocks: Sequence[PageBlock]) -> Iterator[tuple[int, int]]:
+    """Return (size, line) pairs, where the size is the characters of that line and of those listed before it."""
     return zip(accumulate(len(blocks[at].text) + _MARK_CHARS for at in lines), lines, strict=True)
 
 
-def _is_paragraph(block: Block) -> bool:
+def _is_paragraph(block: PageBlock) -> bool:
     return len(block.text) >= _PARAGRAPH_CHARS and not (block.is_link or block.is_heading or block.is_field)
 
 
@@ -171,9 +173,9 @@ def _without_graph(lines: Iterable[str]) -> Iterator[str]:
         yield line[width:]
 
 
-def _context_lines(lines: Sequence[str]) -> set[int]:
-    """Find the lines that grep shows around its matches: the path of a file with a match, and then a dash."""
-    paths = {match["path"] for match in map(_MATCH.match, lines) if match and match[0] != match["path"]}
+def _grep_context_lines(lines: Sequence[str]) -> set[int]:
+    """Find the lines that grep shows around its matches. They start with a matching file's path and a dash."""
+    paths = {match["path"] for match in map(_GREP_MATCH.match, lines) if match and match[0] != match["path"]}
     # Without groups or numbers, `bin/run-all:` is a match in another file than `bin/run`.
     dash = _AFTER_CONTEXT_PATH if _GROUP_SEPARATOR in lines else _AFTER_NUMBERED_CONTEXT_PATH
     longest = max(map(len, paths), default=0)
@@ -185,14 +187,14 @@ def _context_lines(lines: Sequence[str]) -> set[int]:
 
 
 def _subject_of(commit: int, lines: Sequence[str]) -> list[int]:
-    """Find a commit's subject. The list is empty for a format that has it on the commit's own line."""
+    """Return the index of a commit's subject line in a list, which is empty if it has no such line of its own."""
     if not lines[commit].startswith(("commit ", "From ")):
         return []
     below = range(commit + 1, min(commit + _HEADER_LINES, len(lines)))
     return [at for at in below if _SUBJECT.match(lines[at])][:1]
 
 
-def _bodies(heads: Iterable[int], ends: Iterable[int]) -> list[range]:
+def _body_ranges(heads: Iterable[int], ends: Iterable[int]) -> list[range]:
     """Return the lines after each head, up to the next head or the next of `ends`."""
     heads = list(heads)
     following = dict(pairwise(sorted({*heads, *ends})))
@@ -205,8 +207,8 @@ def _round_robin_by_parent(parents: Sequence[int], heads: Iterable[int]) -> list
 
 
 def _distinct_first(nodes: Sequence[int], lines: Sequence[str]) -> list[int]:
-    """Put one "Place order" before the second of fifty "Add to cart"."""
+    """Order nodes so that each distinct one precedes any repeat: "Place order" before a second "Add to cart"."""
     alike: dict[str, list[int]] = defaultdict(list)
     for at in nodes:
-        alike[_SHAPE.sub("", lines[at])].append(at)
+        alike[_ATTRIBUTE_OR_DIGIT.sub("", lines[at])].append(at)
     return round_robin(alike.values())

@@ -16,13 +16,17 @@ _LOOKS_LIKE_JSON = re.compile(r'\s*[\[{"]')
 
 
 def shorten(text: str, chars: int, pointer: Pointer, *, offsets: bool = False, ends: float = END_SHARE) -> str:
-    """Cut any text to `chars`. With `offsets`, notices say where to read on. For `ends`, see `cut_by_kind`."""
+    """Cut any text to `chars`, in the way that suits its format. JSON stays valid.
+
+    With `offsets`, notices say where to read on. `ends` is the least share of the room for the start of a text that is
+    cut by lines, and for its end too.
+    """
     if len(text) <= chars:
         return text
     if not _LOOKS_LIKE_JSON.match(text):
         return cut_by_kind(text, chars, pointer, offsets=offsets, ends=ends)
     try:
-        value = _parse(text)
+        value = _parse_json(text)
         if workspace.is_envelope(value):
             shorter = to_json(workspace.distil_to(value, chars, pointer))
         else:
@@ -39,7 +43,7 @@ def distilled(text: str, pointer: Pointer) -> str:
     if not workspace.may_be_envelope(text):
         return text
     try:
-        value = _parse(text)
+        value = _parse_json(text)
         if not workspace.is_envelope(value):
             return text
         return min(text, to_json(workspace.distil(value, pointer)), key=len)
@@ -47,7 +51,7 @@ def distilled(text: str, pointer: Pointer) -> str:
         return text
 
 
-def cleaned(text: str, pointer: Pointer) -> str:
+def without_terminal_noise(text: str, pointer: Pointer) -> str:
     """Remove colour codes and overwritten progress from terminal output, and count its repeated lines."""
     if _LOOKS_LIKE_JSON.match(text) and text.rstrip().endswith(("]", "}", '"')):
         return text
@@ -62,13 +66,14 @@ def cleaned(text: str, pointer: Pointer) -> str:
     return min(text, "\n".join([*kept, pointer.notice("terminal noise removed")]), key=len)
 
 
-def _parse(text: str) -> Any:
+def _parse_json(text: str) -> Any:
+    """Parse JSON. Raise `ValueError` if it is too large, or holds a number that could not be written back."""
     if len(text) > MAX_JSON_CHARS:
         raise ValueError("too large to parse")
-    return json.loads(text, parse_float=_finite)
+    return json.loads(text, parse_float=_parse_finite_float)
 
 
-def _finite(literal: str) -> float:
+def _parse_finite_float(literal: str) -> float:
     number = float(literal)
     if abs(number) == float("inf"):
         raise ValueError("would be written back as Infinity, which is not JSON")

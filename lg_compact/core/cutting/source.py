@@ -3,7 +3,7 @@
 import re
 from collections.abc import Sequence
 
-from lg_compact.core.cutting.lines import Head, Ranking, opening_tags
+from lg_compact.core.cutting.lines import Head, Ranking, count_opening_tag_lines
 
 # As `cat -n`, `nl`, `grep -n` and agents' file viewers write it.
 _LINE_NUMBER = re.compile(r" {0,8}\d{1,7}(?:\t|[:→|│-]| {2}|$)")
@@ -25,30 +25,31 @@ _SIGNATURE = re.compile(
 )
 _CODE = re.compile(r"[;{}(\[\]):,]$|^\s*(?:import|from|return|end|#include)\b| = ")
 
-_MIN_CODE = 0.25  # documentation and comments may take up the rest
+_MIN_CODE_SHARE = 0.25  # documentation and comments may take up the rest
 _MIN_DEFINITIONS = 2
 
 
 def rank_source(lines: Sequence[str], sample: Sequence[str]) -> Ranking | None:
-    """Rank the definitions of source code. Return None for any other text."""
+    """Rank source code by its definitions, the outermost first. Return None for any other text."""
     is_numbered = 2 * sum(1 for line in sample if _LINE_NUMBER.match(line)) > len(sample)
     if is_numbered:
-        lines, sample = list(map(_unnumbered, lines)), list(filter(None, map(_unnumbered, sample)))
-    if sum(1 for line in sample if _CODE.search(line)) < _MIN_CODE * len(sample):
+        lines, sample = list(map(_without_line_number, lines)), list(filter(None, map(_without_line_number, sample)))
+    if sum(1 for line in sample if _CODE.search(line)) < _MIN_CODE_SHARE * len(sample):
         return None
-    outline = [at for at in range(len(lines)) if _defines(lines, at)]
+    outline = [at for at in range(len(lines)) if _starts_definition(lines, at)]
     if len(outline) < _MIN_DEFINITIONS:
         return None
     outline.sort(key=lambda at: len(lines[at]) - len(lines[at].lstrip()))
-    return Ranking(heads=list(map(Head, outline)), line_one=None if is_numbered else opening_tags(lines))
+    return Ranking(heads=list(map(Head, outline)), line_one=None if is_numbered else count_opening_tag_lines(lines))
 
 
-def _unnumbered(line: str) -> str:
+def _without_line_number(line: str) -> str:
     number = _LINE_NUMBER.match(line)
     return line[number.end() :] if number else line
 
 
-def _defines(lines: Sequence[str], at: int) -> bool:
+def _starts_definition(lines: Sequence[str], at: int) -> bool:
+    """Return whether the line at `at` opens a function, a class or a type, in any common language."""
     line = lines[at].strip()
     if _DEFINITION.match(line):
         return True

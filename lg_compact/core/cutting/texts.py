@@ -12,7 +12,7 @@ from cachetools import LRUCache, cached
 
 from lg_compact.core.cutting import logs, records, source, tables
 from lg_compact.core.cutting.cuts import Pointer, cut_text
-from lg_compact.core.cutting.lines import END_SHARE, LONGEST_LINE, Ranking, cut_lines
+from lg_compact.core.cutting.lines import END_SHARE, MAX_LINE_CHARS, Ranking, cut_lines
 from lg_compact.core.cutting.wrapping import BASE64, Content, unwrap
 
 TERMINAL_CODE = re.compile(r"\x1b(?:\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b]*(?:\x07|\x1b\\))")
@@ -29,11 +29,11 @@ _CACHED_CHARS = 2 * _MAX_CHARS
 _MIN_CACHED_CHARS = _CACHED_CHARS // 1024
 
 
-class _Reading(NamedTuple):
+class _Analysis(NamedTuple):
     """What is found out about a text once, for cuts of any size."""
 
     content: Content | None
-    """None if it has no wrapping, so that the cache does not hold the text itself."""
+    """The text without its wrapping. None if it has none, so that the cache does not hold the text itself."""
     starts: Sequence[int]
     """The offset of each line, and then the length of the text."""
     ranking: Ranking | None
@@ -48,7 +48,7 @@ def cut_by_kind(
     """
     if len(text) <= chars or len(text) > _MAX_CHARS:
         return cut_text(text, chars, pointer, offsets=offsets)
-    content, starts, ranking = _read(text, is_field)
+    content, starts, ranking = _analyze(text, is_field)
     shown, notice = text, ""
     if content:
         shown = content.text
@@ -63,24 +63,27 @@ def cut_by_kind(
     return notice + min(shown, cut_lines(shown, starts, ranking, chars, pointer, offsets=offsets, ends=ends), key=len)
 
 
-def _weight(reading: _Reading) -> int:
-    chars = reading.starts[-1] if reading.starts else len(reading.content.text) if reading.content else 0
+def _cache_weight(analysis: _Analysis) -> int:
+    """Return the characters that an analysis counts for in the cache. The minimum limits the number of entries."""
+    held = len(analysis.content.text) if analysis.content else 0
+    chars = analysis.starts[-1] if analysis.starts else held
     return min(max(chars, _MIN_CACHED_CHARS), _CACHED_CHARS)
 
 
 # A text is cut many times while its size is searched for.
 @cached(
-    LRUCache(_CACHED_CHARS, _weight),
+    LRUCache(_CACHED_CHARS, _cache_weight),
     key=lambda text, is_field: (len(text), hash(text), is_field),
     lock=threading.Lock(),
 )
-def _read(text: str, is_field: bool) -> _Reading:
+def _analyze(text: str, is_field: bool) -> _Analysis:
+    """Remove a text's wrapping, split it into lines and rank them."""
     content = unwrap(text, is_field=is_field)
     pieces, ranking = _rank_page(content) if content.blocks else _rank_text(content.text)
     if ranking and content.text.count("\n") != text.count("\n"):
         ranking = replace(ranking, line_one=None)
     starts = array("q", accumulate(map(len, pieces), initial=0) if ranking else ())
-    return _Reading(replace(content, blocks=[]) if content.removed else None, starts, ranking)
+    return _Analysis(replace(content, blocks=[]) if content.removed else None, starts, ranking)
 
 
 def _rank_page(content: Content) -> tuple[list[str], Ranking]:
@@ -96,7 +99,7 @@ def _rank_page(content: Content) -> tuple[list[str], Ranking]:
 
 def _rank_text(text: str) -> tuple[list[str], Ranking | None]:
     """Split a text into its lines, or into its records where many share a line, and rank them."""
-    for split, rank in ((tables.printed_rows, tables.rank_printed_rows), (records.split_xml, records.rank_xml)):
+    for split, rank in ((tables.split_printed_rows, tables.rank_printed_rows), (records.split_xml, records.rank_xml)):
         pieces = split(text)
         ranking = rank(pieces) if _MIN_LINES <= len(pieces) <= _MAX_LINES else None
         if ranking:
@@ -108,12 +111,13 @@ def _rank_text(text: str) -> tuple[list[str], Ranking | None]:
 
 
 def _rank_lines(whole: Sequence[str]) -> Ranking | None:
-    lines = [TERMINAL_CODE.sub("", line[:LONGEST_LINE]).rstrip() for line in whole]
+    """Detect the format of these lines and rank them. Return None for prose and for anything unknown."""
+    lines = [TERMINAL_CODE.sub("", line[:MAX_LINE_CHARS]).rstrip() for line in whole]
     written = list(filter(None, lines))
     if not written:
         return None
     sample = written[:: max(1, len(written) // _SAMPLE_LINES)]
-    search = records.rank_search(lines)
+    search = records.rank_grep_output(lines)
     # The bars of git's graph, and the commas of matching lines, may be as regular as a table's.
     ranking = records.rank_commits(lines) or (None if search else tables.rank_table(whole))
     ranking = ranking or records.rank_accessibility_tree(lines)
@@ -123,12 +127,12 @@ def _rank_lines(whole: Sequence[str]) -> Ranking | None:
         return logs.rank_log(lines)
     ranking = search or tables.rank_json_lines(whole) or source.rank_source(lines, sample)
     # A failed test quotes source code, and source code may have a line that reads like a failure.
-    reports = logs.count_reports(lines)
+    reports = logs.count_failure_reports(lines)
     if ranking and len(ranking.heads) + len(ranking.best) >= _HEADS_PER_REPORT * reports:
         return ranking
     return logs.rank_log(lines) if reports or logs.is_repetitive(lines) else logs.rank_alarms(lines)
 
 
 def forget() -> None:
-    """Empty the cache of readings, some of which hold text."""
-    _read.cache_clear()
+    """Empty the cache of analyses, some of which hold text."""
+    _analyze.cache_clear()

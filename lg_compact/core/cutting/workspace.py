@@ -17,7 +17,7 @@ PROTOCOL = "agentic-workspace/v1"
 
 Envelope = dict[str, Any]
 
-_RESUME = ("data", "approval", "resume")
+_RESUME_PATH = ("data", "approval", "resume")
 _ALWAYS_KEPT = ("protocol", "ok", "operation", "summary", "retention", "artifacts", "error", "status")
 _EVIDENCE_KEY = re.compile(
     r"(?:^|_|(?<=[a-z0-9])(?=[A-Z]))(?i:ids?|status|paths?|ur[il]s?|hash(?:es)?|sha\d*|signal)$|^next"
@@ -43,7 +43,7 @@ def is_envelope(value: object) -> TypeGuard[Envelope]:
 
 
 def distil(envelope: Envelope, pointer: Pointer) -> Envelope:
-    """Return the result without its bulky fields."""
+    """Return the result with a notice in place of each text that it marks as bulky. Ids in those texts stay."""
     return _Distiller(envelope, pointer).without_bulk(0)
 
 
@@ -75,27 +75,32 @@ class _Distiller:
         self._bulky = set(_bulky_paths(envelope))
 
     def without_bulk(self, level: int) -> Envelope:
-        return self._reduced(self._bulky.__contains__, level, resume=True)
+        """Return the result with each text that it marks as bulky cut to `level` characters."""
+        return self._with_texts_cut(self._bulky.__contains__, level, resume=True)
 
     def without_prose(self, level: int, *, resume: bool = True) -> Envelope:
-        return self._reduced(lambda path: len(path) == 1, level, resume=resume)
+        """Return the result with all prose cut to `level` characters. `resume` keeps an approval's resume call."""
+        return self._with_texts_cut(lambda path: len(path) == 1, level, resume=resume)
 
-    def _reduced(self, selects: Callable[[tuple[str, ...]], bool], level: int, *, resume: bool) -> Envelope:
-        def walk(value: Any, path: tuple[str, ...], reducing: bool) -> Any:
-            if path == _RESUME:
+    def _with_texts_cut(self, selects: Callable[[tuple[str, ...]], bool], level: int, *, resume: bool) -> Envelope:
+        """Cut each text under the paths that `selects` accepts to `level` characters, except ids and the like."""
+
+        def reduce_value(value: Any, path: tuple[str, ...], reducing: bool) -> Any:
+            """Cut the texts in a value. `reducing` says that a field above it was selected."""
+            if path == _RESUME_PATH:
                 return value if resume else self._pointer.notice("the call to send again is left out whole")
             if len(path) == 1 and path[0] in _ALWAYS_KEPT:
                 return value
             reducing = reducing or selects(path)
             if isinstance(value, dict):
-                return {key: walk(item, (*path, key), reducing) for key, item in value.items()}
+                return {key: reduce_value(item, (*path, key), reducing) for key, item in value.items()}
             if isinstance(value, list):
-                return [walk(item, path, reducing) for item in value]
+                return [reduce_value(item, path, reducing) for item in value]
             if isinstance(value, str) and reducing and not any(map(_EVIDENCE_KEY.search, path)):
-                return _excerpt(value, level)
+                return _excerpt_with_ids(value, level)
             return value
 
-        reduced: Envelope = walk(self._envelope, (), False)
+        reduced: Envelope = reduce_value(self._envelope, (), False)
         left_out = self._size - len(to_json(reduced))
         if left_out > 0:
             reduced["omitted"] = self._pointer.notice(f"{left_out:,} characters left out")
@@ -103,6 +108,7 @@ class _Distiller:
 
 
 def _bulky_paths(envelope: Envelope) -> Iterator[tuple[str, ...]]:
+    """Yield the paths that a result lists in `retention.omit_when_summarizing`, each as a tuple of keys."""
     retention = envelope.get("retention")
     paths = retention.get("omit_when_summarizing") if isinstance(retention, dict) else None
     for path in paths if isinstance(paths, list) else ():
@@ -110,7 +116,7 @@ def _bulky_paths(envelope: Envelope) -> Iterator[tuple[str, ...]]:
             yield tuple(path.removeprefix("$.").split("."))
 
 
-def _excerpt(text: str, chars: int) -> str:
+def _excerpt_with_ids(text: str, chars: int) -> str:
     """Cut a text, and append the ids that were cut. A single word stays whole, as it may be a path or a URL."""
     if len(text) <= chars or _BARE_NAME.fullmatch(text):
         return text

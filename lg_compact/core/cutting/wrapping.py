@@ -46,11 +46,11 @@ _BLOCK_TAGS = frozenset(
 )
 _SEPARATORS = {"td": " | ", "th": " | ", "option": " | ", "sup": "^"}
 _LINK_SHARE = 0.8  # a block with more of its text in links is an entry of a menu or an index
-_LONGEST_ATTRIBUTE = 200
+_MAX_ATTRIBUTE_CHARS = 200
 
 
 @dataclass
-class Block:
+class PageBlock:
     """A paragraph, heading, row or other line of a web page."""
 
     offset: int
@@ -60,8 +60,11 @@ class Block:
     is_field: bool = False
     """Whether it holds a control of a form."""
     is_link: bool = False
+    """Whether most of its text is in links, as in a menu."""
     is_main: bool = False
+    """Whether it is inside `<main>` or `<article>`."""
     is_aside: bool = False
+    """Whether it is hidden, or inside a menu, a footer or a dialog."""
     is_plain: bool = False
     """Whether it stands before or after the HTML."""
 
@@ -74,8 +77,8 @@ class Content:
     removed: str = ""
     """What was removed, in a notice's words. It is empty if the text is unchanged."""
     anchors: tuple[Anchor, ...] = ()
-    blocks: list[Block] = field(default_factory=list)
-    """Of a web page, a block for each line."""
+    blocks: list[PageBlock] = field(default_factory=list)
+    """For a web page, one block for each line of `text`."""
 
 
 def unwrap(text: str, *, is_field: bool = False) -> Content:
@@ -87,6 +90,7 @@ def unwrap(text: str, *, is_field: bool = False) -> Content:
 
 
 def _without_base64(text: str, opening: int) -> Content:
+    """Replace each long run of base64 with a mark. A run at the very start keeps `opening` characters."""
     parts: list[str] = []
     anchors: list[Anchor] = []
     size = resume = 0
@@ -102,7 +106,10 @@ def _without_base64(text: str, opening: int) -> Content:
 
 
 def _page_content(text: str) -> Content | None:
-    """Read a text that is mostly HTML. What stands before and after the page, such as HTTP headers, stays."""
+    """Extract the readable text of a web page, or return None if the text is not mostly HTML.
+
+    What stands before and after the page, such as HTTP headers, stays.
+    """
     opening = _PAGE_START.search(text)
     if opening is None:
         return None
@@ -113,7 +120,7 @@ def _page_content(text: str) -> Content | None:
         return None
     is_string_literal = text.endswith(("'", '"'), 0, start)
     # Two spaces for two characters, so that offsets hold.
-    page = _read_page(_ESCAPED_SPACE.sub("  ", text) if is_string_literal else text, start, stop)
+    page = _parse_page(_ESCAPED_SPACE.sub("  ", text) if is_string_literal else text, start, stop)
     if sum(len(block.text) for block in page) < _MIN_PAGE_CHARS:
         return None
     blocks = [*_plain_blocks(text, 0, start), *page, *_plain_blocks(text, stop, len(text))]
@@ -124,11 +131,15 @@ def _page_content(text: str) -> Content | None:
     return Content("\n".join(block.text for block in blocks), "HTML markup and scripts", tuple(anchors), blocks)
 
 
-def _plain_blocks(text: str, start: int, stop: int) -> list[Block]:
-    return [Block(start + line.start(), line[0], is_plain=True) for line in re.finditer(r".*\S.*", text[start:stop])]
+def _plain_blocks(text: str, start: int, stop: int) -> list[PageBlock]:
+    """Return a block for each non-blank line between two offsets, for the text around a page."""
+    return [
+        PageBlock(start + line.start(), line[0], is_plain=True) for line in re.finditer(r".*\S.*", text[start:stop])
+    ]
 
 
-def _read_page(text: str, start: int, stop: int) -> list[Block]:
+def _parse_page(text: str, start: int, stop: int) -> list[PageBlock]:
+    """Parse the HTML between two offsets into blocks of text. Return [] if lxml cannot parse it."""
     from lxml.etree import HTMLParser, LxmlError  # most threads never fetch a page
 
     reader = _PageReader(start)
@@ -149,12 +160,13 @@ class _PageReader:
 
     def __init__(self, offset: int) -> None:
         self.offset = offset
-        self.blocks: list[Block] = []
+        self.blocks: list[PageBlock] = []
         self._open: list[frozenset[str]] = [frozenset()]
         """For each open element, what it and those around it are: unread, main, aside, link, pre or form."""
         self._begin_block()
 
     def start(self, tag: str, attributes: Mapping[str, str]) -> None:
+        """Handle an opening tag: start a block, or note a heading, link, form control or table cell."""
         if tag in _BLOCK_TAGS:
             self._end_block()
         self._open.append(self._open[-1] | _traits(tag, attributes))
@@ -166,27 +178,31 @@ class _PageReader:
             self._targets.append(attributes["href"])
         elif tag in _CONTROL_TAGS and attributes.get("type") != "hidden":
             named = (f'{name}="{attributes[name]}"' for name in _CONTROL_ATTRIBUTES if attributes.get(name))
-            self._parts.append(f" [{' '.join([tag, *named])[:_LONGEST_ATTRIBUTE]}] ")
+            self._parts.append(f" [{' '.join([tag, *named])[:_MAX_ATTRIBUTE_CHARS]}] ")
             self._is_field |= "form" in self._open[-1] or tag != "button"
         elif tag in _SEPARATORS and self._chars:
             self._parts.append(_SEPARATORS[tag])
 
     def end(self, tag: str) -> None:
+        """Handle a closing tag, which may end a block."""
         if tag in _BLOCK_TAGS:
             self._end_block()
         if len(self._open) > 1:
             self._open.pop()
 
     def data(self, text: str) -> None:
+        """Add the text between two tags to the current block, unless it is in a script, a style or the like."""
         if "unread" not in self._open[-1]:
             self._parts.append(text)
             self._chars += len(text.strip())
             self._link_chars += len(text.strip()) if "link" in self._open[-1] else 0
 
     def close(self) -> None:
+        """Finish the last block at the end of the page."""
         self._end_block()
 
     def _begin_block(self) -> None:
+        """Start an empty block at the current offset."""
         self._start = self.offset
         self._parts: list[str] = []
         self._targets: list[str] = []
@@ -195,21 +211,23 @@ class _PageReader:
         self._chars = self._link_chars = 0
 
     def _end_block(self) -> None:
+        """Add the text gathered so far to `blocks`, and start a new block."""
         traits, text = self._open[-1], "".join(self._parts)
         is_link = self._link_chars > _LINK_SHARE * self._chars
         if "pre" in traits:
             lines = [line.rstrip() for line in text.splitlines() if line.strip()]
         else:
             # A link in a sentence is read as words. One that stands alone is there to be followed.
-            targets = [f"<{target}>" for target in self._targets if is_link and len(target) < _LONGEST_ATTRIBUTE]
+            targets = [f"<{target}>" for target in self._targets if is_link and len(target) < _MAX_ATTRIBUTE_CHARS]
             lines = [" ".join(" ".join([self._prefix, text, *targets]).split())] if text.strip() else []
         for line in lines:
             is_heading, is_main, is_aside = bool(self._prefix), "main" in traits, "aside" in traits
-            self.blocks.append(Block(self._start, line, is_heading, self._is_field, is_link, is_main, is_aside))
+            self.blocks.append(PageBlock(self._start, line, is_heading, self._is_field, is_link, is_main, is_aside))
         self._begin_block()
 
 
 def _traits(tag: str, attributes: Mapping[str, str]) -> set[str]:
+    """Return what an element makes of its content: any of unread, main, aside, link, pre and form."""
     role = attributes.get("role")
     checks = {
         "unread": tag in _UNREAD_TAGS,

@@ -12,7 +12,7 @@ from langchain_core.messages import BaseMessage
 from lg_compact.core.context import Context
 from lg_compact.core.cutting.cuts import Pointer, share_out
 from lg_compact.core.cutting.edits import edited
-from lg_compact.core.cutting.provider_blocks import size_of
+from lg_compact.core.cutting.provider_blocks import provider_block_chars
 from lg_compact.core.cutting.workspace import is_envelope, may_be_envelope
 from lg_compact.core.history.ledger import Edit, Ledger
 from lg_compact.core.history.messages import (
@@ -181,7 +181,7 @@ def _cut(
         return context.scale.fit(render, tokens, longest)[0]
 
     blocks = list(filter(is_provider_block, blocks_of(message)))
-    taken = sum(map(size_of, blocks))
+    taken = sum(map(provider_block_chars, blocks))
     if not taken:
         return edit.replace(chars=fitting(message, tokens, longest))
     cost = 0

@@ -1,1 +1,1 @@
-"""What stands in the view for the messages that have left it."""
+"""The parts of memory that code writes: digests, the index, the user's words and the working set."""

@@ -13,21 +13,21 @@ from lg_compact.core.history.transcript import Transcript
 from lg_compact.core.memory.lines import one_line
 from lg_compact.core.memory.outcomes import NO_RESULT, Outcome, call_line, leaves, outcome_of
 from lg_compact.core.memory.secrets import without_secrets
-from lg_compact.core.memory.shell import files_in_patch, read_command
+from lg_compact.core.memory.shell import files_in_patch, parse_command
 
 _PATH_KEY = re.compile(r"(?:\w{1,20}_)?(?:path|file|file_?name|file_?path)s?", re.IGNORECASE)
 _COMMAND_KEYS = ("command", "commands", "cmd")
 _WORD = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])")
-_READS = re.compile(r"read|view|open|cat")
-_WRITES = re.compile(r"write|edit|create|replace|insert|patch|append|save|update")
-_REMOVES = re.compile(r"delete|remove")
-_CHANGES = re.compile(
-    rf"{_WRITES.pattern}|{_REMOVES.pattern}|add|apply|approve|assign|book|buy|cancel|close|commit|deploy|drop|exchange"
+_READING_VERBS = re.compile(r"read|view|open|cat")
+_WRITING_VERBS = re.compile(r"write|edit|create|replace|insert|patch|append|save|update")
+_REMOVING_VERBS = re.compile(r"delete|remove")
+_CHANGING_VERBS = re.compile(
+    rf"{_WRITING_VERBS.pattern}|{_REMOVING_VERBS.pattern}|add|apply|approve|assign|book|buy|cancel|close|commit|deploy|drop|exchange"
     r"|merge|modify|move|pay|post|publish|purchase|push|refund|register|rename|reply|return|schedule|send|set|start"
     r"|stop|submit|transfer|upload"
 )
-_LOOKS = re.compile(
-    rf"{_READS.pattern}|browse|calculate|check|describe|fetch|find|get|glob|grep|list|load|lookup|ls|plan|recall"
+_LOOKING_VERBS = re.compile(
+    rf"{_READING_VERBS.pattern}|browse|calculate|check|describe|fetch|find|get|glob|grep|list|load|lookup|ls|plan|recall"
     r"|retrieve|screenshot|search|show|skill|snapshot|think|todos"
 )
 _LINE_CHARS = 120
@@ -51,10 +51,11 @@ class Action:
     writes: tuple[str, ...] = ()
     removes: tuple[str, ...] = ()
     may_change: tuple[str, ...] = ()
+    """Files that it may have changed, though even a success does not prove it."""
 
     @property
     def touches(self) -> tuple[str, ...]:
-        """The files that may differ afterwards."""
+        """The files that the call writes, removes or may change."""
         return (*self.writes, *self.removes, *self.may_change)
 
 
@@ -63,13 +64,15 @@ class Step:
     """A call together with its result."""
 
     position: int
+    """The position of the message that makes the call."""
     action: Action
     result_at: int | None
+    """The position of the result, or None if there is none."""
     outcome: Outcome
 
 
 def steps_in(transcript: Transcript, span: range) -> Iterator[Step]:
-    """Yield the tool calls in a span, newest first."""
+    """Yield each tool call in a span with its outcome, newest first."""
     for positions in reversed(transcript.rounds(span.start, span.stop)):
         # Matched within the round, because some models use a call id twice.
         results = {getattr(transcript.messages[at], "tool_call_id", None): at for at in positions[1:]}
@@ -80,10 +83,12 @@ def steps_in(transcript: Transcript, span: range) -> Iterator[Step]:
 
 
 def _actions_in(message: BaseMessage) -> list[Action]:
-    return list(map(_action, calls_of(message)))
+    """Return the action of each tool call in a message."""
+    return list(map(_action_of, calls_of(message)))
 
 
-def _action(call: Mapping[str, Any]) -> Action:
+def _action_of(call: Mapping[str, Any]) -> Action:
+    """Infer from a call's name and arguments whether it looks or changes, and which files it touches."""
     name, arguments = str(call["name"]), list(leaves(call["args"]))
     texts = [(key, value) for key, value in arguments if isinstance(value, str)]
     in_background = any("background" in key and value is True for key, value in arguments)
@@ -98,15 +103,15 @@ def _action(call: Mapping[str, Any]) -> Action:
     verb = _verb_in(f"{tool} {name}")
     if verb == "open" and not paths and not any("://" in value for _, value in texts):
         verb = "start"  # neither a file nor a page, but a ticket or an account
-    effect: Effect = "changes" if _CHANGES.fullmatch(verb) else "looks" if verb else "unknown"
-    writes = paths if _WRITES.fullmatch(verb) else ()
-    removes = paths if _REMOVES.fullmatch(verb) else ()
+    effect: Effect = "changes" if _CHANGING_VERBS.fullmatch(verb) else "looks" if verb else "unknown"
+    writes = paths if _WRITING_VERBS.fullmatch(verb) else ()
+    removes = paths if _REMOVING_VERBS.fullmatch(verb) else ()
     if "patch" in name.lower() and effect == "changes":
         patched, removes = files_in_patch("\n".join(value for _, value in texts))
         writes = patched or (() if removes else paths)
     # The text of an edit would crowd out the outcome.
     line = f"{tool}({one_line(' '.join(writes), _LINE_CHARS)})" if writes else call_line(call, _LINE_CHARS)
-    reads = paths if _READS.fullmatch(verb) else ()
+    reads = paths if _READING_VERBS.fullmatch(verb) else ()
     return Action(
         call["id"], tool, line, effect, in_background=in_background, reads=reads, writes=writes, removes=removes
     )
@@ -121,15 +126,16 @@ def _verb_in(name: str) -> str:
     words = [word.lower() for word in _WORD.findall(name)]
     if "todos" in words:  # the todo list is shown as it stands
         return "todos"
-    first = next((word for word in words if _LOOKS.fullmatch(word) or _CHANGES.fullmatch(word)), "")
-    if _CHANGES.fullmatch(first):
+    first = next((word for word in words if _LOOKING_VERBS.fullmatch(word) or _CHANGING_VERBS.fullmatch(word)), "")
+    if _CHANGING_VERBS.fullmatch(first):
         return first
     later_steps = (word for before, word in pairwise(words) if before in ("and", "or", "then") or word == "replace")
-    return next(filter(_CHANGES.fullmatch, later_steps), first)
+    return next(filter(_CHANGING_VERBS.fullmatch, later_steps), first)
 
 
 def _shell_action(call_id: str | None, tool: str, text: str, in_background: bool) -> Action:
-    command = read_command(text)
+    """Build the action for a call that runs the shell command `text`."""
+    command = parse_command(text)
     start = command.text[:1000].replace("\n", "; ")
     masked = without_secrets(start)
     line = one_line(masked, _LINE_CHARS)

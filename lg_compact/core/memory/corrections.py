@@ -12,12 +12,12 @@ from lg_compact.core.tokens.estimate import estimate_text
 
 STATE = "state"
 
-# Corrections never give way, so they must leave the conversation most of the prompt.
-_MAX_OF_THE_PROMPT = 0.25
+# Corrections are never shortened, so they must leave the conversation most of the prompt.
+_MAX_SHARE_OF_PROMPT = 0.25
 
 
 def corrected(transcript: Transcript, ledger: Ledger, ref: str, text: str) -> Ledger:
-    """Return the ledger with this text for the state, or for the entry or earlier correction with this ref."""
+    """Return the ledger with `text` in place of the log entry or correction at `ref`, or of the state for `STATE`."""
     text = encodable(text).replace("\0", "").strip()
     placed, corrections = ledger.placed(transcript), ledger.placed_corrections(transcript)
     _check_size(ledger, [text, *(old.text for span, old in corrections if transcript.span_ref(span) != ref)])
@@ -29,27 +29,25 @@ def corrected(transcript: Transcript, ledger: Ledger, ref: str, text: str) -> Le
             summaries=(*older, newest.replace(state=text, in_state=True), *ledger.summaries[len(placed) :])
         )
 
-    def is_meant(entry: Placed) -> bool:
+    def has_the_ref(entry: Placed) -> bool:
         span, _ = entry
         return transcript.span_ref(span) == ref
 
-    _, meant = next(filter(is_meant, [*placed, *corrections]))
-    summaries = [_blank(summary) if summary is meant else summary for summary in ledger.summaries]
-    kept = [entry[1] for entry in corrections if not is_meant(entry)]
+    _, meant = next(filter(has_the_ref, [*placed, *corrections]))
+    blank = meant.replace(text="", provisional=False, refused=False)
+    summaries = [blank if summary is meant else summary for summary in ledger.summaries]
+    kept = [entry[1] for entry in corrections if not has_the_ref(entry)]
     if text:
         fields = meant.model_dump(include={"first", "count", "hash", "tokens"})
         kept.append(Summary(**fields, text=text, author="operator", saw=Dependencies()))
     return ledger.replace(summaries=tuple(summaries), corrections=tuple(kept))
 
 
-def _blank(summary: Summary) -> Summary:
-    return summary.replace(text="", provisional=False, refused=False)
-
-
 def _check_size(ledger: Ledger, texts: list[str]) -> None:
+    """Raise `CompactionError` if these corrections would take over a quarter of the thread's prompt."""
     if not ledger.last_call:
         return
-    tokens, allowed = estimate_text("\n".join(texts)), int(_MAX_OF_THE_PROMPT * ledger.last_call.usage.limit)
+    tokens, allowed = estimate_text("\n".join(texts)), int(_MAX_SHARE_OF_PROMPT * ledger.last_call.usage.limit)
     if tokens > allowed:
         raise CompactionError(
             f"This thread's corrections would take about {tokens:,} tokens, and its window allows {allowed:,}. "

@@ -10,6 +10,7 @@ from typing import Any
 
 from langchain_core.messages import BaseMessage
 
+from lg_compact.core.cutting.cuts import share_out
 from lg_compact.core.history.messages import (
     attachments_of,
     calls_of,
@@ -19,21 +20,31 @@ from lg_compact.core.history.messages import (
     text_of,
     tool_behind,
 )
-from lg_compact.core.memory.lines import LONGEST_LINE, Line, choose, ends_of, one_line, split_lines, worth_of
+from lg_compact.core.memory.lines import (
+    MAX_LINE_CHARS,
+    Heading,
+    Line,
+    choose_lines,
+    ends_of,
+    one_line,
+    score_lines,
+    split_lines,
+)
 from lg_compact.core.memory.outcomes import call_line, json_in, leaves, outcome_of, values_of, workspace_state
 from lg_compact.core.memory.secrets import masked_fields, without_secrets
 
 _MAX_MESSAGES = 4000
-_MAX_CHARACTERS = 1_000_000
-_WEIGHTS = {"user": 1.5, "system": 1.5, "assistant": 0.9, "tool": 1.0}
+_MAX_CHARS_READ = 1_000_000
+_MAX_RESULTS_SEARCHED = 32  # for each call's own result
+_ROLE_WEIGHTS = {"user": 1.5, "system": 1.5, "assistant": 0.9, "tool": 1.0}
 _CALL_WORTH = 1.8
 _WORKSPACE_WORTH = 5.0
 _HEADING = re.compile(r"(#{1,6}) .*|\*\*[^*]+\*\*:?|[^\s*•-].*:")
-_LEAD = re.compile(r"\s{0,8}(?:[-*•] |\d{1,3}\. )?(?:[^:.]{1,40}: )?")
+_BULLET_AND_LABEL = re.compile(r"\s{0,8}(?:[-*•] |\d{1,3}\. )?(?:[^:.]{1,40}: )?")
 
 
 def digest(messages: Sequence[BaseMessage]) -> Callable[[int], str]:
-    """Return the digest of these messages, as a function of its budget in characters.
+    """Summarize messages by their most informative lines. Return a function from a size in characters to that text.
 
     Past 4,000 messages or a million characters it reads the two ends, of the list and of each long message.
     """
@@ -41,7 +52,8 @@ def digest(messages: Sequence[BaseMessage]) -> Callable[[int], str]:
         messages = [*messages[: _MAX_MESSAGES // 4], *messages[-_MAX_MESSAGES * 3 // 4 :]]
     texts = list(map(text_of, messages))
     arguments = [values_of([call["args"] for call in calls_of(message)]) for message in messages]
-    allowance = _allowance([*map(len, texts), *map(len, arguments)])
+    sizes = [*map(len, texts), *map(len, arguments)]
+    allowance = share_out(_MAX_CHARS_READ, sizes) if sum(sizes) > _MAX_CHARS_READ else _MAX_CHARS_READ
     lines: list[Line] = []
     seen: set[tuple[str, str]] = set()
     calls: list[Mapping[str, Any]] = []
@@ -49,60 +61,57 @@ def digest(messages: Sequence[BaseMessage]) -> Callable[[int], str]:
         role = "user" if is_user_answer(message) else role_of(message)
         calls = calls_of(message) or calls  # the latest ones, which name the tool behind a result
         who = one_line(f"tool {tool_behind(message, calls)}" if role == "tool" else speaker(message), 70)
-        heading = (number, f"{who}:")
-        found = [*_said(text, allowance), *_done(message, messages[number + 1 : number + 33])]
-        if len(arguments[number]) > LONGEST_LINE:
-            found += [(f"in that call: {line}", 0.7 * worth) for line, worth in _said(arguments[number], allowance)]
+        heading = Heading(number, f"{who}:")
+        following = messages[number + 1 : number + 1 + _MAX_RESULTS_SEARCHED]
+        found = [*_scored_text_lines(text, allowance), *_scored_action_lines(message, following)]
+        if len(arguments[number]) > MAX_LINE_CHARS:
+            found += [
+                (f"in that call: {line}", 0.7 * worth)
+                for line, worth in _scored_text_lines(arguments[number], allowance)
+            ]
         for line, worth in found:
             key = (who if role == "user" else "", line)
             if key not in seen:  # a tool's echo must not stand in for the user
                 seen.add(key)
-                lines.append(Line(f"- {without_secrets(line).removeprefix('- ')}", worth * _WEIGHTS[role], (heading,)))
-    return choose(lines)
+                lines.append(
+                    Line(f"- {without_secrets(line).removeprefix('- ')}", worth * _ROLE_WEIGHTS[role], (heading,))
+                )
+    return choose_lines(lines)
 
 
 def condense(text: str) -> Callable[[int], str]:
     """Return a function that shortens a summary to a budget in characters. Kept lines keep their headings."""
-    found: dict[tuple[str, str], tuple[tuple[int, str], ...]] = {}
-    above: list[tuple[int, tuple[int, str]]] = []
-    newest = text if len(text) <= _MAX_CHARACTERS else text[-_MAX_CHARACTERS:].partition("\n")[2]
+    found: dict[tuple[str, str], tuple[Heading, ...]] = {}
+    above: dict[int, Heading] = {}  # by depth, outermost first
+    newest = text if len(text) <= _MAX_CHARS_READ else text[-_MAX_CHARS_READ:].partition("\n")[2]
     for number, line in enumerate(newest.splitlines()):
         heading = len(line) <= 100 and _HEADING.fullmatch(line.rstrip())
         if heading:
             depth = len(heading[1]) if heading[1] else 7
-            above = [*(entry for entry in above if entry[0] < depth), (depth, (number, heading[0]))]
+            above = {level: outer for level, outer in above.items() if level < depth}
+            above[depth] = Heading(number, heading[0])
             continue
-        for part in _parts(line):
-            key = (above[-1][1][1] if above else "", part)
+        headings = tuple(above.values())
+        for part in _split_long_line(line):
+            key = (headings[-1].text if headings else "", part)
             found.pop(key, None)  # a repeated line counts where it last stood
-            found[key] = tuple(entry for _, entry in above)
+            found[key] = headings
     parts = [part for _, part in found]
-    shortened = choose(list(map(Line, parts, worth_of(parts), found.values())))
+    shortened = choose_lines(list(map(Line, parts, score_lines(parts), found.values())))
     return lambda budget: text if len(text) <= budget else shortened(budget)
 
 
-def _parts(line: str) -> list[str]:
+def _split_long_line(line: str) -> list[str]:
     """Split a long line into pieces, each led by the line's own bullet and label."""
-    if len(line) <= LONGEST_LINE + 2:
+    if len(line) <= MAX_LINE_CHARS + 2:
         return [line.rstrip()] if line.strip() else []
-    match = _LEAD.match(line)
+    match = _BULLET_AND_LABEL.match(line)
     lead = match[0] if match else ""
     return [f"{lead or '- '}{part}" for part in split_lines(line[len(lead) :])]
 
 
-def _allowance(sizes: list[int]) -> int:
-    """Return how many characters to read of each message, such that the short ones are read whole."""
-    room = _MAX_CHARACTERS
-    for done, size in enumerate(sorted(sizes)):
-        share = room // (len(sizes) - done)
-        if size > share:
-            return share
-        room -= size
-    return _MAX_CHARACTERS
-
-
-def _said(text: str, allowance: int) -> Iterator[tuple[str, float]]:
-    """Yield the distinct lines of a text, each with its worth."""
+def _scored_text_lines(text: str, allowance: int) -> Iterator[tuple[str, float]]:
+    """Yield the distinct lines of a text with their scores, reading about `allowance` characters of it."""
     data: Any = json_in(text) if len(text) <= 20 * allowance else None
     state = workspace_state(data)
     if state:
@@ -110,7 +119,7 @@ def _said(text: str, allowance: int) -> Iterator[tuple[str, float]]:
         data = data.get("data")
     parts = split_lines(ends_of(text, allowance)) if data is None and not state else _json_lines(data, allowance)
     lines = list(dict.fromkeys(parts))
-    worths = worth_of(lines)
+    worths = score_lines(lines)
     # Each further line from one message adds less, so that a long result leaves room for the others.
     for rank, number in enumerate(sorted(range(len(lines)), key=lambda number: -worths[number])):
         worths[number] /= (1 + rank) ** 0.15
@@ -134,8 +143,8 @@ def _json_lines(data: object, allowance: int) -> Iterator[str]:
     return split_lines(ends_of("\n".join([*lines, " ".join(fields.values())]), allowance))
 
 
-def _done(message: BaseMessage, following: Sequence[BaseMessage]) -> Iterator[tuple[str, float]]:
-    """Yield a line for each attachment and tool call of a message, with its worth."""
+def _scored_action_lines(message: BaseMessage, following: Sequence[BaseMessage]) -> Iterator[tuple[str, float]]:
+    """Yield a scored line for each attachment and tool call of a message. The results are among `following`."""
     for attachment in attachments_of(message):
         yield f"[{one_line(attachment.label, 100)}]", _CALL_WORTH
     for call in calls_of(message):

@@ -19,14 +19,16 @@ _MAX_CHARS_READ = 60_000
 _MAX_PER_RESULT = 200
 _MAX_SHORT_RESULT_CHARS = 200
 _CHARS_SURELY_SHOWN = 4000  # a longer message may be cut in the view
-_USED_IN_A_CALL = 3
-_TOKEN = re.compile(r"#?\w[\w@.-]{2,62}\w", re.ASCII)
+_ARGUMENT_WEIGHT = 3
+_POSSIBLE_ID = re.compile(r"#?\w[\w@.-]{2,62}\w", re.ASCII)
 _NOT_AN_ID = re.compile(r"\D*|\d{1,4}|\d+[a-z][A-Za-z]{0,2}|\d+\.\d+\w*|\d{4}-\d\d-\d\d.+|.*\.[a-z]{1,4}")
 _ID_KEY = re.compile(r"(?:^|[_ -]|(?<=[a-z])(?=I))(?:id|Id|ID)s?$")
 _LABELLED_ID = re.compile(r"\b(\w{0,30}(?:_id|Id|ID)|id)[\"']?[:=] ?[\"']?(#?[\w-]{3,64})|\b([A-Z]{2,10}-\d{3,12})\b")
 
 
 class Id(NamedTuple):
+    """An id that a tool returned."""
+
     value: str
     key: str
     """The field that held it, if any."""
@@ -34,9 +36,10 @@ class Id(NamedTuple):
 
 
 def ranked_ids(transcript: Transcript, steps: Sequence[Step], in_view: Sequence[int]) -> list[Id]:
-    """Return the ids in these steps, given newest first, except those in the messages at `in_view`.
+    """Return the ids that these steps' results hold, the likeliest to be reused first.
 
-    An agent reuses what it has used before, what it saw last, and what keeps coming up.
+    `steps` come newest first. Ids in the messages at `in_view` are left out. An agent reuses what it has used before,
+    what it saw last, and what keeps coming up.
     """
     need: dict[str, float] = defaultdict(float)
     found: dict[str, Id] = {}
@@ -45,17 +48,17 @@ def ranked_ids(transcript: Transcript, steps: Sequence[Step], in_view: Sequence[
         if action.is_shell or action.reads or action.touches or step.outcome.state or step.result_at is None:
             continue
         recency = (1 + age / 2) ** -0.4
-        returned = transcript.derived(step.result_at, _returned)
+        returned = transcript.derived(step.result_at, _ids_in_result)
         for value, key in returned.items():
             need[value] += recency / (1 + len(returned) / 10)  # one among hundreds matters less than one among few
             found[value] = Id(value, key, action.tool)
-        for value in transcript.derived(step.position, _passed):
-            need[value] += _USED_IN_A_CALL * recency
-    shown = {token for position in in_view for token in transcript.derived(position, _tokens_shown)}
+        for value in transcript.derived(step.position, _ids_in_arguments):
+            need[value] += _ARGUMENT_WEIGHT * recency
+    shown = {token for position in in_view for token in transcript.derived(position, _words_surely_shown)}
     return sorted((each for each in found.values() if each.value not in shown), key=lambda each: -need[each.value])
 
 
-def _returned(result: BaseMessage) -> dict[str, str]:
+def _ids_in_result(result: BaseMessage) -> dict[str, str]:
     """Return each id in a result, with its field's name."""
     text = text_of(result)
     data = json_in(text)
@@ -69,6 +72,7 @@ def _returned(result: BaseMessage) -> dict[str, str]:
 
 
 def _ids_in_data(data: object) -> Iterator[tuple[str, str]]:
+    """Yield the key and value of each field in nested data that looks like an id and is no secret."""
     for key, value in masked_fields(leaves(data)):
         if not isinstance(value, str | int) or isinstance(value, bool) or value == MASK:
             continue
@@ -76,7 +80,7 @@ def _ids_in_data(data: object) -> Iterator[tuple[str, str]]:
         looks_like_id = isinstance(value, str) and not _NOT_AN_ID.fullmatch(text[:100])
         is_code = len(text) >= 5 and text.isupper() and text.isalnum()
         if (
-            _TOKEN.fullmatch(text)
+            _POSSIBLE_ID.fullmatch(text)
             and (looks_like_id or is_code or _ID_KEY.search(key))
             and without_secrets(text) == text
         ):
@@ -84,16 +88,19 @@ def _ids_in_data(data: object) -> Iterator[tuple[str, str]]:
 
 
 def _ids_in_text(text: str) -> Iterator[tuple[str, str]]:
+    """Yield the label, or "", and the value of each id in plain text. A short text's ids need no label."""
     for key, labelled, ticket in _LABELLED_ID.findall(text):
         yield key, labelled or ticket
     if len(text) <= _MAX_SHORT_RESULT_CHARS:
-        yield from (("", token) for token in _TOKEN.findall(text) if not _NOT_AN_ID.fullmatch(token))
+        yield from (("", token) for token in _POSSIBLE_ID.findall(text) if not _NOT_AN_ID.fullmatch(token))
 
 
-def _passed(message: BaseMessage) -> set[str]:
+def _ids_in_arguments(message: BaseMessage) -> set[str]:
+    """Return the ids that a message's tool calls pass as arguments."""
     return {value for _, value in _ids_in_data([call["args"] for call in calls_of(message)])}
 
 
-def _tokens_shown(message: BaseMessage) -> set[str]:
+def _words_surely_shown(message: BaseMessage) -> set[str]:
+    """Return a message's words that could be ids. A long message gives none, since the view may cut it."""
     text = plain(message)
-    return set(_TOKEN.findall(text)) if len(text) <= _CHARS_SURELY_SHOWN else set()
+    return set(_POSSIBLE_ID.findall(text)) if len(text) <= _CHARS_SURELY_SHOWN else set()

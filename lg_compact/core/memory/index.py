@@ -13,16 +13,18 @@ from lg_compact.core.memory.actions import Step, steps_in
 from lg_compact.core.memory.ids import Id, ranked_ids
 from lg_compact.core.quoting import quoted
 
-# The order in which lines get room. Ids come after `_CHANGE`.
+# Ranks, in the order in which lines get room. Ids get theirs before `_OTHER`.
 _STATE, _FILE, _CHANGE, _OTHER = range(4)
 _MAX_LINES = {_STATE: 12, _FILE: 2000, _CHANGE: 2000, _OTHER: 8}
 _MAX_SHARE_FOR_IDS = 0.6
-_FRAME = len(quoted("index", " ")) - 1
-_LEFT_OUT = "({} earlier changes are not listed)"
+_TAG_CHARS = len(quoted("index", " ")) - 1
+_LEFT_OUT_NOTICE = "({} earlier changes are not listed)"
 
 
 @dataclass(frozen=True)
 class _Line:
+    """One line of the index."""
+
     text: str
     rank: int
     subject: str
@@ -39,18 +41,19 @@ def index(transcript: Transcript, hidden: range, quoted_at: Collection[int] = ()
     ids = ranked_ids(transcript, steps, [*quoted_at, *range(hidden.stop, len(transcript))])
     ranked = sorted(lines, key=lambda line: line.rank)
     changes = [line for line in ranked if line.rank < _OTHER]
-    all_ids = sum(map(_size, _id_lines(ids)))
+    all_ids = sum(map(_line_chars, _id_lines(ids)))
 
     def render(budget: int) -> str:
-        room = budget - _FRAME + 1
+        """Write the index within `budget` characters. Changes get room first, then ids, then other calls."""
+        room = budget - _TAG_CHARS + 1
         for_changes = room - min(all_ids, int(_MAX_SHARE_FOR_IDS * room))
-        chosen, notice = _fitting(changes, for_changes), []
+        chosen, notice = _fitting_lines(changes, for_changes), []
         if len(chosen) < len(changes):
-            chosen = _fitting(changes, for_changes - _size(_LEFT_OUT.format(len(changes))))
-            notice = [_LEFT_OUT.format(len(changes) - len(chosen))] if chosen else []
-        room -= sum(map(_size, [*notice, *(line.text for line in chosen)]))
+            chosen = _fitting_lines(changes, for_changes - _line_chars(_LEFT_OUT_NOTICE.format(len(changes))))
+            notice = [_LEFT_OUT_NOTICE.format(len(changes) - len(chosen))] if chosen else []
+        room -= sum(map(_line_chars, [*notice, *(line.text for line in chosen)]))
         id_lines = _id_lines(_fitting_ids(ids, room))
-        chosen |= _fitting(ranked[len(changes) :], room - sum(map(_size, id_lines)))
+        chosen |= _fitting_lines(ranked[len(changes) :], room - sum(map(_line_chars, id_lines)))
         text = "\n".join([*id_lines, *notice, *(line.text for line in reversed(lines) if line in chosen)])
         return quoted("index", text) if text else ""
 
@@ -68,7 +71,7 @@ def _newest_lines(transcript: Transcript, steps: Sequence[Step]) -> list[_Line]:
         # An edit is of no interest once its file is gone, nor a failed one once a later edit has worked.
         if touched and all(path in (lines if step.outcome.failed else deleted) for path in touched):
             continue
-        for line in _lines(step, transcript.refs[step.position]):
+        for line in _lines_for_step(step, transcript.refs[step.position]):
             per_subject[line.subject] += 1
             if line.subject not in lines and per_rank[line.rank] < _MAX_LINES[line.rank]:
                 lines[line.subject] = line
@@ -76,13 +79,13 @@ def _newest_lines(transcript: Transcript, steps: Sequence[Step]) -> list[_Line]:
                 if line.subject in step.action.removes:
                     deleted.add(line.subject)
 
-    def counted(line: _Line) -> _Line:
+    def with_repeat_count(line: _Line) -> _Line:
         times = per_subject[line.subject]
         is_change = line.rank in (_FILE, _CHANGE) and line.subject not in deleted
         return replace(line, text=f"{line.text} (last of {times})") if is_change and times > 1 else line
 
     scratch = set(_scratch_files(steps, deleted))
-    return [counted(line) for line in lines.values() if line.subject not in scratch]
+    return [with_repeat_count(line) for line in lines.values() if line.subject not in scratch]
 
 
 def _scratch_files(steps: Sequence[Step], deleted: Collection[str]) -> Iterator[str]:
@@ -94,7 +97,8 @@ def _scratch_files(steps: Sequence[Step], deleted: Collection[str]) -> Iterator[
             yield path
 
 
-def _lines(step: Step, ref: str) -> Iterator[_Line]:
+def _lines_for_step(step: Step, ref: str) -> Iterator[_Line]:
+    """Yield the index lines for one tool call: its workspace state, the files that it changed, or the call itself."""
     action, outcome = step.action, step.outcome
     for state in reversed(outcome.state):
         yield _Line(f"tool state: {state}", _STATE, state)
@@ -119,29 +123,31 @@ def _lines(step: Step, ref: str) -> Iterator[_Line]:
         yield _Line(text, _OTHER, action.line)
 
 
-def _size(text: str) -> int:
+def _line_chars(text: str) -> int:
     """Return the characters that a line takes in the index, with its line break."""
-    return len(quoted("index", text)) - _FRAME + 1
+    return len(quoted("index", text)) - _TAG_CHARS + 1
 
 
-def _fitting(lines: Sequence[_Line], room: int) -> set[_Line]:
+def _fitting_lines(lines: Sequence[_Line], room: int) -> set[_Line]:
+    """Choose lines in order, skipping each that does not fit in what is left of `room` characters."""
     chosen = set()
     for line in lines:
-        if len(line.text) < room and _size(line.text) <= room:
+        if len(line.text) < room and _line_chars(line.text) <= room:
             chosen.add(line)
-            room -= _size(line.text)
+            room -= _line_chars(line.text)
     return chosen
 
 
 def _fitting_ids(ids: Sequence[Id], room: int) -> list[Id]:
+    """Return the first ids that fit in `room` characters, with the labels of their tools and fields."""
     chosen: list[Id] = []
     labels: set[tuple[str, ...]] = set()
     for each in ids:
         size = len(each.value) + 1
         if (each.tool,) not in labels:
-            size += _size(f"from {each.tool}:")
+            size += _line_chars(f"from {each.tool}:")
         if each.key and (each.tool, each.key) not in labels:
-            size += _size(each.key)
+            size += _line_chars(each.key)
         if size > room:
             break
         chosen.append(each)

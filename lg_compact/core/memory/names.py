@@ -5,14 +5,14 @@ Every pattern here runs in linear time.
 
 import re
 
-_LONGEST_NAME = 200
+_MAX_NAME_CHARS = 200
 # Alphabets only: Chinese and Japanese put no space between a name and the sentence around it.
 _LETTER = r"0-9A-Za-z_\u00c0-\u052f"
 _CANDIDATE = re.compile(rf"https?://[!#-&*-;=?-Z_a-z~]++|[A-Za-z]:\\[{_LETTER}.\\-]++|[#~]?[{_LETTER}./@-]++")
 _CLOSING_TAG = re.compile(r"</[\w:-]{1,60}>")
 _NOT_A_WORD = re.compile(r"[\d_/@\\]|\w\.[A-Za-z]|[a-z][A-Z]")
 # Counts, line numbers, durations, abbreviations, a pattern's ranges, git's file modes, and what every Python file has.
-_SCRAP = re.compile(
+_TRIVIAL_NAME = re.compile(
     r"#?\d{1,4}[a-z]{0,2}|\d{1,4}-\w{0,8}(?<!\d{5})|\d{1,2}[./]\d{1,2}|\d+\.\d+[a-z]{1,2}|\w\.\w|__(?:init|name|main)__|self\.\w{1,2}|[_\W]*\w{1,2}[_\W]*"
     r"|\w+\.\.+\w+|/dev/null|\w:\\[nrt]\w*|[\d-]{10}T\d\d|(?:a-z|A-Z|0-9|_)+|100644|100755"
 )
@@ -34,15 +34,15 @@ _HANDLES_ERROR = re.compile(r"\b(?:except|raise|catch|throw|class|def|if|return)
 
 
 def names_in(text: str) -> list[str]:
-    """Return the distinct names in the text, in order of appearance."""
+    """Return the distinct paths, URLs, ids and identifiers in a text, in order of appearance."""
     names = []
     for candidate in dict.fromkeys(_CANDIDATE.findall(_CLOSING_TAG.sub(" ", text))):
-        if not _is_word(candidate):
-            names += _pieces(candidate.rstrip(".,;:-").lstrip("-@"))
+        if not _is_lowercase_word(candidate):
+            names += _split_candidate(candidate.rstrip(".,;:-").lstrip("-@"))
     return list(dict.fromkeys(filter(_is_name, names)))
 
 
-def _pieces(candidate: str) -> list[str]:
+def _split_candidate(candidate: str) -> list[str]:
     """Split a candidate at its slashes, as in "and/or" or a `sed` script, unless it is a path or a URL."""
     if "/" not in candidate or "://" in candidate:
         return [_SHORT_RECEIVER.sub("", candidate)]
@@ -53,19 +53,20 @@ def _pieces(candidate: str) -> list[str]:
 
 
 def reports_error(line: str) -> bool:
-    """Tell whether the line tells of a failure, rather than being code that deals with one."""
+    """Return whether a line reports a failure, and is not just code that handles one."""
     found = _ERROR.search(line)
     return found is not None and not _HANDLES_ERROR.search(line, 0, found.start())
 
 
-def _is_word(text: str) -> bool:
+def _is_lowercase_word(text: str) -> bool:
     return text.isalpha() and text.islower()
 
 
 def _is_name(text: str) -> bool:
+    """Return whether a text is a distinctive path, id or identifier, and not a plain word or a small number."""
     return (
-        4 <= len(text) <= _LONGEST_NAME
+        4 <= len(text) <= _MAX_NAME_CHARS
         and _NOT_A_WORD.search(text) is not None
-        and not _SCRAP.fullmatch(text)
+        and not _TRIVIAL_NAME.fullmatch(text)
         and any(map(str.isalnum, text))
     )

@@ -25,8 +25,8 @@ from lg_compact.core.pictures import pictures_in
 from lg_compact.core.quoting import quoted
 from lg_compact.core.view import carried_request
 
-# Pins never give way, so they must leave the conversation a good part of the room.
-_MAX_PINNED = 0.6
+# Pins are never shortened, so they must leave the conversation a good part of the room.
+_MAX_PINNED_SHARE = 0.6
 _MAX_ATTACHMENTS = 20
 _TOKENS_PER_ATTACHMENT = 60
 _MAX_MESSAGES_WITH_PICTURES = 3
@@ -39,7 +39,7 @@ def check_pins(context: Context) -> None:
     """Raise `ContextFitError` if the pins would leave the conversation no room."""
     transcript = context.transcript
     text = "\n".join([*context.settings.pins, *(plain(transcript.messages[at]) for at in transcript.pinned)])
-    allowed = int(_MAX_PINNED * context.budget.room)
+    allowed = int(_MAX_PINNED_SHARE * context.budget.room)
     if context.scale.exceeds(text, allowed):
         raise ContextFitError(
             f"The pins take {context.scale.text(text):,} tokens, and at most {allowed:,} can be pinned in a window of "
@@ -48,7 +48,7 @@ def check_pins(context: Context) -> None:
 
 
 def are_stale(context: Context, ledger: Ledger) -> bool:
-    """Tell whether a hidden message has been pinned or unpinned, or a message that the notes drew on has changed."""
+    """Return whether the notes must be written again, because the hidden messages or their pins have changed."""
     transcript, notes = context.transcript, ledger.notes
     hidden = ledger.hidden(transcript)
     if not hidden:
@@ -76,7 +76,7 @@ def with_notes(
 
     keep = {*keep, *(transcript.positions[ref] for ref in ledger.notes.kept if ref in transcript.positions)}
     wanted = [at for at in gone if at in keep or is_protected(transcript, at, context.settings.exempt_tools)]
-    whole = _quoted_whole(context, wanted, int(share * budget.kept))
+    whole = _quote_whole(context, wanted, int(share * budget.kept))
     if share == 1 and len(whole) < len(wanted):
         message = f"Exempt or kept messages outgrew their {budget.kept:,} tokens, so the oldest have left the view."
         ledger = yield from context.warn_once(ledger, "not_kept", message)
@@ -87,19 +87,17 @@ def with_notes(
     unquoted = set(gone) - whole.keys() - dialogue.quotes.keys()
 
     attached = [(at, attachment) for at in gone for attachment in attachments_of(context.memory_source.messages[at])]
-    documents = _whole_documents(context, [each for each in attached if each[0] in dialogue.quotes], spare)
+    documents = _quote_documents(context, [each for each in attached if each[0] in dialogue.quotes], spare)
     ledger, pictured = _with_task_pictures(context, ledger, dialogue, min(spare, int(share * budget.room) // 4))
-    described = [each for each in attached if each not in documents]
-    described = [
-        (at, attachment) for at, attachment in described if not (at in pictured and attachment.kind == "image")
-    ]
+    shown_again = [(at, attachment) for at, attachment in attached if at in pictured and attachment.kind == "image"]
+    described = [each for each in attached if each not in documents and each not in shown_again]
     beside_whole = int(share * budget.kept) - sum(map(context.scale.text, whole.values()))
 
-    parts = [_index(context, ledger, [*request, *whole, *dialogue.quotes], int(share * budget.index))]
-    parts += yield from _attachments(context, described, int(share * budget.attachments))
+    parts = [_index_element(context, ledger, [*request, *whole, *dialogue.quotes], int(share * budget.index))]
+    parts += yield from _describe_attachments(context, described, int(share * budget.attachments))
     parts += documents.values()
     parts += working_set(context, ledger, unquoted, beside_whole)
-    parts += _plan(context, int(max(share, task_share) * budget.plan))
+    parts += _kept_state_elements(context, int(max(share, task_share) * budget.plan))
     parts += dialogue.lines(whole)
     notes = Notes(
         covers=transcript.span_hash(hidden),
@@ -132,7 +130,8 @@ def _with_task_pictures(context: Context, ledger: Ledger, dialogue: Dialogue, to
     return ledger.with_edits({transcript.refs[bearer]: edit}), positions
 
 
-def _index(context: Context, ledger: Ledger, in_full: Collection[int], tokens: int) -> str:
+def _index_element(context: Context, ledger: Ledger, in_full: Collection[int], tokens: int) -> str:
+    """Write the `<index>` of the hidden tool calls in about `tokens`. Ids in the messages at `in_full` are left out."""
     if "index_tokens" not in context.settings.model_fields_set:
         # Early in a thread the log leaves room, and the ids of a short support call are worth it.
         log = context.scale.text("\n".join(summary.text for summary in ledger.summaries))
@@ -144,7 +143,8 @@ def _index(context: Context, ledger: Ledger, in_full: Collection[int], tokens: i
     return context.scale.fit(index(context.memory_source, ledger.hidden(context.transcript), in_full), tokens)[1]
 
 
-def _plan(context: Context, tokens: int) -> list[str]:
+def _kept_state_elements(context: Context, tokens: int) -> list[str]:
+    """Write a `<kept_state>` element for each key in `keep_state` that has a value, within `tokens` together."""
     values = list(kept_state(context.memory_source, context.state, context.settings)) if tokens else []
     parts = []
     for key, text in values:
@@ -153,8 +153,8 @@ def _plan(context: Context, tokens: int) -> list[str]:
     return parts
 
 
-def _quoted_whole(context: Context, positions: Sequence[int], tokens: int) -> dict[int, str]:
-    """Quote every pinned message, and the newest of the others that fit."""
+def _quote_whole(context: Context, positions: Sequence[int], tokens: int) -> dict[int, str]:
+    """Quote each pinned message at `positions`, and the newest others that fit in `tokens`. Return them by position."""
     transcript, whole = context.memory_source, {}
     for position in reversed(positions):
         message = transcript.messages[position]
@@ -170,32 +170,33 @@ def _quoted_whole(context: Context, positions: Sequence[int], tokens: int) -> di
     return whole
 
 
-def _whole_documents(context: Context, attached: Sequence[_Attached], tokens: int) -> dict[_Attached, str]:
-    """Quote the task's documents that fit. An attached specification is as much the task as a pasted one."""
+def _quote_documents(context: Context, attached: Sequence[_Attached], tokens: int) -> dict[_Attached, str]:
+    """Quote in full the attached documents that fit in `tokens`. An attached specification is part of the task."""
     documents = {}
     for each in attached:
         text = context.describer.whole_text(each[1])
         if text and not context.scale.exceeds(text, tokens):
-            documents[each] = _attachment(context, each, text)
+            documents[each] = _attachment_element(context, each, text)
             tokens -= context.scale.text(documents[each])
     return documents
 
 
-def _attachments(context: Context, attached: Sequence[_Attached], tokens: int) -> Flow[list[str]]:
-    """Describe the newest attachments, each with an equal share of what the newer ones have left."""
+def _describe_attachments(context: Context, attached: Sequence[_Attached], tokens: int) -> Flow[list[str]]:
+    """Describe the newest attachments within `tokens`, each with an equal share of what the newer ones have left."""
     scale = context.scale
     newest = attached[::-1][: min(_MAX_ATTACHMENTS, tokens // _TOKENS_PER_ATTACHMENT)]
     parts: list[str] = []
     for each in newest:
         description = yield from context.describer.describe(each[1], ask_model=context.summarizer is not None)
-        markup = scale.text(_attachment(context, each, " "))
+        markup = scale.text(_attachment_element(context, each, " "))
         _, text = scale.fit(description, tokens // (len(newest) - len(parts)) - markup)
-        parts.insert(0, _attachment(context, each, text))
+        parts.insert(0, _attachment_element(context, each, text))
         tokens -= scale.text(parts[0])
     return parts
 
 
-def _attachment(context: Context, attached: _Attached, text: str) -> str:
+def _attachment_element(context: Context, attached: _Attached, text: str) -> str:
+    """Wrap an attachment's text in an `<attachment>` element that gives its name, sender and ref."""
     position, attachment = attached
     by, ref = speaker(context.memory_source.messages[position]), context.memory_source.refs[position]
     return quoted("attachment", text, name=attachment.label, by=by, ref=ref)

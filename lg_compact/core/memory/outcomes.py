@@ -14,7 +14,7 @@ from lg_compact.core.memory.lines import ends_of, one_line
 from lg_compact.core.memory.names import reports_error
 from lg_compact.core.memory.secrets import masked_fields, without_secrets
 
-_LARGEST_JSON = 2_000_000
+_MAX_JSON_CHARS = 2_000_000
 _STATE_KEYS = ("status", "exitCode")
 _RESULT_KEYS = ("status", "ok", "success", "error", "message", "result")
 _EXIT_STATUS = re.compile(
@@ -34,7 +34,7 @@ _SUCCESS = re.compile(
     rf"|{_SUBJECT}(?:\w+ )?successfully\b|{_SUBJECT}{_DONE}(?: ?[.!:]|$| (?:at|to|with)\b))",
     re.IGNORECASE,
 )
-_DOUBT = re.compile(
+_NEGATION = re.compile(
     r"\b(?:no|not|nothing|0|\w+n't|error|fail\w*|denied|reject\w*|pending|would|dry|but|since)\b", re.IGNORECASE
 )
 _PATH_OR_QUOTE = re.compile(r"\S*[/\\]\S*|\w+\.\w+|`[^`]*`")
@@ -65,7 +65,7 @@ NO_RESULT = Outcome("no result", failed=True)
 
 
 def outcome_of(result: BaseMessage) -> Outcome:
-    """Read a tool's result. A success is reported only where the result says so, or is silent."""
+    """Work out from a tool's result how the call ended. It reports success only if the result says so or is empty."""
     if is_user_answer(result):
         return Outcome("not run, the user answered instead", failed=True)
     whole = text_of(result)
@@ -84,12 +84,13 @@ def outcome_of(result: BaseMessage) -> Outcome:
         parts = ["failed" if failed else "", first_line if failed or data is not None else error_line or first_line]
     summary = one_line(without_secrets(": ".join(filter(None, parts))), _DETAIL_CHARS)
     claim = " ".join(_PATH_OR_QUOTE.sub("", first_line).split())
-    is_confirmed = not text or bool(_SUCCESS.match(claim) and not _DOUBT.search(claim))
+    is_confirmed = not text or bool(_SUCCESS.match(claim) and not _NEGATION.search(claim))
     exited_cleanly = (exit_code == "0" or not text) and not _SHELL_COMPLAINT.search(text)
     return Outcome(summary, failed, exited_cleanly and not failed, is_confirmed and not failed, state)
 
 
 def _is_error_object(data: object) -> bool:
+    """Return whether parsed JSON reports a failure, as with an `error` field or `"ok": false`."""
     if not isinstance(data, dict):
         return False
     has_error = bool(data.get("error") or data.get("isError")) or data.get("status") in ("error", "failed")
@@ -106,7 +107,7 @@ def _status_fields(data: object) -> str:
 
 def json_in(text: str) -> Any:
     """Parse the text as a JSON object or list. Return None if it is neither."""
-    if len(text) > _LARGEST_JSON or not text[:100].lstrip().startswith(("{", "[")):
+    if len(text) > _MAX_JSON_CHARS or not text[:100].lstrip().startswith(("{", "[")):
         return None
     try:
         return json.loads(text)

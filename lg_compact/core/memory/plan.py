@@ -9,11 +9,11 @@ from lg_compact.core.settings import Settings
 
 _TODOS, _TODO_TOOL = "todos", "write_todos"
 _JOBS = "async_tasks"
-_ENDED = ("success", "error", "cancelled", "timeout", "interrupted")  # as deepagents has them
+_ENDED_STATUSES = ("success", "error", "cancelled", "timeout", "interrupted")  # as deepagents has them
 
 
 def kept_state(transcript: Transcript, state: Mapping[str, object], settings: Settings) -> Iterator[tuple[str, str]]:
-    """Yield each key that holds something, with its value as text."""
+    """Yield each key in the `keep_state` setting that has something to show, with its value as text."""
     for key in settings.keep_state:
         value = state.get(key)
         if value is None and key == _TODOS:
@@ -32,6 +32,7 @@ def kept_state(transcript: Transcript, state: Mapping[str, object], settings: Se
 
 
 def _last_argument(transcript: Transcript, name: str, tool: str) -> object:
+    """Return the argument `name` of the newest call to `tool`, or None if there is none."""
     for message in reversed(transcript.messages):
         for call in reversed(calls_of(message)):
             if call["name"] == tool and isinstance(call["args"], dict):
@@ -47,7 +48,8 @@ def _todo_lines(items: list[dict[str, object]]) -> str:
 
 
 def _job_lines(jobs: dict[str, dict[str, object]]) -> str:
-    running = [job for job in jobs.values() if job["status"] not in _ENDED]
+    """List the deepagents background jobs that have not ended, one a line."""
+    running = [job for job in jobs.values() if job["status"] not in _ENDED_STATUSES]
     return "\n".join(f"- [{job['status']}] {job['task_id']} {job.get('agent_name', '')}".rstrip() for job in running)
 
 

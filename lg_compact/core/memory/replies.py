@@ -19,7 +19,7 @@ _MAX_SHORT_ANSWER_CHARS = 40
 
 
 def is_plan(message: BaseMessage) -> bool:
-    """Tell whether this is a reply that lays out steps: a numbered list, or any list followed by a question."""
+    """Return whether this is a reply that lays out steps: a numbered list, or any list followed by a question."""
     if role_of(message) != "assistant" or calls_of(message):
         return False
     text = text_of(without_inline_thinking(message))
@@ -35,17 +35,21 @@ def question_before(transcript: Transcript, position: int) -> str:
         calls = calls_of(transcript.messages[transcript.round_start(position)])
         answered = [call for call in calls if call["id"] == getattr(message, "tool_call_id", None)]
         return call_line(answered[0], _QUESTION_CHARS) if answered else ""
-    if position == 0 or transcript.roles[position - 1] != "assistant" or not transcript.derived(position, _is_short):
+    if (
+        position == 0
+        or transcript.roles[position - 1] != "assistant"
+        or not transcript.derived(position, _is_short_answer)
+    ):
         return ""
     return transcript.derived(position - 1, _closing_question)
 
 
-def _is_short(message: BaseMessage) -> bool:
+def _is_short_answer(message: BaseMessage) -> bool:
     return len(text_of(message)) <= _MAX_SHORT_ANSWER_CHARS
 
 
 def _closing_question(reply: BaseMessage) -> str:
-    """Return the end of a reply from its first question on, if there is one near the end."""
+    """Return a reply's last sentences from the first question among them, or "" if it does not end with one."""
     ending = sentences(text_of(without_inline_thinking(reply))[-_QUESTION_CHARS:])
     first = next((number for number, sentence in enumerate(ending) if _QUESTION_MARK.search(sentence)), len(ending))
     return one_line(" ".join(ending[first:]), _QUESTION_CHARS)

@@ -15,11 +15,11 @@ _LEADING_CD = re.compile(r"^cd ([^\s;&]+) *(?:&&|;|\n)\s*")
 _PATH = r"[\w./~-]{1,200}"
 _FILE = re.compile(rf"(?<![\w./~-])(?!self\.){_PATH}\.[A-Za-z]\w{{0,7}}(?![\w(./-])")
 _REDIRECT = re.compile(rf"(?:(?<![\d>=&-])>>?|\btee(?: -a)?) ?(?!/dev/)({_PATH})(?!\S)")
-_LOOKS = re.compile(
+_READ_ONLY_COMMAND = re.compile(
     r"(?:cd|cat|head|tail|less|nl|sed|grep|rg|ls|find|pwd|echo|printf|wc|which|tree|awk|sort|uniq|cut|diff|xargs grep"
     r"|git (?:log|diff|status|show|grep|blame))\b"
 )
-_CHANGES = re.compile(
+_CHANGING_COMMAND = re.compile(
     r"(?:sudo |xargs (?:-\S+ )*|find .* -exec )?"
     r"(?:(?:sed|perl|awk) (?:\S+ )*(?:-\w*i|--in-place)|rm|mv|cp|mkdir|touch|chmod|chown|ln|patch|apply_patch|kill"
     r"|git (?:add|am|apply|checkout|cherry-pick|clean|commit|merge|mv|pull|push|rebase|reset|restore|revert|rm|stash"
@@ -40,7 +40,7 @@ class Command:
     """What can be told of a shell command from its text."""
 
     text: str
-    """Without the bodies of here-documents."""
+    """The command without a leading `cd`, and without the bodies of here-documents."""
     writes: tuple[str, ...]
     """The files that it has written if it succeeded."""
     removes: tuple[str, ...]
@@ -54,13 +54,13 @@ class Command:
     in_background: bool
 
 
-def read_command(command: str) -> Command:
+def parse_command(command: str) -> Command:
     """Find the files that a command touches, and whether it changes anything."""
     command = ends_of(command, _MAX_CHARS_READ).replace("\\\n", " ").strip()
     text = _without_heredocs(command)
     bare = _QUOTED.sub(_unquoted_path, text)
     steps = [step.strip()[:1000] for step in _STEP_END.split(bare) if step.strip()]
-    changing = [step for step in steps if _CHANGES.match(step)]
+    changing = [step for step in steps if _CHANGING_COMMAND.match(step)]
     moved = {word for step in changing if step.startswith("mv ") for word in step.split()[1:-1]}
     writes = [path for step in steps for path in _REDIRECT.findall(step) if path not in moved]
     removes = [path for step in changing if step.startswith("rm ") for path in _FILE.findall(step)]
@@ -79,16 +79,17 @@ def read_command(command: str) -> Command:
     printed = re.fullmatch(rf"cat (?:-n )?({_PATH})", _LEADING_CD.sub("", bare))
     folder = _LEADING_CD.match(bare)
 
-    def located(paths: Iterable[str]) -> tuple[str, ...]:
+    def resolve(paths: Iterable[str]) -> tuple[str, ...]:
+        """Return the distinct paths, joined to the folder of a leading `cd`."""
         return tuple(dict.fromkeys(posixpath.join(folder[1], path) if folder else path for path in paths))
 
     return Command(
         text=_LEADING_CD.sub("", text),
-        writes=located(writes),
-        removes=located(removes),
-        may_change=located(may_change),
-        reads=located(printed.groups()) if printed else (),
-        only_looks=not changes and all(map(_LOOKS.match, steps)),
+        writes=resolve(writes),
+        removes=resolve(removes),
+        may_change=resolve(may_change),
+        reads=resolve(printed.groups()) if printed else (),
+        only_looks=not changes and all(map(_READ_ONLY_COMMAND.match, steps)),
         changes=changes,
         in_background=_IN_BACKGROUND.search(bare) is not None,
     )
@@ -102,6 +103,7 @@ def files_in_patch(patch: str) -> tuple[tuple[str, ...], tuple[str, ...]]:
 
 
 def _without_heredocs(command: str) -> str:
+    """Remove the bodies of here-documents, so that their lines are not taken for commands."""
     kept, delimiter = [], None
     for line in command.splitlines():
         if delimiter is None:
@@ -114,5 +116,6 @@ def _without_heredocs(command: str) -> str:
 
 
 def _unquoted_path(match: re.Match[str]) -> str:
+    """Unquote a quoted file name. Empty any other quoted string, so that its words are not taken for commands."""
     inner = match[0][1:-1]
     return inner if _FILE.fullmatch(inner) else "''"

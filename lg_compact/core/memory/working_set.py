@@ -36,12 +36,12 @@ class _Loaded(NamedTuple):
 
 
 def working_set(context: Context, ledger: Ledger, gone: Collection[int], tokens: int) -> list[str]:
-    """Return the elements that restore texts from the messages at `gone`, within so many tokens."""
+    """Quote the plan, skills and recently read files that the messages at `gone` held, within `tokens`."""
     transcript = context.memory_source
     steps = list(steps_in(transcript, range(transcript.start, len(transcript))))
     for_files = int(_SHARE_FOR_FILES * tokens)
     elements = []
-    wanted = {"submitted_plan": _submitted_plan(transcript, steps), "loaded_skill": _skills(transcript, steps)}
+    wanted = {"submitted_plan": _submitted_plan(transcript, steps), "loaded_skill": _loaded_skills(transcript, steps)}
     for tag, found in wanted.items():
         for name, position, text in found:
             if position in gone and tokens >= _MIN_CUT_TOKENS:
@@ -51,7 +51,7 @@ def working_set(context: Context, ledger: Ledger, gone: Collection[int], tokens:
                 elements.append(quoted(tag, shown, name=name, ref=ref))
                 tokens -= context.scale.text(elements[-1])
     if for_files >= _MIN_TOKENS_FOR_FILES:
-        elements += _files(context, steps[:_MAX_STEPS_SINCE_READ], gone, min(tokens, for_files))
+        elements += _quote_files(context, steps[:_MAX_STEPS_SINCE_READ], gone, min(tokens, for_files))
     return elements
 
 
@@ -66,7 +66,7 @@ def _submitted_plan(transcript: Transcript, steps: Sequence[Step]) -> list[_Load
     return []
 
 
-def _skills(transcript: Transcript, steps: Sequence[Step]) -> list[_Loaded]:
+def _loaded_skills(transcript: Transcript, steps: Sequence[Step]) -> list[_Loaded]:
     """Return the skills that the agent has loaded, newest first, each where it was last read."""
     found: dict[str, tuple[str, int]] = {}
     for step in steps:
@@ -89,11 +89,11 @@ def pinned_skill(message: BaseMessage) -> str:
     return str(dict(leaves(message.additional_kwargs.get("skill"))).get("path", "skill"))
 
 
-def _files(context: Context, steps: Sequence[Step], gone: Collection[int], tokens: int) -> list[str]:
+def _quote_files(context: Context, steps: Sequence[Step], gone: Collection[int], tokens: int) -> list[str]:
     """Quote the files that these steps read, newest first, where they fit whole and hold no secret."""
     transcript = context.memory_source
     elements: list[str] = []
-    for path, position, changed_at in _readings(steps):
+    for path, position, changed_at in _last_file_reads(steps):
         text = text_of(transcript.messages[position])
         status = "" if changed_at is None else f"changed since, by {transcript.refs[changed_at]}"
         element = quoted("loaded_file", text, name=path, ref=transcript.refs[position], status=status)
@@ -104,8 +104,8 @@ def _files(context: Context, steps: Sequence[Step], gone: Collection[int], token
     return elements
 
 
-def _readings(steps: Sequence[Step]) -> Iterator[tuple[str, int, int | None]]:
-    """Yield each file's path, the position of its last reading, and that of the newest call to change it since."""
+def _last_file_reads(steps: Sequence[Step]) -> Iterator[tuple[str, int, int | None]]:
+    """Yield each file's path, the position of its last read, and that of the newest call to change it since, if any."""
     changed_at: dict[str, int] = {}
     seen = set()
     for step in steps:
