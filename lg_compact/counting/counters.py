@@ -16,7 +16,7 @@ from lg_compact.core.pause import Pause, rest_after
 from lg_compact.core.tokens.counting import Counter, ToolSchema
 from lg_compact.core.tokens.estimate import media_tokens
 from lg_compact.core.tokens.scale import estimated
-from lg_compact.counting.estimator import prefix_keys
+from lg_compact.counting.estimator import request_key
 from lg_compact.counting.outliers import OutlierFilter
 
 CountFunction = Callable[[Sequence[BaseMessage], Sequence[ToolSchema]], int]
@@ -102,7 +102,7 @@ class TokenizerCounter(_CounterWithFallback):
     def observe(
         self, messages: Sequence[BaseMessage], tools: Sequence[ToolSchema], reported: int, *, certain: bool = False
     ) -> None:
-        report = (_key(messages, tools), reported)
+        report = (request_key(messages, tools), reported)
         if report == self._last_report:
             return
         self._last_report = report
@@ -123,7 +123,7 @@ class TokenizerCounter(_CounterWithFallback):
         """Count a request without its media. Returns None if it is empty or huge, or the tokenizer fails."""
         if not messages or estimated(messages) > _MAX_TO_TOKENIZE:
             return None
-        key = _key(messages, tools)
+        key = request_key(messages, tools)
         with self._lock:
             tokens = self._counted.get(key)
         if tokens is not None or self._down.active:
@@ -139,11 +139,6 @@ class TokenizerCounter(_CounterWithFallback):
         with self._lock:
             self._counted[key] = tokens
         return tokens
-
-
-def _key(messages: Sequence[BaseMessage], tools: Sequence[ToolSchema]) -> int:
-    """Return a hash of the whole request, which holds within this process."""
-    return prefix_keys(messages, tools)[-1]
 
 
 def _without_media(message: BaseMessage) -> BaseMessage:

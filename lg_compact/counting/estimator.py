@@ -11,6 +11,7 @@ import threading
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import accumulate
 from operator import mul
 from typing import NamedTuple
 
@@ -28,6 +29,16 @@ _Measure = tuple[Vector, float]
 """The features of some messages, and the share of their noise that does not cancel out among them."""
 
 
+class _Part(NamedTuple):
+    """One measured part of a request."""
+
+    key: int
+    """A hash of its text."""
+    features: Vector
+    size: float
+    """Its tokens at the prior weights."""
+
+
 @dataclass(frozen=True)
 class FeatureSet:
     """A way to measure text: its features, their prior weights, and each weight's relative uncertainty."""
@@ -38,6 +49,7 @@ class FeatureSet:
     uncertainty: float
 
     def size(self, text: str) -> float:
+        """Return a text's tokens at the prior weights."""
         return _dot(self.weights, self.features(text)) if text else 0
 
     def of_message(self, message: BaseMessage) -> Vector:
@@ -53,10 +65,12 @@ class FeatureSet:
 
     @cached_property
     def prior(self) -> Vector:
+        """The weights before any report: those of text, followed by those of framing."""
         return [*self.weights, *_FRAMING_WEIGHTS]
 
     @cached_property
     def first_covariance(self) -> Sequence[Vector]:
+        """The covariance of the weights before any report."""
         # Text weights err together, by the tokenizer's overall efficiency, and each on its own.
         shared = [*(weight * self.uncertainty * 0.6 for weight in self.weights), *_Framing()]
         own = [*(weight * self.uncertainty for weight in self.weights), *_FRAMING_UNCERTAINTIES]
@@ -66,19 +80,27 @@ class FeatureSet:
         return covariance
 
     @cached_property
-    def sized_message(self) -> Callable[[BaseMessage], tuple[Vector, float]]:
-        """A message's features and its size at the prior weights. No report changes them, so all threads share them."""
-        return per_message(lambda message: self.sized(self.of_message(message)))
+    def part_for(self) -> Callable[[BaseMessage], _Part]:
+        """A memoized function that measures one message. No report changes the result, so all threads share it."""
+        return per_message(lambda message: self.part(_key_of(message), self.of_message(message)))
 
-    def sized(self, vector: Vector) -> tuple[Vector, float]:
-        """Return a feature vector with its size at the prior weights."""
-        return vector, _dot(self.prior, vector)
+    def part(self, key: int, features: Vector) -> _Part:
+        """Return a part of a request with these features, sized at the prior weights."""
+        return _Part(key, features, _dot(self.prior, features))
+
+    def parts_of(self, messages: Sequence[BaseMessage], tools: Sequence[ToolSchema]) -> list[_Part]:
+        """Measure a request: first its tools and framing, and then each message."""
+        schemas = to_json(list(tools)) if tools else ""
+        framing = _Framing(request=1, tool_preamble=bool(tools), schemas=self.size(schemas))
+        head = self.part(hash(schemas), [*(0 for _ in self.weights), *framing])
+        return [head, *map(self.part_for, messages)]
 
 
 BY_FEATURES = FeatureSet("estimate", estimate.text_features, estimate.WEIGHTS, uncertainty=0.2)
 
 
 def by_characters(chars_per_token: float) -> FeatureSet:
+    """Return the feature set for the `chars_per_token` setting, whose one feature is a text's length."""
     name = f"estimate at {chars_per_token:g} characters a token"
     return FeatureSet(name, features=lambda text: [len(text)], weights=[1 / chars_per_token], uncertainty=0.05)
 
@@ -131,59 +153,60 @@ class Estimator:
 
     def count(self, messages: Sequence[BaseMessage], tools: Sequence[ToolSchema] = ()) -> int:
         """Return the likeliest size plus one standard deviation."""
-        expected, deviation = self._predict(messages, tools, prefix_keys(messages, tools))
+        expected, deviation = self._predict(self._feature_set.parts_of(messages, tools))
         return math.ceil(expected + deviation)
 
     def observe(
         self, messages: Sequence[BaseMessage], tools: Sequence[ToolSchema], reported: int, *, certain: bool = False
     ) -> None:
         """Learn from the provider's count, unless it is a repeat, implausible or an unconfirmed outlier."""
-        keys = prefix_keys(messages, tools)
+        parts = self._feature_set.parts_of(messages, tools)
+        keys = _prefix_keys(parts)
         with self._lock:
             if self._reports.get(keys[-1]) == reported or (self._last_report == (keys[-1], reported) and not certain):
                 return
             self._last_report = (keys[-1], reported)
-        whole, unevenness = self._measure(messages, tools, whole=True)
-        if (
-            not _MIN_RATIO * self._certain_part(whole)
-            < reported
-            <= _MAX_RATIO * _dot(self._prior, whole) + _HIDDEN_TOKENS
-        ):
+        whole, _ = self._add_up(parts)
+        least, most = self._plausible_sizes(whole)
+        if not least < reported <= most + _HIDDEN_TOKENS:
             return
         with self._lock:
-            length, known = self._anchor(keys[:-1])
+            length, known = self._longest_reported(keys[:-1])
         if reported == known:  # a longer request of the same size is a constant, not a count
             return
-        added = self._measure(messages[length:], tools, whole=False) if known else (whole, unevenness)
-        report = _Report(keys[-1], reported, added, reported - known)
-        expected, deviation = self._predict(messages, tools, keys)
+        report = _Report(keys[-1], reported, self._add_up(parts[length:]), reported - known)
+        expected, deviation = self._predict(parts)
         with self._lock:
             for accepted in self._outliers.accept(report, reported, expected, deviation, certain=certain):
                 self._learn(accepted)
 
-    def _predict(
-        self, messages: Sequence[BaseMessage], tools: Sequence[ToolSchema], keys: Sequence[int]
-    ) -> tuple[float, float]:
-        """Return the likeliest size, and its standard deviation."""
+    def _predict(self, parts: Sequence[_Part]) -> tuple[float, float]:
+        """Return a request's likeliest size, and its standard deviation."""
+        keys = _prefix_keys(parts)
         with self._lock:
-            length, known = self._anchor(keys)
+            length, known = self._longest_reported(keys)
             weights, covariance = self._weights, self._covariance
-        rest, unevenness = self._measure(messages[length:], tools, whole=not known)
-        expected = max(_dot(weights, rest), _MIN_RATIO * self._certain_part(rest))
-        variance = _dot(rest, [_dot(row, rest) for row in covariance]) + self._noise(expected * unevenness)
+        rest, unevenness = self._add_up(parts[length:])
+        least, _ = self._plausible_sizes(rest)
+        expected = max(_dot(weights, rest), least)
+        from_weights = sum(amount * _dot(row, rest) for amount, row in zip(rest, covariance, strict=True) if amount)
+        variance = from_weights + self._noise(expected * unevenness)
         return known + expected, math.sqrt(max(0.0, variance))
 
     def _learn(self, report: _Report) -> None:
         """Store a report, and fit the weights to what it added if that is plausible."""
         self._reports[report.key] = report.tokens
         features, unevenness = report.added
-        if _MIN_RATIO * self._certain_part(features) <= report.added_tokens <= _MAX_RATIO * _dot(self._prior, features):
+        least, most = self._plausible_sizes(features)
+        if least <= report.added_tokens <= most:
             self._fit(features, unevenness, report.added_tokens)
 
-    def _anchor(self, keys: Sequence[int]) -> tuple[int, int]:
-        """Return the length in messages and the size in tokens of the longest prefix that was reported."""
-        reported = ((length, self._reports.get(keys[length], 0)) for length in reversed(range(len(keys))))
-        return next((anchor for anchor in reported if anchor[1]), (0, 0))
+    def _longest_reported(self, keys: Sequence[int]) -> tuple[int, int]:
+        """Return the length in parts and the size in tokens of the longest prefix that was reported."""
+        for length in range(len(keys), 0, -1):
+            if keys[length - 1] in self._reports:
+                return length, self._reports[keys[length - 1]]
+        return 0, 0
 
     def _fit(self, vector: Vector, unevenness: float, tokens: int) -> None:
         """Run one step of a Kalman filter. It replaces the lists, so a count in progress keeps a consistent pair."""
@@ -206,31 +229,33 @@ class Estimator:
         """Return the variance between texts that have the same features and about this size."""
         return (_NOISE * self._feature_set.uncertainty * tokens) ** 2
 
-    def _certain_part(self, vector: Vector) -> float:
-        """Return the prior size without reasoning and media, which may cost next to nothing."""
-        return _dot(self._prior[:-2], vector)
+    def _plausible_sizes(self, features: Vector) -> tuple[float, float]:
+        """Return the fewest and the most tokens that a real tokenizer could give for these features."""
+        # The last two are reasoning and media, which may cost next to nothing.
+        return _MIN_RATIO * _dot(self._prior[:-2], features), _MAX_RATIO * _dot(self._prior, features)
 
-    def _measure(self, messages: Sequence[BaseMessage], tools: Sequence[ToolSchema], *, whole: bool) -> _Measure:
-        """Sum the features of these messages. With `whole`, add those of the tools and the request's framing."""
-        schemas = sum(self._feature_set.size(to_json(tool)) for tool in tools) if whole else 0
-        framing = _Framing(request=whole, tool_preamble=whole and bool(tools), schemas=schemas)
-        request = self._feature_set.sized([*self._feature_set.features(""), *framing])
-        vectors, sizes = zip(request, *map(self._feature_set.sized_message, messages), strict=True)
+    def _add_up(self, parts: Sequence[_Part]) -> _Measure:
+        """Sum the features of these parts."""
+        if not parts:
+            return [0] * len(self._prior), 0
+        _, vectors, sizes = zip(*parts, strict=True)
         features = list(map(sum, zip(*vectors, strict=True)))
-        unevenness = math.hypot(*sizes) / max(1, sum(sizes))
-        return features, unevenness
+        return features, math.hypot(*sizes) / max(1, sum(sizes))
 
 
-def prefix_keys(messages: Sequence[BaseMessage], tools: Sequence[ToolSchema]) -> list[int]:
-    """Return a key for each prefix of the request, from the empty one to the whole. They hold in one process."""
-    keys = [hash(to_json(list(tools)))]
-    for message in messages:
-        keys.append(hash((keys[-1], _key(message))))
-    return keys
+def request_key(messages: Sequence[BaseMessage], tools: Sequence[ToolSchema]) -> int:
+    """Return a hash of a request's text and tools. It holds only within one process."""
+    return hash((to_json(list(tools)), *map(_key_of, messages)))
+
+
+def _prefix_keys(parts: Sequence[_Part]) -> list[int]:
+    """Return a hash of each prefix of a request, from its first part alone to the whole."""
+    return list(accumulate((part.key for part in parts), lambda before, key: hash((before, key))))
 
 
 @per_message
-def _key(message: BaseMessage) -> int:
+def _key_of(message: BaseMessage) -> int:
+    """Return a hash of what a message costs tokens for, however its blocks are shaped or marked."""
     content = (*estimate.texts_in(message), reasoning_of(message), estimate.media_tokens(message))
     return hash((message.type, message.name, content))
 

@@ -13,7 +13,7 @@ from lg_compact.core.errors import UnknownWindowError
 from lg_compact.core.events import WarningEvent
 from lg_compact.core.settings import Settings
 from lg_compact.core.tokens.budget import Budget
-from lg_compact.core.tokens.trigger import Frame, choose_trigger
+from lg_compact.core.tokens.trigger import BudgetInputs, choose_trigger
 from lg_compact.engine.call import Call
 from lg_compact.engine.engine import Engine
 from lg_compact.engine.limits import Limits, limits_of
@@ -26,13 +26,17 @@ from lg_compact.summaries.summarizer import AgentCall, ModelSummarizer
 
 
 def build_context(call: Call) -> Context:
-    """Return the context that follows from all that is known of the call just now."""
+    """Return the context that follows from all that is known of the call just now.
+
+    Nothing in it may refer back to the call: the cycle would hold the transcript until the garbage collector runs.
+    """
     engine, request, settings = call.engine, call.request, call.engine.settings
     limits = limits_of(settings, request, call.transcript, call.lessons, call.adjustments)
+    budget_beside = _budget_by_task(call, limits)
     cache = cache_for(engine, request.config, call.warnings.append)
 
     def summarizer_on(model: Runnable[Any, Any], backend: Backend, agent: AgentCall | None = None) -> ModelSummarizer:
-        lessons = engine.thread(request.config).lessons(backend, request.thread_key)
+        lessons = engine.lessons(request, backend)
         return ModelSummarizer(model, lessons, engine.prompt, cache, settings, call.warnings.append, agent)
 
     candidates = []
@@ -52,8 +56,8 @@ def build_context(call: Call) -> Context:
         transcript=call.transcript,
         originals=request.originals,
         settings=_one_request_at_a_time(settings) if candidates and candidates[0].backend.shares_window else settings,
-        budget=_budget(call, limits, call.ledger.task_tokens),
-        budget_beside=partial(_budget, call, limits),
+        budget=budget_beside(call.ledger.task_tokens),
+        budget_beside=budget_beside,
         scale=limits.scale,
         summarizer=candidates[0] if candidates else None,
         archive=cache,
@@ -94,14 +98,20 @@ def _state_to_show(call: Call) -> Mapping[str, Any]:
     return {} if call.transcript.is_redacted and not is_named else call.request.state
 
 
-def _budget(call: Call, limits: Limits, task: int) -> Budget:
-    """Choose the trigger and divide the window, leaving `task` tokens for the user's task."""
-    settings = call.engine.settings
-    frame = Frame(limits.window, limits.prompt, limits.fixed, task, call.growth, call.compacts_at_end_of_turn)
-    trigger = choose_trigger(settings, frame, call.backend.prices)
-    if not call.lessons.window().is_known and "trigger" not in settings.model_fields_set:
-        trigger = replace(trigger, reason="a guess, like the window, which nothing states")
-    return Budget.of(settings, frame, trigger, has_recall=bool(call.request.recall_tool))
+def _budget_by_task(call: Call, limits: Limits) -> Callable[[int], Budget]:
+    """Return a function that chooses the trigger and divides the window, given the size of the user's task."""
+    settings, prices, has_recall = call.engine.settings, call.backend.prices, bool(call.request.recall_tool)
+    growth, compacts_at_end_of_turn = call.growth, call.compacts_at_end_of_turn
+    is_guessed = not call.lessons.window().is_known and "trigger" not in settings.model_fields_set
+
+    def budget(task: int) -> Budget:
+        inputs = BudgetInputs(limits.window, limits.prompt, limits.fixed, task, growth, compacts_at_end_of_turn)
+        trigger = choose_trigger(settings, inputs, prices)
+        if is_guessed:
+            trigger = replace(trigger, reason="a guess, like the window, which nothing states")
+        return Budget.of(settings, inputs, trigger, has_recall=has_recall)
+
+    return budget
 
 
 def _summarizer_backend(engine: Engine, summarizer: Runnable[Any, Any], agent: Lessons) -> Backend:

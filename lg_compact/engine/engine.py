@@ -20,6 +20,7 @@ from lg_compact.engine.reporting import Reporter, Stats
 from lg_compact.engine.request import Request, thread_id_in
 from lg_compact.engine.thread_caches import ThreadCache, ThreadCaches, ThreadName
 from lg_compact.providers.backend import Backend, Backends, resolve_model
+from lg_compact.providers.lessons import Lessons
 from lg_compact.recall import documents
 from lg_compact.summaries.background import Background
 from lg_compact.summaries.cache import Cache
@@ -68,6 +69,10 @@ class Engine:
     def thread(self, config: RunnableConfig) -> ThreadCache:
         """Return what this process remembers of the run's thread."""
         return self.threads.of(ThreadName(self.scope_of(config), thread_id_in(config)))
+
+    def lessons(self, request: Request, backend: Backend) -> Lessons:
+        """Return what the request's thread has learned about a model."""
+        return self.thread(request.config).lessons(backend, request.thread_key)
 
     def emit(self, request: Request, event: Event) -> Flow[None]:
         """Report an event of this request's thread."""

@@ -26,6 +26,7 @@ from lg_compact.engine.outgoing import OutgoingCall
 from lg_compact.engine.prepare import compact
 from lg_compact.engine.request import Request
 from lg_compact.engine.tools import attach_meter
+from lg_compact.providers.backend import Backend
 from lg_compact.providers.errors import is_dropped_connection
 from lg_compact.providers.quirks import forces_a_form
 from lg_compact.providers.replies import prompt_tokens
@@ -37,10 +38,14 @@ class Exchange:
     def __init__(self, engine: Engine, given: ModelCall, known: Request) -> None:
         self._engine, self._given = engine, given
         self._outgoing = OutgoingCall(engine, given, known)
-        self.backend = engine.backends.of(given.model)
         self.call: Call | None = None
         """Set once the call is open. It holds the ledger's update, even if the model then fails."""
         self.reply: AIMessage | None = None
+
+    @property
+    def backend(self) -> Backend:
+        """The backend of the model that was called, whatever settings this call binds to it."""
+        return self._engine.backends.of(self._given.model)
 
     def answer(self, transmit: Transmit) -> Flow[Answer]:
         """Answer a slash command without the model, or else send the call."""

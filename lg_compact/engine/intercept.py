@@ -7,11 +7,11 @@ made inside `intercepting`, or its model carries a `Marker`.
 
 import inspect
 import threading
-from collections.abc import AsyncIterator, Callable, Iterator, Mapping
+from collections.abc import AsyncIterator, Callable, Iterator, Mapping, Sequence
 from contextlib import aclosing, closing, contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
-from functools import partial, wraps
+from functools import cached_property, partial, wraps
 from importlib.metadata import version
 from typing import Any, Literal, Self
 
@@ -24,6 +24,7 @@ from langchain_core.runnables.config import var_child_runnable_config
 
 from lg_compact.core.errors import CompactionError
 from lg_compact.core.flow import Flow, wait_on
+from lg_compact.core.history.rewritten import without_leading_system
 from lg_compact.engine.drivers import arun, run
 from lg_compact.providers.routers import is_router
 
@@ -40,6 +41,16 @@ class ModelCall:
     config: RunnableConfig
     options: Mapping[str, Any]
     """The keyword arguments, bound ones included: tools, `stop` and the provider's settings."""
+
+    @cached_property
+    def conversation(self) -> Sequence[BaseMessage]:
+        """The messages after the system prompt."""
+        return without_leading_system(self.messages)
+
+    @property
+    def system(self) -> Sequence[BaseMessage]:
+        """The leading system messages."""
+        return self.messages[: len(self.messages) - len(self.conversation)]
 
 
 Transmit = Callable[[ModelCall], Flow[AIMessage]]

@@ -35,7 +35,7 @@ class CachedLedgers:
     ) -> None:
         self._request, self._transcript = request, transcript
         backend = engine.backends.of(request.model)
-        self._lessons = engine.thread(request.config).lessons(backend, request.thread_key)
+        self._lessons = engine.lessons(request, backend)
         # An app may build its agent anew for each request, so without a cache of its own the process keeps them.
         is_shared = engine.settings.cache is None
         cache = IN_PROCESS if is_shared else engine.cache

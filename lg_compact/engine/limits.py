@@ -20,6 +20,7 @@ from lg_compact.core.tokens.budget import reply_reserve
 from lg_compact.core.tokens.estimate import estimate_text, media_tokens
 from lg_compact.core.tokens.scale import Scale, estimated
 from lg_compact.engine.request import Request
+from lg_compact.providers.backend import Backend, Window
 from lg_compact.providers.lessons import Lessons
 
 _SAFE_SHARE_OF_AN_ESTIMATE = 0.96
@@ -76,9 +77,7 @@ def limits_of(
     """
     scale = scale_for(request, lessons)
     window = lessons.window()
-    reserve = reply_reserve(settings, window.tokens, lessons.backend.reply_tokens)
-    if window.input_only and settings.reply_tokens is None:
-        reserve = 0
+    reserve = reserved_for_reply(settings, window, lessons.backend)
     known = window.tokens - reserve
     if not scale.counter.exact:
         known = int(_SAFE_SHARE_OF_AN_ESTIMATE * known)
@@ -102,6 +101,13 @@ def limits_of(
             "Shorten the system prompt, bind fewer tools or use a larger window."
         )
     return Limits(scale, window.tokens, limit, fixed)
+
+
+def reserved_for_reply(settings: Settings, window: Window, backend: Backend) -> int:
+    """Return the tokens of the window that are kept free for the reply. A limit on the prompt alone needs none."""
+    if window.input_only and settings.reply_tokens is None:
+        return 0
+    return reply_reserve(settings, window.tokens, backend.reply_tokens)
 
 
 def scale_for(request: Request, lessons: Lessons) -> Scale:

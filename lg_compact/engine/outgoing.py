@@ -9,7 +9,6 @@ from langchain_core.messages import BaseMessage
 from langchain_core.runnables import Runnable
 
 from lg_compact.core.history.ledger import Ledger
-from lg_compact.core.history.rewritten import without_leading_system
 from lg_compact.core.tokens.counting import ToolSchema
 from lg_compact.engine.caching import CacheMarkers
 from lg_compact.engine.call import Call
@@ -37,16 +36,15 @@ class OutgoingCall:
     def __init__(self, engine: Engine, given: ModelCall, known: Request) -> None:
         """Read the call. `known` adds what the entry point knows: the ledger, the state and the declared tools."""
         self._engine, self._given = engine, given
-        messages = without_leading_system(given.messages)
         self._known = replace(
             known,
-            messages=messages,
-            system=given.messages[: len(given.messages) - len(messages)],
+            messages=given.conversation,
+            system=given.system,
             config=given.config,
             declared_recall_tool=name_of_kind(known.tools, "recall"),
         )
         self.backend = engine.backends.of(_with_settings(given.model, given.options))
-        self._lessons = engine.thread(given.config).lessons(self.backend, self._known.thread_key)
+        self._lessons = engine.lessons(self._known, self.backend)
         self._model = self.backend.for_agent(given.model)
         self._options = given.options
         self.markers: CacheMarkers | None = None

@@ -78,26 +78,22 @@ def recall_page(
 
 def with_recall_answered(call: Call, searcher: Searcher) -> Ledger:
     """Return the call's ledger, with all that is recalled in its view made from the messages that it was given."""
-    transcript, ledger, name = call.transcript, call.ledger, call.context.recall_tool
+    transcript, ledger = call.transcript, call.ledger
     has_changed = not call.seen and call.previous.last_call is not None
     if has_changed:
         ledger = ledger.with_edits({ref: edit.replace(recalled="") for ref, edit in ledger.edits.items()})
+    may_quote_removed_text = has_changed or (not call.seen and transcript.is_redacted)
     # Where summaries are void too, the compaction that follows takes the older pages out of view.
     start = max(call.seen, ledger.hidden(transcript).stop) if ledger.matches(transcript) else len(transcript) - 1
-    for position in transcript.results_of(name, transcript.round_start(start)):
-        result, ref = transcript.messages[position], transcript.refs[position]
-        arguments = _arguments_behind(transcript, position)
+    for position in transcript.results_of(call.context.recall_tool, transcript.round_start(start)):
+        ref, arguments = transcript.refs[position], _arguments_behind(transcript, position)
         pictures = _pictures_to_show(call, ledger, read_arguments(arguments)) if position >= call.seen else ()
         if pictures:
             ledger = ledger.with_edits({ref: ledger.edit_of(ref).replace(pictures=pictures)})
-        is_trusted = bool(call.seen) or not (has_changed or transcript.is_redacted)
-        if is_trusted and (result.content != PAGE_FOLLOWS or ledger.edit_of(ref).page):
-            continue
-        asked = transcript.round_start(position)
-        earlier = searcher.transcripts.read(call.context.memory_source.messages[:asked], "for recall")
-        earlier = earlier.known_as(transcript.refs[:asked], transcript.identities[:asked])
-        page = _page(searcher, earlier, ledger, name, arguments, call.page_tokens)
-        ledger = ledger.with_edits({ref: ledger.edit_of(ref).replace(page=page)})
+        awaits_page = transcript.messages[position].content == PAGE_FOLLOWS and not ledger.edit_of(ref).page
+        if awaits_page or may_quote_removed_text:
+            page = _page_as_of(transcript.round_start(position), call, searcher, ledger, arguments)
+            ledger = ledger.with_edits({ref: ledger.edit_of(ref).replace(page=page)})
     return ledger
 
 
@@ -125,6 +121,14 @@ def _page(
     """Run `recall` with these arguments, and return a page of at most `tokens`."""
     in_view = _whole_in_view(ledger, transcript)
     return recall(searcher, transcript, arguments, tokens=tokens, tool_name=name, in_view=in_view)
+
+
+def _page_as_of(asked: int, call: Call, searcher: Searcher, ledger: Ledger, arguments: Mapping[str, object]) -> str:
+    """Run `recall` on the given messages before position `asked`, where the model called it."""
+    transcript = call.transcript
+    earlier = searcher.transcripts.read(call.context.memory_source.messages[:asked], "for recall")
+    earlier = earlier.known_as(transcript.refs[:asked], transcript.identities[:asked])
+    return _page(searcher, earlier, ledger, call.context.recall_tool, arguments, call.page_tokens)
 
 
 def _arguments_behind(transcript: Transcript, result: int) -> Mapping[str, object]:

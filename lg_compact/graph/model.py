@@ -11,7 +11,6 @@ from langchain_core.runnables.configurable import DynamicRunnable
 
 from lg_compact.core.errors import SettingsError
 from lg_compact.core.flow import Flow
-from lg_compact.core.history.rewritten import without_leading_system
 from lg_compact.core.keywords import SettingsKeywords
 from lg_compact.core.settings import Settings
 from lg_compact.core.view import holds_memory
@@ -82,7 +81,7 @@ class _Compaction:
 
     def _answer(self, call: ModelCall, transmit: Transmit) -> Flow[Answer]:
         """Compact a call that no `Scope` encloses, with its ledger kept in the cache."""
-        if holds_memory(without_leading_system(call.messages)):  # a `Compactor` has made this view
+        if holds_memory(call.conversation):  # a `Compactor` has made this view
             return Answer((yield from transmit(call)))
         known = Request(
             ledger_name=graph_path(call.config),

@@ -1,14 +1,12 @@
 """Handles a model call that is not the thread's, such as a guard's or a tool's own."""
 
 from lg_compact.core.flow import Flow
-from lg_compact.core.history.rewritten import without_leading_system
 from lg_compact.core.settings import SMALLEST_WINDOW
-from lg_compact.core.tokens.budget import reply_reserve
 from lg_compact.core.tokens.scale import estimated
 from lg_compact.engine.engine import Engine
 from lg_compact.engine.exchange import Exchange
 from lg_compact.engine.intercept import Answer, ModelCall, Transmit
-from lg_compact.engine.limits import scale_for
+from lg_compact.engine.limits import reserved_for_reply, scale_for
 from lg_compact.engine.reporting import Stream
 from lg_compact.engine.request import Request
 from lg_compact.graph.langgraph_internals import graph_path
@@ -18,7 +16,7 @@ from lg_compact.providers.schemas import tools_in
 
 def is_one_text(call: ModelCall) -> bool:
     """Tell whether the call holds no conversation. To cut its one text would lose what no tool could bring back."""
-    return len(without_leading_system(call.messages)) <= 1
+    return len(call.conversation) <= 1
 
 
 def answer_other(engine: Engine, call: ModelCall, transmit: Transmit, stream: Stream | None) -> Flow[Answer]:
@@ -42,7 +40,7 @@ def _is_too_large(engine: Engine, call: ModelCall, backend: Backend) -> bool:
     if has_agents_window or estimated(call.messages) < SMALLEST_WINDOW // 2:
         return False
     request = Request(messages=call.messages, tools=tools_in(call.options), config=call.config)
-    lessons = engine.thread(call.config).lessons(backend, request.thread_key)
+    lessons = engine.lessons(request, backend)
     window = lessons.window()
-    reserve = 0 if window.input_only else reply_reserve(engine.settings, window.tokens, backend.reply_tokens)
-    return scale_for(request, lessons).request(call.messages) > window.tokens - reserve
+    limit = window.tokens - reserved_for_reply(engine.settings, window, backend)
+    return scale_for(request, lessons).request(call.messages) > limit

@@ -117,7 +117,7 @@ class Scope:
 
     def _carries_the_thread(self, call: ModelCall) -> bool:
         """Tell whether a call sends the thread's conversation to the agent's model, and so is to be compacted."""
-        given, stored = without_leading_system(call.messages), without_leading_system(self.node.stored)
+        given, stored = call.conversation, without_leading_system(self.node.stored)
         if self._viewed or "lc_internal_call" in call.config.get("metadata", {}) or holds_memory(given):
             return False
         declared = set(map(name_of, self.node.tools))
@@ -135,8 +135,7 @@ class Scope:
         """Tell whether another model is shown the thread only to judge it or to pick tools."""
         if self.node.model is None:
             return not call.options.get("tools") and self.engine.backends.of(call.model) in self._guards
-        system = call.messages[: len(call.messages) - len(without_leading_system(call.messages))]
-        has_other_system = [each.content for each in system] != [each.content for each in self.node.system]
+        has_other_system = [each.content for each in call.system] != [each.content for each in self.node.system]
         is_other_model = self.engine.backends.of(call.model) is not self.engine.backends.of(self.node.model)
         is_structured = "ls_structured_output_format" in call.options
         return is_structured or (has_other_system and is_other_model)

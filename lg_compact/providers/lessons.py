@@ -18,7 +18,7 @@ from lg_compact.core.notices import Notices
 from lg_compact.core.pause import Expiring, Pause
 from lg_compact.core.tokens.counting import Counter, ToolSchema
 from lg_compact.core.tokens.scale import as_read
-from lg_compact.counting.estimator import prefix_keys
+from lg_compact.counting.estimator import request_key
 from lg_compact.providers.backend import Backend, Window
 from lg_compact.providers.errors import Overflow
 from lg_compact.providers.limits import MediaLimits
@@ -103,7 +103,7 @@ class Lessons:
 
     def count_at_provider(self, messages: Sequence[BaseMessage], tools: Sequence[ToolSchema]) -> int | None:
         """Ask for the provider's own count, once for each prompt, and calibrate the counter with it."""
-        key = prefix_keys(messages, tools)[-1]
+        key = request_key(messages, tools)
         with self._lock:
             if key in self._provider_counts:
                 return self._provider_counts[key]

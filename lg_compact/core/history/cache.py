@@ -10,7 +10,7 @@ import operator
 import threading
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, replace
-from itertools import compress, count
+from itertools import compress, count, islice
 from typing import Any
 
 from cachetools import TTLCache
@@ -26,7 +26,9 @@ _MAX_CHARS = 100_000_000
 _CHARS_PER_ENTRY, _CHARS_PER_MESSAGE = 200_000, 500
 # Nothing says when a thread has finished. One that has been quiet for this long is read afresh if it comes back.
 _QUIET_SECONDS = 900
-_DEEPEST = 50
+_MAX_DEPTH = 50
+# As `vars`, but quicker: this runs for every message at every call.
+_FIELDS = operator.attrgetter("__dict__")
 
 
 class _Anything:
@@ -63,11 +65,11 @@ class TranscriptCache:
         key = (opening_of(messages), variant)
         with self._lock:
             known = self._entries.get(key) or _Entry(Transcript(), [], 0)
-        unchanged = _equal_length(known.copies, messages)
+        unchanged = _count_unchanged(known.copies, messages)
         transcript = known.reading.continued(messages, unchanged)
 
         added = [_copy_of(vars(message)) for message in messages[unchanged:]]
-        chars = known.chars - sum(map(_chars_of, known.copies[unchanged:])) + sum(map(_chars_of, added))
+        chars = known.chars - sum(map(_weight_of, known.copies[unchanged:])) + sum(map(_weight_of, added))
         copies = known.copies[:unchanged] + added
         with self._lock:
             self._entries[key] = _Entry(replace(transcript, messages=[], placements={}), copies, chars)
@@ -86,16 +88,19 @@ def opening_of(messages: Sequence[BaseMessage]) -> int:
     return hash(tuple(map(content_key, messages[start : start + 3])))
 
 
-def _equal_length(copies: list[dict[str, Any]], messages: Sequence[BaseMessage]) -> int:
+def _count_unchanged(copies: list[dict[str, Any]], messages: Sequence[BaseMessage]) -> int:
     """Return how many of the first messages equal their copies, but for ids, which a caller may make anew."""
+    fields = list(map(_FIELDS, islice(messages, len(copies))))
     try:
-        for index in compress(count(), map(operator.ne, copies, map(vars, messages))):
+        if copies == fields:  # the usual case, in one comparison
+            return len(copies)
+        for index in compress(count(), map(operator.ne, copies, fields)):
             copies[index]["id"] = messages[index].id
-            if copies[index] != vars(messages[index]):
+            if copies[index] != fields[index]:
                 return index
     except (ValueError, RecursionError):  # an array in a message has no plain `==`
         return 0
-    return min(len(copies), len(messages))
+    return len(fields)
 
 
 def _copy_of(fields: dict[str, Any]) -> dict[str, Any]:
@@ -104,7 +109,7 @@ def _copy_of(fields: dict[str, Any]) -> dict[str, Any]:
     return {name: _copy(value) for name, value in kept.items()}
 
 
-def _copy(value: Any, depth: int = _DEEPEST) -> Any:
+def _copy(value: Any, depth: int = _MAX_DEPTH) -> Any:
     """Copy containers and share strings. What lies deeper than any real message goes is shared too."""
     if depth and isinstance(value, list):
         return [_copy(item, depth - 1) for item in value] or _EMPTY_LIST
@@ -113,21 +118,22 @@ def _copy(value: Any, depth: int = _DEEPEST) -> Any:
     return value
 
 
-def _chars_of(fields: dict[str, Any]) -> int:
-    return _CHARS_PER_MESSAGE + _size(fields)
+def _weight_of(fields: dict[str, Any]) -> int:
+    """Return the characters that one message counts for against the cache's bound."""
+    return _CHARS_PER_MESSAGE + _text_length(fields)
 
 
-def _size(value: object, depth: int = _DEEPEST) -> int:
+def _text_length(value: object, depth: int = _MAX_DEPTH) -> int:
     """Return the total length of the strings and bytes in a nested value."""
     if isinstance(value, str | bytes):
         return len(value)
     if depth and isinstance(value, dict):
-        return _size(list(value.values()), depth)
+        return _text_length(list(value.values()), depth)
     if depth and isinstance(value, list):
-        return sum(_size(item, depth - 1) for item in value)
+        return sum(_text_length(item, depth - 1) for item in value)
     return 0
 
 
 def _size_of_entry(entry: _Entry) -> int:
-    # One thread that is larger than the whole cache still gets it to itself.
+    """Return an entry's weight, capped so that a thread larger than the whole cache still gets it to itself."""
     return min(_MAX_CHARS, max(_CHARS_PER_ENTRY, entry.chars))

@@ -10,7 +10,7 @@ from contextlib import suppress
 from operator import attrgetter
 from typing import Any, Literal, Self
 
-from pydantic import BaseModel, ConfigDict, ValidationError
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from lg_compact.core.errors import CompactionError
 from lg_compact.core.history.transcript import Transcript
@@ -214,9 +214,9 @@ class Ledger(_Record):
     corrections: tuple[Summary, ...] = ()
     """What an operator has put in place of entries of the log."""
     notes: Notes = Notes()
-    edits: Mapping[str, Edit] = {}
+    edits: Mapping[str, Edit] = Field(default_factory=dict)
     """How each shortened message is shown, by its ref."""
-    renamed: Mapping[str, str] = {}
+    renamed: Mapping[str, str] = Field(default_factory=dict)
     """The fingerprints of stored messages that the app changed, each with that of what the model was given, or with ""
     if it was left out. Only readers of a stored thread need it, since they cannot run the app's redactor."""
     pins: tuple[str, ...] = ()

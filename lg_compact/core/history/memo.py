@@ -15,24 +15,24 @@ T = TypeVar("T")
 # The views of a few dozen busy threads with large windows.
 _MAX_MESSAGES = 32_768
 # No real message goes deeper, and one that does must not exhaust the stack.
-_DEEPEST = 50
+_MAX_DEPTH = 50
 
 
 def per_message(measure: Callable[[BaseMessage], T]) -> Callable[[BaseMessage], T]:
     """Decorate a function of a message, so that it runs once for each distinct content."""
 
-    # The cache is asked for a place and not for the value, since it would keep the message as part of its key.
+    # The cache is asked for a slot and not for the value, since it would keep the message as part of its key.
     @lru_cache(_MAX_MESSAGES)
-    def place_for(key: int) -> list[T]:
+    def slot_for(key: int) -> list[T]:
         return []
 
-    def remembered(message: BaseMessage) -> T:
-        place = place_for(content_key(message))
-        if not place:
-            place.append(measure(message))
-        return place[0]
+    def memoized(message: BaseMessage) -> T:
+        slot = slot_for(content_key(message))
+        if not slot:
+            slot.append(measure(message))
+        return slot[0]
 
-    return remembered
+    return memoized
 
 
 def content_key(message: BaseMessage) -> int:
@@ -41,15 +41,16 @@ def content_key(message: BaseMessage) -> int:
     It is quick because Python keeps each string's hash.
     """
     fields = message.__dict__
-    parts = [fields["type"], fields["name"], _hashable(fields["content"], _DEEPEST)]
+    parts = [fields["type"], fields["name"], _hashable(fields["content"], _MAX_DEPTH)]
     for call in fields.get("tool_calls", ()):
-        parts += (call["id"], call["name"], _hashable(call["args"], _DEEPEST))
+        parts += (call["id"], call["name"], _hashable(call["args"], _MAX_DEPTH))
     if fields["additional_kwargs"] or fields.get("invalid_tool_calls"):
-        parts.append(_hashable([fields["additional_kwargs"], fields.get("invalid_tool_calls")], _DEEPEST))
+        parts.append(_hashable([fields["additional_kwargs"], fields.get("invalid_tool_calls")], _MAX_DEPTH))
     return hash(tuple(parts))
 
 
 def _hashable(value: object, depth: int) -> Hashable:
+    """Turn nested lists and dicts into tuples, down to `depth` levels."""
     if isinstance(value, (str, bytes)):
         return value
     if not depth:

@@ -20,7 +20,7 @@ from dataclasses import dataclass
 from typing import NamedTuple, Self
 
 from lg_compact.core.settings import DEFAULT_TARGET, DEFAULT_TRIGGER, Settings
-from lg_compact.core.tokens.trigger import Frame, Trigger
+from lg_compact.core.tokens.trigger import BudgetInputs, Trigger
 
 _DEFAULT_REPLY = 2000
 _MAX_UNJUDGED_WORDS = 2000
@@ -130,22 +130,22 @@ class Budget:
         return self.summaries + self.state + self.index + self.user_words
 
     @classmethod
-    def of(cls, settings: Settings, frame: Frame, trigger: Trigger, *, has_recall: bool) -> Self:
+    def of(cls, settings: Settings, inputs: BudgetInputs, trigger: Trigger, *, has_recall: bool) -> Self:
         """Divide the window according to the settings."""
-        window, limit, fixed = frame.window, frame.limit, frame.fixed
-        room, standing = max(0, limit - fixed), fixed + frame.large_task
+        window, limit, fixed = inputs.window, inputs.limit, inputs.fixed
+        room, standing = max(0, limit - fixed), fixed + inputs.large_task
         target = _target(settings, window, trigger.tokens)
         if trigger.follows_prices and not settings.target:
-            standing = fixed + frame.task
+            standing = fixed + inputs.task
             target = max(target, (standing + trigger.tokens) // 2)
         # A fixed part that is near the target must not leave memory with nothing.
         least_space = min(room // 8, trigger.tokens // 4)
         space = max(target - standing, (trigger.tokens - standing) // 2, least_space)
         if not settings.target:
             below_trigger = trigger.tokens - standing
-            for_new_calls = _CALLS_BETWEEN_COMPACTIONS * frame.growth
+            for_new_calls = _CALLS_BETWEEN_COMPACTIONS * inputs.growth
             beside_new_calls = below_trigger - min(for_new_calls, max(_MAX_FOR_NEW_CALLS, below_trigger // 2))
-            min_share = _MIN_SPACE_BESIDE_TASK if frame.large_task else _MIN_SPACE
+            min_share = _MIN_SPACE_BESIDE_TASK if inputs.large_task else _MIN_SPACE
             space = min(space, max(beside_new_calls, int(min_share * below_trigger), least_space))
         unclaimed = _unclaimed(settings, space, target - standing)
 
@@ -156,7 +156,7 @@ class Budget:
         if not _is_set(settings, "summary_budget_tokens"):
             # Once it can tell a long story, it leaves more of the space to originals.
             summaries = min(summaries, max(6000, int(0.3 * unclaimed)))
-        beside_task = max(room - frame.large_task, room // 3)
+        beside_task = max(room - inputs.large_task, room // 3)
         cap_is_set = _is_set(settings, "max_tool_result_tokens")
         usual_result = _size(settings, "max_tool_result_tokens", room)
         if not cap_is_set:

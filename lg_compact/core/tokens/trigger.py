@@ -36,8 +36,8 @@ _POSTPONED = "postponed for this turn, which will end with a compaction before t
 
 
 @dataclass(frozen=True)
-class Frame:
-    """The sizes that no compaction can change."""
+class BudgetInputs:
+    """What the trigger and the budget are worked out from: the sizes in tokens that no compaction can change."""
 
     window: int
     limit: int
@@ -70,20 +70,20 @@ class Trigger:
     """How far the view may pass `tokens` just now. No size in the budget follows it."""
 
 
-def choose_trigger(settings: Settings, frame: Frame, prices: Prices) -> Trigger:
+def choose_trigger(settings: Settings, inputs: BudgetInputs, prices: Prices) -> Trigger:
     """Return the size of prompt past which to compact, with the reason for it."""
-    window, limit, fixed = frame.window, frame.limit, frame.fixed
+    window, limit, fixed = inputs.window, inputs.limit, inputs.fixed
     if settings.trigger == "cost":
-        usual = _usual(frame, prices)
-        cheapest = _cheapest(fixed + frame.task, prices, frame.growth)
+        usual = _usual(inputs, prices)
+        cheapest = _cheapest(fixed + inputs.task, prices, inputs.growth)
         trigger = cheapest if cheapest.tokens < usual.tokens else usual
-        if frame.compacts_at_end_of_turn and trigger is cheapest:
+        if inputs.compacts_at_end_of_turn and trigger is cheapest:
             # A compaction now would save only until the one that is coming anyway, so the turn gets a second stretch.
-            stretch = cheapest.tokens - fixed - frame.task - KEPT_TOKENS
+            stretch = cheapest.tokens - fixed - inputs.task - KEPT_TOKENS
             postponed_by = max(0, min(stretch, min(usual.tokens, limit) - cheapest.tokens))
             trigger = replace(cheapest, reason=_POSTPONED, postponed_by=postponed_by)
     elif "trigger" not in settings.model_fields_set:
-        trigger = _usual(frame, prices)
+        trigger = _usual(inputs, prices)
     elif settings.trigger <= 1:
         trigger = Trigger(int(settings.trigger * window), f"set to {settings.trigger:.0%} of the window")
     else:
@@ -107,15 +107,15 @@ def pays_before_a_pause(tokens: int, standing: int, prices: Prices) -> bool:
     return saved > tokens * prices.cached + _SUMMARY_TOKENS * prices.output
 
 
-def _usual(frame: Frame, prices: Prices) -> Trigger:
+def _usual(inputs: BudgetInputs, prices: Prices) -> Trigger:
     """Return the default trigger: a share of the window, or less if that avoids a higher price tier."""
-    tokens = frame.large_task + int(DEFAULT_TRIGGER * (frame.window - frame.large_task))
+    tokens = inputs.large_task + int(DEFAULT_TRIGGER * (inputs.window - inputs.large_task))
     below_tier = int(_BELOW_A_TIER * (prices.dearer_above or 0))
     # A tier that no compaction could get below is paid anyway.
-    if frame.fixed + frame.task + KEPT_TOKENS < below_tier < tokens:
+    if inputs.fixed + inputs.task + KEPT_TOKENS < below_tier < tokens:
         reason = f"below {prices.dearer_above:,} tokens, past which this model costs more"
         return Trigger(below_tier, reason, follows_prices=True)
-    beside = " beside the user's long task" if frame.large_task else ""
+    beside = " beside the user's long task" if inputs.large_task else ""
     return Trigger(tokens, f"the default {DEFAULT_TRIGGER:.0%} of the window{beside}")
 
 
