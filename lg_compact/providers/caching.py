@@ -17,8 +17,8 @@ from lg_compact.core.history.partners import program_calls
 from lg_compact.core.tokens.cache_policy import CachePlan
 from lg_compact.providers.description import Description
 
-WRITES_NOTHING = {"prompt_cache_options": {"mode": "explicit"}}
-"""Has OpenAI cache only at explicit breakpoints."""
+EXPLICIT_CACHE_MODE = {"prompt_cache_options": {"mode": "explicit"}}
+"""Makes OpenAI write to its cache only at explicit breakpoints."""
 
 _CACHE_CONTROL = {"cache_control": {"type": "ephemeral"}}
 _BREAKPOINT = {"prompt_cache_breakpoint": {"mode": "explicit"}}
@@ -31,7 +31,7 @@ _MESSAGES_WITHIN_REACH = 8
 
 @dataclass
 class MarkedRequest:
-    """The messages and the call options of a request. Marking replaces what it changes, and never alters it."""
+    """A request's messages and call options, as they get cache markers. Marking copies whatever it changes."""
 
     messages: list[BaseMessage]
     options: dict[str, Any]
@@ -40,7 +40,7 @@ class MarkedRequest:
     def mark_text(self, position: int, marker: Mapping[str, Any]) -> bool:
         """Put a marker on the text that ends a message. Returns False if it ends in anything else."""
         message = self.messages[position]
-        blocks = _blocks(message)
+        blocks = _content_blocks(message)
         # Claude refuses a marker on empty text.
         if not blocks or blocks[-1].get("type") != "text" or not blocks[-1].get("text", "").strip():
             return False
@@ -48,16 +48,17 @@ class MarkedRequest:
         return True
 
     def set_content(self, position: int, blocks: Sequence[Any]) -> None:
+        """Replace the message at `position` with a copy that has these content blocks."""
         self.messages[position] = self.messages[position].model_copy(update={"content": list(blocks)})
 
     def add_to_body(self, fields: Mapping[str, Any]) -> None:
-        """Add fields that OpenAI's client does not know, beside those that the user has added."""
+        """Add fields to the request's `extra_body`, keeping those that the user has put there."""
         extra_body = self.options.get("extra_body", self.model.extra_body)
         self.options["extra_body"] = {**(extra_body or {}), **fields}
 
 
 class CacheRules:
-    """Claude's rules. Each client and provider overrides what differs."""
+    """Places cache markers by Claude's rules. A subclass overrides what differs for its client or provider."""
 
     lifetime = 300.0
     """The seconds for which an entry lasts after its last use."""
@@ -69,9 +70,10 @@ class CacheRules:
         request = MarkedRequest(list(messages), dict(options), model)
         last_request = _end_of_last_request(messages) if plan.read else None
         write = plan.write
-        if last_request is not None and not (write and len(messages) - last_request <= _MESSAGES_WITHIN_REACH):
-            # Where no marker can stand, one at the end still finds the entry.
-            write = not self._mark_last_request(request, last_request) or write
+        if last_request is not None:
+            is_found_from_end = write and len(messages) - last_request <= _MESSAGES_WITHIN_REACH
+            if not is_found_from_end and not self._mark_last_request(request, last_request):
+                write = True  # that message takes no marker, but one at the end may still find its entry
         if plan.system:
             self._mark_system(request, _end_of_system(messages), write=write)
         self._mark_end(request, write=write)
@@ -106,6 +108,7 @@ class _Anthropic(CacheRules):
     """The rules for ChatAnthropic, which can also mark a tool result."""
 
     def _mark_last_request(self, request: MarkedRequest, position: int) -> bool:
+        """Put a marker on the user message or tool result that ended the last request. Returns False if it cannot."""
         result = request.messages[position]
         if not isinstance(result, ToolMessage):
             return super()._mark_last_request(request, position)
@@ -123,10 +126,14 @@ class _BedrockConverse(CacheRules):
     """The rules for Bedrock's Converse API, whose client places every cache point when given `cache_control`."""
 
     def _mark_system(self, request: MarkedRequest, position: int | None, *, write: bool) -> None:
+        """Add a cache point after the system prompt, unless this request writes and the client will add it."""
         if position is not None and not write:
-            request.set_content(position, [*_blocks(request.messages[position]), {"cachePoint": {"type": "default"}}])
+            request.set_content(
+                position, [*_content_blocks(request.messages[position]), {"cachePoint": {"type": "default"}}]
+            )
 
     def _mark_last_request(self, request: MarkedRequest, position: int) -> bool:
+        """Return False, since the client alone places cache points among the messages."""
         return False
 
 
@@ -134,6 +141,7 @@ class _ClaudeAtAGateway(CacheRules):
     """Claude behind OpenAI's API, as at OpenRouter and LiteLLM. ChatOpenAI strips markers from tool results."""
 
     def _mark_end(self, request: MarkedRequest, *, write: bool) -> None:
+        """Mark the end of a request that is to be cached: on its last user message, or else in the request's body."""
         if write and request.messages and not self._mark_last_request(request, -1):
             request.add_to_body(_CACHE_CONTROL)
 
@@ -144,16 +152,18 @@ class _OpenAIBreakpoints(CacheRules):
     lifetime = 1800.0
 
     def _mark_system(self, request: MarkedRequest, position: int | None, *, write: bool) -> None:
+        """Put a breakpoint on the system prompt, which ends at `position`."""
         if position is not None:
             request.mark_text(position, _BREAKPOINT)
 
     def _mark_last_request(self, request: MarkedRequest, position: int) -> bool:
+        """Put a breakpoint on the message that ended the last request. Returns False if it does not end in text."""
         return request.mark_text(position, _BREAKPOINT)
 
     def _mark_end(self, request: MarkedRequest, *, write: bool) -> None:
         """Switch the automatic write at the end of the request off, unless it is wanted."""
         if not write:
-            request.add_to_body(WRITES_NOTHING)
+            request.add_to_body(EXPLICIT_CACHE_MODE)
 
 
 def cache_rules(description: Description) -> CacheRules | None:
@@ -176,19 +186,21 @@ def cache_rules(description: Description) -> CacheRules | None:
 
 
 def has_own_markers(model: Any, messages: Sequence[BaseMessage], options: Mapping[str, Any]) -> bool:
-    """Return whether the app manages the cache itself, on the model, the call, a tool or a message."""
+    """Tell whether the app has set cache markers of its own, on the model, the call, a tool or a message."""
     fields = getattr(model, "__dict__", {})
     places = [options, fields, options.get("extra_body"), *map(fields.get, ("model_kwargs", "extra_body", "system"))]
     places += [getattr(tool, "extras", tool) for tool in options.get("tools") or ()]
-    return _has_marker(places) or any(map(_is_marked, messages))
+    return _has_marker(places) or any(map(_message_has_marker, messages))
 
 
 @per_message
-def _is_marked(message: BaseMessage) -> bool:
+def _message_has_marker(message: BaseMessage) -> bool:
+    """Tell whether a message's content holds a cache marker."""
     return _has_marker(message.content)
 
 
 def _has_marker(value: object) -> bool:
+    """Tell whether a mapping, or a list of them, holds a cache marker in any place where providers take one."""
     if isinstance(value, Mapping):
         inner = [value.get(key) for key in ("extras", "content", "value", "function")]
         return any(map(value.get, _MARKER_KEYS)) or _has_marker(inner)
@@ -214,6 +226,7 @@ def _is_loaded_anthropic_tool(tool: object) -> bool:
     return isinstance(tool, Mapping) and "input_schema" in tool and not tool.get("defer_loading")
 
 
-def _blocks(message: BaseMessage) -> list[dict[str, Any]]:
+def _content_blocks(message: BaseMessage) -> list[dict[str, Any]]:
+    """Return a message's content as a list of dicts, with each plain string as a text block."""
     content = [message.content] if isinstance(message.content, str) else message.content
     return [{"type": "text", "text": block} if isinstance(block, str) else block for block in content]

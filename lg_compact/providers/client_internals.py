@@ -1,6 +1,7 @@
-"""All that we use of the model packages beyond their public interface. It imports none of them.
+"""Holds every use of the model packages' private attributes. It imports none of those packages.
 
-What every call needs has a fallback. The rest may raise, and its callers then do without the count that it was for.
+The functions that every model call needs have a fallback. The rest may raise, and their callers then go without an
+exact token count or the server's facts.
 """
 
 from collections.abc import Mapping, Sequence
@@ -33,6 +34,7 @@ def request_payload(model: Any, messages: Sequence[BaseMessage], /, **arguments:
 
 
 def anthropic_client(model: Any) -> Any:
+    """Return the Anthropic SDK client inside a ChatAnthropic."""
     return model._client
 
 
@@ -40,6 +42,7 @@ def anthropic_client(model: Any) -> Any:
 
 
 def uses_vertex(model: Any) -> bool:
+    """Tell whether a Gemini model is served by Vertex AI, and not by the Gemini API."""
     return bool(getattr(model, "__dict__", {}).get("_use_vertexai"))
 
 
@@ -53,16 +56,17 @@ def gemini_request(model: Any, messages: Sequence[BaseMessage], /, **arguments: 
 
 
 def as_converse(model: Any) -> Any:
-    """Return the model that a `ChatBedrock` hands its calls to, if it does."""
+    """Return the ChatBedrockConverse to which a ChatBedrock hands its calls, or else the model itself."""
     return model._as_converse if getattr(model, "beta_use_converse_api", False) else model
 
 
-def generate_unseen(model: Any, messages: Sequence[BaseMessage], /, **arguments: Any) -> None:
-    """Call the model's client, past callbacks, caches and rate limiters."""
+def generate_without_callbacks(model: Any, messages: Sequence[BaseMessage], /, **arguments: Any) -> None:
+    """Call the model's client directly, skipping LangChain's callbacks, cache and rate limiter."""
     model._generate(list(messages), **arguments)
 
 
 def aws_credentials(model: Any) -> object:
+    """Return the credentials object inside a Bedrock model's boto client, or None."""
     return getattr(getattr(model.client, "_request_signer", None), "_credentials", None)
 
 
@@ -75,17 +79,23 @@ def ollama_url(model: Any) -> object:
 
 
 def ollama_authorization(model: Any) -> object:
+    """Return the `Authorization` header that a ChatOllama sends, or None."""
     return getattr(_ollama_http_client(model), "headers", {}).get("authorization")
 
 
 def ollama_messages(model: Any, messages: Sequence[BaseMessage]) -> object:
+    """Convert messages to Ollama's format, as a ChatOllama does for a real request."""
     return model._convert_messages_to_ollama_messages(list(messages))
 
 
-def ask_ollama(model: Any, path: str, body: Mapping[str, Any] | None, seconds: float) -> object:
-    """Send a raw request, since the client's public methods drop the fields that they don't know."""
+def send_ollama_request(model: Any, path: str, body: Mapping[str, Any] | None, seconds: float) -> object:
+    """GET a path, or POST `body` to it, through a ChatOllama's client, and return the JSON.
+
+    The client's public methods would drop the fields that they don't know.
+    """
     return model._client._request_raw("GET" if body is None else "POST", path, json=body, timeout=seconds).json()
 
 
 def _ollama_http_client(model: Any) -> object:
+    """Return the httpx client inside a ChatOllama, or None."""
     return getattr(getattr(model, "_client", None), "_client", None)

@@ -18,7 +18,7 @@ def changed_copy(model: M, changes: Mapping[str, Any]) -> M:
 
 @lru_cache(64)
 def _non_closing_class(real: type[Any]) -> type[Any]:
-    """Return the class, or one of the same name that closes no client when it is collected."""
+    """Return a subclass of the same name whose `__del__` does nothing, or the class itself if it has no `__del__`."""
     if not hasattr(real, "__del__"):
         return real
     return type(real.__name__, (real,), {"__module__": real.__module__, "__del__": lambda self: None})

@@ -21,38 +21,41 @@ def counted_tools(
     if family is None:
         family = "openai" if any(tool.get("type") == "tool_search" for tool in tools) else "anthropic"
     if family == "openai":
-        return list(map(_as_openai_shows, tools))
+        return list(map(_openai_prompt_form, tools))
     if family != "anthropic" or not any(map(_is_deferred, tools)):
         return list(tools)
-    found = {name for message in messages for name in _referred_to(message)}
-    return [tool for tool in tools if not _is_deferred(tool) or _definition(tool).get("name") in found]
+    found = {name for message in messages for name in _referenced_tools(message)}
+    return [tool for tool in tools if not _is_deferred(tool) or _function_definition(tool).get("name") in found]
 
 
-def _definition(tool: ToolSchema) -> ToolSchema:
+def _function_definition(tool: ToolSchema) -> ToolSchema:
+    """Return the mapping that holds a tool's name: its `function` in OpenAI's format, or else the tool itself."""
     definition: ToolSchema = tool.get("function", tool)
     return definition
 
 
 def _is_deferred(tool: ToolSchema) -> bool:
-    return bool(tool.get("defer_loading") or _definition(tool).get("defer_loading"))
+    """Tell whether a tool is marked `defer_loading`, and so stays out of the prompt until a search finds it."""
+    return bool(tool.get("defer_loading") or _function_definition(tool).get("defer_loading"))
 
 
-def _as_openai_shows(tool: ToolSchema) -> ToolSchema:
+def _openai_prompt_form(tool: ToolSchema) -> ToolSchema:
     """Return the part of a tool that OpenAI puts in the prompt."""
     if tool.get("type") == "namespace":  # its own description stands for the deferred tools in it
         return {**tool, "tools": [each for each in tool.get("tools", ()) if not _is_deferred(each)]}
     if tool.get("type") != "function" or not _is_deferred(tool):
         return tool
-    heading = {key: value for key, value in _definition(tool).items() if key in ("name", "description")}
+    heading = {key: value for key, value in _function_definition(tool).items() if key in ("name", "description")}
     return {"type": "function", "function": heading}
 
 
 @per_message
-def _referred_to(message: BaseMessage) -> frozenset[str]:
-    return frozenset(_references(message.content))
+def _referenced_tools(message: BaseMessage) -> frozenset[str]:
+    """Return the names of the deferred tools that a message loads, through its `tool_reference` blocks."""
+    return frozenset(_tool_references(message.content))
 
 
-def _references(value: object) -> Iterator[str]:
+def _tool_references(value: object) -> Iterator[str]:
     """Yield the names in all `tool_reference` blocks, whose depth varies with the searcher and the format."""
     if isinstance(value, dict):
         if value.get("type") == "tool_reference":
@@ -60,4 +63,4 @@ def _references(value: object) -> Iterator[str]:
         value = list(value.values())
     if isinstance(value, list):
         for each in value:
-            yield from _references(each)
+            yield from _tool_references(each)

@@ -27,8 +27,10 @@ REPLY_LIMITS = ("max_tokens", "max_completion_tokens", "max_output_tokens", "num
 _SAMPLING = ("temperature", "top_p", "top_k", "seed")
 # Ollama loads a model anew when one of these changes.
 _LOAD_OPTIONS = ("num_ctx", "num_gpu", "num_thread", "num_batch", "main_gpu", "use_mmap")
-_NAMES = ("model", "model_name", "model_id", "deployment_name")
-_CREDENTIAL = re.compile(r"api_key|_token$|token_provider|secret|access_key|credentials|default_headers|^project$")
+_NAME_FIELDS = ("model", "model_name", "model_id", "deployment_name")
+_CREDENTIAL_FIELD = re.compile(
+    r"api_key|_token$|token_provider|secret|access_key|credentials|default_headers|^project$"
+)
 # GPT-5 reads 272,000 of its 400,000 tokens. Some of its profiles state that number, and some the whole.
 _GPT_5_INPUT_LIMIT = 272_000
 
@@ -47,10 +49,12 @@ class Description:
     """The cloud that resells the model, with prices and limits of its own."""
     reply_tokens: int | None
     load_options: tuple[tuple[str, Any], ...]
+    """The Ollama options, such as `num_ctx`, with which the model is loaded."""
     sampling: str
+    """The temperature and other sampling settings, as text."""
     profile_limit: int | None
     profile_is_input_only: bool
-    """Whether `profile_limit` leaves the reply out. LangChain calls it `max_input_tokens`, but it seldom does."""
+    """Whether `profile_limit` leaves the reply out. It seldom does, though LangChain calls it `max_input_tokens`."""
     profile_tools: bool | None
     profile_images: bool | None
     account: int
@@ -59,6 +63,7 @@ class Description:
 
     @property
     def host(self) -> str:
+        """The host name of the model's server, or "" if its address is unknown."""
         return urlsplit(self.url).hostname or ""
 
 
@@ -68,17 +73,11 @@ def describe(runnable: object, name: str | None = None) -> Description:
     family = family_of(model)
     fields = dict(getattr(model, "__dict__", {}))  # not getattr: a configurable model would build itself for each
     profile = fields.get("profile") or {}
-    if family == "ollama" and bound.get("options") is not None:  # they replace all of the model's own
-        values = {**bound, "model": bound.get("model", model.model), **bound["options"]}
-    else:
-        values = fields | bound
-        for overrides in ("model_kwargs", "extra_body"):
-            if isinstance(values.get(overrides), Mapping):
-                values |= values[overrides]
-    names = [each for each in (name, *map(values.get, _NAMES)) if isinstance(each, str) and each]
+    values = _effective_settings(family, fields, bound)
+    names = [each for each in (name, *map(values.get, _NAME_FIELDS)) if isinstance(each, str) and each]
     unnamed = "the model" if runnable is None else type(model).__name__
     name = names[0] if names else unnamed
-    url = _url(family, model, fields)
+    url = _server_url(family, model, fields)
     profile_limit = profile.get("max_input_tokens") or None
     limits = (source.get(key) for source in (bound, values) for key in REPLY_LIMITS)
     return Description(
@@ -87,7 +86,7 @@ def describe(runnable: object, name: str | None = None) -> Description:
         name=name,
         base_name=fields.get("base_model_id") or name,
         url=url,
-        cloud=_cloud(model, url),
+        cloud=_cloud_of(model, url),
         reply_tokens=next((limit for limit in limits if isinstance(limit, int) and limit > 0), None),
         load_options=tuple((key, values[key]) for key in _LOAD_OPTIONS if values.get(key) is not None),
         sampling=",".join(f"{key}={values[key]}" for key in _SAMPLING if values.get(key) is not None),
@@ -95,7 +94,7 @@ def describe(runnable: object, name: str | None = None) -> Description:
         profile_is_input_only=_is_input_limit(model, name, profile_limit),
         profile_tools=profile.get("tool_calling"),
         profile_images=profile.get("image_inputs"),
-        account=_account(family, model, fields),
+        account=_credentials_hash(family, model, fields),
         model=model,
     )
 
@@ -112,15 +111,29 @@ def unwrap(runnable: Any) -> tuple[Any, dict[str, Any]]:
 
 
 def family_of(model: object) -> Family:
+    """Return which LangChain integration the model's class is or extends, or "other"."""
     names = (f"{package_of(kind)}.{kind.__name__}" for kind in type(model).__mro__)
     return next((_FAMILIES[name] for name in names if name in _FAMILIES), "other")
 
 
 def package_of(kind: type) -> str:
+    """Return the top-level package that defines a class, such as `langchain_openai`."""
     return kind.__module__.partition(".")[0]
 
 
-def _cloud(model: Any, url: str) -> Cloud | None:
+def _effective_settings(family: Family, fields: dict[str, Any], bound: dict[str, Any]) -> dict[str, Any]:
+    """Merge a model's fields, its bound arguments and its free-form overrides, as a request would."""
+    if family == "ollama" and bound.get("options") is not None:  # they replace all of the model's own
+        return {**bound, "model": bound.get("model", fields["model"]), **bound["options"]}
+    values = fields | bound
+    for overrides in ("model_kwargs", "extra_body"):
+        if isinstance(values.get(overrides), Mapping):
+            values |= values[overrides]
+    return values
+
+
+def _cloud_of(model: Any, url: str) -> Cloud | None:
+    """Return the cloud that serves the model, judged by its class and address, or None."""
     packages = set(map(package_of, type(model).__mro__))
     host = urlsplit(url).hostname or ""
     if "langchain_aws" in packages or host.startswith("bedrock-"):
@@ -147,7 +160,7 @@ def limits_input_only(name: str, limit: int) -> bool:
     return "gemini" in name or limit == _GPT_5_INPUT_LIMIT
 
 
-def _url(family: Family, model: Any, fields: Mapping[str, Any]) -> str:
+def _server_url(family: Family, model: Any, fields: Mapping[str, Any]) -> str:
     """Return the server's address, without credentials or query."""
     if family == "ollama":
         url = client_internals.ollama_url(model)
@@ -159,11 +172,11 @@ def _url(family: Family, model: Any, fields: Mapping[str, Any]) -> str:
     return f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}{parts.path.rstrip('/')}" if parts.netloc else ""
 
 
-def _account(family: Family, model: Any, fields: Mapping[str, Any]) -> int:
+def _credentials_hash(family: Family, model: Any, fields: Mapping[str, Any]) -> int:
     """Return a hash of the model's credentials."""
     if family == "ollama":
         return hash(client_internals.ollama_authorization(model))
-    credentials = [_comparable(value) for key, value in fields.items() if _CREDENTIAL.search(key)]
+    credentials = [_hashable_credential(value) for key, value in fields.items() if _CREDENTIAL_FIELD.search(key)]
     if family == "bedrock":  # a client that the user made holds its credentials itself
         credentials.append(_aws_identity(client_internals.aws_credentials(model)))
     return hash(tuple(credentials))
@@ -174,8 +187,8 @@ def _aws_identity(credentials: object) -> object:
     return getattr(credentials, "__dict__", {}).get("access_key") or id(credentials)
 
 
-def _comparable(credential: object) -> object:
-    """Return a secret as it is, and the id of anything else, such as a function that gives tokens."""
+def _hashable_credential(credential: object) -> object:
+    """Return a credential in a form that can be hashed: a secret as it is, and a token provider by its `id()`."""
     if isinstance(credential, Mapping):
-        return tuple((key, _comparable(value)) for key, value in credential.items())
+        return tuple((key, _hashable_credential(value)) for key, value in credential.items())
     return credential if isinstance(credential, str | SecretStr) else id(credential)

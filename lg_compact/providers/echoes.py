@@ -1,4 +1,4 @@
-"""Tells what a provider says in an error from what it repeats of the request.
+"""Separates a provider's own words in an error from the echoes in it: the text that it quotes from the request.
 
 A validation error often quotes the message that it refuses, and a user can write anything there, such as another
 error. Texts are compared word by word, because each server quotes and escapes in its own way.
@@ -23,17 +23,17 @@ _SHORTEST_ECHO_WORDS, _SURE_ECHO_WORDS = 2, 8
 
 
 class SentText:
-    """The strings in a request's messages."""
+    """The strings in a request's messages, for finding where an error quotes them."""
 
     def __init__(self, messages: Sequence[BaseMessage]) -> None:
         parts = [[message.content, getattr(message, "tool_calls", [])] for message in messages]
-        self._strings = [_unescaped(string) for string in _strings_in(parts)]
+        self._strings = [_blank_escapes(string) for string in _strings_in(parts)]
 
-    def removed_from(self, text: str) -> str:
-        """Return an error's text without the strings that it repeats, whole or up to where it cuts them short."""
+    def strip_echoes(self, text: str) -> str:
+        """Return an error's text without the request's strings that it quotes, whether whole or cut short."""
         if not self._strings:
             return text
-        plain = _unescaped(text)
+        plain = _blank_escapes(text)
         words = list(_WORD.finditer(plain))
         kept, position, index = [], 0, 0
         while index < len(words):
@@ -51,28 +51,29 @@ class SentText:
 
     def _echo_length(self, text: str, words: list[re.Match[str]], first: int) -> int:
         """Return how many words of the error, from `first` on, repeat one string of the request."""
-        opening = tuple(word[0] for word in words[first : first + _SHORTEST_ECHO_WORDS])
-        if opening not in self._by_opening:
+        first_words = tuple(word[0] for word in words[first : first + _SHORTEST_ECHO_WORDS])
+        if first_words not in self._by_first_words:
             return 0
         before = text[max(0, words[first].start() - _LOOK_BACK_CHARS) : words[first].start()]
         if _OWN_MESSAGE_BEGINS.search(before):
             return 0
-        length = max(_repeated_words(string, text, words[first:]) for string in self._by_opening[opening])
+        length = max(_count_repeated_words(string, text, words[first:]) for string in self._by_first_words[first_words])
         # A short message, such as "too long", may be part of the provider's sentence by chance.
         return length if length >= _SURE_ECHO_WORDS or _QUOTATION_BEGINS.search(before) else 0
 
     @cached_property
-    def _by_opening(self) -> dict[tuple[str, ...], set[str]]:
+    def _by_first_words(self) -> dict[tuple[str, ...], set[str]]:
+        """The request's strings, indexed by their first two words."""
         strings = defaultdict(set)
         for string in self._strings:
-            opening = tuple(word[0] for word in islice(_WORD.finditer(string), _SHORTEST_ECHO_WORDS))
-            if len(opening) == _SHORTEST_ECHO_WORDS:
-                strings[opening].add(string)
+            first_words = tuple(word[0] for word in islice(_WORD.finditer(string), _SHORTEST_ECHO_WORDS))
+            if len(first_words) == _SHORTEST_ECHO_WORDS:
+                strings[first_words].add(string)
         return strings
 
 
-def _repeated_words(string: str, text: str, words: list[re.Match[str]]) -> int:
-    """Return how many of these words of `text` repeat `string`, or 0 if they part ways before either is cut off."""
+def _count_repeated_words(string: str, text: str, words: list[re.Match[str]]) -> int:
+    """Return how many of these words of `text` repeat `string`, or 0 if they differ before the quote is cut off."""
     count = 0
     for sent, word in zip(_WORD.finditer(string), words, strict=False):
         if sent[0] != word[0]:
@@ -82,12 +83,13 @@ def _repeated_words(string: str, text: str, words: list[re.Match[str]]) -> int:
     return count
 
 
-def _unescaped(text: str) -> str:
-    """Blank out escapes, and keep every other character in its place."""
+def _blank_escapes(text: str) -> str:
+    """Replace each backslash escape with spaces, so that every other character keeps its position."""
     return _ESCAPE.sub(lambda escape: " " * len(escape[0]), text)
 
 
 def _strings_in(value: object) -> Iterator[str]:
+    """Yield each string in nested dicts and lists, except the values of `type` keys."""
     if isinstance(value, str):
         yield value
     elif isinstance(value, dict):

@@ -43,6 +43,7 @@ class Billed(NamedTuple):
 
 
 def stop_reason(reply: AIMessage) -> str | None:
+    """Return why the model stopped, in the provider's word and in lower case, or None if the reply does not say."""
     metadata = reply.response_metadata
     reasons = ((metadata.get("incomplete_details") or {}).get("reason"), *map(metadata.get, _REASON_KEYS))
     return next((reason.lower() for reason in reasons if isinstance(reason, str) and reason), None)
@@ -67,11 +68,12 @@ def was_refused(reply: AIMessage) -> bool:
 
 
 def prompt_tokens(reply: AIMessage) -> int | None:
-    """Return the provider's count of the request that this reply answers, cached tokens included.
+    """Return the provider's count of the prompt that this reply answers, cached tokens included, or None.
 
-    A provider that runs tools or compacts within one request reports a sum over its passes, which is no such count.
+    A provider that runs tools or compacts within one request reads the prompt in several passes, and reports their
+    sum. The result is then None, unless the first pass is reported by itself.
     """
-    passes = _anthropic_usage(reply).get("iterations")
+    passes = _raw_usage(reply).get("iterations")
     if passes:
         first = _billed_for_pass(passes[0])
         tokens = first.fresh + first.cached if passes[0].get("type") == "message" else 0
@@ -83,12 +85,12 @@ def prompt_tokens(reply: AIMessage) -> int | None:
 
 
 def billed(reply: AIMessage) -> Billed | None:
-    """Return the tokens that were charged for, over all passes. Writing to the cache counts as fresh."""
+    """Return the tokens that a reply was charged for, or None if it reports no usage. Cache writes count as fresh."""
     usage = reply.usage_metadata
     # A hit in LangChain's own cache may have a usage that holds no tokens.
     if not usage or "input_tokens" not in usage:
         return None
-    cached = _input_detail(reply, "cache_read")
+    cached = _input_tokens_of_kind(reply, "cache_read")
     parts = [Billed(max(0, usage["input_tokens"] - cached), cached, usage["output_tokens"])]
     # Anthropic leaves its own compaction out of the totals.
     parts += map(_billed_for_pass, _compaction_passes(reply))
@@ -101,14 +103,14 @@ def charges_for(reply: AIMessage, prices: Prices) -> Charges | None:
     if tokens is None:
         return None
     # LangChain gives writes either in one sum or by their lifetime.
-    long_written = _input_detail(reply, "ephemeral_1h_input_tokens")
-    by_lifetime = long_written + _input_detail(reply, "ephemeral_5m_input_tokens")
-    written = by_lifetime or _input_detail(reply, "cache_creation")
+    long_written = _input_tokens_of_kind(reply, "ephemeral_1h_input_tokens")
+    by_lifetime = long_written + _input_tokens_of_kind(reply, "ephemeral_5m_input_tokens")
+    written = by_lifetime or _input_tokens_of_kind(reply, "cache_creation")
     written += sum(each.get("cache_creation_input_tokens") or 0 for each in _compaction_passes(reply))
     return Charges.of(*tokens, prices, written, long_written)
 
 
-def _input_detail(reply: AIMessage, kind: str) -> int:
+def _input_tokens_of_kind(reply: AIMessage, kind: str) -> int:
     """Return the input tokens of one kind, such as `cache_read`, from a reply's usage."""
     usage: Mapping[str, Any] = reply.usage_metadata or {}
     details: Mapping[str, Any] = usage.get("input_token_details") or {}
@@ -117,16 +119,19 @@ def _input_detail(reply: AIMessage, kind: str) -> int:
 
 
 def _compaction_passes(reply: AIMessage) -> list[Mapping[str, Any]]:
-    passes = _anthropic_usage(reply).get("iterations") or ()
+    """Return the usage of each compaction that Anthropic ran while it answered the request."""
+    passes = _raw_usage(reply).get("iterations") or ()
     return [each for each in passes if each.get("type") == "compaction"]
 
 
-def _anthropic_usage(reply: AIMessage) -> Mapping[str, Any]:
+def _raw_usage(reply: AIMessage) -> Mapping[str, Any]:
+    """Return the usage as the provider wrote it in the reply's metadata, or an empty mapping."""
     usage = reply.response_metadata.get("usage")
     return usage if isinstance(usage, Mapping) else {}
 
 
 def _billed_for_pass(usage: Mapping[str, Any]) -> Billed:
+    """Return the tokens charged for one entry of Anthropic's `usage.iterations`."""
     fresh = (usage.get("input_tokens") or 0) + (usage.get("cache_creation_input_tokens") or 0)
     return Billed(fresh, usage.get("cache_read_input_tokens") or 0, usage.get("output_tokens") or 0)
 
@@ -138,7 +143,7 @@ def _took_several_passes(reply: AIMessage) -> bool:
         return True
     if any(kind.endswith("_tool_result") for kind in types):  # the rest of a turn that Anthropic paused
         return True
-    if any((_anthropic_usage(reply).get("server_tool_use") or {}).values()):
+    if any((_raw_usage(reply).get("server_tool_use") or {}).values()):
         return True
     return any(map(reply.response_metadata.get, _GEMINI_TOOL_METADATA))
 

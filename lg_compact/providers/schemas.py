@@ -14,15 +14,15 @@ from lg_compact.core.tokens.counting import ToolSchema
 # More tools than any one process binds, and a few megabytes at most.
 _MAX_SCHEMAS = 4096
 # The options under which providers take the schema of a structured answer.
-_ANSWER_SCHEMAS = ("response_format", "format", "output_format", "response_schema", "response_json_schema")
+_OUTPUT_SCHEMA_OPTIONS = ("response_format", "format", "output_format", "response_schema", "response_json_schema")
 
 
 def tools_in(options: Mapping[str, Any]) -> list[ToolSchema]:
-    """Return the tools among the options of a model call, and the schema of a structured answer written as one more."""
-    tools = [schema_of(each) for tool in options.get("tools") or () for each in _declared_in(tool)]
+    """Return the schemas of the tools in a model call's options. A structured output's schema counts as one more."""
+    tools = [schema_of(each) for tool in options.get("tools") or () for each in _unpack_functions(tool)]
     holders = [options, *(options.get(key) for key in ("output_config", "text"))]
-    answers = (holder.get(key) for holder in holders if isinstance(holder, Mapping) for key in _ANSWER_SCHEMAS)
-    return tools + [_answer_as_tool(answer) for answer in answers if isinstance(answer, dict | type)]
+    answers = (holder.get(key) for holder in holders if isinstance(holder, Mapping) for key in _OUTPUT_SCHEMA_OPTIONS)
+    return tools + [_output_schema_as_tool(answer) for answer in answers if isinstance(answer, dict | type)]
 
 
 def name_of(tool: ToolSchema) -> str:
@@ -40,21 +40,23 @@ def schema_of(tool: Any) -> ToolSchema:
     if not is_bare_schema:
         return tool
     schema = convert_to_openai_tool(tool)
-    return _as_deferred(schema) if tool.get("defer_loading") else schema
+    return _mark_deferred(schema) if tool.get("defer_loading") else schema
 
 
-def _declared_in(tool: Any) -> list[Any]:
+def _unpack_functions(tool: Any) -> list[Any]:
     """Return the functions in a Gemini tool, which holds them all, or else the tool alone."""
     return (tool.get("function_declarations") or [tool]) if isinstance(tool, dict) else [tool]
 
 
-def _answer_as_tool(schema: dict[str, Any] | type) -> ToolSchema:
+def _output_schema_as_tool(schema: dict[str, Any] | type) -> ToolSchema:
+    """Wrap a structured output's schema as a tool, so that its tokens are counted with the tools'."""
     if isinstance(schema, type):
         return convert_to_openai_tool(schema)
     return {"type": "function", "function": {"name": "", "description": "", "parameters": schema}}
 
 
-def _as_deferred(tool: ToolSchema) -> ToolSchema:
+def _mark_deferred(tool: ToolSchema) -> ToolSchema:
+    """Return a copy of a schema with `defer_loading` set."""
     return {**tool, "defer_loading": True}
 
 
@@ -63,13 +65,14 @@ def _is_deferred(tool: BaseTool) -> bool:
     return bool((tool.extras or {}).get("defer_loading"))
 
 
-def _all_that_shapes_the_schema(tool: BaseTool) -> Hashable:
+def _schema_cache_key(tool: BaseTool) -> Hashable:
+    """Return a key that changes whenever the tool's schema would."""
     arguments = to_json(tool.args_schema, fallback=repr) if isinstance(tool.args_schema, dict) else tool.args_schema
     return type(tool), tool.name, tool.description, arguments, _is_deferred(tool)
 
 
-@cached(LRUCache(_MAX_SCHEMAS), key=_all_that_shapes_the_schema, lock=threading.Lock())
+@cached(LRUCache(_MAX_SCHEMAS), key=_schema_cache_key, lock=threading.Lock())
 def _schema_of_tool(tool: BaseTool) -> ToolSchema:
     """Return a tool's schema. It is cached, since deriving it takes a millisecond and an agent may bind hundreds."""
     schema = convert_to_openai_tool(tool)
-    return _as_deferred(schema) if _is_deferred(tool) else schema
+    return _mark_deferred(schema) if _is_deferred(tool) else schema

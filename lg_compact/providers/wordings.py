@@ -16,6 +16,7 @@ _NUMBER = r"(?<!\d)(\d{1,12}(?:,\d{3}){0,3})"
 
 
 def _any_of(*wordings: str) -> re.Pattern[str]:
+    """Compile a case-insensitive pattern that matches any of these, with `<N>` capturing a number."""
     return re.compile("|".join(wordings).replace("<N>", _NUMBER), re.IGNORECASE)
 
 
@@ -47,20 +48,20 @@ TOO_MANY_TOKENS = _any_of(
 )
 _PROMPT = r"(?:inputs?|prompt|context|conversation|messages?|sequence)"
 _SIZE = r"(?:tokens?|length|window)"
-_PAST = r"(?:exceed|too (?:long|large|big)|(?:greater|larger|longer|more) than|over the|beyond the|overflow)"
-LIKE_TOO_MANY_TOKENS = _any_of(
-    rf"\b{_PROMPT}[ _-]{_SIZE}.{{0,60}}?{_PAST}",
-    rf"{_PAST}.{{0,40}}?\b(?:{_PROMPT}|model)[ _-]{_SIZE}",
-    rf"\b(?:{_PROMPT}|request)\b.{{0,40}}?{_PAST}.{{0,40}}?\btokens?\b",
+_EXCEEDS = r"(?:exceed|too (?:long|large|big)|(?:greater|larger|longer|more) than|over the|beyond the|overflow)"
+GENERIC_TOO_MANY_TOKENS = _any_of(
+    rf"\b{_PROMPT}[ _-]{_SIZE}.{{0,60}}?{_EXCEEDS}",
+    rf"{_EXCEEDS}.{{0,40}}?\b(?:{_PROMPT}|model)[ _-]{_SIZE}",
+    rf"\b(?:{_PROMPT}|request)\b.{{0,40}}?{_EXCEEDS}.{{0,40}}?\btokens?\b",
     r"prompt exceeds max|too many (?:input |prompt )?tokens|total tokens exceed|token limit exceeded|context overflow",
 )
-"""The form that such a sentence takes, for providers that are not listed."""
+"""The general shape of an overflow message, for providers whose own wording is not listed."""
 OTHER_LIMIT = _any_of(
     r"quota|billing|credit|budget|balance|daily|weekly|monthly",
     r"timed? ?out|deadline",
     r"max_(?:new_|completion_|output_)?tokens|(?:output|completion) tokens?",
 )
-"""What a sentence of that form may be about instead: the account, the time taken, or the length of the reply."""
+"""Words that show a message of that shape to be about the account, the time taken or the reply's length instead."""
 
 INPUT_LIMIT = _any_of(
     r"configured limit of <N>",
@@ -103,10 +104,10 @@ PROMPT_TOKENS = _any_of(
     r"given: <N> `inputs` tokens",
 )
 
-# Allowances
+# Rate limits. An allowance is an account's limit on tokens per minute.
 
 SHARED_WINDOW_IS_FULL = _any_of(r"context size has been exceeded")
-"""With status 500, llama.cpp's answer to all the requests that have overfilled its pool together."""
+"""llama.cpp's error, with status 500, when concurrent requests together overflow the window that they share."""
 RATE_LIMIT = _any_of(r"rate[ _]limit|tokens per (?:min|day)|too many tokens, please wait|ThrottlingException")
 ALLOWANCE = _any_of(
     r"(?<!output )tokens per min.{0,20}?limit:? <N>",
@@ -133,17 +134,17 @@ MAX_BYTES = _any_of(
     r"message size \d{1,12} exceeds limit <N>",
 )
 
-_MEDIUM = r"(?:image|document|(?:PDF |document )?page|file)(?:s|\(s\))?"
+_ATTACHMENT = r"(?:image|document|(?:PDF |document )?page|file)(?:s|\(s\))?"
 TOO_MANY_MEDIA = _any_of(
-    rf"too many {_MEDIUM}\b|too much media|many-image requests",
-    rf"(?:more than|at most|maximum of|up to) <N> {_MEDIUM}(?!\w)",
-    rf"max(?:imum)? (?:allowed )?number of {_MEDIUM}\b|number of {_MEDIUM} .{{0,40}}?exceed",
-    rf"<N> {_MEDIUM},? exceed|image count \d{{1,12}} exceeds|max data-uri per request",
+    rf"too many {_ATTACHMENT}\b|too much media|many-image requests",
+    rf"(?:more than|at most|maximum of|up to) <N> {_ATTACHMENT}(?!\w)",
+    rf"max(?:imum)? (?:allowed )?number of {_ATTACHMENT}\b|number of {_ATTACHMENT} .{{0,40}}?exceed",
+    rf"<N> {_ATTACHMENT},? exceed|image count \d{{1,12}} exceeds|max data-uri per request",
     r"exceeds the supported page limit|total (?:image|file) size",
 )
 MAX_MEDIA = _any_of(
-    rf"(?:more than|at most|maximum of|up to) <N> {_MEDIUM}(?!\w)",
-    rf"number of {_MEDIUM} \(<N>\) allowed",
+    rf"(?:more than|at most|maximum of|up to) <N> {_ATTACHMENT}(?!\w)",
+    rf"number of {_ATTACHMENT} \(<N>\) allowed",
     r"(?:maximum allowed(?::| of| is)|max is|page limit of) <N>(?![\d.]{0,9} ?[KMG]i?B)",
     r"(?:images|\+ \d{1,12}) > <N>",
     r"(?:images, exceeding the maximum of|image count \d{1,12} exceeds limit|data-uri per request:|; at most) <N>",

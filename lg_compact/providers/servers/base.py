@@ -10,7 +10,7 @@ from lg_compact.providers.servers.endpoint import Endpoint
 
 @dataclass(frozen=True)
 class Facts:
-    """The model as it is loaded now. `None` stands for what the server does not say."""
+    """What a server says of the model as it is loaded now. `None` stands for what it does not say."""
 
     window: int | None = None
     tools: bool | None = None
@@ -25,7 +25,9 @@ class Server:
 
     name: str
     cuts_silently: ClassVar[bool] = False
+    """Whether it truncates a prompt that is too long, instead of refusing it."""
     answers_overflow_with_nothing: ClassVar[bool] = False
+    """Whether it may answer a prompt that is too long with an empty reply."""
 
     def __init__(self, endpoint: Endpoint, description: Description) -> None:
         self.endpoint, self.description = endpoint, description

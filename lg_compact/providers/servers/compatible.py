@@ -22,9 +22,11 @@ class _TokenizingServer(Server, Tokenizer):
     """A server that renders and tokenizes a request without running it."""
 
     def tokenizer(self) -> Tokenizer:
+        """Return the server itself, which counts tokens through its API."""
         return self
 
     def no_thinking(self, facts: Facts) -> dict[str, Any]:
+        """Return the request field that has the chat template turn reasoning off."""
         return {"chat_template_kwargs": {"enable_thinking": False}}
 
     def _chat_request(self, messages: Sequence[BaseMessage], tools: Sequence[ToolSchema]) -> dict[str, Any]:
@@ -39,6 +41,7 @@ class LlamaCpp(_TokenizingServer):
     name = "llama.cpp"
 
     def facts(self) -> Facts:
+        """Read the window and the model's abilities from `/props`."""
         # A server in router mode needs the name, and loads that model to answer.
         props = self.endpoint.ask(f"/props?{urlencode({'model': self.description.name})}", seconds=LOADING_SECONDS)
         abilities = props.get("chat_template_caps", {})
@@ -50,6 +53,7 @@ class LlamaCpp(_TokenizingServer):
         )
 
     def count(self, messages: Sequence[BaseMessage], tools: Sequence[ToolSchema]) -> int:
+        """Count a prompt's tokens by having the server apply its chat template and tokenize the result."""
         prompt = self.endpoint.ask("/apply-template", self._chat_request(messages, tools))["prompt"]
         request = {"model": self.description.name, "content": prompt, "add_special": True, "parse_special": True}
         return len(self.endpoint.ask("/tokenize", request)["tokens"])
@@ -59,6 +63,7 @@ class Vllm(_TokenizingServer):
     name = "vLLM"
 
     def facts(self) -> Facts:
+        """Read the window from `/v1/models`. Raises `ServerError` if the server does not have the model."""
         cards = {card["id"]: card for card in self.endpoint.ask("/v1/models")["data"]}
         card = cards.get(self.description.name)
         if card is None:
@@ -67,6 +72,7 @@ class Vllm(_TokenizingServer):
         return Facts(window=card.get("max_model_len") or base.get("max_model_len"))
 
     def count(self, messages: Sequence[BaseMessage], tools: Sequence[ToolSchema]) -> int:
+        """Count a prompt's tokens with the server's `/tokenize`."""
         return int(self.endpoint.ask("/tokenize", self._chat_request(messages, tools))["count"])
 
 
@@ -74,10 +80,12 @@ class SgLang(Server):
     name = "SGLang"
 
     def facts(self) -> Facts:
+        """Read the window from `/v1/models`."""
         # It serves one model under any name. Its card comes first, and those of LoRA adapters state no window.
         return Facts(window=self.endpoint.ask("/v1/models")["data"][0].get("max_model_len"))
 
     def no_thinking(self, facts: Facts) -> dict[str, Any]:
+        """Return the request field that has the chat template turn reasoning off."""
         return {"chat_template_kwargs": {"enable_thinking": False}}
 
 
@@ -87,22 +95,23 @@ class LmStudio(Server):
     answers_overflow_with_nothing = True
 
     def facts(self) -> Facts:
-        facts = self._loaded()
+        """Read the loaded model's window and abilities. If it is not loaded, a one-token request loads it first."""
+        facts = self._loaded_facts()
         if facts.window:
             return facts
         # The window is chosen when the model loads, and the first request loads it.
         hello = {"model": self.description.name, "messages": [{"role": "user", "content": "Hi"}], "max_tokens": 1}
         self.endpoint.ask("/v1/chat/completions", hello, LOADING_SECONDS)
-        return self._loaded()
+        return self._loaded_facts()
 
-    def _loaded(self) -> Facts:
+    def _loaded_facts(self) -> Facts:
         """Return the facts of the model as it is loaded now, with no window if it is not loaded."""
         try:
             models = self.endpoint.ask("/api/v1/models")["models"]
         except ServerError as error:
             if not error.refused:
                 raise
-            return self._loaded_before_version_0_4()
+            return self._loaded_facts_from_v0_api()
         for model in models:
             instances = {each["id"]: each["config"]["context_length"] for each in model["loaded_instances"]}
             if self.description.name in (*instances, model["key"]):
@@ -110,7 +119,8 @@ class LmStudio(Server):
                 return Facts(window, images=model.get("capabilities", {}).get("vision"))
         return Facts()
 
-    def _loaded_before_version_0_4(self) -> Facts:
+    def _loaded_facts_from_v0_api(self) -> Facts:
+        """Return the loaded model's facts from the API that LM Studio had before its version 0.4."""
         models = self.endpoint.ask("/api/v0/models")["data"]
         model: dict[str, Any] = next((each for each in models if each["id"] == self.description.name), {})
         return Facts(model.get("loaded_context_length"), images=model.get("type") == "vlm")

@@ -20,7 +20,7 @@ from lg_compact.providers.servers.ollama import Ollama
 FRESH_SECONDS = 60.0
 RETRY_SECONDS = 1.0
 _LISTING_SECONDS = 3600.0
-_BAD_ANSWERS = (ServerError, LookupError, TypeError, AttributeError)
+_QUERY_ERRORS = (ServerError, LookupError, TypeError, AttributeError)
 _HOSTED_WITHOUT_WINDOWS = (
     *("openai.com", "openai.azure.com", "services.ai.azure.com", "cognitiveservices.azure.com", "anthropic.com"),
     *("googleapis.com", "api.aws"),
@@ -31,7 +31,7 @@ _HOSTED = (
     *("together.ai", "together.xyz", "fireworks.ai", "cerebras.ai", "perplexity.ai", "cohere.ai", "moonshot.ai"),
     *("deepinfra.com", "sambanova.ai", "api.nvidia.com", "huggingface.co", "aliyuncs.com", "z.ai", "langchain.com"),
 )
-_BY_OWNER: dict[str, type[Server]] = {
+_SERVER_BY_OWNER: dict[str, type[Server]] = {
     "llamacpp": LlamaCpp,
     "vllm": Vllm,
     "sglang": SgLang,
@@ -47,9 +47,9 @@ class Finding:
     server: Server | None = None
     facts: Facts = field(default_factory=Facts)
     problem: str = ""
-    """Why the server could not be asked just now. What it said before still stands."""
+    """Why the latest query failed, if it did. `server` and `facts` then keep their earlier values."""
     pending: bool = False
-    """Whether asking again soon may tell more."""
+    """Whether that failure may be temporary, so that the server is asked again soon."""
 
 
 class Discovery:
@@ -59,44 +59,44 @@ class Discovery:
         self._description = description
         self._lock = threading.Lock()
         self._finding = Finding()
-        self._listed: Expiring[int] = Expiring()
-        self._fresh_until = 0.0 if _may_ask(description) else float("inf")
+        self._listed_window: Expiring[int] = Expiring()
+        self._fresh_until = 0.0 if _may_be_self_hosted(description) else float("inf")
 
     def current(self) -> Finding:
         """Return the latest finding, asking the server again if it is stale. It may block."""
         with self._lock:
             started = time.monotonic()
             if started >= self._fresh_until:
-                self._fresh_until = self._ask(started)
+                self._fresh_until = self._refresh(started)
             return self._finding
 
     def expire(self) -> None:
         """Make the next `current` ask the server again."""
-        if _may_ask(self._description):
+        if _may_be_self_hosted(self._description):
             self._fresh_until = 0.0
 
     def ask_for_window(self) -> int | None:
         """Ask a hosted API or a gateway for the window, as a last resort. The answer is kept for an hour."""
         description = self._description
-        if not _has_client(description) or _is_at(description, _HOSTED_WITHOUT_WINDOWS):
+        if not _has_client(description) or _is_under_domain(description, _HOSTED_WITHOUT_WINDOWS):
             return None
-        ask = ask_hosted_api if _is_at(description, _HOSTED) else ask_litellm
+        ask = ask_hosted_api if _is_under_domain(description, _HOSTED) else ask_litellm
         with self._lock:
-            if self._listed.get() is None:
+            if self._listed_window.get() is None:
                 try:
-                    self._listed.set(ask(_endpoint(description), description) or 0, _LISTING_SECONDS)
-                except _BAD_ANSWERS as error:
-                    self._listed.set(0, _LISTING_SECONDS if getattr(error, "refused", True) else FRESH_SECONDS)
-            return self._listed.get() or None
+                    self._listed_window.set(ask(_endpoint_for(description), description) or 0, _LISTING_SECONDS)
+                except _QUERY_ERRORS as error:
+                    self._listed_window.set(0, _LISTING_SECONDS if getattr(error, "refused", True) else FRESH_SECONDS)
+            return self._listed_window.get() or None
 
-    def _ask(self, started: float) -> float:
-        """Renew the finding, and return the time until which it holds."""
+    def _refresh(self, started: float) -> float:
+        """Query the server and update the finding. Return the monotonic time at which it goes stale."""
         server = None
         try:
-            found = self._finding if self._finding.server else _identify(self._description)
+            found = self._finding if self._finding.server else _identify_server(self._description)
             server = found.server
             self._finding = Finding(server, server.facts()) if server else found
-        except _BAD_ANSWERS as error:
+        except _QUERY_ERRORS as error:
             problem = str(error)
             if not isinstance(error, ServerError):
                 problem = f"its server's answer was unexpected ({error!r})"
@@ -107,11 +107,13 @@ class Discovery:
         return time.monotonic() + FRESH_SECONDS
 
 
-def _may_ask(description: Description) -> bool:
-    return _has_client(description) and not _is_at(description, _HOSTED)
+def _may_be_self_hosted(description: Description) -> bool:
+    """Tell whether the model's server can be queried, and is not a known hosted API."""
+    return _has_client(description) and not _is_under_domain(description, _HOSTED)
 
 
-def _is_at(description: Description, domains: tuple[str, ...]) -> bool:
+def _is_under_domain(description: Description, domains: tuple[str, ...]) -> bool:
+    """Tell whether the model's host is one of these domains, or a subdomain of one."""
     return any(f".{description.host}".endswith(f".{domain}") for domain in domains)
 
 
@@ -124,19 +126,20 @@ def _has_client(description: Description) -> bool:
     return description.family == "ollama"
 
 
-def _endpoint(description: Description) -> Endpoint:
+def _endpoint_for(description: Description) -> Endpoint:
+    """Return an `Endpoint` that reaches the model's server through the model's own client."""
     kind = OllamaEndpoint if description.family == "ollama" else OpenAIEndpoint
     return kind(description.url, description.model)
 
 
-def _identify(description: Description) -> Finding:
-    """Find the kind of server. For a gateway, which is none of them, find the window that it lists."""
-    endpoint = _endpoint(description)
+def _identify_server(description: Description) -> Finding:
+    """Find which kind of server is at the model's address. For a gateway, return only the window that it lists."""
+    endpoint = _endpoint_for(description)
     if description.family == "ollama":
         return Finding(Ollama(endpoint, description))
     cards = endpoint.ask("/v1/models")["data"] or []
     owners = [card.get("owned_by") for card in cards]
-    kind = next((_BY_OWNER[owner] for owner in owners if owner in _BY_OWNER), None)
+    kind = next((_SERVER_BY_OWNER[owner] for owner in owners if owner in _SERVER_BY_OWNER), None)
     if kind:
         return Finding(kind(endpoint, description))
     window = window_in(cards, description.name)

@@ -9,7 +9,7 @@ from typing import Any
 
 from lg_compact.core.errors import ServerError
 from lg_compact.core.history.messages import encodable, to_json
-from lg_compact.providers.client_internals import ask_ollama
+from lg_compact.providers.client_internals import send_ollama_request
 from lg_compact.providers.errors import status_of
 
 QUICK_SECONDS = 20.0
@@ -37,15 +37,19 @@ class Endpoint:
         return answer
 
     def _send(self, path: str, body: Mapping[str, Any] | None, seconds: float) -> object:
+        """Send one request with a timeout of `seconds`, and return its decoded JSON. Each client implements this."""
         raise NotImplementedError
 
 
 class OpenAIEndpoint(Endpoint):
+    """A server that is reached through a ChatOpenAI's client."""
+
     def __init__(self, url: str, model: Any) -> None:
         super().__init__(url)
         self._url, self._client = url, model.root_client
 
     def _send(self, path: str, body: Mapping[str, Any] | None, seconds: float) -> object:
+        """GET a path, or POST `body` to it, through the OpenAI client and without retries."""
         url = self._url + path.removeprefix("/v1") if path.startswith("/v1/") else self.root + path
         options = {"timeout": seconds, "max_retries": 0}
         if body is None:
@@ -54,9 +58,12 @@ class OpenAIEndpoint(Endpoint):
 
 
 class OllamaEndpoint(Endpoint):
+    """A server that is reached through a ChatOllama's client."""
+
     def __init__(self, url: str, model: Any) -> None:
         super().__init__(url)
         self._model = model
 
     def _send(self, path: str, body: Mapping[str, Any] | None, seconds: float) -> object:
-        return ask_ollama(self._model, path, body, seconds)
+        """GET a path, or POST `body` to it, through the Ollama client."""
+        return send_ollama_request(self._model, path, body, seconds)

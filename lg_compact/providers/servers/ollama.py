@@ -23,82 +23,90 @@ if TYPE_CHECKING:
     from lg_compact.providers.servers.gguf import Vocabulary
 
 _PLACEHOLDER = "lgcompactplaceholder"
-_WEIGHTS = ("family", "parameter_size", "quantization_level")
+_WEIGHT_DETAILS = ("family", "parameter_size", "quantization_level")
 
 
 class Ollama(Server, Tokenizer):
+    """An Ollama server, which also acts as its model's tokenizer."""
+
     name = "Ollama"
     cuts_silently = True
 
     def __init__(self, endpoint: Endpoint, description: Description) -> None:
         super().__init__(endpoint, description)
-        self._native = description.family == "ollama"
+        self._is_native = description.family == "ollama"
         # `/v1` takes no options, so there the server's defaults are in force.
-        self._options = dict(description.load_options) if self._native else {}
+        self._options = dict(description.load_options) if self._is_native else {}
         self._lock = threading.Lock()
-        self._remote = False
-        self._unable = ""
+        self._is_remote = False
+        self._tokenizer_problem = ""
 
     def facts(self) -> Facts:
-        shown = self.endpoint.ask("/api/show", {"model": self.description.name})
-        window = trained_window(shown)
-        self._remote = bool(shown.get("remote_host")) or self.description.name.endswith((":cloud", "-cloud"))
-        if not self._remote:  # a cloud model always has its whole window
+        """Ask for the model's abilities and the window in force. That loads a local model, unless `num_ctx` is set."""
+        show_response = self.endpoint.ask("/api/show", {"model": self.description.name})
+        window = trained_window(show_response)
+        self._is_remote = bool(show_response.get("remote_host")) or self.description.name.endswith((":cloud", "-cloud"))
+        if not self._is_remote:  # a cloud model always has its whole window
             asked = self._options.get("num_ctx")
-            window = min(asked, window or asked) if asked else self._loaded_window(shown)
-        abilities = shown.get("capabilities")
+            window = min(asked, window or asked) if asked else self._loaded_window(show_response)
+        abilities = show_response.get("capabilities")
         if abilities is None:
             return Facts(window)
         return Facts(window, "tools" in abilities, "vision" in abilities, "thinking" in abilities)
 
     def tokenizer(self) -> Tokenizer | None:
-        return None if self._remote else self
+        """Return this server as the tokenizer, or None for a cloud model."""
+        return None if self._is_remote else self
 
     def no_thinking(self, facts: Facts) -> dict[str, Any]:
+        """Return the request fields that turn a thinking model's reasoning off, or to low where it cannot be off."""
         if not facts.thinks:
             return {}
         always_thinks = "gpt-oss" in self.description.name
-        if self._native:
+        if self._is_native:
             return {"reasoning": "low" if always_thinks else False}
         return {"reasoning_effort": "low" if always_thinks else "none"}
 
     def count(self, messages: Sequence[BaseMessage], tools: Sequence[ToolSchema]) -> int:
-        return self._vocabulary().count(self._prompt(messages, tools))
+        """Count a prompt's tokens: the server renders it, and the model's vocabulary tokenizes it here."""
+        return self._vocabulary().count(self._rendered_prompt(messages, tools))
 
     def adapt(self, messages: Sequence[BaseMessage], tools: Sequence[ToolSchema], reported: int) -> bool:
-        return self._vocabulary().adapt(self._prompt(messages, tools), reported)
+        """Look for a splitting rule that gives the server's `reported` count, and return whether one was found."""
+        return self._vocabulary().adapt(self._rendered_prompt(messages, tools), reported)
 
-    def _loaded_window(self, shown: Mapping[str, Any]) -> int | None:
-        """Load the model as the agent's request will, since Ollama picks the window then."""
-        self._chat({"messages": []})
+    def _loaded_window(self, show_response: Mapping[str, Any]) -> int | None:
+        """Load the model as the agent's request will, and return the window that Ollama gave it."""
+        self._post_chat({"messages": []})
         loaded = self.endpoint.ask("/api/ps")["models"]
         name = self.description.name.lower()
         ours = [model for model in loaded if model["name"].lower() in (name, f"{name}:latest")]
         if not ours:
             # Models that share their weights share a runner too, which is listed under the name that started it.
-            ours = [model for model in loaded if _have_the_same_weights(model, shown)]
+            ours = [model for model in loaded if _have_the_same_weights(model, show_response)]
         return min(filter(None, (model.get("context_length") for model in ours)), default=None)
 
     def _vocabulary(self) -> "Vocabulary":
         """Return the model's tokenizer, downloading it once. Raises `RuntimeError` if it cannot be built."""
         with self._lock:
-            if not self._unable:
+            if not self._tokenizer_problem:
                 try:
                     return self._downloaded_vocabulary
                 except ImportError:
-                    self._unable = "it needs: pip install tokenizers"
+                    self._tokenizer_problem = "it needs: pip install tokenizers"
                 except (ValueError, KeyError) as error:
-                    self._unable = str(error)
-        raise RuntimeError(self._unable)
+                    self._tokenizer_problem = str(error)
+        raise RuntimeError(self._tokenizer_problem)
 
     @cached_property
     def _downloaded_vocabulary(self) -> "Vocabulary":
+        """The tokenizer built from the vocabulary that a verbose `/api/show` returns."""
         from lg_compact.providers.servers.gguf import Vocabulary
 
-        shown = self.endpoint.ask("/api/show", {"model": self.description.name, "verbose": True})
-        return Vocabulary(shown["model_info"])
+        show_response = self.endpoint.ask("/api/show", {"model": self.description.name, "verbose": True})
+        return Vocabulary(show_response["model_info"])
 
-    def _prompt(self, messages: Sequence[BaseMessage], tools: Sequence[ToolSchema]) -> str:
+    def _rendered_prompt(self, messages: Sequence[BaseMessage], tools: Sequence[ToolSchema]) -> str:
         """Return the rendered prompt. A single user message needs no request of its own."""
         match messages:
             case [HumanMessage(content=str(text))] if not tools:
@@ -112,15 +120,16 @@ class Ollama(Server, Tokenizer):
 
     def _render(self, messages: Sequence[BaseMessage], tools: Sequence[ToolSchema]) -> str:
         """Ask Ollama to apply its chat template to a request without running it."""
-        request = self._native_request(messages, tools) if self._native else _translated_request(messages, tools)
+        request = self._native_request(messages, tools) if self._is_native else _translated_request(messages, tools)
         # A version that ignores the switch would answer the request, so the answer is kept short and asked for once.
-        answer = self._chat({**request, "truncate": False, "_debug_render_only": True}, num_predict=1)
+        answer = self._post_chat({**request, "truncate": False, "_debug_render_only": True}, num_predict=1)
         if "_debug_info" not in answer:
-            self._unable = "this version of Ollama cannot render a prompt"
-            raise RuntimeError(self._unable)
+            self._tokenizer_problem = "this version of Ollama cannot render a prompt"
+            raise RuntimeError(self._tokenizer_problem)
         return str(answer["_debug_info"]["rendered_template"])
 
     def _native_request(self, messages: Sequence[BaseMessage], tools: Sequence[ToolSchema]) -> dict[str, Any]:
+        """Build the messages, tools and thinking switch that ChatOllama would send to `/api/chat`."""
         from ollama import Tool  # it drops what it does not know of a schema, as it will from the real request
 
         model = self.description.model
@@ -130,19 +139,21 @@ class Ollama(Server, Tokenizer):
             "think": model.reasoning,
         }
 
-    def _chat(self, request: dict[str, Any], **options: int) -> dict[str, Any]:
+    def _post_chat(self, request: dict[str, Any], **options: int) -> dict[str, Any]:
+        """Post a request to `/api/chat` with the model's load options and these, and return the answer."""
         common = {"model": self.description.name, "stream": False, "options": self._options | options}
         return self.endpoint.ask("/api/chat", common | request, LOADING_SECONDS)
 
 
-def trained_window(shown: Mapping[str, Any]) -> int | None:
+def trained_window(show_response: Mapping[str, Any]) -> int | None:
     """Read the model's own window from an answer of `/api/show`. A local server may load it with less."""
-    details = shown.get("model_info") or {}
+    details = show_response.get("model_info") or {}
     return details.get(f"{details.get('general.architecture')}.context_length")
 
 
 def _have_the_same_weights(first: Mapping[str, Any], second: Mapping[str, Any]) -> bool:
-    return all(first["details"].get(key) == second["details"].get(key) for key in _WEIGHTS)
+    """Tell whether two of Ollama's model listings agree in family, size and quantization."""
+    return all(first["details"].get(key) == second["details"].get(key) for key in _WEIGHT_DETAILS)
 
 
 def _translated_request(messages: Sequence[BaseMessage], tools: Sequence[ToolSchema]) -> dict[str, Any]:
