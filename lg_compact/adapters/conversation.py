@@ -27,13 +27,14 @@ Piece = TypeVar("Piece")
 
 
 @dataclass(frozen=True)
-class Shown:
+class ViewEntry:
     """One message of the view, with the unit that it came from."""
 
     message: BaseMessage
     index: int | None
     """The index of its unit, or None for a message that the engine added."""
     edited: bool
+    """Whether its content or tool calls differ from the original's."""
 
 
 @dataclass(frozen=True)
@@ -43,79 +44,82 @@ class Conversation(Generic[Unit]):
     units: Sequence[Unit] = ()
     messages: Sequence[BaseMessage] = ()
 
-    def continued(self, units: Sequence[Unit], read: Callable[[Unit], BaseMessage]) -> Self:
+    def with_units(self, units: Sequence[Unit], convert: Callable[[Unit], BaseMessage]) -> Self:
         """Return the conversation for these units, converting only those that are new or changed."""
         same = 0
         for old, new in zip(self.units, units, strict=False):
             if old != new:
                 break
             same += 1
-        # Each message takes its unit's index for an id, which is how `match` knows it in the view.
-        added = [read(units[index]).model_copy(update={"id": str(index)}) for index in range(same, len(units))]
+        # Each message takes its unit's index for an id, which is how `match_view` finds it in the view.
+        added = [convert(units[index]).model_copy(update={"id": str(index)}) for index in range(same, len(units))]
         return type(self)(units, [*self.messages[:same], *added])
 
-    def match(self, view: Sequence[BaseMessage]) -> Iterator[Shown]:
-        """Pair each message of the view with its unit."""
+    def match_view(self, view: Sequence[BaseMessage]) -> Iterator[ViewEntry]:
+        """Yield each message of the view with the index of its unit, and whether compaction edited it."""
         for message in view:
             if not (message.id or "").isdecimal():
-                yield Shown(message, None, edited=True)
+                yield ViewEntry(message, None, edited=True)
                 continue
             index = int(str(message.id))
             original = self.messages[index]
-            yield Shown(message, index, (message.content, calls_of(message)) != (original.content, calls_of(original)))
+            edited = message.content != original.content or calls_of(message) != calls_of(original)
+            yield ViewEntry(message, index, edited)
 
-    def content(
-        self, shown: Shown, pieces_of: Callable[[Unit], Sequence[Piece]], text_piece: Callable[[str], Piece]
+    def edited_content(
+        self, entry: ViewEntry, content_pieces: Callable[[Unit], Sequence[Piece]], text_piece: Callable[[str], Piece]
     ) -> list[Piece]:
         """Return an edited prompt or result as the SDK's pieces, reusing the original for each unchanged block.
 
-        `pieces_of` gives one piece for each block that was read from a unit.
+        `content_pieces` gives one piece for each block of a unit's message. `text_piece` makes a piece of new text.
         """
-        first = last = shown.index or 0
+        first = last = entry.index or 0
         # The view may join a run of user messages into the last of them.
         while first and all(isinstance(message, HumanMessage) for message in self.messages[first - 1 : first + 1]):
             first -= 1
-        known = [
+        originals = [
             pair
             for index in range(first, last + 1)
-            for pair in zip(blocks_of(self.messages[index]), pieces_of(self.units[index]), strict=False)
+            for pair in zip(blocks_of(self.messages[index]), content_pieces(self.units[index]), strict=False)
         ]
         return [
-            next((piece for original, piece in known if original == block), None) or text_piece(block_text(block))
-            for block in blocks_of(shown.message)
+            next((piece for original, piece in originals if original == block), None) or text_piece(block_text(block))
+            for block in blocks_of(entry.message)
         ]
 
-    def changes(self, shown: Shown) -> list[str | None]:
+    def block_edits(self, entry: ViewEntry) -> list[str | None]:
         """Return, for each block of an edited reply, None if it is unchanged, its new text, or "" if it is gone."""
-        left = deque(blocks_of(shown.message))
+        remaining = deque(blocks_of(entry.message))
         changes: list[str | None] = []
         has_notice = False
-        for original in blocks_of(self.messages[shown.index or 0]):
-            # One notice stands for all of the provider's own blocks that have left.
-            leaves_no_trace = is_reasoning(original) or (has_notice and is_provider_block(original))
-            if left and left[0] == original:
-                left.popleft()
+        for original in blocks_of(self.messages[entry.index or 0]):
+            # One notice stands for all of the provider's own blocks that were removed.
+            has_no_replacement = is_reasoning(original) or (has_notice and is_provider_block(original))
+            if remaining and remaining[0] == original:
+                remaining.popleft()
                 changes.append(None)
-            elif leaves_no_trace or not left or not is_text(left[0]):
+            elif has_no_replacement or not remaining or not is_text(remaining[0]):
                 changes.append("")
             else:
                 has_notice = has_notice or is_provider_block(original)
-                changes.append(block_text(left.popleft()))
+                changes.append(block_text(remaining.popleft()))
         return changes
 
-    def arguments(self, shown: Shown) -> dict[str, Any]:
-        """Return the new arguments of each call in an edited reply, by id. None means unchanged."""
-        originals = calls_of(self.messages[shown.index or 0])
-        return {call["id"]: None if call in originals else call["args"] for call in calls_of(shown.message)}
+    def argument_edits(self, entry: ViewEntry) -> dict[str, Any]:
+        """Map the id of each call in an edited reply to its cut arguments, or to None if they are unchanged."""
+        originals = calls_of(self.messages[entry.index or 0])
+        return {call["id"]: None if call in originals else call["args"] for call in calls_of(entry.message)}
 
 
-def assistant(blocks: Sequence[Block], calls: Sequence[tuple[str, str, object]], **fields: Any) -> AIMessage:
-    """Build a reply from its blocks and its calls. A call is an id, a name and arguments, which may be invalid JSON."""
-    read = [{"id": call_id, "name": name, "args": parsed(arguments)} for call_id, name, arguments in calls]
+def build_ai_message(blocks: Sequence[Block], calls: Sequence[tuple[str, str, object]], **fields: Any) -> AIMessage:
+    """Build a reply from content blocks and `(id, name, arguments)` calls. Invalid JSON makes an invalid call."""
+    tool_calls = [
+        {"id": call_id, "name": name, "args": parse_arguments(arguments)} for call_id, name, arguments in calls
+    ]
     return AIMessage(
         list(blocks),
-        tool_calls=[call for call in read if isinstance(call["args"], dict)],
-        invalid_tool_calls=[call for call in read if isinstance(call["args"], str)],
+        tool_calls=[call for call in tool_calls if isinstance(call["args"], dict)],
+        invalid_tool_calls=[call for call in tool_calls if isinstance(call["args"], str)],
         **fields,
     )
 
@@ -124,7 +128,7 @@ def text_block(text: str) -> dict[str, Any]:
     return {"type": "text", "text": text}
 
 
-def parsed(arguments: object) -> object:
+def parse_arguments(arguments: object) -> object:
     """Return a call's arguments as a dict, or as their text if they are no JSON object."""
     if not isinstance(arguments, str):
         return arguments or {}

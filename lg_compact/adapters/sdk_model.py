@@ -15,7 +15,10 @@ _POLL_SECONDS = 0.2
 
 
 class SdkModel(Runnable[Sequence[BaseMessage], AIMessage]):
-    """A runnable that sends its text to `ask`. Its attributes have the names that `describe` reads on a chat model."""
+    """A LangChain runnable over another SDK's model. `ask` sends that model one prompt and returns its reply.
+
+    The attributes have the names that `describe` reads on a chat model.
+    """
 
     def __init__(
         self,
@@ -29,12 +32,13 @@ class SdkModel(Runnable[Sequence[BaseMessage], AIMessage]):
         self.model_name, self.max_tokens, self.profile = name, max_tokens, {"max_input_tokens": max_input_tokens}
         self.base_url = base_url
         self.loop: asyncio.AbstractEventLoop
-        """Where the agent runs, and where its HTTP client must be used."""
+        """The agent's event loop, which is the only one on which its HTTP client works."""
         self._ask = ask
 
     async def ainvoke(
         self, input: Sequence[BaseMessage], config: RunnableConfig | None = None, **kwargs: Any
     ) -> AIMessage:
+        """Send the messages' text to the SDK's model as one prompt, and return its reply."""
         return await self._ask("\n\n".join(map(text_of, input)))
 
     def invoke(self, input: Sequence[BaseMessage], config: RunnableConfig | None = None, **kwargs: Any) -> AIMessage:
@@ -50,8 +54,8 @@ class SdkModel(Runnable[Sequence[BaseMessage], AIMessage]):
         raise RuntimeError("the agent's run ended before the summary was written")
 
 
-def reply(text: str, input_tokens: int, output_tokens: int, finish_reason: str | None = None) -> AIMessage:
-    """Return an SDK's answer as a LangChain message, with its token usage."""
+def summary_reply(text: str, input_tokens: int, output_tokens: int, finish_reason: str | None = None) -> AIMessage:
+    """Return an SDK's answer to a summary request as a LangChain message, with its token usage."""
     total = input_tokens + output_tokens
     return AIMessage(
         text,

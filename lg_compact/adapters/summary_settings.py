@@ -8,7 +8,7 @@ from collections.abc import Mapping
 from typing import Any
 
 _PROVIDER_PREFIX = re.compile(r"^(?:openai|anthropic|google|bedrock|groq|openrouter|xai)_")
-_FREE_FORM = frozenset({"extra_body", "extra_args", "additional_model_requests_fields"})
+_NESTED_SETTINGS = frozenset({"extra_body", "extra_args", "additional_model_requests_fields"})
 _DROPPED = frozenset(
     {
         # The reply must be whole, plain text.
@@ -30,13 +30,14 @@ def summary_settings(settings: Mapping[str, Any]) -> dict[str, Any]:
     kept = {}
     for key, value in settings.items():
         name = _PROVIDER_PREFIX.sub("", key)
-        if name in _DROPPED or (name in _REASONING and not _turns_reasoning_down(value)):
+        if name in _DROPPED or (name in _REASONING and not _asks_for_little_reasoning(value)):
             continue
-        kept[key] = summary_settings(value) if name in _FREE_FORM and isinstance(value, Mapping) else value
+        kept[key] = summary_settings(value) if name in _NESTED_SETTINGS and isinstance(value, Mapping) else value
     return kept
 
 
-def _turns_reasoning_down(value: object) -> bool:
+def _asks_for_little_reasoning(value: object) -> bool:
+    """Tell whether a reasoning setting turns reasoning off, or sets it to minimal or low."""
     if isinstance(value, Mapping):
         levels = ("type", "effort", "enabled", "thinking_level", "thinking_budget")
         return any(value.get(level) in _LITTLE_REASONING for level in levels)

@@ -20,31 +20,34 @@ _REF_OR_HASH = re.compile(r"(?:m[0-9a-f]{6}|[0-9a-f]{16})\b")
 
 
 def find_earlier_ledger(
-    archive: Archive, transcript: Transcript, as_in_v1: Iterable[BaseMessage]
+    archive: Archive, transcript: Transcript, v1_messages: Iterable[BaseMessage]
 ) -> StoredLedger | None:
-    """Return the conversation's newest old ledger. `as_in_v1` is the same messages as release 0.1 converted them."""
-    stored = _find(archive, transcript)
+    """Return the newest ledger that an earlier release cached for this conversation, or None.
+
+    `v1_messages` is the same conversation as release 0.1 converted it.
+    """
+    stored = _newest_ledger(archive, transcript)
     if stored and stored.get("version") != 1:
         return stored
-    # Even if one was found: it may be of a request before the first hosted item, and so not the newest.
-    earlier = Transcript.of(list(as_in_v1))
-    newest = _find(archive, earlier)
-    return _renamed(newest, earlier, transcript) if newest else stored
+    # Look again even if one was found. It may be from before the first hosted tool's item, and so not the newest.
+    earlier = Transcript.of(list(v1_messages))
+    newest = _newest_ledger(archive, earlier)
+    return _with_current_refs(newest, earlier, transcript) if newest else stored
 
 
-def _find(archive: Archive, transcript: Transcript) -> StoredLedger | None:
-    """Return the newest ledger that is filed under one of this transcript's earlier requests."""
+def _newest_ledger(archive: Archive, transcript: Transcript) -> StoredLedger | None:
+    """Return the ledger cached under the old key of this request, or else of the latest earlier one that has one."""
     replies = (position for position in reversed(transcript.round_starts) if transcript.roles[position] == "assistant")
     stops = (len(transcript), *islice(replies, REPLIES_TO_LOOK_BACK))
     keys = (content_hash("ledger", "1", "".join(transcript.fingerprints[transcript.start : stop])) for stop in stops)
     return next(filter(None, (load_filed(archive, key) for key in keys)), None)
 
 
-def _renamed(stored: StoredLedger, earlier: Transcript, transcript: Transcript) -> StoredLedger:
+def _with_current_refs(stored: StoredLedger, earlier: Transcript, transcript: Transcript) -> StoredLedger:
     """Return the ledger with the refs and hashes of `earlier` replaced by those of `transcript`."""
     try:
         ledger = Ledger.load(stored)
-    except UnreadableLedgerError:  # opening the call says so
+    except UnreadableLedgerError:  # `open_call` reports it
         return stored
     names = dict(zip(earlier.refs, transcript.refs, strict=True))
     names.update(zip(earlier.fingerprints, transcript.fingerprints, strict=True))

@@ -1,8 +1,8 @@
 """Compaction for the Claude Agent SDK."""
 
-from lg_compact.adapters.extras import require
+from lg_compact.adapters.extras import require_package
 
-require("claude_agent_sdk", package="claude-agent-sdk")
+require_package("claude_agent_sdk", package="claude-agent-sdk")
 
 from lg_compact.adapters.claude_agent_sdk.hooks import Compaction  # noqa: E402
 

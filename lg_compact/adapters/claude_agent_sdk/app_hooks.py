@@ -16,12 +16,12 @@ from typing import Any
 from claude_agent_sdk import ClaudeAgentOptions, HookCallback, HookContext, HookInput, HookJSONOutput, HookMatcher
 from claude_agent_sdk.types import HookEvent
 
-_WATCHED = ("UserPromptSubmit", "PostToolUse")
+_RECORDED_EVENTS = ("UserPromptSubmit", "PostToolUse")
 _MANAGED_FOLDERS = ("/etc/claude-code", "/Library/Application Support/ClaudeCode", "C:/Program Files/ClaudeCode")
 
 
 @dataclass
-class Verdict:
+class HookOutcome:
     """The combined answers of the app's hooks to one event."""
 
     answers: list[Mapping[str, Any]] = field(default_factory=list)
@@ -30,10 +30,11 @@ class Verdict:
     """False if a hook failed, or if one runs outside this process."""
 
     @property
-    def blocks(self) -> bool:
+    def is_blocked(self) -> bool:
+        """Whether a hook blocked the event or stopped the run."""
         return any(answer.get("decision") == "block" or answer.get("continue_") is False for answer in self.answers)
 
-    def result(self, event: Mapping[str, Any]) -> Any:
+    def tool_result(self, event: Mapping[str, Any]) -> Any:
         """Return the tool result as the hooks left it."""
         result = event["tool_response"]
         for answer in self.answers:
@@ -45,63 +46,73 @@ class Verdict:
 
 
 @dataclass
-class _Calls:
-    verdict: Verdict = field(default_factory=Verdict)
+class _RunningHooks:
+    """The app's hooks that have started for one event: their outcome so far, and a flag for each as it finishes."""
+
+    outcome: HookOutcome = field(default_factory=HookOutcome)
     finished: list[asyncio.Event] = field(default_factory=list)
 
 
 class AppHooks:
-    """The app's hooks in one set of options. The CLI still matches, calls and times them, and we listen in."""
+    """Records what the app's hooks answer. The CLI still matches, calls and times them."""
 
     def __init__(self, options: ClaudeAgentOptions) -> None:
         self._options = options
-        self._calls: dict[tuple[str, str], _Calls] = {}
+        self._running: dict[tuple[str, str], _RunningHooks] = {}
 
     def matchers(self) -> dict[HookEvent, list[HookMatcher]]:
-        """Return the app's matchers, with callbacks that also report to `verdict`."""
+        """Return the app's matchers, with their prompt and tool-result hooks wrapped to record their answers."""
         matchers = {event: list(each) for event, each in (self._options.hooks or {}).items()}
         for event in matchers:
-            if event in _WATCHED:
+            if event in _RECORDED_EVENTS:
                 matchers[event] = [
-                    replace(each, hooks=list(map(self._watched, each.hooks))) for each in matchers[event]
+                    replace(each, hooks=list(map(self._with_recording, each.hooks))) for each in matchers[event]
                 ]
         return matchers
 
-    async def verdict(self, event: HookInput) -> Verdict:
-        """Wait for the app's hooks on this event. Call it from the last matcher, which the CLI starts after theirs."""
-        if event["hook_event_name"] not in _WATCHED:
-            return Verdict()
-        calls = self._calls.pop(_key(event), _Calls())
-        for finished in calls.finished:
-            await finished.wait()
-        if await asyncio.to_thread(_has_hook_in_a_file, self._options, event):
-            calls.verdict.is_known = False
-        return calls.verdict
+    async def wait_for_outcome(self, event: HookInput) -> HookOutcome:
+        """Wait for the app's hooks on this event, and return their combined answers.
 
-    def _watched(self, hook: HookCallback) -> HookCallback:
+        Call it from the last matcher, which the CLI starts after theirs.
+        """
+        if event["hook_event_name"] not in _RECORDED_EVENTS:
+            return HookOutcome()
+        running = self._running.pop(_event_key(event), _RunningHooks())
+        for finished in running.finished:
+            await finished.wait()
+        if await asyncio.to_thread(_has_settings_hook, self._options, event):
+            running.outcome.is_known = False
+        return running.outcome
+
+    def _with_recording(self, hook: HookCallback) -> HookCallback:
+        """Wrap a hook so that its answer, or its failure, is recorded for `wait_for_outcome`."""
+
         async def call(event: HookInput, tool_use_id: str | None, context: HookContext) -> HookJSONOutput:
-            calls = self._calls.setdefault(_key(event), _Calls())
+            """Run the app's hook, record its answer or its failure, and pass that on."""
+            running = self._running.setdefault(_event_key(event), _RunningHooks())
             finished = asyncio.Event()
-            calls.finished.append(finished)
+            running.finished.append(finished)
             answer = None
             try:
                 answer = await hook(event, tool_use_id, context)
                 return answer
             finally:
                 if isinstance(answer, Mapping):
-                    calls.verdict.answers.append(answer)
+                    running.outcome.answers.append(answer)
                 else:
-                    calls.verdict.is_known = False
+                    running.outcome.is_known = False
                 finished.set()
 
         return call
 
 
-def _key(event: Mapping[str, Any]) -> tuple[str, str]:
+def _event_key(event: Mapping[str, Any]) -> tuple[str, str]:
+    """Identify an event by its session, and by its tool call's id or else its prompt."""
     return event["session_id"], event.get("tool_use_id") or event["prompt"]
 
 
-def _has_hook_in_a_file(options: ClaudeAgentOptions, event: Mapping[str, Any]) -> bool:
+def _has_settings_hook(options: ClaudeAgentOptions, event: Mapping[str, Any]) -> bool:
+    """Tell whether the CLI's settings or a plugin may run a hook on this event. We cannot see its answer."""
     for source in _settings_sources(options):
         try:
             text = source.read_text("utf-8-sig") if isinstance(source, Path) else source
@@ -135,7 +146,7 @@ def _settings_sources(options: ClaudeAgentOptions) -> Iterator[Path | str]:
 
 
 def _may_match(matcher: str | None, tool: str | None) -> bool:
-    """Say whether a matcher covers a tool, and say yes when in doubt. It is a list of names or a regular expression."""
+    """Tell whether a matcher, a list of names or a regular expression, covers a tool. In doubt, it does."""
     if not matcher or tool is None:
         return True
     try:

@@ -22,8 +22,8 @@ from claude_agent_sdk import (
     create_sdk_mcp_server,
 )
 
-from lg_compact.adapters.adapter import OwnTool, recall_tool, run_config
-from lg_compact.adapters.claude_agent_sdk.app_hooks import AppHooks, Verdict
+from lg_compact.adapters.adapter import CompactionTool, build_recall_tool, run_config
+from lg_compact.adapters.claude_agent_sdk.app_hooks import AppHooks, HookOutcome
 from lg_compact.adapters.claude_agent_sdk.journal import Journal
 from lg_compact.adapters.claude_agent_sdk.session import Session, Turn
 from lg_compact.adapters.claude_agent_sdk.storage import SessionCaches
@@ -40,7 +40,7 @@ from lg_compact.summaries.cache import ScopedCache
 
 _SERVER = "lg_compact"
 # The CLI moves added context of more than 10,000 characters to a file, so the notes must stay below that.
-# Here the cap on results is the only thing that puts a compaction off, so it does not grow with the window.
+# Only the cap on results delays the CLI's compaction, so that cap does not grow with the window.
 _DEFAULTS = {
     "window": 200_000,
     "summary_budget_tokens": 600,
@@ -76,7 +76,7 @@ class Compaction(EngineOwner):
         defaults = {name: value for name, value in _DEFAULTS.items() if name not in given.model_fields_set}
         self._engine = Engine(Settings.of(defaults, given))
         name = self._engine.settings.recall_tool
-        self._recall = recall_tool(self._engine, name) if name else None
+        self._recall = build_recall_tool(self._engine, name) if name else None
         self._recall_name = f"mcp__{_SERVER}__{name}" if name else ""
         self._caches = SessionCaches(self._engine)
         self._journals: LRUCache[tuple[str, str], Journal] = LRUCache(_SESSIONS_IN_MEMORY)
@@ -96,16 +96,15 @@ class Compaction(EngineOwner):
         if not self._engine.settings.enabled:
             return options
         app_hooks = AppHooks(options)
-        observe = partial(self._observe, app_hooks)
-        ours: dict[Any, HookMatcher] = {event: HookMatcher(hooks=[observe], timeout=_HOOK_SECONDS) for event in _EVENTS}
+        on_event = partial(self._on_event, app_hooks)
+        ours: dict[Any, HookMatcher] = {
+            event: HookMatcher(hooks=[on_event], timeout=_HOOK_SECONDS) for event in _EVENTS
+        }
         if self._recall:
             if not isinstance(options.mcp_servers, dict):
                 raise SettingsError("`recall` cannot be added to an `mcp_servers` file. Give the servers as a dict.")
             ours["PreToolUse"] = HookMatcher(self._recall_name, [self._add_session_id])
-            options = replace(
-                options,
-                mcp_servers={**options.mcp_servers, _SERVER: self._server(self._recall)},
-            )
+            options = replace(options, mcp_servers={**options.mcp_servers, _SERVER: self._mcp_server(self._recall)})
         theirs = app_hooks.matchers()
         return replace(options, hooks=theirs | {event: [*theirs.get(event, ()), ours[event]] for event in ours})
 
@@ -121,31 +120,32 @@ class Compaction(EngineOwner):
             expired_only: Only those older than `cache_ttl_seconds`.
         """
         chosen: dict[str, Any] = {"thread_id": thread_id, "scope": scope, "expired_only": expired_only}
-        return super().clear_cache(**chosen) + sum(cache.clear(**chosen) for cache in self._caches.files(thread_id))
+        return super().clear_cache(**chosen) + sum(cache.clear(**chosen) for cache in self._caches.on_disk(thread_id))
 
-    async def _observe(
+    async def _on_event(
         self, app_hooks: AppHooks, event: HookInput, tool_use_id: str | None, context: HookContext
     ) -> HookJSONOutput:
         """Handle any of `_EVENTS`, once the app's own hooks for it have finished."""
-        verdict = await app_hooks.verdict(event)
+        outcome = await app_hooks.wait_for_outcome(event)
         # A subagent has a context of its own, and may not have `recall`.
         if event.get("agent_id") or event.get("tool_name") == self._recall_name:
             return {}
-        return await arun(self._observation(event, verdict))
+        return await arun(self._handle_event(event, outcome))
 
-    def _observation(self, event: Mapping[str, Any], verdict: Verdict) -> Flow[HookJSONOutput]:
+    def _handle_event(self, event: Mapping[str, Any], outcome: HookOutcome) -> Flow[HookJSONOutput]:
+        """Record an event in its session, and return the hook's output: a capped result, the notes or nothing."""
         warnings: list[WarningEvent] = []
-        self._caches.follow_transcript(event["session_id"], event["transcript_path"])
-        session, output = self._session(event["session_id"], warnings), {}
+        self._caches.move_beside_transcript(event["session_id"], event["transcript_path"])
+        session, output = self._open_session(event["session_id"], warnings), {}
         if event["hook_event_name"] != "UserPromptSubmit":
             session.confirm_prompt(event)
         match event["hook_event_name"]:
             case "UserPromptSubmit":
-                session.record_prompt(event, verdict)
+                session.record_prompt(event, outcome)
                 # Notes are still waiting if the process ended in the middle of a compaction.
-                if not verdict.blocks and (notes := session.take_notes()):
+                if not outcome.is_blocked and (notes := session.take_notes()):
                     output["additionalContext"] = notes
-            case "PostToolUse" if (capped := session.cap(event, verdict)) is not None:
+            case "PostToolUse" if (capped := session.cap_result(event, outcome)) is not None:
                 output["updatedToolOutput"] = capped
             case "PostToolBatch":
                 session.record_results(event["tool_calls"])
@@ -172,23 +172,30 @@ class Compaction(EngineOwner):
             }
         }
 
-    def _server(self, tool: OwnTool) -> McpSdkServerConfig:
+    def _mcp_server(self, tool: CompactionTool) -> McpSdkServerConfig:
         """Return an in-process MCP server that holds the tool."""
 
         def answer(arguments: dict[str, Any]) -> str:
+            """Run the tool on the journal of the session that `_add_session_id` put in the arguments."""
             session_id = arguments["session"]
-            return tool.answer(run_config(session_id, None), self._session(session_id, []).messages, None, arguments)
+            return tool.answer(
+                run_config(session_id, None), self._open_session(session_id, []).messages, None, arguments
+            )
 
         async def call(arguments: dict[str, Any]) -> dict[str, Any]:
+            """Answer one call of the tool in a worker thread, as an MCP text result."""
             return {"content": [{"type": "text", "text": await in_worker(answer, arguments)}]}
 
         server = create_sdk_mcp_server(_SERVER, tools=[SdkMcpTool(tool.name, tool.description, tool.schema, call)])
         # The CLI would otherwise defer the tool, and our notices tell Claude to call it directly.
         return cast(McpSdkServerConfig, {**server, "alwaysLoad": True})
 
-    def _session(self, session_id: str, warnings: list[WarningEvent]) -> Session:
+    def _open_session(self, session_id: str, warnings: list[WarningEvent]) -> Session:
+        """Return the session with its journal, turn and cache. The cache's warnings are appended to `warnings`."""
         config = run_config(session_id, None)
-        cache = ScopedCache(self._caches.of(session_id), self._engine.scope_of(config), session_id, warnings.append)
+        cache = ScopedCache(
+            self._caches.for_session(session_id), self._engine.scope_of(config), session_id, warnings.append
+        )
         with self._lock:
             journal = self._journals.setdefault((cache.scope, session_id), Journal(session_id))
             turn = self._turns[session_id] = self._turns.get(session_id) or Turn()

@@ -23,38 +23,41 @@ class Journal:
     def __init__(self, session: str) -> None:
         self.lock = threading.RLock()
         """The hooks of parallel tool calls run at the same time."""
-        self._session, self._entries = session, 0
+        self._session, self._entries_read = session, 0
         self._messages: list[BaseMessage] = []
 
     def messages(self, archive: Archive) -> list[BaseMessage]:
         """Return the session's messages, reading from the cache only the entries that are new."""
         with self.lock:
             length = int(self.get(archive, "length") or 0)
-            if length < self._entries:  # cleared since
-                self._messages, self._entries = [], 0
-            for number in range(self._entries, length):
-                self._messages += _read(json.loads(self.get(archive, str(number)) or "{}"))
-            self._entries = length
+            if length < self._entries_read:  # the cache was cleared
+                self._messages, self._entries_read = [], 0
+            for number in range(self._entries_read, length):
+                self._messages += _entry_to_messages(json.loads(self.get(archive, str(number)) or "{}"))
+            self._entries_read = length
             return list(self._messages)
 
     def append(self, archive: Archive, **entry: Any) -> None:
         """Add a `prompt`, a `reply`, or a `call` with its `result`."""
         with self.lock:
             self.messages(archive)
-            self.put(archive, str(self._entries), json.dumps(entry))
-            self.put(archive, "length", str(self._entries + 1))
+            self.put(archive, str(self._entries_read), json.dumps(entry))
+            self.put(archive, "length", str(self._entries_read + 1))
 
     def get(self, archive: Archive, name: str) -> str | None:
-        return archive.get(self._key(name))
+        """Return the text that this session has stored under `name`, or None."""
+        return archive.get(self._cache_key(name))
 
     def put(self, archive: Archive, name: str, text: str) -> None:
-        archive.put(self._key(name), text)
+        """Store a text for this session under `name`."""
+        archive.put(self._cache_key(name), text)
 
-    def _key(self, name: str) -> str:
+    def _cache_key(self, name: str) -> str:
         return content_hash("claude journal", str(VERSION), self._session, name)
 
 
-def _read(entry: Mapping[str, Any]) -> Iterator[BaseMessage]:
+def _entry_to_messages(entry: Mapping[str, Any]) -> Iterator[BaseMessage]:
+    """Yield the messages of a journal entry: a prompt, a reply, or a tool call and its result."""
     if "prompt" in entry:
         yield HumanMessage(entry["prompt"])
     elif "reply" in entry:

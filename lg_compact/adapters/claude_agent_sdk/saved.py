@@ -10,19 +10,20 @@ PREVIEW_CHARS = 1800
 _MCP_NOTICE = re.compile(r"exceeds maximum allowed tokens\. Output has been saved to (.+)\.$", re.MULTILINE)
 
 
-def saved_text(response: Any, transcript_path: str | None) -> str | None:
+def read_saved_result(response: Any, transcript_path: str | None) -> str | None:
     """Return the text of a result that the CLI saved, or None for any other result.
 
     Without the path of the session's transcript no file is read, and only what the result itself holds is returned.
     """
     if isinstance(response, str) and (notice := _MCP_NOTICE.search(response)):
-        return _read(notice[1], transcript_path)
+        return _read_result_file(notice[1], transcript_path)
     if isinstance(response, dict) and response.get("persistedOutputPath") and not response.get("isImage"):
-        return _read(response["persistedOutputPath"], transcript_path) or response.get("stdout")
+        return _read_result_file(response["persistedOutputPath"], transcript_path) or response.get("stdout")
     return None
 
 
-def _read(name: str, transcript_path: str | None) -> str | None:
+def _read_result_file(name: str, transcript_path: str | None) -> str | None:
+    """Read a file in the session's `tool-results` folder. Return None if it is elsewhere or unreadable."""
     if not transcript_path:
         return None
     try:

@@ -11,10 +11,10 @@ from typing import Any
 from langchain_core.messages import AIMessage, BaseMessage, ToolMessage
 from langchain_core.runnables import RunnableConfig
 
-from lg_compact.adapters.claude_agent_sdk.app_hooks import Verdict
+from lg_compact.adapters.claude_agent_sdk.app_hooks import HookOutcome
 from lg_compact.adapters.claude_agent_sdk.journal import Journal
-from lg_compact.adapters.claude_agent_sdk.results import cut, texts_in
-from lg_compact.adapters.claude_agent_sdk.saved import PREVIEW_CHARS, saved_text, with_preview
+from lg_compact.adapters.claude_agent_sdk.results import cut_result, strings_in
+from lg_compact.adapters.claude_agent_sdk.saved import PREVIEW_CHARS, read_saved_result, with_preview
 from lg_compact.core.cutting.cuts import Pointer, cut_text, share_out
 from lg_compact.core.flow import Flow
 from lg_compact.core.history.messages import text_of
@@ -38,11 +38,12 @@ class HideEverything:
     """A strategy that summarizes all messages, since the CLI is about to replace them all."""
 
     def plan(self, history: History[object]) -> Plan:
+        """Propose to summarize every message."""
         return Plan(hide_before=len(history.messages), summarize=True)
 
 
 @dataclass(frozen=True)
-class _Original:
+class _UncutResult:
     tool: str
     text: str
     ref: str
@@ -54,14 +55,16 @@ class Turn:
 
     prompt_id: str | None = None
     prompt: str | None = None
+    """A prompt that a hook outside this process may have blocked."""
     succeeded: set[str] = field(default_factory=set)
-    originals: dict[str, _Original] = field(default_factory=dict)
+    """The ids of the calls that have not failed."""
+    originals: dict[str, _UncutResult] = field(default_factory=dict)
     """The results that we cut, by the call's id."""
 
 
 @dataclass(frozen=True)
 class Session:
-    """One session of the CLI, as a hook call needs it."""
+    """The state of one CLI session, and the operations that the hooks run on it."""
 
     engine: Engine
     journal: Journal
@@ -72,12 +75,14 @@ class Session:
 
     @property
     def messages(self) -> list[BaseMessage]:
+        """The session's recorded messages."""
         return self.journal.messages(self.cache)
 
     def record(self, **entry: Any) -> None:
+        """Append a `prompt`, a `reply`, or a `call` with its `result` to the journal."""
         self.journal.append(self.cache, **entry)
 
-    def record_prompt(self, event: Mapping[str, Any], verdict: Verdict) -> None:
+    def record_prompt(self, event: Mapping[str, Any], outcome: HookOutcome) -> None:
         """Record a prompt, unless a hook blocked it. If that is unknown, wait for `confirm_prompt`."""
         turn = self.turn
         # An interrupted turn never reports its last results, but Claude will see their refs.
@@ -85,12 +90,12 @@ class Session:
             self.record(call={"id": call_id, "name": original.tool, "args": {}}, result=original.text)
         turn.originals.clear()
         turn.succeeded.clear()
-        # A prompt that is typed during a turn has that turn's id, so later events say nothing of it.
+        # A prompt that is typed during a turn has that turn's id, so later events cannot confirm it.
         opens_turn = event.get("prompt_id") != turn.prompt_id
         turn.prompt_id, turn.prompt = event.get("prompt_id"), None
-        if verdict.blocks:
+        if outcome.is_blocked:
             return
-        if verdict.is_known:
+        if outcome.is_known:
             self.record(prompt=event["prompt"])
         elif opens_turn:
             turn.prompt = event["prompt"]
@@ -102,44 +107,45 @@ class Session:
                 self.record(prompt=self.turn.prompt)
                 self.turn.prompt = None
 
-    def cap(self, event: Mapping[str, Any], verdict: Verdict) -> Any | None:
+    def cap_result(self, event: Mapping[str, Any], outcome: HookOutcome) -> Any | None:
         """Return a shorter replacement for a tool's result, or None to leave it as it is."""
         call_id, tool, settings = event["tool_use_id"], event["tool_name"], self.engine.settings
         self.turn.succeeded.add(call_id)
-        if not verdict.is_known or not settings.max_tool_result_tokens or tool in _FILE_TOOLS | settings.exempt_tools:
+        if not outcome.is_known or not settings.max_tool_result_tokens or tool in _FILE_TOOLS | settings.exempt_tools:
             return None
-        response = verdict.result(event)
+        response = outcome.tool_result(event)
         # A hook of the app's has not seen the rest of a saved result, so it could not redact that.
-        saved = saved_text(response, None if verdict.answers else event["transcript_path"])
-        text = saved or "\n".join(texts_in(response))
+        saved = read_saved_result(response, None if outcome.answers else event["transcript_path"])
+        text = saved or "\n".join(strings_in(response))
         context = open_call(self.engine, Request(messages=(), config=self.config)).context
         if not (saved or context.scale.exceeds(text, context.budget.result)):
             return None
         ref = Transcript.of([*self.messages, ToolMessage(text, tool_call_id=call_id)]).refs[-1]
         pointer = Pointer(ref, self.recall_tool)
-        self.turn.originals[call_id] = _Original(tool, text, ref)
+        self.turn.originals[call_id] = _UncutResult(tool, text, ref)
         if saved:
-            return with_preview(response, cut(saved, PREVIEW_CHARS, pointer))
+            return with_preview(response, cut_result(saved, PREVIEW_CHARS, pointer))
 
         def render(chars: int) -> str:
-            return "\n".join(texts_in(cut(response, chars, pointer)))
+            """Return the text of the result when it is cut to `chars` characters."""
+            return "\n".join(strings_in(cut_result(response, chars, pointer)))
 
         chars, _ = context.scale.fit(render, context.budget.result, len(text))
-        capped = cut(response, chars, pointer)
+        capped = cut_result(response, chars, pointer)
         return None if capped == response else capped
 
     def record_results(self, calls: Sequence[Mapping[str, Any]]) -> None:
         """Record a round's calls as Claude made them, and their results as Claude gets them."""
         for call in calls:
             call_id = call["tool_use_id"]
-            text = "\n".join(texts_in(call.get("tool_response")))
+            text = "\n".join(strings_in(call.get("tool_response")))
             original = self.turn.originals.pop(call_id, None)
             # Without our ref, another hook has replaced the result.
             if original and original.ref in text:
                 text = original.text
             if call["tool_name"] != self.recall_tool:
-                made = {"id": call_id, "name": call["tool_name"], "args": call["tool_input"]}
-                self.record(call=made, result=text, failed=call_id not in self.turn.succeeded)
+                tool_call = {"id": call_id, "name": call["tool_name"], "args": call["tool_input"]}
+                self.record(call=tool_call, result=text, failed=call_id not in self.turn.succeeded)
             self.turn.succeeded.discard(call_id)
 
     def write_notes(self) -> Flow[None]:
@@ -153,23 +159,15 @@ class Session:
         )
         call = open_call(self.engine, request)
         context, budget_beside = call.context, call.context.budget_beside
-        context.budget = _for_notes(context.budget)
-        context.budget_beside = lambda task: _for_notes(budget_beside(task))
+        context.budget = _notes_budget(context.budget)
+        context.budget_beside = lambda task: _notes_budget(budget_beside(task))
         yield from compact(call, "forced", HideEverything())
         self.journal.put(self.cache, "ledger", json.dumps(call.updated_ledger))
         memory, end, _ = text_of(call.view[0]).partition("</memory>")
         notes = [memory + end] if end and (call.ledger.summaries or call.ledger.pins) else []
-        transcript = call.transcript
-        prompts = [position for position, role in enumerate(transcript.roles) if role == "user"]
-        latest = transcript.request()
-        # A session that is too short to summarize has no memory to hold its earlier prompts.
-        positions = latest if call.ledger.summaries else prompts
-        texts = [text_of(transcript.messages[position]) for position in positions]
         room = min(_REQUEST_CHARS, max(_REQUEST_CHARS // 4, _MAX_NOTES_CHARS - sum(map(len, notes))))
-        chars = share_out(room, list(map(len, texts)))
-        for position, text in zip(positions, texts, strict=True):
-            short = cut_text(text, chars, Pointer(transcript.refs[position], self.recall_tool))
-            notes.append(quoted("said", short, by="user", status="latest" if position in latest else ""))
+        # A session that is too short to summarize has no memory to hold its earlier prompts.
+        notes += self._quote_prompts(call.transcript, room, latest_only=bool(call.ledger.summaries))
         self.journal.put(self.cache, "notes", "\n".join(notes))
 
     def take_notes(self) -> str:
@@ -180,8 +178,21 @@ class Session:
                 self.journal.put(self.cache, "notes", "")
         return notes or ""
 
+    def _quote_prompts(self, transcript: Transcript, room: int, *, latest_only: bool) -> list[str]:
+        """Quote the user's prompts, or only those of the latest request, cut to `room` characters in all."""
+        latest = transcript.request()
+        prompts = [position for position, role in enumerate(transcript.roles) if role == "user"]
+        positions = latest if latest_only else prompts
+        texts = [text_of(transcript.messages[position]) for position in positions]
+        chars = share_out(room, list(map(len, texts)))
+        quotes = []
+        for position, text in zip(positions, texts, strict=True):
+            short = cut_text(text, chars, Pointer(transcript.refs[position], self.recall_tool))
+            quotes.append(quoted("said", short, by="user", status="latest" if position in latest else ""))
+        return quotes
 
-def _for_notes(budget: Budget) -> Budget:
+
+def _notes_budget(budget: Budget) -> Budget:
     """Shrink the parts of memory that have no setting and follow the window, so that the notes fit the CLI's limit.
 
     The CLI restores the plan, skills and recent files by itself.

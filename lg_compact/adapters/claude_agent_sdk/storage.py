@@ -27,23 +27,25 @@ class SessionCaches:
         self._files: LRUCache[str, Cache] = LRUCache(_MAX_SESSIONS)
         self._lock = threading.Lock()
 
-    def of(self, session_id: str) -> Cache:
+    def for_session(self, session_id: str) -> Cache:
+        """Return the session's cache on disk, or the engine's cache if it has none."""
         with self._lock:
             return self._files.get(session_id) or self._engine.cache
 
-    def files(self, session_id: str | None = None) -> list[Cache]:
+    def on_disk(self, session_id: str | None = None) -> list[Cache]:
         """Return the caches on disk that this process has opened: all, or one session's."""
         with self._lock:
             return [cache for session, cache in self._files.items() if session_id in (None, session)]
 
-    def follow_transcript(self, session_id: str, transcript_path: str) -> None:
+    def move_beside_transcript(self, session_id: str, transcript_path: str) -> None:
         """Move a session's entries to disk once the CLI has written its transcript, which it may never do."""
         transcript = Path(transcript_path)
         with self._lock, suppress(OSError, sqlite3.Error):  # then they stay in memory
             if self._engine.settings.cache is None and session_id not in self._files and transcript.is_file():
-                self._files[session_id] = self._move(session_id, transcript.with_suffix("") / _FILE_NAME)
+                self._files[session_id] = self._move_to_file(session_id, transcript.with_suffix("") / _FILE_NAME)
 
-    def _move(self, session_id: str, path: Path) -> Cache:
+    def _move_to_file(self, session_id: str, path: Path) -> Cache:
+        """Move a session's entries from memory to a private SQLite file, and return the cache over that file."""
         path.parent.mkdir(mode=0o700, exist_ok=True)
         path.touch(0o600)
         store, memory = SqliteStore(path), self._engine.cache.store

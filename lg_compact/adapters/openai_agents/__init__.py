@@ -1,8 +1,8 @@
 """Compaction for the OpenAI Agents SDK."""
 
-from lg_compact.adapters.extras import require
+from lg_compact.adapters.extras import require_package
 
-require("agents", package="openai-agents")
+require_package("agents", package="openai-agents")
 
 from lg_compact.adapters.openai_agents.input_filter import Compaction  # noqa: E402
 

@@ -29,11 +29,11 @@ from agents.tool_context import ToolContext
 from langchain_core.messages import AIMessage, SystemMessage
 from langchain_core.runnables import Runnable
 
-from lg_compact.adapters.adapter import Adapter, OwnTool, run_config, tool_schema
-from lg_compact.adapters.conversation import Conversation, parsed
-from lg_compact.adapters.openai_agents.reading import Item, Unit, read, read_as_in_v1, units_of
-from lg_compact.adapters.openai_agents.writing import write
-from lg_compact.adapters.sdk_model import SdkModel, reply
+from lg_compact.adapters.adapter import Adapter, CompactionTool, run_config, tool_schema
+from lg_compact.adapters.conversation import Conversation, parse_arguments
+from lg_compact.adapters.openai_agents.reading import Item, Unit, split_into_units, to_message, to_v1_message
+from lg_compact.adapters.openai_agents.writing import to_input_items
+from lg_compact.adapters.sdk_model import SdkModel, summary_reply
 from lg_compact.adapters.summary_settings import summary_settings
 from lg_compact.core.errors import CompactionError
 from lg_compact.core.history.ledger import StoredLedger
@@ -51,16 +51,17 @@ class _Keywords(Keywords, total=False):
 
 
 @dataclass(frozen=True)
-class _Filtered:
+class _FilterState:
     """What the latest filter call saw, for `recall` to search."""
 
-    by: object
+    owner: object
+    """The `Compaction` whose filter it was."""
     conversation: Conversation[Unit]
     ledger: StoredLedger | None
 
 
 # A tool is not given the run's items, but it runs in a task that inherits from the one in which the filter ran.
-_latest: ContextVar[_Filtered | None] = ContextVar("lg_compact_filtered", default=None)
+_latest: ContextVar[_FilterState | None] = ContextVar("lg_compact_filtered", default=None)
 
 
 class Compaction(Adapter):
@@ -86,9 +87,11 @@ class Compaction(Adapter):
         given: dict[str, Any] = dict(keywords)
         model = keywords.get("summarizer")
         if isinstance(model, Model):
-            given["summarizer"] = SdkModel(_name_of(model), partial(_ask, lambda: model, _unstored(model)))
+            given["summarizer"] = SdkModel(
+                _model_name(model), partial(_request_summary, lambda: model, _no_store_settings(model))
+            )
         self._engine = Engine(Settings.of(given, settings))
-        self.tools: list[Tool] = [self._tool(own) for own in self._own_tools()]
+        self.tools: list[Tool] = [self._to_sdk_tool(tool) for tool in self._compaction_tools()]
         """`recall` and `get_context_usage`, to add to an agent's tools."""
 
     def apply(self, config: RunConfig | None = None) -> RunConfig:
@@ -100,9 +103,10 @@ class Compaction(Adapter):
         config = config or RunConfig()
         if not self._engine.settings.enabled:
             return config
-        return replace(config, call_model_input_filter=partial(self._filter, config))
+        return replace(config, call_model_input_filter=partial(self._compact_input, config))
 
-    async def _filter(self, config: RunConfig, data: CallModelData[Any]) -> ModelInputData:
+    async def _compact_input(self, config: RunConfig, data: CallModelData[Any]) -> ModelInputData:
+        """Run the app's own input filter, then return the view of what it left, compacting if needed."""
         agent, given = data.agent, data.model_data
         if config.call_model_input_filter:
             filtered = config.call_model_input_filter(data)
@@ -112,63 +116,71 @@ class Compaction(Adapter):
         # The earlier conversation is only a cache of converted items, so it need not be this run's.
         latest = _latest.get()
         earlier = latest.conversation if latest else Conversation()
-        conversation = await in_worker(earlier.continued, units_of(cast(list[Item], given.input)), read)
+        conversation = await in_worker(earlier.with_units, split_into_units(cast(list[Item], given.input)), to_message)
         request = Request(
             messages=conversation.messages,
             originals=[unit[-1] for unit in conversation.units],
-            model=_sdk_model(agent, config),
+            model=_wrap_model(agent, config),
             system=[SystemMessage(given.instructions)] if given.instructions else [],
-            tools=_schemas(agent, tools),
+            tools=_tool_schemas(agent, tools),
             recall_tool=recall if any(tool.name == recall and tool in self.tools for tool in tools) else "",
             config=run_config(config.group_id, data.context),
         )
-        call = await self._open(request, map(read_as_in_v1, conversation.units))
-        await self._prepare(Attempts(call, can_retry=False))  # a filter never sees the provider's error
-        _latest.set(_Filtered(self, conversation, call.updated_ledger))
-        return ModelInputData(cast(Any, write(conversation, call.view)), given.instructions)
+        call = await self._open_call(request, map(to_v1_message, conversation.units))
+        await self._prepare_view(Attempts(call, can_retry=False))  # a filter never sees the provider's error
+        _latest.set(_FilterState(self, conversation, call.updated_ledger))
+        return ModelInputData(cast(Any, to_input_items(conversation, call.view)), given.instructions)
 
-    def _tool(self, own: OwnTool) -> FunctionTool:
+    def _to_sdk_tool(self, tool: CompactionTool) -> FunctionTool:
         """Wrap one of our tools as a tool of the SDK."""
 
         async def call(context: ToolContext[Any], text: str) -> str:
+            """Answer one call of the tool from what the filter last saw. `text` is the call's arguments as JSON."""
             latest, config = _latest.get(), context.run_config
             # Without a filter in this run, `latest` would be that of an earlier one.
-            if not (latest and latest.by is self and config and config.call_model_input_filter):
-                raise CompactionError(f"`{own.name}` works only in a run that has `run_config=compaction.apply()`.")
-            arguments = parsed(text)
+            if not (latest and latest.owner is self and config and config.call_model_input_filter):
+                raise CompactionError(
+                    f"`{tool.name}` was called in a run without compaction. Pass `run_config=compaction.apply()`."
+                )
+            arguments = parse_arguments(text)
             given = arguments if isinstance(arguments, dict) else {"query": arguments}
             of_this_run = run_config(config.group_id, context.context)
-            return await in_worker(own.answer, of_this_run, latest.conversation.messages, latest.ledger, given)
+            return await in_worker(tool.answer, of_this_run, latest.conversation.messages, latest.ledger, given)
 
-        return FunctionTool(own.name, own.description, own.schema, call, strict_json_schema=False)
+        return FunctionTool(tool.name, tool.description, tool.schema, call, strict_json_schema=False)
 
 
-def _sdk_model(agent: Agent[Any], config: RunConfig) -> SdkModel:
-    """Return the model that the runner is about to choose, set up to summarize with the call's settings."""
+def _wrap_model(agent: Agent[Any], config: RunConfig) -> SdkModel:
+    """Wrap the model that the runner is about to choose as an `SdkModel` that summarizes with the call's settings."""
     chosen = config.model or agent.model
 
-    def resolve() -> Model:
+    def get_model() -> Model:
+        """Return the chosen model, looking it up at the run's provider if it is a name or unset."""
         return chosen if isinstance(chosen, Model) else config.model_provider.get_model(chosen)
 
     settings = agent.model_settings.resolve(config.model_settings)
     given = {field.name: getattr(settings, field.name) for field in fields(ModelSettings) if field.init}
-    ask = partial(_ask, resolve, ModelSettings(**summary_settings(given)))
-    return SdkModel(_name_of(chosen or get_default_model()), ask, max_tokens=settings.max_tokens)
+    ask = partial(_request_summary, get_model, ModelSettings(**summary_settings(given)))
+    return SdkModel(_model_name(chosen or get_default_model()), ask, max_tokens=settings.max_tokens)
 
 
-def _unstored(summarizer: Model) -> ModelSettings:
-    """Return settings for a separate summarizer. It may be another provider's, so it gets none of the agent's."""
+def _no_store_settings(summarizer: Model) -> ModelSettings:
+    """Return model settings that stop OpenAI from storing a separate summarizer's requests.
+
+    That summarizer may be another provider's, so it gets none of the agent's settings.
+    """
     base_url = getattr(getattr(summarizer, "_client", None), "base_url", "")
     stores_by_default = isinstance(summarizer, OpenAIResponsesModel) or "//api.openai.com/" in str(base_url)
     return ModelSettings(store=False if stores_by_default else None)
 
 
-def _name_of(model: Model | str) -> str:
+def _model_name(model: Model | str) -> str:
     return model if isinstance(model, str) else str(getattr(model, "model", type(model).__name__))
 
 
-async def _ask(resolve: Callable[[], Model], settings: ModelSettings, prompt: str) -> AIMessage:
-    response = await resolve().get_response(
+async def _request_summary(get_model: Callable[[], Model], settings: ModelSettings, prompt: str) -> AIMessage:
+    """Send one prompt to an Agents SDK model, untraced, and return its answer as a LangChain message."""
+    response = await get_model().get_response(
         system_instructions=None,
         input=prompt,
         model_settings=settings,
@@ -182,10 +194,10 @@ async def _ask(resolve: Callable[[], Model], settings: ModelSettings, prompt: st
     )
     text = "".join(ItemHelpers.extract_text(item) or "" for item in response.output)
     cut_off = any(getattr(item, "status", None) == "incomplete" for item in response.output)
-    return reply(text, response.usage.input_tokens, response.usage.output_tokens, "length" if cut_off else None)
+    return summary_reply(text, response.usage.input_tokens, response.usage.output_tokens, "length" if cut_off else None)
 
 
-def _schemas(agent: Agent[Any], tools: Sequence[Tool]) -> list[ToolSchema]:
+def _tool_schemas(agent: Agent[Any], tools: Sequence[Tool]) -> list[ToolSchema]:
     """Return the schemas that count toward the prompt: function tools, handoffs and the output type."""
     functions = [tool for tool in tools if isinstance(tool, FunctionTool) and not tool.defer_loading]
     handoffs = [each if isinstance(each, Handoff) else handoff(each) for each in agent.handoffs]

@@ -5,17 +5,17 @@ from typing import Any
 
 from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, SystemMessage, ToolMessage
 
-from lg_compact.adapters.conversation import assistant, text_block
+from lg_compact.adapters.conversation import build_ai_message, text_block
 from lg_compact.core.history.messages import Block, to_json
 
 Item = dict[str, Any]
 Unit = tuple[Item, ...]
 
-_ARGUMENTS = ("arguments", "input", "action", "actions", "operation", "code")
-_UNREAD_IN_V1 = frozenset({"id", "call_id", "status", "encrypted_content", "provider_data"})
+_ARGUMENT_FIELDS = ("arguments", "input", "action", "actions", "operation", "code")
+_FIELDS_OMITTED_IN_V1 = frozenset({"id", "call_id", "status", "encrypted_content", "provider_data"})
 
 
-def units_of(items: Sequence[Item]) -> list[Unit]:
+def split_into_units(items: Sequence[Item]) -> list[Unit]:
     """Group items into units, each of which becomes one message."""
     units: list[list[Item]] = []
     for item in items:
@@ -27,35 +27,36 @@ def units_of(items: Sequence[Item]) -> list[Unit]:
 
 
 def role_of(item: Item) -> str:
+    """Return an item's role. One that states none is "tool" if it is a call's output, and otherwise "assistant"."""
     role = item.get("role")
     if role:
         return "system" if role == "developer" else str(role)
     return "tool" if item.get("call_id") and str(item.get("type")).endswith("_output") else "assistant"
 
 
-def is_call(item: Item) -> bool:
+def is_tool_call(item: Item) -> bool:
     return role_of(item) == "assistant" and bool(item.get("call_id"))
 
 
-def read(unit: Unit) -> BaseMessage:
+def to_message(unit: Unit) -> BaseMessage:
     """Convert a unit to a LangChain message."""
     item = unit[0]
     role = role_of(item)
     if role == "assistant":
-        return _reply(unit, reply_block)
+        return _reply_to_message(unit, item_to_block)
     given = item.get("output" if role == "tool" else "content")
-    content: Any = given if isinstance(given, str) else list(map(_block, pieces_of(unit)))
+    content: Any = given if isinstance(given, str) else list(map(_piece_to_block, content_pieces(unit)))
     if role == "tool":
         return ToolMessage(content, tool_call_id=item["call_id"])
     return HumanMessage(content) if role == "user" else SystemMessage(content)
 
 
-def read_as_in_v1(unit: Unit) -> BaseMessage:
+def to_v1_message(unit: Unit) -> BaseMessage:
     """Convert a unit as release 0.1 did, to find a ledger that it stored."""
-    return _reply(unit, _block_in_v1) if role_of(unit[0]) == "assistant" else read(unit)
+    return _reply_to_message(unit, _to_v1_block) if role_of(unit[0]) == "assistant" else to_message(unit)
 
 
-def pieces_of(unit: Unit) -> list[Item]:
+def content_pieces(unit: Unit) -> list[Item]:
     """Return the content parts of a prompt or a tool result."""
     item = unit[0]
     given = item.get("output", item.get("content"))
@@ -69,10 +70,11 @@ def pieces_of(unit: Unit) -> list[Item]:
 
 
 def input_text(text: str) -> Item:
+    """Return the Responses API's content part for a text."""
     return {"type": "input_text", "text": text}
 
 
-def reply_block(item: Item) -> Block:
+def item_to_block(item: Item) -> Block:
     """Convert an item of a reply, other than a tool call, to a content block."""
     if item.get("type") == "reasoning":
         parts = item.get("content") or item.get("summary") or ()
@@ -87,28 +89,32 @@ def reply_block(item: Item) -> Block:
     return text_block("".join(part.get("text") or part.get("refusal") or "" for part in content))
 
 
-def _block_in_v1(item: Item) -> Block:
+def _to_v1_block(item: Item) -> Block:
+    """Convert an item of a reply as release 0.1 did, which made JSON text of a hosted tool's items."""
     is_image = item.get("type") == "image_generation_call" and item.get("result")
     if "role" in item or item.get("type") == "reasoning" or is_image:
-        return reply_block(item)
-    return text_block(to_json({key: value for key, value in item.items() if key not in _UNREAD_IN_V1}))
+        return item_to_block(item)
+    return text_block(to_json({key: value for key, value in item.items() if key not in _FIELDS_OMITTED_IN_V1}))
 
 
-def _reply(unit: Unit, block_of: Callable[[Item], Block]) -> AIMessage:
+def _reply_to_message(unit: Unit, to_block: Callable[[Item], Block]) -> AIMessage:
+    """Convert the items of one reply to a LangChain message. `to_block` converts those that are not tool calls."""
     calls = [
-        (item["call_id"], item.get("name") or item["type"].removesuffix("_call"), _arguments(item))
-        for item in filter(is_call, unit)
+        (item["call_id"], item.get("name") or item["type"].removesuffix("_call"), _call_arguments(item))
+        for item in filter(is_tool_call, unit)
     ]
-    return assistant([block_of(item) for item in unit if not is_call(item)], calls)
+    return build_ai_message([to_block(item) for item in unit if not is_tool_call(item)], calls)
 
 
-def _arguments(call: Item) -> object:
+def _call_arguments(call: Item) -> object:
+    """Return a function call's arguments as JSON text, or the fields that hold another kind of call's input."""
     if call["type"] == "function_call":
         return call["arguments"]
-    return {name: call[name] for name in _ARGUMENTS if name in call}
+    return {name: call[name] for name in _ARGUMENT_FIELDS if name in call}
 
 
-def _block(piece: Item) -> Block:
+def _piece_to_block(piece: Item) -> Block:
+    """Convert a content part of a prompt or a tool result to a LangChain content block."""
     if piece.get("type") == "computer_screenshot":
         return {**piece, "type": "input_image"}
     return text_block(piece["text"]) if "text" in piece else piece

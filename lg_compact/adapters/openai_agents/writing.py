@@ -5,8 +5,16 @@ from typing import Any
 
 from langchain_core.messages import BaseMessage, HumanMessage
 
-from lg_compact.adapters.conversation import Conversation, Shown
-from lg_compact.adapters.openai_agents.reading import Item, Unit, input_text, is_call, pieces_of, reply_block, role_of
+from lg_compact.adapters.conversation import Conversation, ViewEntry
+from lg_compact.adapters.openai_agents.reading import (
+    Item,
+    Unit,
+    content_pieces,
+    input_text,
+    is_tool_call,
+    item_to_block,
+    role_of,
+)
 from lg_compact.core.cutting.arguments import EXCERPT_SUFFIX
 from lg_compact.core.history.messages import block_text, calls_of, text_of, to_json
 
@@ -18,19 +26,20 @@ _BLANK_SCREENSHOT = {
 }
 
 
-def write(conversation: Conversation[Unit], view: Sequence[BaseMessage]) -> list[Item]:
+def to_input_items(conversation: Conversation[Unit], view: Sequence[BaseMessage]) -> list[Item]:
+    """Return the view as Responses API input items."""
     items: list[Item] = []
-    for shown in conversation.match(view):
-        if shown.index is None:
-            items += _added_items(conversation, shown.message, items)
+    for entry in conversation.match_view(view):
+        if entry.index is None:
+            items += _added_items(conversation, entry.message, items)
             continue
-        unit = conversation.units[shown.index]
-        if not shown.edited:
+        unit = conversation.units[entry.index]
+        if not entry.edited:
             items += unit
         elif role_of(unit[0]) == "assistant":
-            items += _reply(conversation, shown, unit)
+            items += _edited_reply_items(conversation, entry, unit)
         else:
-            items.append(unit[0] | _content(conversation, shown, unit[0]))
+            items.append(unit[0] | _edited_fields(conversation, entry, unit[0]))
     return items
 
 
@@ -44,55 +53,64 @@ def _added_items(conversation: Conversation[Unit], message: BaseMessage, sent: l
         _without_id(item)
         for unit in conversation.units
         for item in unit
-        if is_call(item) and item["call_id"] in missing
+        if is_tool_call(item) and item["call_id"] in missing
     ]
 
 
-def _content(conversation: Conversation[Unit], shown: Shown, item: Item) -> Item:
+def _edited_fields(conversation: Conversation[Unit], entry: ViewEntry, item: Item) -> Item:
     """Return the fields to replace in a prompt or result that was cut."""
-    text, kind = text_of(shown.message), item.get("type")
+    text, kind = text_of(entry.message), item.get("type")
     if kind == "shell_call_output" and isinstance(item["output"], list):
         return {"output": [{**run, "stdout": text, "stderr": ""} for run in item["output"][-1:]]}
     if kind == "computer_call_output":
         return {"output": _BLANK_SCREENSHOT}
     if "tools" in item:
         return {"tools": []}
-    content = text if isinstance(shown.message.content, str) else conversation.content(shown, pieces_of, input_text)
+    content = (
+        text
+        if isinstance(entry.message.content, str)
+        else conversation.edited_content(entry, content_pieces, input_text)
+    )
     return {"output" if role_of(item) == "tool" else "content": content}
 
 
-def _reply(conversation: Conversation[Unit], shown: Shown, unit: Unit) -> list[Item]:
+def _edited_reply_items(conversation: Conversation[Unit], entry: ViewEntry, unit: Unit) -> list[Item]:
     """Return the items of a reply that was cut."""
-    said = [item for item in unit if not is_call(item)]
-    changes = dict(zip(map(id, said), conversation.changes(shown), strict=True))
-    items = list(_edited(unit, changes, conversation.arguments(shown)))
-    if any(changes[id(item)] and "role" not in item for item in said):
-        # A hosted tool's items have left. The API refuses reasoning without the items that followed it, and those
-        # items without their reasoning, unless they have no id.
-        items = [_detached(item) for item in items if item.get("type") != "reasoning"]
-    return items or [_assistant_text(text_of(shown.message))]
+    other_items = [item for item in unit if not is_tool_call(item)]
+    changes = dict(zip(map(id, other_items), conversation.block_edits(entry), strict=True))
+    items = list(_apply_edits(unit, changes, conversation.argument_edits(entry)))
+    if any(changes[id(item)] and "role" not in item for item in other_items):
+        # A hosted tool's items were removed. The API refuses reasoning without the items that followed it, and
+        # those items without their reasoning, unless they have no id.
+        items = [_detach_from_reasoning(item) for item in items if item.get("type") != "reasoning"]
+    return items or [_assistant_message(text_of(entry.message))]
 
 
-def _edited(unit: Unit, changes: dict[int, str | None], arguments: dict[str, Any]) -> Iterator[Item]:
+def _apply_edits(unit: Unit, changes: dict[int, str | None], arguments: dict[str, Any]) -> Iterator[Item]:
+    """Yield a reply's items with their cuts applied, leaving out those that the view removed.
+
+    `changes` maps an item's `id()` to its entry in `block_edits`, and `arguments` comes from `argument_edits`.
+    """
     for item in unit:
-        if not is_call(item):
+        if not is_tool_call(item):
             text = changes[id(item)]
             if text != "":
-                yield item if text is None else _with_text(item, text)
+                yield item if text is None else _replace_text(item, text)
         elif item["call_id"] in arguments:
             cut = arguments[item["call_id"]]
-            yield item if cut is None else item | _arguments(item, cut)
+            yield item if cut is None else item | _argument_fields(item, cut)
 
 
-def _with_text(item: Item, text: str) -> Item:
+def _replace_text(item: Item, text: str) -> Item:
+    """Return a reply's item with `text` as its content. A hosted tool's item becomes a plain assistant message."""
     if "role" not in item:
-        return _assistant_text(text)
+        return _assistant_message(text)
     if isinstance(item["content"], str):
         return item | {"content": text}
     return item | {"content": [{"type": "output_text", "text": text, "annotations": []}]}
 
 
-def _arguments(call: Item, arguments: Any) -> Item:
+def _argument_fields(call: Item, arguments: Any) -> Item:
     """Return the fields that carry these arguments in a call of this kind."""
     if call["type"] == "function_call":
         return {"arguments": arguments if isinstance(arguments, str) else to_json(arguments)}
@@ -101,14 +119,14 @@ def _arguments(call: Item, arguments: Any) -> Item:
     return {key: value for key, value in named.items() if key in call}
 
 
-def _detached(item: Item) -> Item:
+def _detach_from_reasoning(item: Item) -> Item:
     """Return the item without the id that ties it to its reasoning item."""
-    if is_call(item):
+    if is_tool_call(item):
         return _without_id(item)
-    return _assistant_text(block_text(reply_block(item))) if "role" in item else item
+    return _assistant_message(block_text(item_to_block(item))) if "role" in item else item
 
 
-def _assistant_text(text: str) -> Item:
+def _assistant_message(text: str) -> Item:
     return {"role": "assistant", "content": text}
 
 

@@ -1,8 +1,8 @@
 """Compaction for Pydantic AI."""
 
-from lg_compact.adapters.extras import require
+from lg_compact.adapters.extras import require_package
 
-require("pydantic_ai", package="pydantic-ai-slim")
+require_package("pydantic_ai", package="pydantic-ai-slim")
 
 from lg_compact.adapters.pydantic_ai.capability import Compaction  # noqa: E402
 

@@ -17,12 +17,18 @@ from pydantic_ai.exceptions import ModelContextWindowExceededError
 from pydantic_ai.messages import InstructionDeltaPart, ModelRequest, ModelResponse, SystemPromptPart
 from pydantic_ai.models import Model, ModelRequestContext, ModelRequestParameters
 
-from lg_compact.adapters.adapter import Adapter, OwnTool, run_config, tool_schema
+from lg_compact.adapters.adapter import Adapter, CompactionTool, run_config, tool_schema
 from lg_compact.adapters.conversation import Conversation
-from lg_compact.adapters.pydantic_ai.reading import Unit, read, read_as_in_v1, read_reply, units_of
+from lg_compact.adapters.pydantic_ai.reading import (
+    Unit,
+    response_to_message,
+    split_into_units,
+    to_message,
+    to_v1_message,
+)
 from lg_compact.adapters.pydantic_ai.standing import standing_parts
-from lg_compact.adapters.pydantic_ai.writing import write
-from lg_compact.adapters.sdk_model import SdkModel, reply
+from lg_compact.adapters.pydantic_ai.writing import to_sdk_messages
+from lg_compact.adapters.sdk_model import SdkModel, summary_reply
 from lg_compact.adapters.summary_settings import summary_settings
 from lg_compact.core.keywords import Keywords
 from lg_compact.core.settings import Settings
@@ -60,7 +66,7 @@ class Compaction(AbstractCapability[Any], Adapter):
         given: dict[str, Any] = dict(keywords)
         model = keywords.get("summarizer")
         if isinstance(model, Model):
-            ask = partial(_ask, model, _unstored(model))
+            ask = partial(_request_summary, model, _no_store_settings(model))
             given["summarizer"] = SdkModel(model.model_name, ask, max_input_tokens=model.context_window)
         self._engine = Engine(Settings.of(given, settings))
         # The rest belongs to one run, which has a copy of its own.
@@ -70,7 +76,7 @@ class Compaction(AbstractCapability[Any], Adapter):
 
     @classmethod
     def get_serialization_name(cls) -> None:
-        return None
+        return
 
     def get_ordering(self) -> CapabilityOrdering:
         """Run after other capabilities, so that what they add is counted."""
@@ -80,7 +86,7 @@ class Compaction(AbstractCapability[Any], Adapter):
         return copy(self)
 
     def get_toolset(self) -> FunctionToolset[Any]:
-        return FunctionToolset([self._tool(own) for own in self._own_tools()], id="lg_compact")
+        return FunctionToolset([self._to_sdk_tool(tool) for tool in self._compaction_tools()], id="lg_compact")
 
     async def prepare_model_request(
         self, ctx: RunContext[Any], request_context: ModelRequestContext
@@ -88,30 +94,30 @@ class Compaction(AbstractCapability[Any], Adapter):
         if not self._engine.settings.enabled:
             return request_context
         history, recall = request_context.messages, self._engine.settings.recall_tool
-        self._conversation = await in_worker(self._conversation.continued, units_of(history), read)
+        self._conversation = await in_worker(self._conversation.with_units, split_into_units(history), to_message)
         request = Request(
             messages=self._conversation.messages,
             originals=[history[unit.position] for unit in self._conversation.units],
-            model=self._sdk_model(request_context),
-            system=_instructions(request_context),
-            tools=_schemas(request_context.model_request_parameters),
+            model=self._wrap_model(request_context),
+            system=_system_messages(request_context),
+            tools=_tool_schemas(request_context.model_request_parameters),
             recall_tool=recall if recall and recall in request_context.model_request_parameters.tool_defs else "",
             config=run_config(ctx.conversation_id, ctx.deps),
         )
-        attempts = self._attempts
-        if not (attempts and self._retrying and attempts.call.backend.name == request_context.model.model_name):
-            call = await self._open(request, map(read_as_in_v1, self._conversation.units))
+        attempts = self._attempts if self._retrying else None
+        if attempts is None or attempts.call.backend.name != request_context.model.model_name:
+            call = await self._open_call(request, map(to_v1_message, self._conversation.units))
             attempts = await in_worker(Attempts, call)
         self._attempts, self._retrying = attempts, False
-        await self._prepare(attempts)
-        request_context.messages = write(history, self._conversation, attempts.call.view)
+        await self._prepare_view(attempts)
+        request_context.messages = to_sdk_messages(history, self._conversation, attempts.call.view)
         return request_context
 
     async def after_model_request(
         self, ctx: RunContext[Any], *, request_context: ModelRequestContext, response: ModelResponse
     ) -> ModelResponse:
         if self._attempts:
-            self._attempts.accepted(self._attempts.call.tokens, prompt_tokens(read_reply(response)))
+            self._attempts.accepted(self._attempts.call.tokens, prompt_tokens(response_to_message(response)))
         return response
 
     async def on_model_request_error(
@@ -134,8 +140,8 @@ class Compaction(AbstractCapability[Any], Adapter):
             overflow = Overflow()
         return overflow is not None and attempts.shrink(overflow) and not attempts.exhausted
 
-    def _sdk_model(self, request_context: ModelRequestContext) -> SdkModel:
-        """Return the request's model, set up to summarize with the call's settings."""
+    def _wrap_model(self, request_context: ModelRequestContext) -> SdkModel:
+        """Wrap the request's model as an `SdkModel` that has its limits, and summarizes with the call's settings."""
         model, settings = request_context.model, self._engine.settings
         model_settings: dict[str, Any] = {**(model.settings or {}), **(request_context.model_settings or {})}
         max_tokens = model_settings.get("max_tokens")
@@ -143,34 +149,46 @@ class Compaction(AbstractCapability[Any], Adapter):
         limit = model.context_window
         if limit and settings.reply_tokens is None:
             limit -= reply_reserve(settings, limit, max_tokens)
-        ask = partial(_ask, model, summary_settings(model_settings))
+        ask = partial(_request_summary, model, summary_settings(model_settings))
         return SdkModel(model.model_name, ask, base_url=model.base_url, max_tokens=max_tokens, max_input_tokens=limit)
 
-    def _tool(self, own: OwnTool) -> Tool[Any]:
+    def _to_sdk_tool(self, tool: CompactionTool) -> Tool[Any]:
+        """Wrap one of our tools as a Pydantic AI tool."""
+
         def call(ctx: RunContext[Any], /, **arguments: object) -> str:
+            """Answer one call of the tool from this run's conversation and ledger."""
             config = run_config(ctx.conversation_id, ctx.deps)
             if self._attempts:
-                return own.answer(config, self._conversation.messages, self._attempts.call.updated_ledger, arguments)
+                return tool.answer(config, self._conversation.messages, self._attempts.call.updated_ledger, arguments)
             # A run that resumes with calls pending makes them before its first request.
-            return own.answer(config, [read(unit) for unit in units_of(ctx.messages)], None, arguments)
+            return tool.answer(config, [to_message(unit) for unit in split_into_units(ctx.messages)], None, arguments)
 
-        return Tool.from_schema(call, own.name, own.description, own.schema, takes_ctx=True)
+        return Tool.from_schema(call, tool.name, tool.description, tool.schema, takes_ctx=True)
 
 
-def _unstored(summarizer: Model) -> dict[str, Any]:
-    """Return settings for a separate summarizer. It may be another provider's, so it gets none of the agent's."""
+def _no_store_settings(summarizer: Model) -> dict[str, Any]:
+    """Return model settings that stop OpenAI from storing a separate summarizer's requests.
+
+    That summarizer may be another provider's, so it gets none of the agent's settings.
+    """
     # By name, because the class can be imported only where `openai` is installed.
     stores_by_default = any(kind.__name__ == "OpenAIResponsesModel" for kind in type(summarizer).__mro__)
     return {"openai_store": False} if stores_by_default and "openai_store" not in (summarizer.settings or {}) else {}
 
 
-async def _ask(model: Model, settings: Any, prompt: str) -> AIMessage:
+async def _request_summary(model: Model, settings: Any, prompt: str) -> AIMessage:
+    """Send one prompt to a Pydantic AI model, and return its answer as a LangChain message."""
     response = await model_request(model, [ModelRequest.user_text_prompt(prompt)], model_settings=settings)
-    return reply(response.text or "", response.usage.input_tokens, response.usage.output_tokens, response.finish_reason)
+    return summary_reply(
+        response.text or "", response.usage.input_tokens, response.usage.output_tokens, response.finish_reason
+    )
 
 
-def _instructions(request_context: ModelRequestContext) -> list[BaseMessage]:
-    """Return the instructions and the latest change to each, which is sent even once its message is out of view."""
+def _system_messages(request_context: ModelRequestContext) -> list[BaseMessage]:
+    """Return the instructions and the latest change to each as one system message, to count them.
+
+    A change is sent even after its message has left the view.
+    """
     changes = [
         part
         for part in standing_parts(request_context.messages)
@@ -181,7 +199,7 @@ def _instructions(request_context: ModelRequestContext) -> list[BaseMessage]:
     return [SystemMessage(text)] if text else []
 
 
-def _schemas(parameters: ModelRequestParameters) -> list[ToolSchema]:
+def _tool_schemas(parameters: ModelRequestParameters) -> list[ToolSchema]:
     """Return the schemas that count toward the prompt: loaded tools and the output type."""
     schemas = [
         tool_schema(tool.name, tool.description, tool.parameters_json_schema)

@@ -26,8 +26,8 @@ from pydantic_ai.messages import (
     UserPromptPart,
 )
 
-from lg_compact.adapters.conversation import assistant, parsed, text_block
-from lg_compact.adapters.pydantic_ai.standing import RECORDS
+from lg_compact.adapters.conversation import build_ai_message, parse_arguments, text_block
+from lg_compact.adapters.pydantic_ai.standing import AGENT_CHANGE_KINDS
 from lg_compact.core.history.messages import Block, block_text
 
 
@@ -39,7 +39,8 @@ class Unit(NamedTuple):
     source: ModelRequestPart | ModelResponse
 
 
-def units_of(history: Sequence[ModelMessage]) -> list[Unit]:
+def split_into_units(history: Sequence[ModelMessage]) -> list[Unit]:
+    """Split a history into responses and request parts, leaving out the parts that record a change to the agent."""
     units: list[Unit] = []
     for position, message in enumerate(history):
         if isinstance(message, ModelResponse):
@@ -47,17 +48,17 @@ def units_of(history: Sequence[ModelMessage]) -> list[Unit]:
         else:
             # Results come first, as they do when the request is sent.
             parts = sorted(message.parts, key=lambda part: not isinstance(part, ToolReturnPart))
-            units += [Unit(position, part) for part in parts if part.part_kind not in RECORDS]
+            units += [Unit(position, part) for part in parts if part.part_kind not in AGENT_CHANGE_KINDS]
     return units
 
 
-def read(unit: Unit) -> BaseMessage:
+def to_message(unit: Unit) -> BaseMessage:
     """Convert a unit to a LangChain message."""
     source = unit.source
     if isinstance(source, ModelResponse):
-        return read_reply(source)
-    pieces = pieces_of(unit)
-    content = pieces[0] if len(pieces) == 1 and isinstance(pieces[0], str) else list(map(_block, pieces))
+        return response_to_message(source)
+    pieces = content_pieces(unit)
+    content = pieces[0] if len(pieces) == 1 and isinstance(pieces[0], str) else list(map(_piece_to_block, pieces))
     if isinstance(source, ToolReturnPart):
         status = "success" if source.outcome == "success" else "error"
         return ToolMessage(content, tool_call_id=source.tool_call_id, name=source.tool_name, status=status)
@@ -67,15 +68,15 @@ def read(unit: Unit) -> BaseMessage:
     return SystemMessage(content)
 
 
-def read_as_in_v1(unit: Unit) -> BaseMessage:
+def to_v1_message(unit: Unit) -> BaseMessage:
     """Convert a unit as release 0.1 did, to find a ledger that it stored."""
-    message = read(unit)
+    message = to_message(unit)
     if isinstance(unit.source, ModelResponse):
-        message.content = [_block_in_v1(part) for part in unit.source.parts if not isinstance(part, ToolCallPart)]
+        message.content = [_to_v1_block(part) for part in unit.source.parts if not isinstance(part, ToolCallPart)]
     return message
 
 
-def pieces_of(unit: Unit) -> Sequence[UserContent]:
+def content_pieces(unit: Unit) -> Sequence[UserContent]:
     """Return the text and files of a request's part."""
     part = unit.source
     if isinstance(part, ToolReturnPart):
@@ -86,15 +87,16 @@ def pieces_of(unit: Unit) -> Sequence[UserContent]:
     return [content] if isinstance(content, str | TextContent) else content
 
 
-def response_block(part: ModelResponsePart) -> Block:
+def _part_to_block(part: ModelResponsePart) -> Block:
+    """Convert a part of a response, other than a tool call, to a LangChain content block."""
     if isinstance(part, ThinkingPart):
         return {"type": "reasoning", "reasoning": part.content, "id": part.id}
     if isinstance(part, FilePart):
-        return _block(part.content)
+        return _piece_to_block(part.content)
     if isinstance(part, NativeToolCallPart):
         return {"type": "server_tool_call", "id": part.tool_call_id, "name": part.tool_name, "args": part.args}
     if isinstance(part, NativeToolReturnPart):
-        output = parsed(part.model_response_str())
+        output = parse_arguments(part.model_response_str())
         return {"type": "server_tool_result", "tool_call_id": part.tool_call_id, "output": output}
     if isinstance(part, CompactionPart):
         held = {"content": part.content} if part.content else {"encrypted_content": part.encrypted_content}
@@ -105,9 +107,10 @@ def response_block(part: ModelResponsePart) -> Block:
     return {"type": part.part_kind, "content": content}  # an unknown kind, which is kept whole
 
 
-def _block_in_v1(part: ModelResponsePart) -> Block:
+def _to_v1_block(part: ModelResponsePart) -> Block:
+    """Convert a part of a response as release 0.1 did, which made text of a hosted tool's calls and results."""
     if isinstance(part, ThinkingPart | FilePart):
-        return response_block(part)
+        return _part_to_block(part)
     if isinstance(part, NativeToolCallPart):
         return text_block(f"{part.tool_name}({part.args_as_json_str()})")
     if isinstance(part, NativeToolReturnPart):
@@ -115,17 +118,19 @@ def _block_in_v1(part: ModelResponsePart) -> Block:
     return text_block(getattr(part, "content", None) or "")
 
 
-def read_reply(response: ModelResponse) -> AIMessage:
+def response_to_message(response: ModelResponse) -> AIMessage:
+    """Convert a Pydantic AI response to a LangChain message, with its tool calls and token usage."""
     usage = response.usage
-    return assistant(
-        [response_block(part) for part in response.parts if not isinstance(part, ToolCallPart)],
+    return build_ai_message(
+        [_part_to_block(part) for part in response.parts if not isinstance(part, ToolCallPart)],
         [(call.tool_call_id, call.tool_name, call.args) for call in response.tool_calls],
         usage_metadata={name: getattr(usage, name) for name in ("input_tokens", "output_tokens", "total_tokens")},
         response_metadata={"model_provider": response.provider_name},
     )
 
 
-def _block(piece: Any) -> Block:
+def _piece_to_block(piece: Any) -> Block:
+    """Convert a piece of a prompt or a tool result, such as a text or a file, to a LangChain content block."""
     if isinstance(piece, CachePoint):
         return {"type": "cachePoint"}
     if isinstance(piece, BinaryContent):

@@ -20,7 +20,7 @@ from pydantic_ai.messages import (
     ToolSearchReturnPart,
 )
 
-RECORDS = frozenset(
+AGENT_CHANGE_KINDS = frozenset(
     {
         "instruction-baseline",
         "instruction-delta",
@@ -35,9 +35,10 @@ RECORDS = frozenset(
 def standing_parts(history: Sequence[ModelMessage]) -> list[ModelRequestPart]:
     """Return the parts that record the instructions, settings, capabilities and tools now in force."""
     standing: dict[object, ModelRequestPart] = {}
-    loads: dict[str, str | None] = {}
+    capability_by_call: dict[str, str | None] = {}
 
     def record(key: object, part: ModelRequestPart) -> None:
+        """Keep `part` as the newest one, in place of any earlier part with the same key."""
         standing.pop(key, None)
         standing[key] = part
 
@@ -53,9 +54,9 @@ def standing_parts(history: Sequence[ModelMessage]) -> list[ModelRequestPart]:
         elif isinstance(part, CapabilityLoadDeltaPart | ToolAvailabilityDeltaPart):
             record(id(part), part)
         elif isinstance(part, LoadCapabilityCallPart):
-            loads[part.tool_call_id] = part.capability_id
+            capability_by_call[part.tool_call_id] = part.capability_id
         elif isinstance(part, LoadCapabilityReturnPart):
-            loaded = loads.get(part.tool_call_id)
+            loaded = capability_by_call.get(part.tool_call_id)
             if part.outcome == "success" and loaded:
                 record(id(part), CapabilityLoadDeltaPart(loaded=[loaded]))
         elif isinstance(part, ToolSearchReturnPart | NativeToolSearchReturnPart) and part.discovered_tools:
