@@ -15,7 +15,7 @@ from bench.datasets import read_dataset
 from bench.part import silence
 from lg_compact.cli import scoreboard
 from lg_compact.cli.errors import EXPECTED, explain
-from lg_compact.cli.evaluation import announce, progress_on, running
+from lg_compact.cli.evaluation import announce, baseline_note, progress_on, running
 from lg_compact.cli.models import open_model
 from lg_compact.cli.terminal import Status, err
 from lg_compact.evals import Evaluation
@@ -71,7 +71,7 @@ def main(argv: Sequence[str] | None = None) -> None:
         comparison = evaluation.compare(scenarios, setups)
     drawn = ", ".join(scenario.name for scenario in scenarios)
     source = f"From {given.file.name}, seed {given.seed}: {drawn}. The grades are model-labelled."
-    comparison = replace(comparison, notes=[source, *comparison.notes])
+    comparison = replace(comparison, notes=[source, baseline_note(evaluation, scenarios, setups), *comparison.notes])
     (given.output / "answers.json").write_text(json.dumps(comparison.as_json(), indent=1) + "\n")
     scoreboard.write_page(given.output / "answers.html", comparison)
     scoreboard.show(comparison)

@@ -20,12 +20,14 @@ from lg_compact.cli.transcripts import read_conversation
 from lg_compact.core.errors import UnknownWindowError
 from lg_compact.core.history.messages import to_json
 from lg_compact.core.settings import Settings
+from lg_compact.core.tokens.bill import Charges
 from lg_compact.evals import Comparison, Evaluation, Scenario, Setup, seeded_scenarios
+from lg_compact.evals.evaluation import BASELINE, request_tokens
 from lg_compact.evals.fixtures import LARGEST, SMALLEST
 from lg_compact.evals.question_file import add_questions, load_questions
 from lg_compact.evals.questions import DEFAULT_COUNT
 from lg_compact.evals.setups import AnySetup
-from lg_compact.evals.spending import expected_spending, in_words, spending_on
+from lg_compact.evals.spending import estimate_spending
 
 _SEEDED_WINDOW = 8192
 _SEEDED_NOTE = "These scenarios are made up, and favour digests. Choose settings on transcripts of your own."
@@ -103,10 +105,12 @@ def command(
             scenarios = _with_written_questions(evaluation, scenarios, count, questions)
         comparison = evaluation.compare(scenarios, setups)
 
+    notes = [baseline_note(evaluation, scenarios, setups)]
     if not (sources or threads):
-        comparison = replace(comparison, notes=[_SEEDED_NOTE, *comparison.notes])
+        notes.append(_SEEDED_NOTE)
     elif any(fact.ref for scenario in scenarios for fact in scenario.facts):
-        comparison = replace(comparison, notes=[f"The questions in {questions} are model-labelled.", *comparison.notes])
+        notes.append(f"The questions in {questions} are model-labelled.")
+    comparison = replace(comparison, notes=[*notes, *comparison.notes])
     if html:
         scoreboard.write_page(html, comparison)
     if as_json:
@@ -211,13 +215,58 @@ def _with_written_questions(
 def announce(
     evaluation: Evaluation, scenarios: Sequence[Scenario], setups: Sequence[AnySetup], count: int = 0, *, ask: bool
 ) -> None:
-    """Say what the run will spend. Where that is money and a person is there, ask whether to go on."""
-    expected = in_words(expected_spending(evaluation, scenarios, setups, count))
-    say(f"Expect to spend about {expected}, less what the provider caches.", console=err)
-    if evaluation.replies.found:
-        say(f"Replies saved from earlier runs, which cost nothing: {evaluation.replies.found:,}.", console=err)
-    if ask and evaluation.prices.in_dollars and sys.stdin.isatty() and not typer.confirm("Go on?", True, err=True):
+    """Print what the run will spend. With `ask`, have a user at a terminal confirm before money is spent.
+
+    `count` questions will be written for each scenario that has none.
+    """
+    with Status(err) as status:
+        show = progress_on(status)
+        estimate = estimate_spending(
+            evaluation, scenarios, setups, count, lambda stage, done, total: show("Estimating", done, total)
+        )
+    requests, searches = estimate.requests, estimate.searches
+    if not (requests or searches):
+        say("No request will be sent: every reply that this run needs is saved.", console=err)
+        return
+    if requests:
+        say(f"Expect to send about {counted(len(requests), 'request')}: {_rough_usage(requests)}.", console=err)
+    if searches:
+        say(
+            f"Each answer that is missing from the view adds a search. If all {len(searches):,} are missing, "
+            f"that is about {_rough_usage(searches)} more.",
+            console=err,
+        )
+    say("A provider's cache lowers these figures, and hidden reasoning raises them.", "dim", console=err)
+    costs_money = any(charges.dollars for charges in (*requests, *searches))
+    if ask and costs_money and sys.stdin.isatty() and not typer.confirm("Go on?", True, err=True):
         sys.exit(1)
+
+
+def _rough_usage(requests: Sequence[Charges]) -> str:
+    """Describe the requests' total tokens, to two significant digits, and their price."""
+    total = sum(requests, Charges())
+    prompt, output = (int(float(f"{tokens:.2g}")) for tokens in (total.prompt_tokens, total.output_tokens))
+    return _usage_in_words(Charges(prompt, 0, output, total.dollars))
+
+
+def _usage_in_words(charges: Charges) -> str:
+    """Describe tokens, and their price if it is known."""
+    tokens = f"{charges.prompt_tokens:,} input and {charges.output_tokens:,} output tokens"
+    return f"{tokens} (${max(0.01, charges.dollars):,.2f})" if charges.dollars else tokens
+
+
+def baseline_note(evaluation: Evaluation, scenarios: Sequence[Scenario], setups: Sequence[AnySetup]) -> str:
+    """Return a note that says what the row without compaction is, or why there is none."""
+    window = f"the window of {evaluation.window:,}"
+    if evaluation.model_window != evaluation.window:
+        window = f"the model's own window of {evaluation.model_window:,} (not the {evaluation.window:,} under test)"
+    if any(setup.name == BASELINE for setup in setups):
+        return f'"{BASELINE}" is a baseline that sends the whole transcript. It is shown when that fits in {window}.'
+    longest = max(scenarios, key=request_tokens)
+    return (
+        f'There is no "{BASELINE}" row: the {request_tokens(longest):,} tokens of {longest.name} '
+        f"leave no room for questions in {window}."
+    )
 
 
 def progress_on(status: Status) -> Callable[[str, int, int], None]:
@@ -246,8 +295,8 @@ def running(evaluation: Evaluation, model: BaseChatModel | None, folder: Path) -
     finally:
         paid = evaluation.replies.paid
         if paid:
-            spent = spending_on(paid, evaluation.prices)
-            usage = f": {in_words(spent)}" if spent.prompt_tokens else ""
+            spent = sum(paid, Charges())
+            usage = f": {_usage_in_words(spent)}" if spent.prompt_tokens else ""
             say(f"Sent {counted(len(paid), 'request')}{usage}.", console=err)
 
 

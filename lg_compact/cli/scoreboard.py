@@ -1,28 +1,38 @@
 """Show a comparison in the terminal, or as a page. The page has no script, and loads nothing."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from importlib.resources import files
 from itertools import islice
 from pathlib import Path
+from typing import NamedTuple
 
 from jinja2 import Environment, StrictUndefined
 
 from lg_compact.cli.report import write_private
 from lg_compact.cli.terminal import brief, counted, err, say, show_table, show_warnings
-from lg_compact.evals import Comparison, Fact, Result, Scenario
-from lg_compact.evals.results import MOMENTS, Answer, Moment
+from lg_compact.evals import Comparison, Fact, Result, Scenario, Setup
+from lg_compact.evals.results import MOMENTS, Answer
 
 _MAX_LOST = 20
 _NO_FIGURE = "-"
+_MOMENT_HEADINGS = {"end": "at the end", "compacted": "just after\ncompacting"}
+
+
+class _Table(NamedTuple):
+    headings: list[str]
+    rows: list[list[str]]
+    legend: list[str]
 
 
 def show(comparison: Comparison) -> None:
-    """Print the table, the lost questions and the recommendation."""
+    """Print the tables, the lost questions and the recommendation."""
     say(_title(comparison), "bold")
-    show_table(*_table(comparison))
-    for line in (*_legend(comparison), *comparison.notes):
-        say(line, "dim")
+    for table in _tables(comparison):
+        say()
+        show_table(table.headings, table.rows)
+        say("\n".join(table.legend), "dim")
+    say("\n" + "\n".join(comparison.notes), "dim")
     show_warnings(list(_warnings(comparison)))
     _show_lost(comparison)
     recommendation = comparison.recommendation
@@ -37,14 +47,13 @@ def write_page(path: Path, comparison: Comparison) -> None:
     for result in played:
         for answer in result.answers:
             questions[answer.scenario, answer.fact][result.name].append(answer)
-    headings, rows = _table(comparison)
     template = files("lg_compact.cli").joinpath("page", "comparison.html.jinja").read_text("utf-8")
     environment = Environment(autoescape=True, undefined=StrictUndefined)
     page = environment.from_string(template).render(
         title=_title(comparison),
-        headings=headings,
-        rows=rows,
-        notes=[*_legend(comparison), *comparison.notes],
+        tables=_tables(comparison),
+        notes=comparison.notes,
+        moments=_MOMENT_HEADINGS,
         warnings=list(_warnings(comparison)),
         recommendation=comparison.recommendation,
         names=[result.name for result in played],
@@ -59,42 +68,84 @@ def _title(comparison: Comparison) -> str:
     return f"A window of {comparison.window:,}, {comparison.model or 'no model'}{asked}"
 
 
-def _table(comparison: Comparison) -> tuple[list[str], list[list[str]]]:
-    """Return the headings and the rows, without the columns that no setup has a figure for."""
-    rows = [_cells(comparison, result) for result in comparison.results]
+def _tables(comparison: Comparison) -> list[_Table]:
+    """Return the table of answers, if any question was asked, and the table of costs."""
+    costs = _table_of([_cost_cells(comparison, result) for result in comparison.results], _cost_legend(comparison))
+    if not comparison.questions:
+        return [costs]
+    answers = [_answer_cells(comparison, result) for result in comparison.results]
+    return [_table_of(answers, _answer_legend(comparison)), costs]
+
+
+def _table_of(rows: list[dict[str, str]], legend: list[str]) -> _Table:
+    """Make a table from each row's cells by heading, without the columns that are empty in every row."""
     headings = [heading for heading in rows[0] if any(row.get(heading) for row in rows)]
-    return headings, [[row.get(heading) or _NO_FIGURE for heading in headings] for row in rows]
+    return _Table(headings, [[row.get(heading) or _NO_FIGURE for heading in headings] for row in rows], legend)
 
 
-def _cells(comparison: Comparison, result: Result) -> dict[str, str]:
+def _answer_cells(comparison: Comparison, result: Result) -> dict[str, str]:
+    """Return a setup's row in the table of answers, by heading."""
+    cells = {"Setup": result.name}
+    if not result.answers:
+        return cells
+    counts = {"From view" if comparison.model else "In view": result.from_view}
+    if comparison.model and result.can_search:
+        counts["With recall"] = result.with_search
+    for source, count in counts.items():
+        for moment in MOMENTS:
+            cells[f"{source}\n{_MOMENT_HEADINGS[moment]}"] = f"{count(moment)} of {comparison.questions}"
+    cells[f"Against\n{comparison.results[0].name}"] = comparison.verdict(result) or ""
+    return cells
+
+
+def _cost_cells(comparison: Comparison, result: Result) -> dict[str, str]:
+    """Return a setup's row in the table of costs, by heading."""
     if result.failure:
         return {"Setup": result.name}
-
-    def at_both_moments(count: Callable[[Moment], int]) -> str:
-        return " / ".join(str(count(moment)) for moment in MOMENTS) if result.answers else ""
-
     cost, (kept, rules) = comparison.cost(result), result.rules
+    windows = {_window_of(comparison, each) for each in comparison.results}
     searched = comparison.model and result.can_search and result.answers
     return {
         "Setup": result.name,
-        "From view" if comparison.model else "In view": at_both_moments(result.from_view),
-        "With recall": at_both_moments(result.with_search) if searched else "",
-        "Calls": str(result.calls) if searched else "",
-        "Rules": f"{kept} of {rules}" if rules else "",
+        "Window": f"{_window_of(comparison, result):,}" if len(windows) > 1 else "",
+        "Rules\nkept": f"{kept} of {rules}" if rules else "",
+        "Recall\ncalls": str(result.calls) if searched else "",
         "Cost": f"${cost:,.{2 if cost >= 1 else 4}f}" if comparison.in_dollars else f"{cost:,.0f}",
         "Waiting": f"{result.waiting:,.1f} s" if comparison.model else "",
         "Compactions": f"{result.compactions:,}",
         "Largest prompt": "" if comparison.questions else f"{result.largest_prompt:,}",
-        f"Against {comparison.results[0].name}": comparison.verdict(result) or "",
     }
 
 
-def _legend(comparison: Comparison) -> Iterator[str]:
-    if comparison.questions:
-        counts = "Right answers" if comparison.model else "Answers that stand in the view word for word"
-        yield f"{counts}: at the end / just after a compaction. Noise is judged by a sign test at 5%."
-    unit = "" if comparison.in_dollars else " Prices are unknown, so it is in input tokens: 0.1 if cached, 5 if output."
-    yield f"Cost is an estimate for the conversations and their summaries, with a prompt cache.{unit}"
+def _window_of(comparison: Comparison, result: Result) -> int:
+    """Return the window that a setup ran in: its own if it sets one, or else the comparison's."""
+    own = result.setup.settings.window if isinstance(result.setup, Setup) else None
+    return own if isinstance(own, int) else comparison.window
+
+
+def _answer_legend(comparison: Comparison) -> list[str]:
+    """Return the lines that explain the table of answers."""
+    lines = ["In view: the answer stands word for word in what a model would be sent."]
+    if comparison.model:
+        lines = [
+            "From view: right answers from what the model is sent, with no tool.",
+            "With recall: those, and the answers that it then found by searching.",
+        ]
+    return [
+        *lines,
+        "Each question counts at the end, and again after one more, forced compaction.",
+        "Within noise: a sign test at 5% finds no difference.",
+    ]
+
+
+def _cost_legend(comparison: Comparison) -> list[str]:
+    """Return the lines that explain the table of costs."""
+    lines = ["Cost: an estimate for the agent's calls and summaries, with a prompt cache."]
+    if not comparison.in_dollars:
+        lines.append("With no prices, it is in input tokens. A cached one counts 0.1, an output one 5.")
+    if comparison.model:
+        lines.append("Waiting: the time spent on summaries.")
+    return lines
 
 
 def _warnings(comparison: Comparison) -> Iterator[str]:

@@ -29,12 +29,12 @@ _LONGEST_WAIT_SECONDS = 60
 _LOCAL_REPLY_TOKENS = 1024
 _NUMBERED = re.compile(r"^[\s*#>-]*(\d{1,3})\s*[.):]\**(?:[ \t]+(.*))?$", re.MULTILINE)
 _UNKNOWN = re.compile(r"\W*(?:unknown\W*$|unknown\s*[.,:;(–—-]|i (?:do not|don.t) know\b|$)", re.IGNORECASE)
-_FROM_VIEW = """\
+FROM_VIEW_PROMPT = """\
 Pause the task and call no tool. Answer from what has happened so far, in a few words each. Where you cannot tell, \
 write UNKNOWN and do not guess. Reply with one numbered line for each question.
 
 {}"""
-_WITH_SEARCH = """\
+SEARCH_PROMPT = """\
 Pause the task and answer from what has happened so far, in a few words. If the answer is no longer in view, search \
 the earlier conversation for it. Do no other work. If you cannot find it, write UNKNOWN.
 
@@ -68,7 +68,7 @@ class Asker:
         """Ask on top of the thread's view as it stands. No tool is run, and nothing more is compacted."""
 
         def send(questions: str) -> str:
-            messages = [*thread.view, *pause_after(thread.view), HumanMessage(_FROM_VIEW.format(questions))]
+            messages = [*thread.view, *pause_after(thread.view), HumanMessage(FROM_VIEW_PROMPT.format(questions))]
             reply = self._send(messages, thread.tools)
             refusals = [ToolMessage(NO_TOOL, tool_call_id=call["id"]) for call in calls_of(reply)]
             return words_of(self._send([*messages, reply, *refusals], thread.tools) if refusals else reply)
@@ -77,7 +77,7 @@ class Asker:
 
     def with_search(self, thread: Thread, fact: Fact) -> Searched:
         """Ask one question as the thread's next turn. The reply is empty if the model keeps calling tools."""
-        question = HumanMessage(_WITH_SEARCH.format(fact.question))
+        question = HumanMessage(SEARCH_PROMPT.format(fact.question))
         thread = thread.branched().extended([*pause_after(thread.view), question])
         calls = 0
         for attempt in range(1, _MAX_MODEL_CALLS + 1):

@@ -7,9 +7,10 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import product
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from langchain_core.language_models import BaseChatModel
+from langchain_core.runnables import Runnable
 
 from lg_compact.core.errors import ContextFitError, SettingsError, UnknownWindowError
 from lg_compact.core.settings import Settings
@@ -33,6 +34,9 @@ R = TypeVar("R")
 
 Progress = Callable[[str, int, int], None]
 """Takes the name of a stage, how much of it is done, and how much there is."""
+
+BASELINE = "no compaction"
+"""The name of the setup that sends the whole transcript."""
 
 # The rest is for the questions, the reply and the error of the estimate.
 _UNCOMPACTED_SHARE = 0.85
@@ -89,11 +93,21 @@ class Evaluation:
             """How much the model can really read, which may be more than the window under test."""
         except UnknownWindowError:
             self.model_window = self.window
-        self.prices = backend.prices
         self.replies = Replies(Path(replies) if replies else None)
-        self.model = self.replies.attach(given) if given else None
+        self._given_model = given
         self._concurrency = 1 if backend.shares_window else concurrency
         self._progress = progress
+
+    @cached_property
+    def model(self) -> Runnable[Any, Any] | None:
+        """The model, set to use the saved replies."""
+        return self.replies.attach(self._given_model) if self._given_model else None
+
+    def with_replies(self, replies: Replies, progress: Progress) -> "Evaluation":
+        """Return a copy that takes its replies from `replies`, and reports to `progress`."""
+        copy = Evaluation(self._given_model, window=self.window, concurrency=self._concurrency, progress=progress)
+        copy.replies = replies
+        return copy
 
     def write_questions(self, scenarios: Sequence[Scenario], count: int = DEFAULT_COUNT) -> list[Scenario]:
         """Return the scenarios with up to `count` model-labelled questions each, in place of their facts.
@@ -112,14 +126,17 @@ class Evaluation:
         return [scenario.with_facts(choose(scenario, written[scenario], count)) for scenario in scenarios]
 
     def usual_setups(self, scenarios: Sequence[Scenario], *others: AnySetup) -> list[AnySetup]:
-        """List the default, `trigger="cost"`, digests, any others, LangChain's, and no compaction where that fits."""
+        """List the default, `trigger="cost"`, digests, any others, LangChain's, and no compaction.
+
+        No compaction is a baseline that runs in `model_window`. It is left out unless every scenario fits there.
+        """
         setups: list[AnySetup] = [Setup("default"), Setup('trigger="cost"', trigger="cost")]
         if self.model:
             setups += [Setup("digests", summarizer="digest"), *others, langchain_setup(self.window)]
         else:
             setups += others
-        if all(size_of(scenario) <= _UNCOMPACTED_SHARE * self.model_window for scenario in scenarios):
-            setups.append(Setup("no compaction", enabled=False, window=self.model_window))
+        if all(request_tokens(scenario) <= _UNCOMPACTED_SHARE * self.model_window for scenario in scenarios):
+            setups.append(Setup(BASELINE, enabled=False, window=self.model_window))
         return setups
 
     def compare(self, scenarios: Sequence[Scenario], setups: Sequence[AnySetup] | None = None) -> Comparison:
@@ -263,7 +280,7 @@ class Evaluation:
         return notes
 
 
-def size_of(scenario: Scenario) -> int:
+def request_tokens(scenario: Scenario) -> int:
     """Estimate the tokens of a request with the whole conversation in it."""
     return tokens_in(scenario.messages, [schema_of(tool) for tool in scenario.tools])
 

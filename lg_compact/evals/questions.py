@@ -23,7 +23,7 @@ _PART_SHARE = 0.55
 _KINDS = get_args(Kind)
 _TASK_CHARS = 600
 _SPARE = 1.25
-_WRITE = """\
+WRITE_PROMPT = """\
 {context}
 
 Above is {extent} between a user and an assistant. Each message begins with its ref, as in [m1a2b3c].
@@ -42,7 +42,7 @@ Write one JSON object on each line, and nothing else:
 _NEXT = "- next: what remains to be done at the end\n"
 _WHOLE_TIMING = "Where something changed, ask for its last value."
 _PART_TIMING = "The conversation goes on, so say which moment you mean, such that the answer stays true."
-_CHECK = """\
+CHECK_PROMPT = """\
 {context}
 
 Answer from the conversation above, in a few words each. Where you cannot tell, write UNKNOWN. Reply with one numbered \
@@ -92,7 +92,7 @@ def parts_of(scenario: Scenario, window: int, count: int) -> list[Part]:
 
 def questions_on(part: Part, asker: Asker, judge: Judge) -> list[Fact]:
     """Ask for questions on one part, and return those that the model then answers rightly from that part."""
-    prompt = _WRITE.format(
+    prompt = WRITE_PROMPT.format(
         context=part.context,
         extent="a conversation" if part.is_first and part.is_last else "part of a conversation",
         count=part.count,
@@ -101,7 +101,7 @@ def questions_on(part: Part, asker: Asker, judge: Judge) -> list[Fact]:
     )
     written = [fact for fact in _facts_in(asker.say(prompt)) if fact.ref in part.refs]
     facts = [fact for fact in written if not mentions(fact.question, fact.answer)][: part.count]
-    replies = ask_together(facts, lambda listed: asker.say(_CHECK.format(context=part.context, questions=listed)))
+    replies = ask_together(facts, lambda listed: asker.say(CHECK_PROMPT.format(context=part.context, questions=listed)))
     grades = judge.grade(list(zip(facts, replies, strict=True)))
     return [fact for fact, is_right in zip(facts, grades, strict=True) if is_right]
 

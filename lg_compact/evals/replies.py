@@ -6,6 +6,7 @@ import time
 from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
 
@@ -20,15 +21,29 @@ from pydantic_core import to_jsonable_python
 
 from lg_compact.core.history.messages import to_json
 from lg_compact.core.history.transcript import content_hash, fingerprint
-from lg_compact.providers.backend import Backends
+from lg_compact.core.tokens.bill import Charges
+from lg_compact.core.tokens.prices import Prices
+from lg_compact.providers.backend import Backend, Backends
 from lg_compact.providers.copies import changed_copy
+from lg_compact.providers.replies import charges_for
 
 INTERVAL = "lg_compact_interval"
 """The key of `generation_info` that holds the times at which a saved reply was asked for and arrived."""
 
 
-class _Saved(BaseModel):
-    """One line of the file."""
+@dataclass(frozen=True)
+class Request:
+    """A request to a model."""
+
+    key: str
+    """A hash that equal requests to one model share."""
+    messages: Sequence[BaseMessage]
+    tools: Sequence[Any] | None
+    prices: Prices
+
+
+class SavedReply(BaseModel):
+    """A reply and the key of its request: one line of the file."""
 
     version: Literal[1] = 1
     key: str
@@ -45,49 +60,49 @@ class Replies:
     """
 
     def __init__(self, path: Path | None = None) -> None:
-        self.paid: list[AIMessage] = []
-        """The replies that this object has had to wait for."""
+        self.paid: list[Charges] = []
+        """The reported usage of each request that had no saved reply, and so was sent."""
         self.stopped = threading.Event()
         """Once it is set, requests that are under way finish and are saved, and no other is sent."""
         self._path = path
-        self._saved: dict[str, _Saved] = {}
-        self._turns: defaultdict[str, threading.Lock] = defaultdict(threading.Lock)
+        self.saved: dict[str, SavedReply] = {}
+        self._request_locks: defaultdict[str, threading.Lock] = defaultdict(threading.Lock)
         self._lock = threading.Lock()
         for line in path.read_bytes().splitlines() if path and path.exists() else ():
             with suppress(ValidationError):  # a line that was cut short is simply asked for again
-                saved = _Saved.model_validate_json(line)
-                self._saved[saved.key] = saved
-        self.found = len(self._saved)
-        """How many the file held at the start."""
+                saved = SavedReply.model_validate_json(line)
+                self.saved[saved.key] = saved
 
     def attach(self, model: Runnable[Any, Any]) -> Runnable[Any, Any]:
         """Return a copy of a chat model that uses these replies. Any other runnable is returned as it is."""
         if not isinstance(model, BaseChatModel):
             return model
-        cache = _Cache(self, Backends().of(model).identity)
+        cache = _Cache(self, Backends().of(model))
         own = model.callbacks if isinstance(model.callbacks, list) else []
         return changed_copy(model, {"cache": cache, "callbacks": [*own, cache]})
 
-    def claim(self, key: str) -> _Saved | None:
-        """Return the saved reply, or else hold back every equal request until `release` is called."""
+    def claim(self, request: Request) -> SavedReply | None:
+        """Return the saved reply. If there is none, return None and block every equal request until `release`."""
         with self._lock:
-            turn = self._turns[key]
-        turn.acquire()
+            request_lock = self._request_locks[request.key]
+        request_lock.acquire()
         if self.stopped.is_set():
-            turn.release()
+            request_lock.release()
             raise KeyboardInterrupt  # no `Exception`, which would be retried or answered with a digest
-        if key in self._saved:
-            turn.release()
-            return self._saved[key]
+        if request.key in self.saved:
+            request_lock.release()
+            return self.saved[request.key]
         return None
 
-    def release(self, key: str) -> None:
-        self._turns[key].release()
+    def release(self, request: Request) -> None:
+        """Unblock the requests that are equal to one that was claimed."""
+        self._request_locks[request.key].release()
 
-    def save(self, saved: _Saved) -> None:
+    def save(self, saved: SavedReply, prices: Prices) -> None:
+        """Keep a new reply, record what it cost, and append it to the file."""
         with self._lock:
-            self._saved[saved.key] = saved
-            self.paid.append(saved.reply)
+            self.saved[saved.key] = saved
+            self.paid.append(charges_for(saved.reply, prices) or Charges())
             if self._path:
                 self._path.touch(0o600)  # the replies quote the conversation
                 line = json.dumps(to_jsonable_python(saved.model_dump(), bytes_mode="base64", fallback=str))
@@ -103,29 +118,30 @@ class _Cache(BaseCache, BaseCallbackHandler):
     name and limits.
     """
 
-    def __init__(self, replies: Replies, identity: str) -> None:
-        self._replies, self._identity = replies, identity
-        self._request = threading.local()
+    def __init__(self, replies: Replies, backend: Backend) -> None:
+        self._replies, self._identity, self._prices = replies, backend.identity, backend.prices
+        self._current = threading.local()
 
     def on_chat_model_start(self, serialized: dict[str, Any], messages: list[list[BaseMessage]], **kwargs: Any) -> None:
         tools = (kwargs.get("invocation_params") or {}).get("tools")
         limit = (kwargs.get("metadata") or {}).get("ls_max_tokens")
-        self._request.key = content_hash(self._identity, to_json([tools, limit]), *map(fingerprint, messages[0]))
-        self._request.began = None
+        key = content_hash(self._identity, to_json([tools, limit]), *map(fingerprint, messages[0]))
+        self._current.request = Request(key, messages[0], tools, self._prices)
+        self._current.began = None
 
     def lookup(self, prompt: str, llm_string: str) -> RETURN_VAL_TYPE | None:
-        saved = self._replies.claim(self._request.key)
+        saved = self._replies.claim(self._current.request)
         if saved is None:
-            self._request.began = time.time()
+            self._current.began = time.time()
             return None
         reply = saved.reply.model_copy(deep=True)
         return [ChatGeneration(message=reply, generation_info={INTERVAL: (saved.began, saved.ended)})]
 
     def update(self, prompt: str, llm_string: str, return_val: Sequence[Any]) -> None:
-        request, generation = self._request, return_val[0]
-        saved = _Saved(key=request.key, began=request.began, ended=time.time(), reply=generation.message.model_copy())
+        key, began, generation = self._current.request.key, self._current.began, return_val[0]
+        saved = SavedReply(key=key, began=began, ended=time.time(), reply=generation.message.model_copy())
         generation.generation_info = {**(generation.generation_info or {}), INTERVAL: (saved.began, saved.ended)}
-        self._replies.save(saved)
+        self._replies.save(saved, self._prices)
         self._release()
 
     def on_llm_end(self, response: LLMResult, **kwargs: Any) -> None:
@@ -141,6 +157,7 @@ class _Cache(BaseCache, BaseCallbackHandler):
         raise NotImplementedError("Delete the file of replies instead.")
 
     def _release(self) -> None:
-        if self._request.began is not None:
-            self._request.began = None
-            self._replies.release(self._request.key)
+        """Release this thread's request, if it is still claimed."""
+        if self._current.began is not None:
+            self._current.began = None
+            self._replies.release(self._current.request)

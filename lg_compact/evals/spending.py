@@ -1,77 +1,84 @@
-"""Estimate what an evaluation will ask of its model, and add up what it did ask."""
+"""Estimate what an evaluation will spend, by a dry run of it that calls no model.
 
-import math
+The dry run uses the saved replies, and a placeholder of the usual length for each reply that is missing. So it makes
+the same requests as the real run, as far as those do not depend on what the model will write.
+"""
+
 from collections.abc import Sequence
+from dataclasses import dataclass, field
 
 from langchain_core.messages import AIMessage
 
 from lg_compact.core.tokens.bill import Charges
-from lg_compact.core.tokens.prices import Prices
-from lg_compact.evals.asking import BATCH
-from lg_compact.evals.evaluation import Evaluation, size_of
-from lg_compact.evals.results import MOMENTS
+from lg_compact.core.tokens.estimate import estimate_text
+from lg_compact.evals.evaluation import Evaluation, Progress
+from lg_compact.evals.meter import tokens_in
+from lg_compact.evals.placeholders import is_search, placeholder_for
+from lg_compact.evals.replies import Replies, Request, SavedReply
 from lg_compact.evals.scenario import Scenario
-from lg_compact.evals.setups import AnySetup, Setup
-from lg_compact.providers.replies import charges_for
+from lg_compact.evals.setups import AnySetup
 
-# Shares of the window.
-_USUAL_VIEW = 0.5
-_SUMMARY_REQUEST = 0.75
-_FREED_BY_COMPACTION = 0.35
-
-_SUMMARY_TOKENS = 800
-_QUESTION_TOKENS = 60
-_ANSWER_TOKENS = 20
-_SHARE_SEARCHED = 0.25
-_REQUESTS_PER_SEARCH = 2.5
+_TOOL_CALL_TOKENS = 30
+_SEARCH_RESULT_TOKENS = 1000
 
 
-def expected_spending(
-    evaluation: Evaluation, scenarios: Sequence[Scenario], setups: Sequence[AnySetup], to_write: int
-) -> Charges:
-    """Estimate the tokens and the price of a first run, with nothing cached and no hidden reasoning.
+@dataclass
+class Estimate:
+    """The requests that have no saved reply."""
 
-    `to_write` is the number of questions that will be written for each scenario that has none.
+    requests: list[Charges] = field(default_factory=list)
+    """Those that write questions and summaries, ask from the view, and grade."""
+    searches: list[Charges] = field(default_factory=list)
+    """Those that search for one answer each. A search is made only if the model cannot answer from the view."""
+
+
+def estimate_spending(
+    evaluation: Evaluation,
+    scenarios: Sequence[Scenario],
+    setups: Sequence[AnySetup],
+    question_count: int,
+    progress: Progress,
+) -> Estimate:
+    """Estimate the requests that comparing these setups will send, without hidden reasoning or a provider's cache.
+
+    `question_count` questions will be written for each scenario that has none.
     """
-    window = evaluation.window
-    read = written = dollars = 0.0
-
-    def add(requests: float, prompt: float, reply: float) -> None:
-        nonlocal read, written, dollars
-        read += requests * prompt
-        written += requests * reply
-        dollars += requests * Charges.of(round(prompt), 0, round(reply), evaluation.prices, written=0).dollars
-
-    for scenario in scenarios:
-        size, questions = size_of(scenario), len(scenario.facts) or to_write
-        batches = math.ceil(questions / BATCH)
-        if not scenario.facts:
-            add(2, size, questions * _QUESTION_TOKENS)
-        for setup in setups:
-            settings = setup.settings if isinstance(setup, Setup) else None
-            compacts = settings is None or settings.enabled
-            view = min(size, _USUAL_VIEW * window) if compacts else size
-            if compacts and not (settings and settings.summarizer == "digest"):
-                summaries = 1 + max(0, size - _SUMMARY_REQUEST * window) / (_FREED_BY_COMPACTION * window)
-                add(summaries, min(size, _SUMMARY_REQUEST * window), _SUMMARY_TOKENS)
-            add(batches * (len(MOMENTS) if compacts else 1), view, min(questions, BATCH) * _ANSWER_TOKENS)
-            if compacts and settings:
-                add(len(MOMENTS) * questions * _SHARE_SEARCHED * _REQUESTS_PER_SEARCH, view, _QUESTION_TOKENS)
-            add(batches, min(questions, BATCH) * _QUESTION_TOKENS, BATCH)
-    return Charges(_roughly(read), 0, _roughly(written), dollars)
+    replies = _DryRunReplies(evaluation.replies)
+    dry_run = evaluation.with_replies(replies, progress)
+    if dry_run.model and question_count:
+        written = dry_run.write_questions([each for each in scenarios if not each.facts], question_count)
+        scenarios = [*(each for each in scenarios if each.facts), *written]
+    dry_run.compare(scenarios, setups)
+    return replies.estimate
 
 
-def spending_on(replies: Sequence[AIMessage], prices: Prices) -> Charges:
-    """Add up the usage that these replies report."""
-    return sum((charges_for(reply, prices) or Charges() for reply in replies), Charges())
+class _DryRunReplies(Replies):
+    """A copy of the saved replies that answers any other request with a placeholder, and prices that request."""
 
+    def __init__(self, real: Replies) -> None:
+        super().__init__()
+        self.saved = dict(real.saved)
+        self.estimate = Estimate()
 
-def in_words(charges: Charges) -> str:
-    """Describe tokens, and their price if it is known."""
-    tokens = f"{charges.prompt_tokens:,} input and {charges.output_tokens:,} output tokens"
-    return f"{tokens} (${max(0.01, charges.dollars):,.2f})" if charges.dollars else tokens
+    def claim(self, request: Request) -> SavedReply:
+        saved = super().claim(request)
+        if saved is not None:
+            return saved
+        try:
+            text = placeholder_for(request)
+            self._add_to_estimate(request, estimate_text(text))
+            self.saved[request.key] = SavedReply(key=request.key, began=0, ended=0, reply=AIMessage(text))
+        finally:
+            self.release(request)
+        return self.saved[request.key]
 
+    def _add_to_estimate(self, request: Request, reply_tokens: int) -> None:
+        def price(prompt: int, reply: int) -> Charges:
+            return Charges.of(prompt, 0, reply, request.prices, written=0)
 
-def _roughly(number: float) -> int:
-    """Round to two significant digits."""
-    return int(float(f"{number:.2g}"))
+        prompt_tokens = tokens_in(request.messages, request.tools or ())
+        if is_search(request):  # a tool call, and then the answer from its result
+            tool_call = price(prompt_tokens, _TOOL_CALL_TOKENS)
+            self.estimate.searches.append(tool_call + price(prompt_tokens + _SEARCH_RESULT_TOKENS, reply_tokens))
+        else:
+            self.estimate.requests.append(price(prompt_tokens, reply_tokens))

@@ -1,5 +1,6 @@
 import json
 import os
+import re
 import signal
 import subprocess
 import sys
@@ -13,6 +14,8 @@ from langgraph.checkpoint.sqlite import SqliteSaver
 from langgraph.graph import START, MessagesState, StateGraph
 from packaging.version import Version
 
+from lg_compact.core.tokens.prices import Prices
+from lg_compact.evals.meter import tokens_in
 from tests.support.model import text
 from tests.support.reader import CODES, conversation, reader
 
@@ -46,13 +49,15 @@ def test_it_ranks_the_setups_and_a_second_run_pays_nothing(run, use_model):
     assert recent["search_calls"] == 16 - sum(recent["from_view"].values())
     assert setups["LangChain"]["compactions"] > 0
     assert setups["LangChain"]["with_search"] is None
-    assert first.err.index("Expect to spend") < first.err.index("Playing")
+    assert first.err.index("Expect to send") < first.err.index("Playing")
     assert "model-labelled" in QUESTIONS.read_text()
 
     paid = len(sent(model))
     assert f"Sent {paid} requests" in first.err
     again = run(*EVAL, "--settings", "recent.yaml", "--fail-under", 0.9)
     assert len(sent(model)) == paid
+    assert "No request will be sent" in again.err
+    assert "tokens" not in again.err
     assert again.code == 1
     assert "recent.yaml scored" in again.err
     lost = next(answer for answer in recent["answers"] if not answer["from_view"])
@@ -60,6 +65,52 @@ def test_it_ranks_the_setups_and_a_second_run_pays_nothing(run, use_model):
     assert "recent.yaml (found by search)" in again.out
     assert again.out.splitlines()[-1].strip() == first.json["recommendation"]["code"]
     assert run(*EVAL, "--fail-under", 0.9).code == 0
+
+
+def test_the_tables_explain_their_cells_and_the_baseline(run, use_model):
+    use_model(reader())
+    Path("run.json").write_text(json.dumps(convert_to_openai_messages(conversation()[:5])))
+    shown = run(*EVAL).out
+    answers, costs = (
+        [re.split(" {2,}", line.strip()) for line in part.splitlines()] for part in shown.split("\n\n")[1:3]
+    )
+    assert answers[:3] == [
+        ["From view", "With recall"],
+        ["From view", "just after", "With recall", "just after", "Against"],
+        ["Setup", "at the end", "compacting", "at the end", "compacting", "default"],
+    ]
+    assert answers[3] == ["default", *["2 of 2"] * 4, "-"]
+    assert costs[1][:2] == ["Setup", "Window"]
+    assert [costs[2][:2], costs[6][:2]] == [["default", "4,096"], ["no compaction", "16,000"]]
+    assert "when that fits in the model's own window of 16,000 (not the 4,096 under test)" in shown
+
+
+def test_the_estimate_is_close_and_leaves_out_saved_replies(run, use_model):
+    def figures(pattern, said):
+        return [int(figure.replace(",", "")) for figure in re.search(pattern, said).groups()]
+
+    use_model(reader(counter=tokens_in))
+    Path("early.yaml").write_text("trigger: 0.5")
+    paid = []
+    for more in ([], ["--settings", "early.yaml"]):
+        said = run(*EVAL, "--count", 8, *more).err
+        expected = figures(r"Expect to send about (\d+) requests: ([\d,]+) input", said)
+        paid.append(figures(r"Sent (\d+) requests: ([\d,]+) input", said))
+        assert expected == pytest.approx(paid[-1], rel=0.3)
+    assert paid[1][1] < paid[0][1] / 2
+
+
+def test_the_estimate_calls_no_model_and_saves_nothing(run, use_model, monkeypatch):
+    use_model(model := reader())
+    monkeypatch.setattr("lg_compact.providers.backend.prices_of", lambda _: Prices(in_dollars=True))
+    monkeypatch.setattr("sys.stdin.isatty", lambda: True)
+    monkeypatch.setattr("typer.confirm", lambda *_, **__: False)
+    Path("run.json").write_text(json.dumps(convert_to_openai_messages(conversation()[:5])))
+    declined = run(*EVAL)
+    assert declined.code == 1
+    assert re.search(r"Expect to send .*\(\$.*\n.*adds a search.*\(\$", declined.err)
+    assert not sent(model)
+    assert not list(QUESTIONS.parent.iterdir())
 
 
 def test_ctrl_c_saves_what_is_under_way_and_the_next_run_goes_on(run, use_model):
@@ -102,7 +153,8 @@ def test_with_no_model_and_no_deepeval_it_gives_what_it_can_and_says_what_is_mis
         [sys.executable, "-c", code, "eval", "run.json", "-w", "4096"], capture_output=True, text=True
     )
     assert done.returncode == 0, done.stderr
-    assert done.stdout.splitlines()[1].split() == ["Setup", "Cost", "Compactions", "Largest", "prompt"]
+    assert done.stdout.splitlines()[2].split() == ["Setup", "Cost", "Compactions", "Largest", "prompt"]
+    assert re.search('no "no compaction" row: the .* tokens of run.json .* window of 4,096', done.stdout)
     assert "Missing: the model's answers" in done.stdout
     assert not QUESTIONS.parent.exists()
 
