@@ -92,5 +92,5 @@ Hook = Callable[[Event], Awaitable[None] | None]
 
 
 def warning(code: str, message: str) -> WarningEvent:
-    """Build a warning event."""
+    """Build a warning event from its stable `code` and a `message` for people."""
     return {"type": "lg_compact.warning", "code": code, "message": message}

@@ -12,12 +12,12 @@ T = TypeVar("T")
 
 
 class OutOfTimeError(Exception):
-    """A flow's wait has timed out. It is no `TimeoutError`, so that it is not taken for a passing network fault."""
+    """A flow's wait has timed out. It is not a `TimeoutError`, which would be retried as a network fault."""
 
 
 @dataclass(frozen=True)
 class Blocking:
-    """A function that blocks, and its async twin."""
+    """A blocking function and its async equivalent. The driver calls one of them."""
 
     run: Callable[[], Any]
     arun: Callable[[], Awaitable[Any]]

@@ -70,4 +70,6 @@ class Keywords(TypedDict, total=False):
 
 
 class SettingsKeywords(Keywords, total=False):
+    """Every field of `Settings`, as keyword arguments."""
+
     summarizer: Runnable[Any, Any] | str | None

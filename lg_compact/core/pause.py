@@ -5,7 +5,7 @@ from typing import Generic, TypeVar
 
 T = TypeVar("T")
 
-# Resting ten times as long as the failure took keeps the waiting under a tenth of a run.
+# A cooldown ten times as long as the failure took keeps the waiting under a tenth of a run.
 _REST_FACTOR = 10
 # A failure this quick costs next to nothing, so the thing is simply tried again when it is next needed.
 _QUICK_FAILURE_SECONDS = 1
@@ -28,9 +28,11 @@ class Pause:
 
     @property
     def active(self) -> bool:
+        """Whether the cooldown is still running."""
         return time.monotonic() < self._until
 
     def start(self, seconds: float, reason: str = "") -> None:
+        """Start the cooldown, or restart it, to end in `seconds`."""
         self.reason = reason
         self._until = time.monotonic() + seconds
 
@@ -42,10 +44,12 @@ class Expiring(Generic[T]):
         self._held: tuple[T | None, float] = (None, 0.0)
 
     def get(self) -> T | None:
+        """Return the value, or None if it has expired or was never set."""
         value, until = self._held
         return value if time.monotonic() < until else None
 
     def set(self, value: T, seconds: float) -> None:
+        """Hold a value for `seconds`."""
         self._held = (value, time.monotonic() + seconds)
 
     def clear(self) -> None:

@@ -36,19 +36,19 @@ def pictures_in(message: BaseMessage) -> list[Block]:
 
 
 def with_pictures(result: BaseMessage, transcript: Transcript, edit: Edit) -> BaseMessage:
-    """Return a message with the pictures that its edit names, unless that edit hides them."""
+    """Append to a message the pictures of the messages that its edit names, unless that edit hides them."""
     if edit.no_media or edit.rule:
         return result
     added: list[Block] = []
-    for ref, source in _sources(transcript, edit).items():
+    for ref, source in _picture_sources(transcript, edit).items():
         added += [{"type": "text", "text": f"[shown again from {ref}]"}, *pictures_in(source)]
     own = [{"type": "text", "text": block} if isinstance(block, str) else block for block in blocks_of(result)]
     return result.model_copy(update={"content": [*own, *added]}) if added else result
 
 
 def split_off_pictures(result: BaseMessage, transcript: Transcript, edit: Edit) -> tuple[BaseMessage, list[Block]]:
-    """Return a result from `with_pictures`, and the blocks that had to be taken out of it for a user turn."""
-    sources = _sources(transcript, edit).values()
+    """Take out of a result the pictures that `with_pictures` added, if they need a user turn. Return both parts."""
+    sources = _picture_sources(transcript, edit).values()
     if edit.no_media or edit.rule or all(source.type == "tool" and not is_screenshot(source) for source in sources):
         return result, []
     blocks, added = blocks_of(result), sum(1 + len(pictures_in(source)) for source in sources)
@@ -64,8 +64,8 @@ def picture_turn(blocks: list[Block], ref: str) -> list[BaseMessage]:
     ]
 
 
-def _sources(transcript: Transcript, edit: Edit) -> dict[str, BaseMessage]:
-    """Return the named messages that still have a picture, by ref."""
+def _picture_sources(transcript: Transcript, edit: Edit) -> dict[str, BaseMessage]:
+    """Return the messages that an edit's `pictures` name and that still have a picture, by ref."""
     positions = {ref: transcript.positions[ref] for ref in edit.pictures if ref in transcript.positions}
     messages = {ref: transcript.sent_as.get(at, transcript.messages[at]) for ref, at in positions.items()}
     return {ref: message for ref, message in messages.items() if pictures_in(message)}

@@ -68,6 +68,7 @@ class Strategy(Protocol[Message_contra]):
 
 
 def name_of(strategy: Strategy[Any]) -> str:
+    """Return a strategy's name as events report it, which is the name of its class."""
     return type(strategy).__name__
 
 

@@ -20,11 +20,13 @@ class StateRequest:
     """The part of the newest chunk's request that asks for the current state of the work."""
 
     tokens: int
+    """The length to ask for."""
     previous: str = ""
+    """The state that was written last."""
     entries: Sequence[str] = ()
-    """Those of the log that were written since `previous`."""
+    """The log entries that were written since `previous`."""
     user_messages: Sequence[tuple[str, str]] = ()
-    """The ref and an excerpt of each message to choose among."""
+    """The ref and an excerpt of each user message that the summarizer is to keep or retire."""
 
 
 @dataclass(frozen=True)
@@ -32,13 +34,14 @@ class SummaryRequest:
     """One entry of the log to write. It holds all that the summarizer will see, and so determines the cache key."""
 
     sources: tuple[tuple[str, str], ...]
-    """Who said what; or, for a merge, the entries."""
+    """The speaker and text of each message or, for a merge, the author and text of each entry."""
     task: str
     """What the user had asked for at the time."""
     tokens: int
     tokens_per_word: float = 2
-    """Models count words, and summaries are dense with paths and numbers."""
+    """Converts `tokens` to the words that the prompt asks for. It is high, as summaries are dense with numbers."""
     overlap: str = ""
+    """The messages just before the chunk, which are given for context only."""
     focus: str = ""
     """What the user or the model asked to have kept."""
     noted: str = ""
@@ -50,6 +53,7 @@ class SummaryRequest:
 
     @property
     def words(self) -> int:
+        """The length to ask for, in words."""
         return int(self.tokens / self.tokens_per_word)
 
 
@@ -77,11 +81,11 @@ class Written:
     finished: tuple[str, ...] = ()
     cached: bool = False
     saw_lineage: bool = False
-    """Whether it may draw on anything before its chunk, whatever was asked this time."""
+    """Whether it may draw on anything before its chunk, so that an edit to any earlier message voids it."""
 
 
 class SummaryError(CompactionError):
-    """No usable summary. After an `outage` it is worth asking again later."""
+    """The summarizer gave no usable summary. `outage` says that it is down, and worth asking again later."""
 
     def __init__(self, message: str, *, outage: bool, refused: bool = False) -> None:
         super().__init__(message)
@@ -100,6 +104,7 @@ class Spending:
     charges: Charges = field(default_factory=Charges)
 
     def add(self, other: "Spending") -> None:
+        """Add another's calls, tokens and charges to these."""
         for name, amount in vars(other).items():
             setattr(self, name, getattr(self, name) + amount)
 
@@ -119,7 +124,7 @@ class Summarizer(Protocol):
 
     @property
     def proven(self) -> bool:
-        """Whether it has answered in this call."""
+        """Whether it has given a usable answer during this call, and so is known to be up."""
 
     def write(self, request: SummaryRequest) -> Flow[Written]:
         """Write one log entry in a request of its own, or raise `SummaryError`."""

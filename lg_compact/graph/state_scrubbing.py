@@ -92,7 +92,7 @@ class StateScrubber(Scrubber):
             if isinstance(value, list | tuple) and len(value) == 2 and _is_role(value[0]):
                 return _map_children(value, lambda _, item: item if item is value[0] else visit(None, item))
             if isinstance(value, str | bytes) and not isinstance(value, Enum):
-                return _if_changed(value, self._data(value))
+                return _if_changed(value, self._scrub_data(value))
             if isinstance(value, int) and str(value) == self._text:  # such as a card number
                 return MARK
             return _map_children(value, visit)
@@ -119,9 +119,9 @@ class StateScrubber(Scrubber):
         """Scrub a dict's values and keys. One that is a message keeps its role and ids."""
         is_message = "content" in value and _is_role(value.get("role", value.get("type")))
         if is_message or value.get("role") == "tool":
-            scrubbed = self._structure(value) | {key: value[key] for key in value.keys() & _STRUCTURAL_KEYS}
+            scrubbed = self._scrub_structure(value) | {key: value[key] for key in value.keys() & _STRUCTURAL_KEYS}
             if isinstance(value.get("content"), list):
-                scrubbed["content"] = self._blocks(value["content"])
+                scrubbed["content"] = self._scrub_blocks(value["content"])
             return value if scrubbed == value else scrubbed
         changed: dict[Any, Any] = _map_children(value, _skipping_structure(value, visit))
         keys = list(map(self._key, changed))
@@ -130,7 +130,7 @@ class StateScrubber(Scrubber):
     def _key(self, key: Any) -> Any:
         """Scrub a key that is data, such as an address. A name that only contains the text is taken for a field."""
         is_field = not isinstance(key, str) or key in self._channels or (key.isidentifier() and key != self._text)
-        return key if is_field else self._data(key)
+        return key if is_field else self._scrub_data(key)
 
 
 def _prose_in(value: object) -> Iterator[str]:

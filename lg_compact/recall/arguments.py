@@ -18,7 +18,7 @@ class Arguments(NamedTuple):
 
 
 def read_arguments(sent: Mapping[str, object]) -> Arguments:
-    """Read whatever a model sent. Small ones send nulls, lists and numbers as text, and none may end a run."""
+    """Normalize the arguments that a model sent, and never raise. Small ones send nulls, lists and numbers as text."""
     query, grep = _as_text(sent.get("query")).strip(), _as_text(sent.get("grep"))
     if sent.get("grep") is True:  # taken for a flag
         query, grep = "", query
@@ -30,12 +30,14 @@ def read_arguments(sent: Mapping[str, object]) -> Arguments:
 
 
 def _as_text(value: object) -> str:
+    """Convert an argument to text. A list becomes its items joined by `|`, and None becomes ""."""
     if isinstance(value, list):
         return "|".join(str(item) for item in value if item)
     return str(value or "")
 
 
 def _as_name(value: object) -> str:
+    """Convert an argument to a short name or ref. Placeholders such as "null" and "n/a" become ""."""
     name = _as_text(value)[:_MAX_NAME_CHARS].strip()
     return "" if name.lower() in _NOT_GIVEN else name
 

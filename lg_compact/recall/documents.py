@@ -44,8 +44,8 @@ _ADJACENT_NON_ASCII = re.compile(rb"[\x80-\xff]{2}")
 _WORD_OF_BYTES = re.compile(rb"[\x40-\xff]+")  # the second byte of a Japanese or Chinese character may be a letter's
 _WORDS_TO_GUESS_FROM = 2000
 _UNSUPPORTED = "the file's type is not supported; send text, PDF, DOCX or XLSX"
-_WORD = "{http://schemas.openxmlformats.org/wordprocessingml/2006/main}"
-_PIECES_OF_A_RUN = tuple(_WORD + name for name in ("t", "tab", "ptab", "br", "cr", "noBreakHyphen"))
+_DOCX_NAMESPACE = "{http://schemas.openxmlformats.org/wordprocessingml/2006/main}"
+_PIECES_OF_A_RUN = tuple(_DOCX_NAMESPACE + name for name in ("t", "tab", "ptab", "br", "cr", "noBreakHyphen"))
 
 
 class UnreadableAttachmentError(ValueError):
@@ -64,7 +64,7 @@ def extract_text(attachment: Attachment) -> str:
         raise UnreadableAttachmentError(f"the file is larger than {_MAX_BYTES:,} bytes")
     types = f"{attachment.mime_type} {mimetypes.guess_type(attachment.name)[0]}"
     declared = next((kind for kind in ("pdf", "officedocument") if kind in types), "")
-    text, fault = _read_once(attachment.base64, declared, attachment.charset)
+    text, fault = _extract_cached(attachment.base64, declared, attachment.charset)
     if fault:
         raise UnreadableAttachmentError(fault)
     return text
@@ -90,11 +90,11 @@ def fact_sheet(text: str) -> Callable[[int], str]:
 
 
 @cached(LRUCache(16_000_000, lambda read: len(read[0]) + 10_000), key=content_hash, condition=threading.Condition())
-def _read_once(encoded: str, declared: str, charset: str) -> tuple[str, str]:
-    """Return the text and the error, one of them empty. The error is cached too, so a broken file is read once."""
+def _extract_cached(encoded: str, declared: str, charset: str) -> tuple[str, str]:
+    """Return a base64 file's text and an error message, one of them empty. Errors are cached too."""
     lines, size = [], 0
     try:
-        for line in _read(base64.b64decode(encoded), declared, charset):
+        for line in _read_by_format(base64.b64decode(encoded), declared, charset):
             lines.append(line)
             size += len(line) + 1
             if size > _MAX_CHARACTERS:
@@ -107,7 +107,8 @@ def _read_once(encoded: str, declared: str, charset: str) -> tuple[str, str]:
     return (text, "") if text.strip() else ("", "the file holds no text; it may be a scan")
 
 
-def _read(data: bytes, declared: str, charset: str) -> Iterator[str]:
+def _read_by_format(data: bytes, declared: str, charset: str) -> Iterator[str]:
+    """Yield a file's text in pieces. Its format is told by its first bytes, or else by the `declared` type."""
     if data.startswith(b"%PDF-") or declared == "pdf":
         return _read_pdf(data)
     if data.startswith(b"\xd0\xcf\x11\xe0"):
@@ -118,6 +119,7 @@ def _read(data: bytes, declared: str, charset: str) -> Iterator[str]:
 
 
 def _read_office(data: bytes) -> Iterator[str]:
+    """Yield the lines of a DOCX or XLSX file, after checking that it does not unpack to too much."""
     with zipfile.ZipFile(io.BytesIO(data)) as archive:
         members = archive.infolist()
         folders = {member.filename.partition("/")[0] for member in members}
@@ -130,7 +132,7 @@ def _read_office(data: bytes) -> Iterator[str]:
         nodes = 0
         for member in members:
             markup = _markup_in(archive, member)
-            nodes += _weight_in_workbook(member.filename, markup) if is_workbook else _nodes_in(markup)
+            nodes += _weight_in_workbook(member.filename, markup) if is_workbook else _count_xml_nodes(markup)
     if nodes > _MAX_XML_NODES:
         raise UnreadableAttachmentError(f"the file's markup is heavier than {_MAX_XML_NODES:,} XML nodes")
     return _read_xlsx(data) if is_workbook else _read_docx(data)
@@ -144,14 +146,14 @@ def _markup_in(archive: zipfile.ZipFile, member: zipfile.ZipInfo) -> bytes:
     return content if content.lstrip(b"\xef\xbb\xbf\xfe\xff \t\r\n").startswith(b"<") else b""
 
 
-def _nodes_in(markup: bytes) -> int:
+def _count_xml_nodes(markup: bytes) -> int:
     """Return an upper bound on the elements and attributes in XML, without parsing it."""
     return markup.count(b"<") - markup.count(b"</") + markup.count(b"=")
 
 
 def _weight_in_workbook(name: str, markup: bytes) -> int:
     """Estimate openpyxl's work on one part of a workbook, in XML nodes."""
-    nodes = _nodes_in(markup)
+    nodes = _count_xml_nodes(markup)
     if not name.startswith(_BULK_OF_A_WORKBOOK):
         return _COST_OF_A_CHECKED_NODE * nodes
     if nodes > _MAX_XML_NODES:
@@ -184,6 +186,7 @@ def _read_text(data: bytes, charset: str) -> str:
 
 
 def _read_pdf(data: bytes) -> Iterator[str]:
+    """Yield the text of each page. Raise `UnreadableAttachmentError` if the file is encrypted or past a limit."""
     from pypdf import PdfReader
 
     reader = PdfReader(io.BytesIO(data))
@@ -214,6 +217,7 @@ def _read_pdf(data: bytes) -> Iterator[str]:
 
 
 def _read_docx(data: bytes) -> Iterator[str]:
+    """Yield the paragraphs and table rows of a DOCX file's body, and then those of its headers and footers."""
     from docx import Document
 
     document = Document(io.BytesIO(data))
@@ -226,20 +230,23 @@ def _read_docx(data: bytes) -> Iterator[str]:
 def _docx_lines(element: Any) -> Iterator[str]:
     """Yield paragraphs and rows from the XML. `Document.paragraphs` omits tracked insertions and form fields."""
     for child in element:
-        if child.tag == f"{_WORD}p":
+        if child.tag == f"{_DOCX_NAMESPACE}p":
             # python-docx would run an XPath query for each run. An element's `str` is its text, a tab or a break.
-            pieces = (piece for piece in child.iter(*_PIECES_OF_A_RUN) if piece.getparent().tag == f"{_WORD}r")
+            pieces = (
+                piece for piece in child.iter(*_PIECES_OF_A_RUN) if piece.getparent().tag == f"{_DOCX_NAMESPACE}r"
+            )
             text = "".join(map(str, pieces))
             if text:
                 yield text
-        elif child.tag == f"{_WORD}tr":
-            cells = child.iterchildren(f"{_WORD}tc", f"{_WORD}sdt")
+        elif child.tag == f"{_DOCX_NAMESPACE}tr":
+            cells = child.iterchildren(f"{_DOCX_NAMESPACE}tc", f"{_DOCX_NAMESPACE}sdt")
             yield " | ".join(" ".join(_docx_lines(cell)) for cell in cells)
         else:
             yield from _docx_lines(child)
 
 
 def _read_xlsx(data: bytes) -> Iterator[str]:
+    """Yield each sheet's title and then its rows, with ` | ` between the cells."""
     from openpyxl import load_workbook
 
     # A formula has a stored result only if a spreadsheet program saved the file.
@@ -262,6 +269,7 @@ def _read_xlsx(data: bytes) -> Iterator[str]:
 
 
 def _cell_text(cell: Any) -> str:
+    """Format a spreadsheet cell's value on one line, with percentages and dates as a spreadsheet shows them."""
     if isinstance(cell.value, int | float) and "%" in cell.number_format:
         return f"{cell.value * 100:.15g}%"
     if isinstance(cell.value, float):
@@ -272,4 +280,4 @@ def _cell_text(cell: Any) -> str:
 
 def forget() -> None:
     """Empty the cache of extracted texts."""
-    _read_once.cache_clear()
+    _extract_cached.cache_clear()

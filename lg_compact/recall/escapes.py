@@ -22,7 +22,7 @@ def escaped_lines(line: str) -> Iterator[tuple[int, str]]:
 
 def unescape(piece: str) -> str:
     """Replace each escape in one of the `escaped_lines` with its character."""
-    return _ESCAPE.sub(lambda escape: _character(escape[0]), piece)
+    return _ESCAPE.sub(lambda escape: _decode_escape(escape[0]), piece)
 
 
 def escaped_offsets(piece: str) -> Sequence[int]:
@@ -37,5 +37,5 @@ def escaped_offsets(piece: str) -> Sequence[int]:
 
 
 @lru_cache(maxsize=4096)
-def _character(escape: str) -> str:
+def _decode_escape(escape: str) -> str:
     return str(json.loads(f'"{escape}"'))

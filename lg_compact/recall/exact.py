@@ -10,7 +10,7 @@ def lowered(text: str) -> str:
 
 
 def spellings(string: str) -> list[str]:
-    """Return the string in lower case, both plain and JSON-escaped, as tool calls and many results have it."""
+    """Return the lower-case forms to search for: the string as it is, and as JSON would escape it."""
     forms = [string, json.dumps(string, ensure_ascii=False)[1:-1], json.dumps(string)[1:-1]]
     return list(dict.fromkeys(lowered(form) for form in forms if form))
 

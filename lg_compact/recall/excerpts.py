@@ -9,11 +9,11 @@ from lg_compact.recall.passages import Passage
 from lg_compact.recall.terms import fold, terms_of
 
 # A word's first letters stand in for its stem, so that "painting" finds the line with "painted".
-_STEM = 5
+_STEM_CHARS = 5
 # A line that occurs this often in one output is progress or clean-up.
-_NOISE = 3
+_MIN_NOISE_REPEATS = 3
 # An excerpt gives up at most this much to end with a line. A tool call is one line, however long.
-_LONGEST_LINE = 160
+_MAX_TRIMMED_CHARS = 160
 _LETTER = re.compile(r"[^\W\d_]")
 _PIECE = re.compile(r"[^\n]{1,80}(?!\S)|[^\n]{1,80}")
 
@@ -28,22 +28,22 @@ def around_match(text: str, passage: Passage, query: str, width: int) -> range:
     start = max(0, min(core.start - (width - len(core)) // 3, len(text) - width))
     stop = start + width
     if start > 0:
-        breaks = (text.find(mark, start - 1, min(core.start, start + _LONGEST_LINE)) for mark in "\n ")
+        breaks = (text.find(mark, start - 1, min(core.start, start + _MAX_TRIMMED_CHARS)) for mark in "\n ")
         start = next((at + 1 for at in breaks if at >= 0), start)
     if stop < len(text):
-        breaks = (text.rfind(mark, max(core.stop, stop - _LONGEST_LINE), stop + 1) for mark in "\n ")
+        breaks = (text.rfind(mark, max(core.stop, stop - _MAX_TRIMMED_CHARS), stop + 1) for mark in "\n ")
         stop = next((at for at in breaks if at >= 0), stop)
     return range(start, stop)
 
 
 def last_lines(text: str, width: int) -> Iterator[range]:
-    """Yield the last lines within `width` characters, last first. Repeated lines often follow the verdict, and go."""
+    """Yield the ranges of a text's last lines within `width` characters, last first, skipping much-repeated lines."""
     lines = text.splitlines(keepends=True)
     counts = Counter(lines)
     stop = len(text)
     for line in reversed(lines):
         start = stop - len(line)
-        if counts[line] < _NOISE or not _LETTER.search(line):
+        if counts[line] < _MIN_NOISE_REPEATS or not _LETTER.search(line):
             if len(line) > width:
                 if stop == len(text):
                     yield range(stop - width, stop)
@@ -62,6 +62,7 @@ def _whole_lines(text: str, match: range, width: int) -> range:
 
 
 def _exact_match(text: str, passage: Passage, query: str) -> range:
+    """Return where the query occurs in the passage as written, in any case. The range is empty if it does not."""
     for spelling in spellings(unquoted(query)):
         at = lowered(text[passage.start : passage.stop + len(spelling) - 1]).find(spelling)
         if at >= 0:
@@ -75,7 +76,7 @@ def _best_piece(text: str, passage: Passage, query: str) -> range:
     if not pieces:
         return range(0)
     words = {word for term in terms_of(query) for word in term.split()}
-    stems = sorted(words | {word[:_STEM] for word in words if word.isalpha()})
+    stems = sorted(words | {word[:_STEM_CHARS] for word in words if word.isalpha()})
     matched = [[stem for stem in stems if stem in folded] for folded in (fold(piece[0]) for piece in pieces)]
     spread = Counter(stem for found in matched for stem in found)
     scores = [sum(len(stem) / spread[stem] ** 2 for stem in found) for found in matched]

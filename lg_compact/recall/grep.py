@@ -38,10 +38,10 @@ class Matches:
     """What a search has found."""
 
     lines: list[Line] = field(default_factory=list)
-    """Only those that were asked for."""
+    """The matching lines on the page that was asked for."""
     total: int = 0
     positions: set[int] = field(default_factory=set)
-    """Of every message with a match."""
+    """The position of every message with a match."""
     note: str = ""
     """What the model must know to read the result, such as that the search was stopped."""
 
@@ -75,6 +75,7 @@ def find_lines(
 
 
 def _compile(pattern: str) -> regex.Pattern[str]:
+    """Compile a model's pattern. Raise `ValueError` for one that could use up time or memory despite the timeout."""
     repeats = [(bool(group), int(count or 1) + 1) for group, count in _REPEAT.findall("".join(pattern.split()))]
     of_groups = math.prod(count for is_group, count in repeats if is_group)
     of_characters = max((count for is_group, count in repeats if not is_group), default=1)
@@ -88,6 +89,7 @@ def _compile(pattern: str) -> regex.Pattern[str]:
 def _matching_lines(
     pattern: regex.Pattern[str], transcript: Transcript, position: int, skip_tools: Collection[str], deadline: float
 ) -> Iterator[Line]:
+    """Yield the lines of one message that match, or the parts of long ones. Raise `TimeoutError` at `deadline`."""
     for offset, text in searchable(transcript, position, skip_tools):
         for line in _LINE.finditer(text):
             for part in _parts_to_show(pattern, line[0], deadline):
@@ -95,7 +97,7 @@ def _matching_lines(
 
 
 def _parts_to_show(pattern: regex.Pattern[str], line: str, deadline: float) -> Iterator[range]:
-    """Yield the parts of a line that match with its JSON escapes decoded or, if none does, as it is written."""
+    """Yield the ranges of a line to show as matches. It is tried with its JSON escapes decoded, then as written."""
     parts = _unescaped_parts(pattern, line, deadline) if "\\" in line and '"' in line else iter(())
     first = next(parts, None)
     if first is None:

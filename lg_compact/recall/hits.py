@@ -14,16 +14,16 @@ from itertools import chain, islice, zip_longest
 from lg_compact.recall.originals import Originals
 from lg_compact.recall.passages import Passage
 
-# In one query. A page has no room for a useful excerpt of more.
+# A page has no room for a useful excerpt of more.
 _MAX_SUBQUERIES = 8
 _SEPARATOR = re.compile(r"\\?\|")  # as in grep, with or without -E
 _WORD = re.compile(r"[^\W\d]+")
 _IN_VIEW_WEIGHT = 0.5
 _REPEAT_WEIGHT = 0.4
 # Below this share of the best score, a passage has only the query's commonest words.
-_WEAK = 0.2
+_WEAK_SCORE_SHARE = 0.2
 # The share of their words that two passages have in common. Numbers are left out: times and line numbers drift.
-_NEAR_REPEAT = 0.8
+_MIN_SHARED_WORDS = 0.8
 # So much of a command's output tells one run of it from another.
 _OUTPUT_CHARS = 500
 
@@ -36,8 +36,9 @@ class Hit:
     query: str
     """The subquery that it matches."""
     rank: int
-    """Among the hits for that subquery, from 0."""
+    """Its rank among the hits for that subquery, from 0."""
     is_weak: bool
+    """Whether it scores far below the subquery's best hit."""
 
 
 def matches_by_subquery(query: str, search: Callable[[str], list[Passage]]) -> dict[str, list[Passage]]:
@@ -60,21 +61,24 @@ def best_hits(
         scores = {
             passage: passage.score * (_IN_VIEW_WEIGHT if in_view(passage.position) else 1) for passage in passages
         }
-        bar = _WEAK * max(scores.values(), default=0.0)
+        bar = _WEAK_SCORE_SHARE * max(scores.values(), default=0.0)
         above = {passage: score for passage, score in scores.items() if score >= bar}
         below = {passage: score for passage, score in scores.items() if score < bar}
-        strong.append(_hits(subquery, _varied(above, originals), first_rank=0, is_weak=False))
-        weak.append(_hits(subquery, _varied(below, originals), first_rank=len(above), is_weak=True))
+        strong.append(_number_hits(subquery, _with_repeats_demoted(above, originals), first_rank=0, is_weak=False))
+        weak.append(
+            _number_hits(subquery, _with_repeats_demoted(below, originals), first_rank=len(above), is_weak=True)
+        )
     turns = chain(zip_longest(*strong), zip_longest(*weak))
     return list(islice((hit for turn in turns for hit in turn if hit), limit))
 
 
-def _hits(subquery: str, passages: Iterator[Passage], *, first_rank: int, is_weak: bool) -> Iterator[Hit]:
+def _number_hits(subquery: str, passages: Iterator[Passage], *, first_rank: int, is_weak: bool) -> Iterator[Hit]:
+    """Wrap passages as hits for a subquery, with ranks counted from `first_rank`."""
     for rank, passage in enumerate(passages, first_rank):
         yield Hit(passage, subquery, rank, is_weak)
 
 
-def _varied(scores: dict[Passage, float], originals: Originals) -> Iterator[Passage]:
+def _with_repeats_demoted(scores: dict[Passage, float], originals: Originals) -> Iterator[Passage]:
     """Yield passages best first, near-duplicates later. It is lazy, since comparing all pairs is slow."""
     queue = [(-score, number, False, passage) for number, (passage, score) in enumerate(scores.items())]
     heapq.heapify(queue)
@@ -83,16 +87,16 @@ def _varied(scores: dict[Passage, float], originals: Originals) -> Iterator[Pass
         priority, number, is_repeat, passage = heapq.heappop(queue)
         if not is_repeat:
             words = _words_of(passage, originals)
-            if any(_are_alike(words, other) for other in offered):
+            if any(_are_near_duplicates(words, other) for other in offered):
                 heapq.heappush(queue, (_REPEAT_WEIGHT * priority, number, True, passage))
                 continue
             offered.append(words)
         yield passage
 
 
-def _are_alike(first: set[str], second: set[str]) -> bool:
+def _are_near_duplicates(first: set[str], second: set[str]) -> bool:
     shared = len(first & second)
-    return shared >= _NEAR_REPEAT * (len(first) + len(second) - shared)
+    return shared >= _MIN_SHARED_WORDS * (len(first) + len(second) - shared)
 
 
 def _words_of(passage: Passage, originals: Originals) -> set[str]:

@@ -9,9 +9,9 @@ from langchain_core.embeddings import Embeddings
 
 from lg_compact.core.history.messages import encodable
 
-_BATCH = 64
+_BATCH_SIZE = 64
 _BYTES_PER_FLOAT = 4
-_LONGEST_QUERY = 1000
+_MAX_QUERY_CHARS = 1000
 
 
 class Vectors:
@@ -27,27 +27,29 @@ class Vectors:
     @property
     def size(self) -> int:
         """The memory that the vectors take, in bytes."""
-        if not self._rows:
-            return 0
-        return _BYTES_PER_FLOAT * len(self._rows[0]) * len(self._rows)
+        dimensions = sum(map(len, self._rows[:1]))  # a slice, since another thread may be truncating the rows
+        return _BYTES_PER_FLOAT * dimensions * len(self._rows)
 
     def truncate(self, rows: int) -> None:
+        """Keep only the first `rows` embeddings."""
         del self._rows[rows:]
 
     def extend(self, texts: list[str]) -> None:
         """Embed more rows, in batches, so that a failure loses only its own batch."""
-        for start in range(0, len(texts), _BATCH):
-            batch = [encodable(text).strip() or "-" for text in texts[start : start + _BATCH]]  # providers refuse ""
+        for start in range(0, len(texts), _BATCH_SIZE):
+            batch = [
+                encodable(text).strip() or "-" for text in texts[start : start + _BATCH_SIZE]
+            ]  # providers refuse ""
             self._rows += [
-                _unit(vector) for _, vector in zip(batch, self._embeddings.embed_documents(batch), strict=True)
+                _unit_vector(vector) for _, vector in zip(batch, self._embeddings.embed_documents(batch), strict=True)
             ]
 
     def nearest(self, query: str, rows: range, limit: int) -> list[int]:
         """Return the rows whose embeddings are closest to the query's, best first."""
-        target = tuple(_unit(self._embeddings.embed_query(encodable(query[:_LONGEST_QUERY]))))
+        target = tuple(_unit_vector(self._embeddings.embed_query(encodable(query[:_MAX_QUERY_CHARS]))))
         return heapq.nsmallest(limit, rows, key=lambda row: math.dist(self._rows[row], target))
 
 
-def _unit(vector: list[float]) -> Sequence[float]:
+def _unit_vector(vector: list[float]) -> Sequence[float]:
     length = math.hypot(*vector) or 1.0
     return array("f", [component / length for component in vector])

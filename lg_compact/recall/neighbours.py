@@ -29,8 +29,8 @@ def excerpt_of(hit: Hit, originals: Originals, width: int) -> Piece:
 
 
 def neighbours_of(excerpt: Piece, query: str, originals: Originals, width: int) -> Iterator[Piece]:
-    """Yield the messages that explain an excerpt, at most `width` characters of each."""
-    for position, part in _related(excerpt, originals, width):
+    """Yield pieces of the messages that give an excerpt its context, at most `width` characters of each."""
+    for position, part in _related_messages(excerpt, originals, width):
         if len(part) <= width:
             yield Piece(position, part)
             continue
@@ -43,7 +43,8 @@ def neighbours_of(excerpt: Piece, query: str, originals: Originals, width: int) 
             yield Piece(position, tail[ending.start : ending.stop])
 
 
-def _related(excerpt: Piece, originals: Originals, width: int) -> Iterator[Piece]:
+def _related_messages(excerpt: Piece, originals: Originals, width: int) -> Iterator[Piece]:
+    """Yield the call behind a result, the results of a call, or else the question or reply next to a turn."""
     position, roles = excerpt.position, originals.transcript.roles
     if roles[position] == "tool":
         caller, call = originals.call_of(position)
@@ -53,15 +54,16 @@ def _related(excerpt: Piece, originals: Originals, width: int) -> Iterator[Piece
         return
 
     results = originals.results_of(position, excerpt.part)[:_MAX_RESULTS]
-    for other in results or _other_speaker(position, originals):
+    for other in results or _adjacent_turns(position, originals):
         yield Piece(other, range(len(originals[other])))
 
 
-def _other_speaker(position: int, originals: Originals) -> list[int]:
-    """Return the turn that this one answers, and the turn that answers it. Either side may be the one that asks."""
+def _adjacent_turns(position: int, originals: Originals) -> list[int]:
+    """Return the positions of the turn that this one answers and of the turn that answers it, where they exist."""
     roles = originals.transcript.roles
 
     def expects_reply(turn: int) -> bool:
+        """Return whether a turn is the user's or ends in a question, and the other party speaks next."""
         if turn < 0 or {*roles[turn : turn + 2]} != {"user", "assistant"}:
             return False
         ending = originals[turn][-_QUESTION_CHARS:]

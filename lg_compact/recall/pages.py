@@ -18,10 +18,10 @@ from lg_compact.recall.originals import Originals, author
 
 # Characters of a hit, by its rank. The best gets room for a whole function, and the rest for a turn of a chat.
 _WIDTHS = (1400, 800, 600, 400)
-_NARROWEST = 60
-_GAP = "\n[… on at offset {} …]\n"
+_MIN_WIDTH = 60
+_GAP_MARK = "\n[… on at offset {} …]\n"
 # A gap that is shorter than this is cheaper filled than marked.
-_SMALLEST_GAP = 60
+_MIN_GAP_CHARS = 60
 _MORE_LINES = "[More: the same call with offset={}]"
 _MORE_MATCHES = "[More matches: the same query with offset={}. To read on, give a ref and its offset.]"
 
@@ -30,18 +30,20 @@ def reading_page(originals: Originals, span: range, offset: int, tool_name: str,
     """Lay out the originals in `span` from `offset` on. The last line gives the call that reads the next page."""
     transcript = originals.transcript
 
-    def onward(position: int, at: int) -> str:
+    def next_page_hint(position: int, at: int) -> str:
+        """Write the `recall` call that reads on from offset `at` of the message at `position`."""
         rest = range(position, span.stop)
         ref = transcript.span_ref(rest) if len(rest) > 1 else transcript.refs[position]
         return f'[More: {tool_name}(ref="{ref}", offset={at})]'
 
-    def said(position: int, text: str) -> str:
+    def quote_message(position: int, text: str) -> str:
+        """Quote a message's text, under a heading if it opens the page or a new date."""
         element = quoted("said", text, by=author(transcript, position), ref=transcript.refs[position])
         if page and originals.dates[position] == originals.dates[position - 1]:
             return element
         return f"{_heading(originals, position)}\n{element}"
 
-    reserved = len(onward(span.start, 10**10))
+    reserved = len(next_page_hint(span.start, 10**10))
     room = chars - reserved
     page: list[str] = []
     for position in span:
@@ -50,7 +52,7 @@ def reading_page(originals: Originals, span: range, offset: int, tool_name: str,
             offset -= len(text)
             continue
         rest = text[offset : offset + chars]
-        whole = said(position, rest)
+        whole = quote_message(position, rest)
         if position == span[-1] and len(whole) < room + reserved:
             return "\n".join([*page, whole])
         if len(whole) < room:
@@ -60,15 +62,15 @@ def reading_page(originals: Originals, span: range, offset: int, tool_name: str,
             continue
         # A message that could be whole on the next page is not split for the sake of a few words.
         can_wait = page and room < chars // 3 and len(whole) < chars - reserved
-        part = "" if can_wait else _fitting(rest, room - 1, partial(said, position))
+        part = "" if can_wait else _longest_fitting_prefix(rest, room - 1, partial(quote_message, position))
         if part:
-            page.append(said(position, part))
-        return "\n".join([*page, onward(position, offset + len(part))]) if page else ""
+            page.append(quote_message(position, part))
+        return "\n".join([*page, next_page_hint(position, offset + len(part))]) if page else ""
     return "That offset is past the end."
 
 
-def _fitting(text: str, room: int, wrap: Callable[[str], str]) -> str:
-    """Return the longest start of the text that fits once wrapped, up to a line's end where one is near."""
+def _longest_fitting_prefix(text: str, room: int, wrap: Callable[[str], str]) -> str:
+    """Return about the longest start of `text` whose `wrap` fits in `room`, up to a line's end where one is near."""
     while text:
         excess = len(wrap(text)) - room
         if excess <= 0:
@@ -82,7 +84,8 @@ def grep_page(originals: Originals, matches: Matches, offset: int, chars: int) -
     transcript = originals.transcript
     count = f"[matches: {matches.total:,}; messages: {len(matches.positions):,}; @N is the offset of a line]"
 
-    def page(lines: Sequence[Line]) -> str:
+    def render_lines(lines: Sequence[Line]) -> str:
+        """Write the page for these lines: the count, the lines grouped by message, and how to get more."""
         parts = [count]
         for position, group in groupby(lines, lambda line: line.position):
             text = "\n".join(f"@{line.offset} {line.text}" for line in group)
@@ -91,11 +94,19 @@ def grep_page(originals: Originals, matches: Matches, offset: int, chars: int) -
         shown = offset + len(lines)
         return "\n".join([*parts, _MORE_LINES.format(shown)] if shown < matches.total else parts)
 
-    fitting = bisect_right(range(1, len(matches.lines) + 1), chars, key=lambda lines: len(page(matches.lines[:lines])))
+    fitting = bisect_right(
+        range(1, len(matches.lines) + 1), chars, key=lambda lines: len(render_lines(matches.lines[:lines]))
+    )
     if fitting:
-        return page(matches.lines[:fitting])
+        return render_lines(matches.lines[:fitting])
     first = matches.lines[0]
-    return page([first._replace(text=_fitting(first.text, chars, lambda text: page([first._replace(text=text)])))])
+    return render_lines(
+        [
+            first._replace(
+                text=_longest_fitting_prefix(first.text, chars, lambda text: render_lines([first._replace(text=text)]))
+            )
+        ]
+    )
 
 
 def search_page(originals: Originals, hits: Sequence[Hit], offset: int, span: Container[int], chars: int) -> str:
@@ -110,31 +121,32 @@ def search_page(originals: Originals, hits: Sequence[Hit], offset: int, span: Co
         # Half of each subquery's share leaves the other half for neighbours and tags.
         width = min(_WIDTHS[min(hit.rank, len(_WIDTHS) - 1)], room // subqueries // 2)
         ways = _layouts(hit, originals, span, width, is_needed=hit.rank == 0 or offset == first)
-        fitting = next((added for added in ways if len(_laid_out(originals, pieces + added)) <= room), None)
+        fitting = next((added for added in ways if len(_render_pieces(originals, pieces + added)) <= room), None)
         if fitting is None:
             break
         pieces += fitting
         offset += 1
-    page = _laid_out(originals, pieces)
+    page = _render_pieces(originals, pieces)
     return f"{page}\n{_MORE_MATCHES.format(offset)}" if page and offset < len(hits) else page
 
 
 def _layouts(
     hit: Hit, originals: Originals, span: Container[int], width: int, *, is_needed: bool
 ) -> Iterator[list[Piece]]:
-    """Yield ways to show a hit, the largest first. One that is not needed has only one, and may wait a page."""
-    width = max(width, _NARROWEST)
+    """Yield ways to show a hit, largest first: with its neighbours, then, if `is_needed`, alone and ever narrower."""
+    width = max(width, _MIN_WIDTH)
     excerpt = excerpt_of(hit, originals, width)
     neighbours = neighbours_of(excerpt, hit.query, originals, width * 2 // 3)
     yield [excerpt, *(piece for piece in neighbours if piece.position in span)]
-    while is_needed and width >= _NARROWEST:
+    while is_needed and width >= _MIN_WIDTH:
         yield [excerpt_of(hit, originals, width)]
         width = width * 2 // 3
 
 
-def _laid_out(originals: Originals, pieces: list[Piece]) -> str:
+def _render_pieces(originals: Originals, pieces: list[Piece]) -> str:
+    """Quote the pieces by message, in the thread's order, with a heading before each run of adjacent messages."""
     transcript, dates = originals.transcript, originals.dates
-    shown = _by_position(pieces)
+    shown = _merge_by_position(pieces)
     lines = []
     for position, parts in shown.items():
         text = originals[position]
@@ -150,17 +162,17 @@ def _laid_out(originals: Originals, pieces: list[Piece]) -> str:
             attributes |= {"offset": str(parts[0].start), "of": str(len(text))}
         body = text[parts[0].start : parts[0].stop]
         for part in parts[1:]:
-            body = body.rstrip("\n") + _GAP.format(part.start) + text[part.start : part.stop]
+            body = body.rstrip("\n") + _GAP_MARK.format(part.start) + text[part.start : part.stop]
         lines.append(quoted("said", body, **attributes))
     return "\n".join(lines)
 
 
-def _by_position(pieces: list[Piece]) -> dict[int, list[range]]:
+def _merge_by_position(pieces: list[Piece]) -> dict[int, list[range]]:
     """Group pieces by message, in order, and merge those that overlap or nearly touch."""
     joined: dict[int, list[range]] = defaultdict(list)
     for position, part in sorted(pieces, key=lambda piece: (piece.position, piece.part.start)):
         parts = joined[position]
-        if parts and part.start < parts[-1].stop + _SMALLEST_GAP:
+        if parts and part.start < parts[-1].stop + _MIN_GAP_CHARS:
             parts[-1] = range(parts[-1].start, max(parts[-1].stop, part.stop))
         else:
             parts.append(part)
@@ -168,5 +180,6 @@ def _by_position(pieces: list[Piece]) -> dict[int, list[range]]:
 
 
 def _heading(originals: Originals, position: int) -> str:
+    """Write the line that gives a message's place and date, such as `[message 3 of 40, 2024-05-01]`."""
     place, date = f"message {position + 1} of {len(originals.transcript)}", originals.dates[position]
     return f"[{place}, {date}]" if date else f"[{place}]"

@@ -23,7 +23,7 @@ from lg_compact.recall.meaning import Vectors
 from lg_compact.recall.originals import original, searchable
 from lg_compact.recall.terms import indexed
 
-_PASSAGE_SIZE = 700
+_PASSAGE_CHARS = 700
 _MAX_CHARS_PER_PART = 8_000_000
 """Of a longer text, only this many characters are searched, half at each end."""
 _MAX_TERMS = 32
@@ -45,7 +45,7 @@ class Passage:
     """Whether the query stands here just as it was given."""
 
 
-class _Text(NamedTuple):
+class _Stretch(NamedTuple):
     """A stretch of an original in lower case. It is kept whole, since an exact string may run across passages."""
 
     position: int
@@ -65,7 +65,7 @@ class PassageTable:
         self.skip_tools = skip_tools
         self.lock = threading.Lock()
         self.rows: list[Passage] = []
-        self._texts: list[_Text] = []
+        self._texts: list[_Stretch] = []
         self._characters = 0
         self._vectors = None if embeddings is None else Vectors(embeddings)
         self._fingerprints: list[str] = []
@@ -79,19 +79,19 @@ class PassageTable:
         return 3 * self._characters + 200 * len(self.rows) + (self._vectors.size if self._vectors else 0)
 
     def update(self, transcript: Transcript) -> None:
-        """Drop what the transcript no longer has and add what is new."""
+        """Make the index match this transcript, by indexing again from the first message that differs."""
         shared = shared_length(self._fingerprints, transcript.fingerprints)
         kept = self.first_row(shared)
         stretches = [
             (position, offset, text)
             for position in range(shared, len(transcript))
             for whole_offset, whole in searchable(transcript, position, self.skip_tools)
-            for offset, text in _ends(whole_offset, whole)
+            for offset, text in _indexed_stretches(whole_offset, whole)
         ]
         added = [
             (Passage(position, offset + span.start, offset + span.stop), text[span.start : span.stop])
             for position, offset, text in stretches
-            for span in spans_of(text, _PASSAGE_SIZE)
+            for span in spans_of(text, _PASSAGE_CHARS)
         ]
         with self._database:
             self._database.execute("delete from passages where rowid >= ?", (kept,))
@@ -100,7 +100,7 @@ class PassageTable:
         self._characters += sum(len(text) for _, text in added) - sum(row.stop - row.start for row in self.rows[kept:])
         self.rows[kept:] = [row for row, _ in added]
         del self._texts[bisect_left(self._texts, shared, key=_POSITION) :]
-        self._texts += [_Text(position, offset, lowered(text)) for position, offset, text in stretches]
+        self._texts += [_Stretch(position, offset, lowered(text)) for position, offset, text in stretches]
         self._fingerprints = transcript.fingerprints
         if self._vectors:
             self._vectors.truncate(kept)
@@ -109,8 +109,11 @@ class PassageTable:
         """Return the first row of the message at `position`, or of the next that has any."""
         return bisect_left(self.rows, position, key=_POSITION)
 
-    def holding(self, string: str, positions: range, limit: int | None = None) -> set[int]:
-        """Return the rows where the string starts, in any case. Past `limit`, those of the newest messages."""
+    def rows_containing(self, string: str, positions: range, limit: int | None = None) -> set[int]:
+        """Return the rows in which `string` starts, in any case, among the messages at `positions`.
+
+        `limit` caps the rows found for each spelling, and the newest messages come first.
+        """
         first, stop = (bisect_left(self._texts, at, key=_POSITION) for at in (positions.start, positions.stop))
         texts = self._texts[first:stop][::-1]
         rows: set[int] = set()
@@ -119,11 +122,11 @@ class PassageTable:
             rows.update(islice(found, limit))
         return rows
 
-    def match(self, terms: list[str], rows: range, limit: int) -> dict[int, float]:
-        """Return BM25 scores by row, best first. Of equal scores the newest comes first."""
+    def keyword_scores(self, terms: list[str], rows: range, limit: int) -> dict[int, float]:
+        """Return the BM25 scores of the `limit` best rows for these terms, best first. Of equals, the newest leads."""
         # Common terms take most of the time and barely move a rank, so they are the first to be left out.
         longest = sorted(terms, key=len, reverse=True)[: 2 * _MAX_TERMS]
-        hits = {phrase: self._count(phrase, rows) for phrase in (f'"{term}"' for term in longest)}
+        hits = {phrase: self._count_matches(phrase, rows) for phrase in (f'"{term}"' for term in longest)}
         rarest = sorted(filter(hits.get, hits), key=hits.__getitem__)[:_MAX_TERMS]
         if not rarest:
             return {}
@@ -149,19 +152,20 @@ class PassageTable:
         self._vectors.extend([texts[row.position][row.start : row.stop] for row in missing])
         return self._vectors.nearest(query, rows, limit)
 
-    def _rows_with(self, spelling: str, text: _Text) -> Iterator[int]:
+    def _rows_with(self, spelling: str, text: _Stretch) -> Iterator[int]:
+        """Yield each row of one stretch of text in which this lower-case spelling starts."""
         at = text.lowered.find(spelling)
         while at >= 0:
             row = bisect_right(self.rows, (text.position, text.offset + at), key=_PLACE) - 1
             yield row
             at = text.lowered.find(spelling, self.rows[row].stop - text.offset)
 
-    def _count(self, phrase: str, rows: range) -> int:
+    def _count_matches(self, phrase: str, rows: range) -> int:
         [(hits,)] = self._database.execute(f"select count(*) {_MATCHING}", (phrase, rows.start, rows.stop))
         return int(hits)
 
 
-def _ends(offset: int, text: str) -> list[tuple[int, str]]:
+def _indexed_stretches(offset: int, text: str) -> list[tuple[int, str]]:
     """Return a text with its offset, or its start and its end if it is too long to index."""
     half = _MAX_CHARS_PER_PART // 2
     if len(text) <= _MAX_CHARS_PER_PART:

@@ -101,7 +101,7 @@ class Searcher:
         passages = 0
         for table in tables:
             with table.lock:
-                rows = table.holding(text, range(sys.maxsize))
+                rows = table.rows_containing(text, range(sys.maxsize))
             if rows:
                 passages += len(rows)
                 with self._lock:
@@ -140,13 +140,13 @@ def _size_of_entry(entry: _Entry) -> int:
 def _best(table: PassageTable, transcript: Transcript, query: str, positions: range, limit: int) -> list[Passage]:
     """Rank passages by keywords, exact matches and meaning together."""
     rows = range(table.first_row(positions.start), table.first_row(positions.stop))
-    by_keywords = table.match(terms_of(query), rows, max(limit, _CANDIDATES))
+    by_keywords = table.keyword_scores(terms_of(query), rows, max(limit, _CANDIDATES))
     best = max(by_keywords.values(), default=1.0)
     scores = {row: score / best for row, score in by_keywords.items()}
 
     # A plain word that was found as a word is seldom wanted inside others, as "art" is in "party".
     weight = _INSIDE_A_WORD_WEIGHT if query.isalpha() and by_keywords else _EXACT_WEIGHT
-    exact = table.holding(unquoted(query), positions, _MAX_EXACT)
+    exact = table.rows_containing(unquoted(query), positions, _MAX_EXACT)
     for row in exact:
         scores[row] = scores.get(row, 0.0) + weight
 

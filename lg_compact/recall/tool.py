@@ -20,7 +20,7 @@ _REF = re.compile(r"(?<![0-9a-z])m?([0-9a-f]{6})(?![0-9a-z])(?:\s*\+\s*(\d{1,9})
 _NAME = re.compile(r"[^\W_]*+[_./-][\w./-]*+")  # a path, a code or an identifier of several parts
 _ALL_SEARCHED = ", so all were searched"
 _MAX_AUTHORS = 6
-_LONGEST_BARE_REF = 20
+_MAX_BARE_REF_CHARS = 20
 
 # Later hits are seldom the answer, and a page stays in view. So a search does not grow with the window.
 _SEARCH_TOKENS = 2000
@@ -33,7 +33,7 @@ _HITS_PER_PAGE = 250
 # More than most text has, so that a page is first drawn too large and then shrunk to fit.
 _CHARS_PER_TOKEN = 6
 # Below this a page would be all tags, and reading would not move on.
-_SMALLEST_PAGE_CHARS = 300
+_MIN_PAGE_CHARS = 300
 
 
 def recall(
@@ -54,44 +54,49 @@ def recall(
     query, grep, by, ref, offset = arguments
     originals, span = Originals(transcript, skip_tools=[tool_name]), messages_to_read(transcript, arguments)
     if span:
-        return _fitted(partial(reading_page, originals, span, offset, tool_name), tokens)
+        return _fit_page(partial(reading_page, originals, span, offset, tool_name), tokens)
     if not (query or grep) and ref:
-        return f'No message has the ref "{_echoed(ref)}". Copy a ref exactly, or give a query instead.'
+        return f'No message has the ref "{_safe_echo(ref)}". Copy a ref exactly, or give a query instead.'
     if not (query or grep or by):
         return "Give a query to search the earlier messages, or a ref to read one."
 
-    positions, notes = _narrowed(transcript, ref, by)
+    positions, notes = _apply_filters(transcript, ref, by)
     if not (query or grep) and notes:
         return notes.replace(_ALL_SEARCHED, "").strip()
     tokens -= estimate_text(notes)
     if grep or not query:
-        return notes + _grep(originals, grep or ".", positions, offset, tokens, tool_name)
-    search = partial(_search, searcher, transcript, positions, tool_name)
-    return notes + _ranked(originals, matches_by_subquery(query, search), set(positions), offset, tokens, in_view)
+        return notes + _answer_grep(originals, grep or ".", positions, offset, tokens, tool_name)
+    search = partial(_search_positions, searcher, transcript, positions, tool_name)
+    return notes + _answer_query(originals, matches_by_subquery(query, search), set(positions), offset, tokens, in_view)
 
 
 def messages_to_read(transcript: Transcript, arguments: Arguments) -> range:
     """Return the positions that a call asks to read. The range is empty for a search, or for an unknown ref."""
     if not (arguments.query or arguments.grep):
-        return _span(transcript, arguments.ref)
-    may_be_ref = not (arguments.grep or arguments.ref) and len(arguments.query) < _LONGEST_BARE_REF
-    return _span(transcript, arguments.query) if may_be_ref else range(0)
+        return _positions_of_ref(transcript, arguments.ref)
+    may_be_ref = not (arguments.grep or arguments.ref) and len(arguments.query) < _MAX_BARE_REF_CHARS
+    return _positions_of_ref(transcript, arguments.query) if may_be_ref else range(0)
 
 
-def _narrowed(transcript: Transcript, ref: str, by: str) -> tuple[Sequence[int], str]:
-    """Return the positions to search, and a note on a filter that was ignored: small models make them up."""
-    span = _span(transcript, ref)
+def _apply_filters(transcript: Transcript, ref: str, by: str) -> tuple[Sequence[int], str]:
+    """Return the positions that `ref` and `by` select, and a note for each filter that matched nothing.
+
+    Such a filter is ignored, because small models make them up.
+    """
+    span = _positions_of_ref(transcript, ref)
     notes = f"No message has that ref{_ALL_SEARCHED}.\n" if ref and not span else ""
     span = span or range(len(transcript))
     positions = written_by(transcript, by, span) if by else span
     if by and not positions:
-        authors = Counter(_echoed(author(transcript, position)) for position in span).most_common(_MAX_AUTHORS)
+        authors = Counter(_safe_echo(author(transcript, position)) for position in span).most_common(_MAX_AUTHORS)
         known = ", ".join(name for name, _ in authors)
-        notes += f'No message is by "{_echoed(by)}"{_ALL_SEARCHED}. Authors include: {known}.\n'
+        notes += f'No message is by "{_safe_echo(by)}"{_ALL_SEARCHED}. Authors include: {known}.\n'
     return positions or span, notes
 
 
-def _grep(originals: Originals, pattern: str, positions: Sequence[int], offset: int, tokens: int, tool: str) -> str:
+def _answer_grep(
+    originals: Originals, pattern: str, positions: Sequence[int], offset: int, tokens: int, tool: str
+) -> str:
     """Lay out the lines that match a pattern from `offset` on, or say that there are none."""
     wanted = range(offset, offset + _HITS_PER_PAGE)
     matches = find_lines(originals.transcript, pattern, positions, wanted, [tool])
@@ -100,13 +105,13 @@ def _grep(originals: Originals, pattern: str, positions: Sequence[int], offset: 
     if not matches.lines:
         return matches.note + ("No more lines match." if matches.total else "No line matches.")
     tokens = min(tokens, _SEARCH_TOKENS) - estimate_text(matches.note)
-    return matches.note + _fitted(partial(grep_page, originals, matches, offset), tokens)
+    return matches.note + _fit_page(partial(grep_page, originals, matches, offset), tokens)
 
 
-def _search(
+def _search_positions(
     searcher: Searcher, transcript: Transcript, positions: Sequence[int], tool: str, query: str
 ) -> list[Passage]:
-    """Return the best passages at these positions, which are in order."""
+    """Return the passages that best match `query` among these ascending positions, skipping any use of `tool`."""
     if not positions:
         return []
     since, before, allowed = positions[0], positions[-1] + 1, set(positions)
@@ -115,7 +120,7 @@ def _search(
     return [passage for passage in found if passage.position in allowed][:_MAX_MATCHES]
 
 
-def _ranked(
+def _answer_query(
     originals: Originals,
     matches: dict[str, list[Passage]],
     positions: Container[int],
@@ -129,12 +134,12 @@ def _ranked(
         return "Nothing matches. Try other words, or a name as it was written."
     if offset >= len(hits):
         return "No more matches are listed. Narrow the query, or read on with a ref and its offset and no query."
-    notes = _not_found(matches)
+    notes = _not_found_note(matches)
     tokens = min(tokens, _SEARCH_TOKENS + _TOKENS_PER_FURTHER_SUBQUERY * (len(matches) - 1)) - estimate_text(notes)
-    return notes + _fitted(partial(search_page, originals, hits, offset, positions), tokens)
+    return notes + _fit_page(partial(search_page, originals, hits, offset, positions), tokens)
 
 
-def _span(transcript: Transcript, ref: str) -> range:
+def _positions_of_ref(transcript: Transcript, ref: str) -> range:
     """Return the positions that a ref names, or an empty range if it is unknown."""
     match = _REF.search(ref.lower())
     if not match or f"m{match[1]}" not in transcript.positions:
@@ -143,28 +148,31 @@ def _span(transcript: Transcript, ref: str) -> range:
     return range(start, min(len(transcript), start + length))
 
 
-def _not_found(matches: dict[str, list[Passage]]) -> str:
-    """Name the subqueries that were not found, so that hits for the others are not taken for theirs."""
+def _not_found_note(matches: dict[str, list[Passage]]) -> str:
+    """Write a line that names the subqueries that were not found, or "" if all were.
+
+    Without it, the model would take the hits for the others for theirs.
+    """
     missing = []
     for subquery, passages in matches.items():
         is_name = _NAME.fullmatch(subquery)
         if not passages or (is_name and not any(passage.exact for passage in passages)):
-            missing.append(f'"{_echoed(subquery)}"')
+            missing.append(f'"{_safe_echo(subquery)}"')
     return f"Not found as written: {', '.join(missing)}.\n" if missing else ""
 
 
-def _echoed(argument: str) -> str:
+def _safe_echo(argument: str) -> str:
     """Shorten a model's argument for quoting, and remove what could pass for a tag."""
     return one_line(re.sub(r"[<>]", "", argument), 40)
 
 
-def _fitted(draw: Callable[[int], str], tokens: int) -> str:
-    """Draw about the largest page within `tokens`. `draw` takes a size in characters."""
-    chars = max(_SMALLEST_PAGE_CHARS, _CHARS_PER_TOKEN * tokens)
+def _fit_page(draw: Callable[[int], str], tokens: int) -> str:
+    """Return about the largest page within `tokens`. `draw` writes a page of a given size in characters."""
+    chars = max(_MIN_PAGE_CHARS, _CHARS_PER_TOKEN * tokens)
     while True:
         page = draw(chars)
         size = estimate_text(page)
-        if size <= tokens or chars == _SMALLEST_PAGE_CHARS:
+        if size <= tokens or chars == _MIN_PAGE_CHARS:
             return page
         # A little under, so that the next try is the last.
-        chars = max(_SMALLEST_PAGE_CHARS, int(0.98 * min(chars, len(page)) * tokens / size))
+        chars = max(_MIN_PAGE_CHARS, int(0.98 * min(chars, len(page)) * tokens / size))

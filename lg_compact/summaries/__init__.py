@@ -1,1 +1,1 @@
-"""Asking a model for summaries, and remembering its answers."""
+"""Asks a model for summaries, and caches its answers."""

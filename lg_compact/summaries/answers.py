@@ -11,7 +11,9 @@ from lg_compact.summaries.junk import ends_in_loop, is_junk
 
 _THINKING = re.compile(r"\A(?:.*</think(?:ing)?>|\s*<think(?:ing)?>.*)", re.DOTALL)
 _FENCED = re.compile(r"\A```\w*\n(.*)\n```\Z", re.DOTALL)
-_PART = re.compile(r"^(?:#{1,4} |\*\*)?(?:Current |Work )?(Log|State)[:* ]{0,4}$", re.IGNORECASE | re.MULTILINE)
+_SECTION_HEADING = re.compile(
+    r"^(?:#{1,4} |\*\*)?(?:Current |Work )?(Log|State)[:* ]{0,4}$", re.IGNORECASE | re.MULTILINE
+)
 _VERDICT_LINE = re.compile(r"^[-* ]{0,4}(Keep|Finished)\**:(.*)\n?", re.MULTILINE)
 _NOTHING = r"[-*_( \n]*+(?:none|n/a|nothing|not applicable)(?: \w+){0,2}[.*_)]*"
 _FIELD = r"[-* ]{0,4}(?:Goal|Rules|Status|Next)\**:"
@@ -25,32 +27,32 @@ _DECLINES = re.compile(
     re.IGNORECASE,
 )
 # A refusal is a sentence or two. A longer text that opens like one goes on to summarize.
-_LONGEST_REFUSAL = 400
+_MAX_REFUSAL_CHARS = 400
 
 
-def summary_in(reply: BaseMessage) -> str:
-    """Return the reply's text without reasoning, and without the empty sections that models write all the same."""
+def _cleaned_text(reply: BaseMessage) -> str:
+    """Return a reply's text without its reasoning, a surrounding code fence or empty sections."""
     text = _THINKING.sub("", encodable(text_of(reply)).replace("\0", "").replace("\r\n", "\n"))
     return _EMPTY_SECTION.sub("", _FENCED.sub(r"\1", text.strip())).strip()
 
 
 def is_refusal(reply: AIMessage) -> bool:
-    """Tell whether the provider flagged the reply, or the model declined in words."""
-    text = summary_in(reply)
-    return was_refused(reply) or (len(text) <= _LONGEST_REFUSAL and _DECLINES.match(text) is not None)
+    """Return whether the provider flagged the reply, or the model declined in words."""
+    text = _cleaned_text(reply)
+    return was_refused(reply) or (len(text) <= _MAX_REFUSAL_CHARS and _DECLINES.match(text) is not None)
 
 
 def usable_text(reply: AIMessage) -> str:
     """Return the reply's text, or an empty string for a tool call, a refusal, junk or a truncated reply."""
     if reply.tool_calls or reply.invalid_tool_calls or was_cut_off(reply) or is_refusal(reply):
         return ""
-    text = summary_in(reply)
-    return "" if is_junk(_PART.sub("", text).strip()) else text
+    text = _cleaned_text(reply)
+    return "" if is_junk(_SECTION_HEADING.sub("", text).strip()) else text
 
 
 def ran_out_of_room(reply: AIMessage) -> bool:
-    """Tell whether a higher output limit could help: the reply was truncated, or was all reasoning."""
-    text = summary_in(reply)
+    """Return whether a higher output limit could help: the reply was truncated, or was all reasoning."""
+    text = _cleaned_text(reply)
     if reply.tool_calls or reply.invalid_tool_calls or ends_in_loop(text):
         return False
     return was_cut_off(reply) or not text
@@ -58,7 +60,7 @@ def ran_out_of_room(reply: AIMessage) -> bool:
 
 def parse(text: str, request: SummaryRequest) -> Written:
     """Split an answer to the full prompt into the log entry, the state and the verdict on the user's messages."""
-    unmarked, *marked = _PART.split(text)
+    unmarked, *marked = _SECTION_HEADING.split(text)
     parts = {"log": "", "state": ""}
     for name, body in zip(marked[::2], marked[1::2], strict=True):
         parts[name.lower()] += body

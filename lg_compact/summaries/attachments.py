@@ -20,7 +20,7 @@ from lg_compact.summaries.summarizer import ModelSummarizer
 
 NOT_RETAINED = "content not retained"
 
-_LONGEST_SHEET = 16_000
+_MAX_SHEET_CHARS = 16_000
 _DESCRIPTION_TOKENS = 400
 
 
@@ -36,11 +36,14 @@ class AttachmentMemory:
     _failed: set[str] = field(default_factory=set)
 
     def describe(self, attachment: Attachment, *, ask_model: bool) -> Flow[Callable[[int], str]]:
-        """Return what to remember of an attachment, as a function of a budget in characters."""
+        """Return a function from a size in characters to an attachment's description.
+
+        An image that is not in the cache is sent to a model only with `ask_model`.
+        """
         if self.enabled and attachment.kind == "file":
-            return fact_sheet(self._sheet(attachment))
+            return fact_sheet(self._cached_fact_sheet(attachment))
         if self.enabled and attachment.kind == "image" and attachment.base64:
-            description = yield from self._description(attachment, ask_model)
+            description = yield from self._describe_image(attachment, ask_model)
             return condense(description or NOT_RETAINED)
         return condense(NOT_RETAINED)
 
@@ -51,19 +54,21 @@ class AttachmentMemory:
         except UnreadableAttachmentError:
             return ""
 
-    def _sheet(self, attachment: Attachment) -> str:
+    def _cached_fact_sheet(self, attachment: Attachment) -> str:
+        """Return a document's most informative lines, from the cache if they are there. Warn if it is unreadable."""
         key = content_hash("fact sheet", attachment.mime_type, attachment.name, attachment.base64, attachment.text)
         sheet = self.cache.get(key)
         if sheet is None:
             try:
-                sheet = encodable(fact_sheet(extract_text(attachment))(_LONGEST_SHEET)).replace("\0", "")
+                sheet = encodable(fact_sheet(extract_text(attachment))(_MAX_SHEET_CHARS)).replace("\0", "")
             except UnreadableAttachmentError as error:
                 sheet = f"{NOT_RETAINED}: {error}"
                 self.warn(warning("attachment_not_retained", f"Nothing is remembered of {attachment.label}: {error}"))
             self.cache.put(key, sheet)
         return sheet
 
-    def _description(self, image: Attachment, ask_model: bool) -> Flow[str | None]:
+    def _describe_image(self, image: Attachment, ask_model: bool) -> Flow[str | None]:
+        """Return an image's description from the cache, or with `ask_model` from the model. Return None on failure."""
         viewer = self.viewer()
         if not viewer:
             return None

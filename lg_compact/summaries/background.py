@@ -51,6 +51,7 @@ class Background:
             yield from wait_on(future.result, lambda: asyncio.wrap_future(future))
 
     def _run(self, key: str, work: Callable[[], object]) -> None:
+        """Run a job in this thread, record its failure if it raises, and wake whoever waits for it."""
         try:
             work()
         except Exception as error:

@@ -18,8 +18,8 @@ from lg_compact.summaries.stores import Entry, MemoryStore, Store
 
 _Access = Literal["read", "written"]
 
-# Clearing a thread leaves a dated mark in this scope, which tells every worker's background summaries not to land.
-_MARKS = "lg_compact:cleared"
+# Clearing a thread leaves a dated mark in this scope, so that no worker stores a summary that was begun before it.
+_MARKS_SCOPE = "lg_compact:cleared"
 _MARK_SECONDS = 86_400
 
 
@@ -32,7 +32,7 @@ class Cache:
     def __init__(self, store: Store | Callable[[], Store], ttl_seconds: float | None, background: bool = False) -> None:
         self._store, self.ttl_seconds, self.background = store, ttl_seconds, background
         self.fallback = MemoryStore()
-        """Holds what the store would not take."""
+        """Holds the entries that could not be written to the store."""
         self.pauses: dict[_Access, Pause] = {"read": Pause(), "written": Pause()}
         """Cooldowns for a store that was slow to fail, such as a locked file or an unreachable server."""
 
@@ -42,34 +42,35 @@ class Cache:
         return self._store() if callable(self._store) else self._store
 
     def on(self, store: Store) -> Self:
-        """Return this cache with its store given, for use outside a run."""
+        """Return a copy of this cache that uses `store`, for code outside a run, where `get_store` would fail."""
         bound = copy(self)
         bound._store = store
         return bound
 
     def is_expired(self, entry: Entry) -> bool:
-        """Tell whether an entry is too old to use. A damaged one counts as expired, so that it is written again."""
+        """Return whether an entry is too old to use. A damaged one counts as expired, so that it is written again."""
         if not isinstance(entry.text, str) or not isinstance(entry.created, int | float):
             return True
         return self.ttl_seconds is not None and entry.created + self.ttl_seconds < time.time()
 
     def entries(self, *, thread_id: str, scope: str | None = None) -> list[Entry]:
-        """Return the entries that a thread paid for."""
+        """Return the entries that were written for a thread, from both the store and the fallback."""
         return [
             entry for store in (self.fallback, self.store) for entry in store.entries(scope=scope, thread=thread_id)
         ]
 
     def clear(self, *, thread_id: str | None = None, scope: str | None = None, expired_only: bool = False) -> int:
-        """Delete all entries, or those of one thread or scope. Return how many."""
+        """Delete all entries, or only those of one thread or scope, or only the expired ones. Return how many."""
 
         def clear_in(store: Store) -> int:
+            """Delete the selected entries from one store, and return how many."""
             if self.background and thread_id is not None and not expired_only:
-                store.put(Entry(_MARKS, _mark_key(scope, thread_id), "", "", time.time()), _MARK_SECONDS)
+                store.put(Entry(_MARKS_SCOPE, _mark_key(scope, thread_id), "", "", time.time()), _MARK_SECONDS)
             entries = store.entries(scope=scope, thread=thread_id)
             if expired_only:
                 entries = list(filter(self.is_expired, entries))
             store.delete(entries)
-            return sum(entry.scope != _MARKS for entry in entries)
+            return sum(entry.scope != _MARKS_SCOPE for entry in entries)
 
         return clear_in(self.fallback) + clear_in(self.store)
 
@@ -100,19 +101,21 @@ class ScopedCache:
         entry = Entry(self.scope, key, text, self._thread, time.time())
         if "written" in self._usable:
             with self._failure_as_warning("written"):
-                return self._put_in(self._store or self._cache.store, entry)
-        return self._put_in(self._cache.fallback, entry)
+                return self._put_unless_cleared(self._store or self._cache.store, entry)
+        return self._put_unless_cleared(self._cache.fallback, entry)
 
-    def _put_in(self, store: Store, entry: Entry) -> None:
+    def _put_unless_cleared(self, store: Store, entry: Entry) -> None:
+        """Write an entry to one store, unless its thread has been cleared since this call began."""
         if not self._was_cleared(store):
             store.put(entry, self._cache.ttl_seconds)
             if self._was_cleared(store):  # between the two steps above
                 store.delete([entry])
 
     def _was_cleared(self, store: Store) -> bool:
+        """Return whether the store has a mark that this thread was cleared after this call began."""
         if not self._cache.background:
             return False
-        marks = (store.get(_MARKS, _mark_key(scope, self._thread)) for scope in (self.scope, None))
+        marks = (store.get(_MARKS_SCOPE, _mark_key(scope, self._thread)) for scope in (self.scope, None))
         return any(mark and mark.created >= self._began for mark in marks)
 
     @contextmanager
@@ -130,4 +133,5 @@ class ScopedCache:
 
 
 def _mark_key(scope: str | None, thread: str) -> str:
+    """Return the key of the mark that says when a thread was cleared, in one scope or, with None, in all."""
     return content_hash(repr(scope), thread)

@@ -19,5 +19,6 @@ def callbacks_without_streams() -> Callbacks:
 
 
 def _without_streams(handlers: list[BaseCallbackHandler]) -> list[BaseCallbackHandler]:
+    """Return the handlers except those that feed a stream."""
     # LangChain itself knows a streaming handler by this method.
     return [handler for handler in handlers if not hasattr(handler, "tap_output_aiter")]

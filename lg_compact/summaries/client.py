@@ -22,10 +22,10 @@ from lg_compact.providers.replies import charges_for
 from lg_compact.summaries.callbacks import callbacks_without_streams
 
 # A wrong key, an empty account, a missing right or an unknown model: any other request would fail as well.
-_ABOUT_EVERY_REQUEST = frozenset({401, 402, 403, 404})
+_STATUSES_FOR_ALL_REQUESTS = frozenset({401, 402, 403, 404})
 _MAX_ERROR_CHARS = 300
 # The agent waits too. Past this, a digest now and a summary later serve it better.
-_LONGEST_WAIT_SECONDS = 30
+_MAX_WAIT_SECONDS = 30
 
 
 class Client:
@@ -47,30 +47,33 @@ class Client:
             return (yield from self._invoke_with_one_retry(model, messages))
         except OutOfTimeError as error:
             failure = f"the summarizer gave no answer within summary_timeout_seconds={self._seconds:g}"
-            raise self._outage(failure, began) from error
+            raise self._start_outage(failure, began) from error
         except Exception as error:
             failure = f"the summarizer failed with {type(error).__name__}: {str(error)[:_MAX_ERROR_CHARS].rstrip('.')}"
             if is_transient(error) or (vital and not _is_about_this_request(error)):
-                raise self._outage(failure, began) from error
+                raise self._start_outage(failure, began) from error
             raise SummaryError(failure, outage=False) from error
 
-    def _outage(self, failure: str, began: float) -> SummaryError:
+    def _start_outage(self, failure: str, began: float) -> SummaryError:
+        """Mark the summarizer as down, start its cooldown, and return the error to raise."""
         self._down = True
         self._pause.start(rest_after(time.monotonic() - began), failure)
         return SummaryError(failure, outage=True)
 
     def _invoke_with_one_retry(self, model: Runnable[Any, Any], messages: Sequence[BaseMessage]) -> Flow[AIMessage]:
+        """Call the model, and once more after a transient error, unless the provider asks for too long a wait."""
         try:
             return (yield from self._invoke(model, messages))
         except Exception as error:
             seconds = seconds_to_wait(error)
-            if not is_transient(error) or seconds > min(self._seconds, _LONGEST_WAIT_SECONDS):
+            if not is_transient(error) or seconds > min(self._seconds, _MAX_WAIT_SECONDS):
                 raise
         if seconds:
             yield from wait_on(partial(time.sleep, seconds), partial(asyncio.sleep, seconds))
         return (yield from self._invoke(model, messages))
 
     def _invoke(self, model: Runnable[Any, Any], messages: Sequence[BaseMessage]) -> Flow[AIMessage]:
+        """Call the model once, with the timeout and outside the app's streams, and record what the call cost."""
         config: RunnableConfig = {"tags": [TAG_NOSTREAM, "lg_compact"], "run_name": "summarize"}
         config["callbacks"] = callbacks_without_streams()
         self._spending.calls += 1
@@ -89,7 +92,8 @@ class Client:
 
 
 def _is_about_this_request(error: BaseException) -> bool:
+    """Return whether an error faults this request alone, such as its size or content, so that others may succeed."""
     if overflow_in(error) or is_refused_content(error):
         return True
     status = status_of(error) or status_of(error.__cause__ or error) or 0
-    return 400 <= status < 500 and status not in _ABOUT_EVERY_REQUEST
+    return 400 <= status < 500 and status not in _STATUSES_FOR_ALL_REQUESTS

@@ -21,7 +21,7 @@ _MAX_DISTINCT_SHARE = 0.25
 
 
 def is_junk(text: str) -> bool:
-    """Tell whether a text is a placeholder, an error page, a runaway loop, or the agent going on with its work."""
+    """Return whether a text is a placeholder, an error page, a runaway loop, or the agent going on with its work."""
     if _PLACEHOLDER.fullmatch(text) or _ERROR_PAGE.match(text):
         return True
     # Some servers stop a loop at their own limit and report a normal end. The text then breaks off in mid-sentence.
@@ -34,7 +34,7 @@ def is_junk(text: str) -> bool:
 
 
 def ends_in_loop(text: str) -> bool:
-    """Tell whether the end of a text repeats the same few phrases."""
+    """Return whether the end of a text repeats the same few phrases."""
     words = _WORD.findall(text)[-_LOOP_WORDS:]
     phrases = list(zip(words, words[1:], words[2:], strict=False))
     if len(words) < _LOOP_WORDS or len(set(phrases)) > _MAX_DISTINCT_SHARE * _LOOP_WORDS:

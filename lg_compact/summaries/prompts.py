@@ -99,7 +99,7 @@ DESCRIBE_IMAGE = (
 
 _VARIABLES = frozenset({"transcript", "request", "earlier", "words"})
 _TOKENS_PER_WORD_OF_STATE = 2.5
-_LANDMARK_CHARS = 200
+_FIRST_KEPT_CHARS = 200
 _environment = SandboxedEnvironment(undefined=StrictUndefined, keep_trailing_newline=False)
 
 
@@ -131,8 +131,9 @@ class Prompt:
         if request.noted:
             text += f"\n{_ONLY_WHAT_IS_NEW}\n{quoted('record', request.noted)}\n"
         if request.state and self.asks_for_state:
-            text = f"{_so_far(request.state)}{_user_messages(request.state)}{text}\n{_state_form(request.state)}"
-        return text + self._closing + _focus(request)
+            opening = _notes_so_far_section(request.state) + _user_messages_section(request.state)
+            text = f"{opening}{text}\n{_state_form(request.state)}"
+        return text + self._closing + _focus_section(request)
 
 
 BUILT_IN = {"full": Prompt(_FULL, asks_for_state=True, closing=_RULES), "compact": Prompt(_COMPACT)}
@@ -141,24 +142,25 @@ _on_prompt = _environment.from_string(_ON_PROMPT)
 _log = _environment.from_string(_LOG)
 
 
-def on_prompt_instruction(prompt: Prompt, warm: WarmPrompt, request: SummaryRequest) -> str:
+def warm_instruction(prompt: Prompt, warm: WarmPrompt, request: SummaryRequest) -> str:
     """Return the user turn that asks the agent's model to summarize what it has just read."""
     kept = warm.first_kept
     opening = _on_prompt.render(
         role=kept and role_of(kept),
-        first_kept=kept and quoted("said", plain(kept)[:_LANDMARK_CHARS]),
+        first_kept=kept and quoted("said", plain(kept)[:_FIRST_KEPT_CHARS]),
         has_memory=warm.has_memory,
         last_calls=warm.last_calls and quoted("said", warm.last_calls),
     )
     if prompt.asks_for_state and request.state:
         form = f"{_log.render(words=request.words)}\n{_state_form(request.state)}{_RULES}"
-        instruction = f"{_user_messages(request.state)}Write your notes in this form:\n\n{form}"
+        instruction = f"{_user_messages_section(request.state)}Write your notes in this form:\n\n{form}"
     else:
         instruction = f"{_LANGUAGE}. Copy names and numbers exactly. At most {request.words} words."
-    return f"{opening}\n{instruction}{_focus(request)}"
+    return f"{opening}\n{instruction}{_focus_section(request)}"
 
 
-def _so_far(state: StateRequest) -> str:
+def _notes_so_far_section(state: StateRequest) -> str:
+    """Quote the previous state and the log entries since, or return "" if there are none."""
     parts = [quoted("work_state", state.previous)] if state.previous else []
     parts += [quoted("record", entry) for entry in state.entries]
     if not parts:
@@ -166,7 +168,8 @@ def _so_far(state: StateRequest) -> str:
     return "The notes so far, to base the state on. Do not repeat them in the log:\n" + "\n".join(parts) + "\n\n"
 
 
-def _user_messages(state: StateRequest) -> str:
+def _user_messages_section(state: StateRequest) -> str:
+    """List the user's messages that the summarizer is to judge, or return "" if there are none."""
     if not state.user_messages:
         return ""
     messages = "\n".join(quoted("said", excerpt, ref=ref) for ref, excerpt in state.user_messages)
@@ -174,11 +177,13 @@ def _user_messages(state: StateRequest) -> str:
 
 
 def _state_form(state: StateRequest) -> str:
+    """Return the instructions for the State section, and for the verdict if there are messages to judge."""
     form = _STATE.format(words=int(state.tokens / _TOKENS_PER_WORD_OF_STATE))
     return form + _VERDICT if state.user_messages else form
 
 
-def _focus(request: SummaryRequest) -> str:
+def _focus_section(request: SummaryRequest) -> str:
+    """Return the closing instruction that says what the user or the model asked to keep, or ""."""
     if not request.focus:
         return ""
     return f"\n\nAbove all, heed this wish about what to keep:\n{quoted('request', request.focus)}"

@@ -79,6 +79,7 @@ def open_store(setting: object) -> Store | Callable[[], Store]:
 
 
 def _store_of_this_run() -> Store:
+    """Return the running graph's store. Raise `CompactionError` outside a graph, or in one that has no store."""
     with suppress(KeyError, RuntimeError):  # outside a graph
         store = get_store()
         if store is not None:
@@ -90,7 +91,7 @@ class MemoryStore:
     """Keeps entries in this process, up to a total size. The least recently used go first."""
 
     def __init__(self) -> None:
-        self._entries: LRUCache[tuple[str, str], Entry] = LRUCache(_MEMORY_CHARS, getsizeof=_chars_in)
+        self._entries: LRUCache[tuple[str, str], Entry] = LRUCache(_MEMORY_CHARS, getsizeof=_entry_chars)
         self._lock = threading.Lock()
 
     def get(self, scope: str, key: str) -> Entry | None:
@@ -100,7 +101,7 @@ class MemoryStore:
     def put(self, entry: Entry, ttl_seconds: float | None = None) -> None:
         with self._lock:
             self._entries.pop((entry.scope, entry.key), None)
-            if _chars_in(entry) <= self._entries.maxsize:
+            if _entry_chars(entry) <= self._entries.maxsize:
                 self._entries[entry.scope, entry.key] = entry
 
     def entries(self, *, scope: str | None = None, thread: str | None = None) -> list[Entry]:
@@ -113,7 +114,7 @@ class MemoryStore:
                 self._entries.pop((entry.scope, entry.key), None)
 
 
-def _chars_in(entry: Entry) -> int:
+def _entry_chars(entry: Entry) -> int:
     return len(entry.key) + len(entry.text)
 
 
@@ -147,6 +148,7 @@ class SqliteStore:
                 db.conn.executemany("delete from lg_compact_summaries where scope = ? and key = ?", keys)
 
     def _select(self, where: str, *values: str | None) -> list[Entry]:
+        """Return the entries that match a SQL condition. A file that does not exist has none, and is not created."""
         if not self._path.exists():
             return []
         with self._open() as db:
@@ -154,6 +156,7 @@ class SqliteStore:
 
     @contextmanager
     def _open(self) -> Iterator[Database]:
+        """Open the database for one operation. Raise `CacheVersionError` if it has another format version."""
         with closing(sqlite3.connect(self._path, timeout=_LOCK_WAIT_SECONDS)) as connection:
             db = Database(connection, execute_plugins=False)
             for row in db.table("lg_compact_format").rows:
@@ -173,7 +176,7 @@ class GraphStore:
 
     def get(self, scope: str, key: str) -> Entry | None:
         item = self._store.get(self._namespace(scope), key, refresh_ttl=False)
-        return self._entry_in(item) if item else None
+        return self._parse_item(item) if item else None
 
     def put(self, entry: Entry, ttl_seconds: float | None = None) -> None:
         self.get(entry.scope, entry.key)  # raises, rather than write over a newer release's entry
@@ -189,7 +192,7 @@ class GraphStore:
         found: list[Entry] = []
         page = search(offset=0)
         while page:
-            found += map(self._entry_in, page)
+            found += map(self._parse_item, page)
             page = search(offset=len(found))
         # Some stores match a namespace as a prefix of text, where one tenant's name may begin with another's.
         return [entry for entry in dict.fromkeys(found) if scope in (None, entry.scope)]
@@ -199,11 +202,13 @@ class GraphStore:
             self._store.batch([PutOp(self._namespace(entry.scope), entry.key, None) for entry in entries])
 
     def _namespace(self, scope: str) -> tuple[str, ...]:
+        """Return the store namespace that holds a scope's entries."""
         # A label may not be empty or hold a period.
         return (*self._ROOT, "scope-" + quote(scope, safe="").replace(".", "%2E"))
 
     @staticmethod
-    def _entry_in(item: Item) -> Entry:
+    def _parse_item(item: Item) -> Entry:
+        """Convert a stored item to an entry. Raise `CacheVersionError` if it has another format version."""
         fields = dict(item.value)
         version = fields.pop("version", None)
         if version != VERSION:

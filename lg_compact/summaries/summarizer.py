@@ -37,15 +37,15 @@ from lg_compact.providers.replies import prompt_tokens
 from lg_compact.summaries.answers import is_refusal, parse, ran_out_of_room, usable_text
 from lg_compact.summaries.cache import ScopedCache
 from lg_compact.summaries.client import Client
-from lg_compact.summaries.prompts import BUILT_IN, MERGE, Prompt, on_prompt_instruction
+from lg_compact.summaries.prompts import BUILT_IN, MERGE, Prompt, warm_instruction
 from lg_compact.summaries.warm import BuildCall, Outgoing
 
-_SMALLEST_WINDOW_FOR_FULL_PROMPT = 2048
-_SHORTEST_HALF = 200
+_MIN_WINDOW_FOR_FULL_PROMPT = 2048
+_MIN_HALF_CHARS = 200
 # Multiples of the length that is asked for. Models overshoot, and a cut-off answer means reading the chunk again.
 _USUAL_ROOM, _MORE_ROOM = 2, 4
 _ESTIMATE_MARGIN = 1.1
-# Each unusable answer on the warm prefix costs a call. One may be chance, and two in a row are a habit.
+# Each unusable answer on the warm prefix costs a call. One may be chance, but after two in a row it is paused.
 _MAX_WARM_FAILURES = 2
 _WARM_PAUSE_SECONDS = 600
 _REFUSED = "the summarizer refused this part of the history"
@@ -81,7 +81,7 @@ class ModelSummarizer:
     def capacity(self) -> int:
         """The estimated tokens of history that one request can hold."""
         # A quarter of the window is for the reply, and a fifth of the rest for what stands beside the chunk.
-        return max(64, int(0.8 * (0.75 * self._window - estimate_text(self._usual_prompt.source))))
+        return max(64, int(0.8 * (0.75 * self._window_tokens - estimate_text(self._usual_prompt.source))))
 
     @property
     def can_continue_prompts(self) -> bool:
@@ -95,7 +95,7 @@ class ModelSummarizer:
 
     def write(self, request: SummaryRequest) -> Flow[Written]:
         """Return one log entry, from the cache or from a request of its own. Raise `SummaryError` if there is none."""
-        request = self._fitted(request)
+        request = self._fit_request(request)
         # An answer that also gave the state still serves once its chunk is no longer the newest. If it drew on the
         # notes so far, it is filed under the whole conversation before it, from which those follow.
         alone = content_hash(self.backend.identity, self._prompt_for(request).render(replace(request, state=None)))
@@ -111,36 +111,37 @@ class ModelSummarizer:
             text = self.cache.get(known)
             if text is not None:
                 saw_lineage = saw_notes if state else known == in_lineage
-                return replace(self._read(text, request), cached=True, saw_lineage=saw_lineage)
+                return replace(self._parse_answer(text, request), cached=True, saw_lineage=saw_lineage)
         if alone in self.lessons.refused_chunks:
             raise SummaryError(_REFUSED, outage=False, refused=True)
         try:
-            text = yield from self._ask_plainly(request)
+            text = yield from self._ask_separately(request)
         except SummaryError as error:
             if error.refused:
                 self.lessons.refused_chunks.add(alone)
             raise
         if text is None:
             return (yield from self._write_in_halves(request))
-        self._keep(key, text)
-        return replace(self._read(text, request), saw_lineage=saw_notes)
+        self._cache_answer(key, text)
+        return replace(self._parse_answer(text, request), saw_lineage=saw_notes)
 
     def on_prompt(self, prompt: WarmPrompt, request: SummaryRequest) -> AskOnPrompt | None:
         """Prepare a request that extends the agent's last prompt. Return None if it would not fit or not work."""
         if not self.agent_call or not self.can_continue_prompts:
             return None
-        scale, request = self.agent_call.scale, self._fitted(request)
-        view = [*prompt.messages, HumanMessage(on_prompt_instruction(self._usual_prompt, prompt, request))]
-        room = min(_USUAL_ROOM * _length_of(request), self._room_after(scale.request(view)))
-        if room < _length_of(request):
+        scale, request = self.agent_call.scale, self._fit_request(request)
+        view = [*prompt.messages, HumanMessage(warm_instruction(self._usual_prompt, prompt, request))]
+        room = min(_USUAL_ROOM * _answer_tokens(request), self._room_after(scale.request(view)))
+        if room < _answer_tokens(request):
             return None
         outgoing = self.agent_call.build_call(view)
         if forces_a_form(outgoing.model):
             return None
         key = content_hash(self.backend.identity, to_json(scale.tools), *map(fingerprint, outgoing.messages))
-        return partial(self._ask_on_prompt, key, replace(outgoing, model=self._limited(outgoing.model, room)), request)
+        limited = replace(outgoing, model=self._with_reply_limit(outgoing.model, room))
+        return partial(self._ask_on_prompt, key, limited, request)
 
-    def _limited(self, model: Runnable[Any, Any], tokens: int) -> Runnable[Any, Any]:
+    def _with_reply_limit(self, model: Runnable[Any, Any], tokens: int) -> Runnable[Any, Any]:
         """Limit a local model's reply. A hosted model keeps its settings, because its prompt cache is keyed by them."""
         if not self.backend.self_hosted:
             return model
@@ -149,9 +150,10 @@ class ModelSummarizer:
         return self.backend.for_summary(model, tokens)
 
     def _ask_on_prompt(self, key: str, outgoing: Outgoing, request: SummaryRequest) -> Flow[Written | None]:
+        """Return the cached or new answer to a request on the agent's prompt, or None if it gives no usable one."""
         text = self.cache.get(key)
         if text is not None:
-            return replace(self._read(text, request), cached=True)
+            return replace(self._parse_answer(text, request), cached=True)
         try:
             reply = yield from self.client.ask(outgoing.model, outgoing.messages, vital=False)
             text = usable_text(reply)
@@ -159,14 +161,16 @@ class ModelSummarizer:
             if error.outage:
                 return None
             text = ""
-        if not self._read(text, request).entry:
+        written = self._parse_answer(text, request)
+        if not written.entry:
             self._note_warm_failure()
             return None
         self.lessons.warm_failures = 0
-        self._keep(key, text)
-        return self._read(text, request)
+        self._cache_answer(key, text)
+        return written
 
     def _note_warm_failure(self) -> None:
+        """Count an unusable answer on the warm prefix. After two in a row, pause such requests and warn."""
         self.lessons.warm_failures += 1
         if self.lessons.warm_failures >= _MAX_WARM_FAILURES:
             self.lessons.warm_prefix.start(_WARM_PAUSE_SECONDS)
@@ -176,9 +180,12 @@ class ModelSummarizer:
             )
             self.warn(warning("warm_prefix_paused", message))
 
-    def _ask_plainly(self, request: SummaryRequest) -> Flow[str | None]:
-        """Ask in a request of its own. Return the answer, or None if the request is too long for the summarizer."""
-        usual, length = self._prompt_for(request), _length_of(request)
+    def _ask_separately(self, request: SummaryRequest) -> Flow[str | None]:
+        """Ask in a request of its own. Return the answer, or None if the request is too long for the summarizer.
+
+        After an unusable answer it tries a higher output limit or the compact prompt, and then raises `SummaryError`.
+        """
+        usual, length = self._prompt_for(request), _answer_tokens(request)
         useless_up_to: dict[Prompt, float] = {}  # the output limit up to which a prompt is not worth sending again
         for prompt, factor in ((usual, _USUAL_ROOM), (usual, _MORE_ROOM), (BUILT_IN["compact"], _MORE_ROOM)):
             question = prompt.render(request)
@@ -188,7 +195,7 @@ class ModelSummarizer:
                 return None
             if room <= useless_up_to.get(prompt, -1):
                 continue
-            reply = yield from self._reply_to(question, counted, room)
+            reply = yield from self._send_question(question, counted, room)
             if reply is None:
                 return None
             if is_refusal(reply):
@@ -197,14 +204,14 @@ class ModelSummarizer:
             useless_up_to[prompt] = room if ran_out_of_room(reply) else math.inf
             if len(text) >= len(question):
                 raise SummaryError(NO_SHORTER, outage=False)
-            if self._read(text, request).entry:
+            if self._parse_answer(text, request).entry:
                 return text
         raise SummaryError(
             "the summarizer's answers were empty, cut off, or something other than a summary", outage=False
         )
 
-    def _reply_to(self, question: str, counted: int, room: int) -> Flow[AIMessage | None]:
-        """Send one question. Return the reply, or None if the question did not fit."""
+    def _send_question(self, question: str, counted: int, room: int) -> Flow[AIMessage | None]:
+        """Send a prompt of `counted` tokens with an output limit of `room`. Return None if it overflowed the window."""
         messages = [HumanMessage(question)]
         try:
             reply = yield from self.client.ask(self.backend.for_summary(self.model, room), messages)
@@ -230,7 +237,7 @@ class ModelSummarizer:
         sources = request.sources
         if len(sources) == 1:
             by, text = sources[0]
-            if len(text) < 2 * _SHORTEST_HALF:
+            if len(text) < 2 * _MIN_HALF_CHARS:
                 raise SummaryError("the summarizer's window is too small for its prompt", outage=False)
             middle = text.rfind("\n", len(text) // 3, len(text) // 2) + 1 or len(text) // 2
             sources = ((by, text[:middle]), (by, text[middle:]))
@@ -241,39 +248,43 @@ class ModelSummarizer:
         entry = f"{first.entry}\n{second.entry}"
         return replace(second, entry=entry, cached=first.cached and second.cached, saw_lineage=True)
 
-    def _read(self, text: str, request: SummaryRequest) -> Written:
+    def _parse_answer(self, text: str, request: SummaryRequest) -> Written:
+        """Split an answer into its entry, state and verdict. With a prompt that has no such form, all is the entry."""
         return parse(text, request) if request.is_merge or self._usual_prompt.asks_for_state else Written(text)
 
-    def _keep(self, key: str, text: str) -> None:
+    def _cache_answer(self, key: str, text: str) -> None:
+        """Cache a usable answer, and note that the summarizer is working."""
         self.proven = True
         self.cache.put(key, text)
 
     @property
-    def _window(self) -> int:
+    def _window_tokens(self) -> int:
         return self.lessons.window().tokens
 
     @cached_property
     def _usual_prompt(self) -> Prompt:
-        is_cramped = self._window < _SMALLEST_WINDOW_FOR_FULL_PROMPT
+        """The prompt for a chunk: the one that is set, but the compact one if the window is too small for the full."""
+        is_cramped = self._window_tokens < _MIN_WINDOW_FOR_FULL_PROMPT
         return BUILT_IN["compact"] if is_cramped and self.prompt is BUILT_IN["full"] else self.prompt
 
     def _prompt_for(self, request: SummaryRequest) -> Prompt:
         return MERGE if request.is_merge else self._usual_prompt
 
-    def _fitted(self, request: SummaryRequest) -> SummaryRequest:
-        """Limit the request to what the prompt can ask for, and its answer to a quarter of the window."""
+    def _fit_request(self, request: SummaryRequest) -> SummaryRequest:
+        """Cap a request's answer at about a quarter of the window, and drop its state if the prompt has none."""
         if not request.state or not self._usual_prompt.asks_for_state:
-            return replace(request, tokens=min(request.tokens, self._window // 4), state=None)
-        state = replace(request.state, tokens=min(request.state.tokens, self._window // 16))
-        return replace(request, tokens=min(request.tokens, self._window // 6), state=state)
+            return replace(request, tokens=min(request.tokens, self._window_tokens // 4), state=None)
+        state = replace(request.state, tokens=min(request.state.tokens, self._window_tokens // 16))
+        return replace(request, tokens=min(request.tokens, self._window_tokens // 6), state=state)
 
     def _room_after(self, prompt: int) -> int:
-        """Return the longest reply that can follow a prompt of this size."""
+        """Return the most tokens of reply that fit in the window after `prompt` tokens."""
         window = self.lessons.window()
         margin = 1 if self.lessons.counter.exact else _ESTIMATE_MARGIN
         room = window.tokens - 1 - int(prompt * margin)
         return window.tokens // 4 if window.input_only and room >= 0 else room
 
 
-def _length_of(request: SummaryRequest) -> int:
+def _answer_tokens(request: SummaryRequest) -> int:
+    """Return the tokens that a request asks for: its entry's and its state's together."""
     return request.tokens + (request.state.tokens if request.state else 0)

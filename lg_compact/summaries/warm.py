@@ -10,7 +10,7 @@ from langchain_core.runnables import Runnable
 
 @dataclass(frozen=True)
 class Outgoing:
-    """A call that is ready to make."""
+    """A model and the messages to send it, exactly as the agent would make the call."""
 
     model: Runnable[Any, Any]
     """With the agent's tools and settings bound to it."""

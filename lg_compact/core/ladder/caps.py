@@ -5,7 +5,6 @@ blocks are neither cut nor counted on arrival. They leave only when the request 
 """
 
 from collections.abc import Sequence
-from functools import partial
 
 from langchain_core.messages import BaseMessage
 
@@ -31,22 +30,24 @@ from lg_compact.core.memory.outcomes import json_in
 from lg_compact.core.memory.quotes import open_messages
 from lg_compact.core.view import shown
 
-_SMALL_SHARE = 64  # tokens; more than any notice
-_USUAL_OVERESTIMATE = 1.35  # of text that no report has covered yet, as a new result often is
+_MAX_NOTICE_TOKENS = 64
+# How high the estimate runs on text that no usage report has covered yet, such as a new result.
+_USUAL_OVERESTIMATE = 1.35
 
 
 def cap_oversized(context: Context, ledger: Ledger, start: int) -> Ledger:
-    """Cap the rounds from `start` on. The user's task and request are cut only when nothing else will do."""
+    """Return the ledger with edits that cut each message from `start` on to its cap. The user's task is spared."""
     transcript, budget = context.transcript, context.budget
     for positions in transcript.rounds(transcript.round_start(start), len(transcript)):
-        free = [position for position in _may_be_cut(context, positions) if position >= start]
+        free = [position for position in _cuttable_positions(context, positions) if position >= start]
         results = [at for at in free if transcript.roles[at] == "tool" and context.settings.max_tool_result_tokens]
         edits: dict[str, Edit] = {}
-        for position in filter(partial(_is_structured, context), results):
-            edits |= cut_together(context, ledger, [position], budget.structured, arriving=True)
+        for position in results:
+            if transcript.derived(position, _is_workspace_result):
+                edits |= cut_together(context, ledger, [position], budget.structured, arriving=True)
         ledger = ledger.with_edits(edits)
         if not _may_stay_intact(context, ledger, positions):
-            ledger = ledger.with_edits(_caps(context, ledger, results, free))
+            ledger = ledger.with_edits(_edits_for_caps(context, ledger, results, free))
     return ledger
 
 
@@ -57,14 +58,14 @@ def shorten_steps(context: Context, ledger: Ledger, span: range) -> Ledger:
     for positions in transcript.rounds(span.start, span.stop):
         if not calls_of(transcript.messages[positions.start]):
             continue
-        for position in _may_be_cut(context, positions):
+        for position in _cuttable_positions(context, positions):
             # Models imitate their earlier calls, so those of an ordinary length stay whole.
             cap = budget.seen_result if transcript.roles[position] == "tool" else budget.tool_calls // 2
             edits |= cut_together(context, ledger, [position], cap, arriving=True)
     return ledger.with_edits(edits)
 
 
-def _may_be_cut(context: Context, positions: range) -> list[int]:
+def _cuttable_positions(context: Context, positions: range) -> list[int]:
     """Return the messages of a round, except the user's request and those that are pinned or exempt."""
     transcript = context.transcript
     request = transcript.request()
@@ -79,7 +80,7 @@ def _may_be_cut(context: Context, positions: range) -> list[int]:
     ]
 
 
-def _caps(context: Context, ledger: Ledger, results: Sequence[int], free: Sequence[int]) -> dict[str, Edit]:
+def _edits_for_caps(context: Context, ledger: Ledger, results: Sequence[int], free: Sequence[int]) -> dict[str, Edit]:
     """Return the edits that bring a round's results, and its other messages in `free`, within their caps."""
     transcript, budget = context.transcript, context.budget
     edits = {}
@@ -95,6 +96,7 @@ def _caps(context: Context, ledger: Ledger, results: Sequence[int], free: Sequen
 
 
 def _is_open_request(context: Context, ledger: Ledger, position: int) -> bool:
+    """Return whether this is a user message that still applies, and so must not be capped."""
     transcript = context.transcript
     return transcript.roles[position] == "user" and position in open_messages(context, ledger.placed(transcript))
 
@@ -113,18 +115,13 @@ def _may_be_within_cap(context: Context, ledger: Ledger, results: Sequence[int])
     return not context.scale.exceeds(text, int(_USUAL_OVERESTIMATE * context.budget.result))
 
 
-def _is_structured(context: Context, position: int) -> bool:
-    """Tell whether a result is in the Agentic Workspace format."""
-    return context.transcript.derived(position, _is_workspace_result)
-
-
 def _is_workspace_result(message: BaseMessage) -> bool:
     text = text_of(message)
     return may_be_envelope(text) and is_envelope(json_in(text))
 
 
 def _may_stay_intact(context: Context, ledger: Ledger, positions: range) -> bool:
-    """Tell whether a round and its request are small enough to escape the caps."""
+    """Return whether a round and its request are small enough to escape the caps."""
     if not context.budget.intact:
         return False
     together = sorted({*context.transcript.request(positions.stop), *positions})
@@ -141,12 +138,15 @@ def cut_together(
     *,
     arriving: bool = False,
 ) -> dict[str, Edit]:
-    """Return the edits that bring these messages within `total` tokens together, cutting the largest first."""
+    """Return the edits that bring these messages within `total` tokens together, cutting the largest first.
+
+    `each` also caps every single message. With `arriving`, a provider's own blocks are neither counted nor cut.
+    """
     transcript, scale = context.transcript, context.scale
     each = total if each is None else min(each, total)
     messages = {position: shown(transcript, ledger, position) for position in positions}
     if arriving:
-        messages = {position: _ordinary_part(message) for position, message in messages.items()}
+        messages = {position: _without_provider_blocks(message) for position, message in messages.items()}
     texts = {position: plain(message) for position, message in messages.items()}
     sealed = {position: sealed_tokens(message) for position, message in messages.items()}
     if len(texts) > 1 and scale.exceeds("\n".join(texts.values()), max(0, total - sum(sealed.values()))):
@@ -162,38 +162,42 @@ def cut_together(
             edits[ref] = edit = edit.replace(no_reasoning=True)
         if sealed[position] > each or scale.exceeds(text, each - sealed[position]):
             pointer = Pointer(ref, ledger.recall_tool)
-            edits[ref] = _cut(context, message, edit.replace(recalled=""), pointer, each, len(text), arriving=arriving)
+            edits[ref] = _edit_to_fit(
+                context, message, edit.replace(recalled=""), pointer, each, len(text), arriving=arriving
+            )
     return edits
 
 
-def _cut(
+def _edit_to_fit(
     context: Context, message: BaseMessage, edit: Edit, pointer: Pointer, tokens: int, longest: int, *, arriving: bool
 ) -> Edit:
-    """Return the edit with as many characters as keep the message within `tokens`."""
+    """Return `edit` with the largest `chars`, up to `longest`, that keeps the message within `tokens`."""
 
-    def fitting(message: BaseMessage, tokens: int, longest: int) -> int:
+    def max_chars(message: BaseMessage, tokens: int, longest: int) -> int:
+        """Return the most characters, up to `longest`, at which the cut message fits in `tokens`."""
+
         def render(chars: int) -> str:
             return plain(edited(message, edit.replace(chars=chars), pointer))
 
         # In a wide round the bare notice may fill a result's share, and a search would only creep down to it.
-        if tokens < _SMALL_SHARE and context.scale.exceeds(render(0), tokens - 1):
+        if tokens < _MAX_NOTICE_TOKENS and context.scale.exceeds(render(0), tokens - 1):
             return 0
         return context.scale.fit(render, tokens, longest)[0]
 
     blocks = list(filter(is_provider_block, blocks_of(message)))
     taken = sum(map(provider_block_chars, blocks))
     if not taken:
-        return edit.replace(chars=fitting(message, tokens, longest))
+        return edit.replace(chars=max_chars(message, tokens, longest))
     cost = 0
     if not arriving:
         cost = context.scale.text("\n".join(map(block_text, blocks))) + sealed_tokens(message)
     # In a tight spot the blocks may have half of the room, so that they never crowd out the words beside them.
     if cost <= tokens // 2:
-        return edit.replace(chars=taken + fitting(_ordinary_part(message), tokens - cost, longest))
-    return edit.replace(chars=fitting(message, tokens, min(longest, taken - 1)))
+        return edit.replace(chars=taken + max_chars(_without_provider_blocks(message), tokens - cost, longest))
+    return edit.replace(chars=max_chars(message, tokens, min(longest, taken - 1)))
 
 
-def _ordinary_part(message: BaseMessage) -> BaseMessage:
+def _without_provider_blocks(message: BaseMessage) -> BaseMessage:
     """Return the message without the provider's own blocks."""
     if isinstance(message.content, str):
         return message

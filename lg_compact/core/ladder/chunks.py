@@ -21,16 +21,16 @@ from lg_compact.core.memory.user_words import UserWords, verdict_of
 from lg_compact.core.summarizing import StateRequest, SummaryRequest
 from lg_compact.core.tokens.estimate import estimate_text
 
-_MESSAGE_FRAMING = 12
+_MARKUP_TOKENS = 12
 # An entry's length follows what its chunk holds. Most of what people say is worth a note; of a command and its
 # output, only the outcome is.
 _KEPT_OF_SPEECH, _KEPT_OF_TOOL_USE = 0.2, 0.05
-_SHORTEST_ENTRY = 64
+_MIN_ENTRY_TOKENS = 64
 # What stands beside a chunk in its request, as shares of the largest chunk. `Summarizer.capacity` leaves room for it.
-_FOR_THE_TASK, _FOR_USER_MESSAGES, _FOR_ENTRIES = 0.1, 0.06, 0.25
+_TASK_SHARE, _USER_MESSAGES_SHARE, _ENTRIES_SHARE = 0.1, 0.06, 0.25
 # The upper bound is for scripts that put no space between words.
 _MIN_TOKENS_PER_WORD, _MAX_TOKENS_PER_WORD = 1.5, 3
-_LONGEST_TASK = 2000
+_MAX_TASK_TOKENS = 2000
 # A request, and the "yes" and the remarks that may follow it.
 _LATEST_MESSAGES = 4
 _MIN_TOKENS_TO_JUDGE, _MAX_TOKENS_TO_JUDGE = 400, 4000
@@ -55,7 +55,7 @@ class Chunker:
         chunks: list[range] = []
         filled = self.size
         for positions in self._transcript.rounds(span.start, span.stop):
-            size = self.measure(positions)
+            size = sum(self._text_and_tokens(position)[1] for position in positions)
             if filled + size > self.size:
                 chunks.append(positions)
                 filled = size
@@ -64,18 +64,14 @@ class Chunker:
                 filled += size
         return chunks
 
-    def measure(self, span: range) -> int:
-        """Estimate the tokens that these messages take in a summary request."""
-        return sum(self._source(position)[1] for position in span)
-
     def request(self, chunk: range) -> SummaryRequest:
         """Build the request to summarize one chunk."""
         messages = self._transcript.messages
         return SummaryRequest(
-            sources=tuple((speaker(messages[position]), self._source(position)[0]) for position in chunk),
-            task=self._task(chunk.start),
-            tokens=self.entry_tokens(chunk, self._summary_tokens),
-            overlap=self._before(chunk.start),
+            sources=tuple((speaker(messages[position]), self._text_and_tokens(position)[0]) for position in chunk),
+            task=self._task_text(chunk.start),
+            tokens=self._entry_tokens(chunk),
+            overlap=self._overlap_text(chunk.start),
             focus=self._focus,
             lineage=content_hash("".join(self._transcript.fingerprints[self._transcript.start : chunk.stop])),
         )
@@ -83,7 +79,7 @@ class Chunker:
     def with_state(
         self, request: SummaryRequest, chunk: range, earlier: Sequence[Placed], corrections: Sequence[str]
     ) -> SummaryRequest:
-        """Add to the request that it ask for the state after the chunk. `earlier` is the log before it."""
+        """Extend a request so that it also asks for the state after the chunk. `earlier` is the log before it."""
         previous = ""
         entries: list[str] = []
         for _, summary in earlier:
@@ -92,9 +88,9 @@ class Chunker:
             elif summary.author == "model":
                 entries.append(summary.text)
         entries = _newest_within(
-            [*entries, *(f"Correction: {text}" for text in corrections)], int(_FOR_ENTRIES * self._largest)
+            [*entries, *(f"Correction: {text}" for text in corrections)], int(_ENTRIES_SHARE * self._largest)
         )
-        user_messages = self._to_choose_among(chunk, earlier)
+        user_messages = self._messages_to_judge(chunk, earlier)
         return replace(request, state=StateRequest(self._state_tokens, previous, entries, user_messages))
 
     def merge_request(self, summaries: Sequence[Summary], tokens: int) -> SummaryRequest:
@@ -105,77 +101,82 @@ class Chunker:
         density = min(max(density, _MIN_TOKENS_PER_WORD), _MAX_TOKENS_PER_WORD)
         return SummaryRequest(sources, "", _rounded_down(tokens), density, focus=self._focus, is_merge=True)
 
-    def entry_tokens(self, span: range, most: int) -> int:
-        """Return how long a span's summary should be, given what it holds, up to `most`."""
+    def _entry_tokens(self, span: range) -> int:
+        """Return how many tokens to ask for in a span's summary. Speech earns more than tool calls and results."""
         worth = 0.0
         for position in span:
-            size = self._source(position)[1]
-            speech = 0 if self._transcript.roles[position] == "tool" else self._transcript.derived(position, _speech)
+            size = self._text_and_tokens(position)[1]
+            speech = (
+                0 if self._transcript.roles[position] == "tool" else self._transcript.derived(position, _speech_tokens)
+            )
             speech = min(size, speech)
             worth += _KEPT_OF_SPEECH * speech + _KEPT_OF_TOOL_USE * (size - speech)
-        return min(most, max(_SHORTEST_ENTRY, int(worth)))
+        return min(self._summary_tokens, max(_MIN_ENTRY_TOKENS, int(worth)))
 
-    def seen_beside(self, chunk: range) -> list[int]:
-        """Return the earlier messages that the request for this chunk quotes."""
-        return [*self._task_positions(chunk.start), *(position for position, _ in self._overlapping(chunk.start))]
+    def quoted_context(self, chunk: range) -> list[int]:
+        """Return the positions of the earlier messages that this chunk's request quotes: the task and the overlap."""
+        return [*self._task_positions(chunk.start), *(position for position, _ in self._overlap_messages(chunk.start))]
 
-    def _source(self, position: int) -> tuple[str, int]:
-        """Return the original, up to a chunk's worth, and its size."""
-        return self._transcript.derived(position, _source, self._largest)
+    def _text_and_tokens(self, position: int) -> tuple[str, int]:
+        """Return a message's text for the summarizer, cut to one chunk at most, and its estimated tokens."""
+        return self._transcript.derived(position, _text_for_summarizer, self._largest)
 
     @cached_property
     def _user_words(self) -> UserWords:
         return UserWords(self._transcript)
 
     def _task_positions(self, before: int) -> list[int]:
-        """Return the user's latest messages at the time. Using today's would void summaries that are paid for."""
+        """Return the positions of the user's latest messages before a position.
+
+        Later messages would change the request, and so miss the cache of summaries that are already paid for.
+        """
         words = self._user_words
         spoken = (at for at in words.newest_first(before) if not words.is_routine(at))
         return sorted(islice(spoken, _LATEST_MESSAGES))
 
-    def _task(self, before: int) -> str:
+    def _task_text(self, before: int) -> str:
         """Return the user's latest messages before a position, shortened to fit beside a chunk."""
-        sources = list(map(self._source, self._task_positions(before)))
-        each = share_out(min(_LONGEST_TASK, int(_FOR_THE_TASK * self._largest)), [size for _, size in sources])
-        return "\n\n".join(_within(text, each) for text, _ in sources)
+        sources = list(map(self._text_and_tokens, self._task_positions(before)))
+        each = share_out(min(_MAX_TASK_TOKENS, int(_TASK_SHARE * self._largest)), [size for _, size in sources])
+        return "\n\n".join(_shorten_to_tokens(text, each) for text, _ in sources)
 
-    def _before(self, start: int) -> str:
+    def _overlap_text(self, start: int) -> str:
         """Return the overlap that precedes a chunk, as text with its speakers."""
         messages = self._transcript.messages
-        return "\n".join(f"{speaker(messages[position])}: {text}" for position, text in self._overlapping(start))
+        return "\n".join(f"{speaker(messages[position])}: {text}" for position, text in self._overlap_messages(start))
 
-    def _overlapping(self, start: int) -> list[tuple[int, str]]:
+    def _overlap_messages(self, start: int) -> list[tuple[int, str]]:
         """Return the position and text of the messages before `start` that fit in the overlap."""
         found: list[tuple[int, str]] = []
         room = self._overlap
         for position in reversed(range(self._transcript.start, start)):
             if room <= 0:
                 break
-            text, size = self._source(position)
+            text, size = self._text_and_tokens(position)
             if size > room:
                 text = cut_text(text, len(text) * room // size, Pointer())
             found.insert(0, (position, text))
             room -= size
         return found
 
-    def _to_choose_among(self, chunk: range, earlier: Sequence[Placed]) -> list[tuple[str, str]]:
+    def _messages_to_judge(self, chunk: range, earlier: Sequence[Placed]) -> list[tuple[str, str]]:
         """Return the ref and excerpt of each user message that the summarizer is asked to judge."""
-        tokens = min(_MAX_TOKENS_TO_JUDGE, max(_MIN_TOKENS_TO_JUDGE, int(_FOR_USER_MESSAGES * self._largest)))
+        tokens = min(_MAX_TOKENS_TO_JUDGE, max(_MIN_TOKENS_TO_JUDGE, int(_USER_MESSAGES_SHARE * self._largest)))
         return self._user_words.to_judge(chunk.stop, verdict_of(earlier), self._context.budget, tokens)
 
 
-def _source(message: BaseMessage, most_tokens: int) -> tuple[str, int]:
-    """Return a message's text as the summarizer is shown it, and its size."""
-    text = _within(distilled(plain(without_inline_thinking(message)), Pointer()), most_tokens)
-    return text, estimate_text(text) + _MESSAGE_FRAMING
+def _text_for_summarizer(message: BaseMessage, most_tokens: int) -> tuple[str, int]:
+    """Return a message's text without reasoning or bulky fields, cut to `most_tokens`, and its estimated tokens."""
+    text = _shorten_to_tokens(distilled(plain(without_inline_thinking(message)), Pointer()), most_tokens)
+    return text, estimate_text(text) + _MARKUP_TOKENS
 
 
-def _speech(message: BaseMessage) -> int:
+def _speech_tokens(message: BaseMessage) -> int:
     """Estimate the tokens of a message's own words, without tool calls or reasoning."""
     return estimate_text(text_of(without_inline_thinking(message)))
 
 
-def _within(text: str, tokens: int) -> str:
+def _shorten_to_tokens(text: str, tokens: int) -> str:
     """Shorten a text to about `tokens`."""
     size = estimate_text(text)
     return text if size <= tokens else shorten(text, len(text) * tokens // size, Pointer())
@@ -193,7 +194,7 @@ def _newest_within(texts: Sequence[str], tokens: int) -> list[str]:
 
 
 def _rounded_down(tokens: int, setting: int | None = None) -> int:
-    """Round down to three significant binary digits, unless the size equals its setting."""
+    """Round a size down to three significant binary digits, unless it equals the `setting` that it comes from."""
     if tokens == setting:
         return tokens
     unit = 1 << max(0, tokens.bit_length() - 3)

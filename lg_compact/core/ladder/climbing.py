@@ -50,7 +50,7 @@ def compact(
     compaction = yield from begin(context, ledger, reason, strategy, focus)
     budget = context.budget  # only now, since `begin` has made room in it for the task
     tried_everything = yield from shrink(compaction, prepared)
-    result = _pruned(context, compaction.ledger)
+    result = _prune_ledger(context, compaction.ledger)
     if reason != "edit" and before <= min(budget.limit, context.tokens(result)):
         # It gained nothing, and would only spoil the cached prefix. The task's size may still move the trigger.
         result = ledger.replace(task_tokens=result.task_tokens)
@@ -74,9 +74,9 @@ def compact(
         "exact": context.scale.counter.exact,
         "messages_before": messages_before,
         "messages_after": len(context.view(result)),
-        "chunks": compaction.progress.done,
-        "cache_hits": compaction.progress.cache_hits,
-        "digests": compaction.progress.digests,
+        "chunks": compaction.writer.progress.done,
+        "cache_hits": compaction.writer.progress.cache_hits,
+        "digests": compaction.writer.progress.digests,
         "summarizer_calls": spending.calls,
         "summarizer_input_tokens": spending.input_tokens,
         "summarizer_output_tokens": spending.output_tokens,
@@ -104,7 +104,7 @@ def begin(
     return Compaction(context, reason, ledger, placed, plan, recent, writer)
 
 
-def _pruned(context: Context, ledger: Ledger) -> Ledger:
+def _prune_ledger(context: Context, ledger: Ledger) -> Ledger:
     """Drop the edits and corrections of messages that are gone, and hide reasoning whose signature is stale."""
     transcript = context.transcript
     if context.binds_reasoning:

@@ -9,13 +9,15 @@ from lg_compact.core.history.ledger import Ledger, Placed, end_of_log
 from lg_compact.core.ladder.hiding import hide
 from lg_compact.core.ladder.planning import newest_start
 from lg_compact.core.ladder.warm import warm_request
-from lg_compact.core.ladder.writer import Progress, SummaryWriter
+from lg_compact.core.ladder.writer import SummaryWriter
 from lg_compact.core.memory.notes import with_notes
 from lg_compact.core.strategies import Plan
 
 
 @dataclass
 class Compaction:
+    """One compaction in progress: its plan, and the ledger and log as its steps have left them."""
+
     context: Context
     reason: Reason
     ledger: Ledger
@@ -27,16 +29,13 @@ class Compaction:
     writer: SummaryWriter
 
     @property
-    def progress(self) -> Progress:
-        return self.writer.progress
-
-    @property
     def tokens(self) -> int:
+        """The size of the request under the current ledger."""
         return self.context.tokens(self.ledger)
 
     @property
     def covered(self) -> int:
-        """Where the log ends."""
+        """The position of the first message that the log does not cover."""
         return end_of_log(self.context.transcript, self.placed)
 
     @property
@@ -46,25 +45,28 @@ class Compaction:
 
     @property
     def planned_stop(self) -> int:
-        """How far the strategy wants to hide, within what is allowed."""
+        """The position before which the strategy wants all hidden, moved to a round's start and short of the newest."""
         stop = min(max(self.plan.hide_before, self.covered), self.newest_round)
         return self.context.transcript.round_start(stop)
 
     def summarize(self, stop: int) -> Flow[None]:
-        """Extend the log to `stop`."""
+        """Summarize the messages before `stop` that the log does not cover yet, and take them out of view."""
         warm = warm_request(self.writer, self.ledger, self.placed, range(self.covered, stop))
         placed = yield from hide(self.writer, self.placed, stop, warm)
         yield from self.adopt(placed)
 
     def adopt(self, placed: list[Placed]) -> Flow[None]:
-        """Put this log in the view."""
+        """Make `placed` the ledger's log, and write the notes for what it hides."""
         self.placed = placed
         self.ledger = yield from with_notes(self.context, self.ledger.with_summaries(placed), self.plan.keep)
         self.context.last_prompt = ()
 
 
 def threshold(context: Context, ledger: Ledger) -> int:
-    """Return the size past which to compact. It rises after a missed target, or every call would try in vain."""
+    """Return the request size in tokens past which to compact.
+
+    It is the trigger, but higher after a compaction that missed its target, or else every call would try in vain.
+    """
     budget = context.budget
     if not ledger.floor:
         return budget.trigger

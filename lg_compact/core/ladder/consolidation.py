@@ -17,7 +17,7 @@ from lg_compact.core.view import record
 
 _MARKUP_TOKENS = 24
 # A merge takes at least this share of the budget, so that it frees room for a few more entries.
-_MIN_MERGED = 0.45
+_MIN_MERGED_SHARE = 0.45
 # What it aims to leave free beyond the budget, for a summarizer that overshoots.
 _SLACK = 0.1
 
@@ -30,19 +30,19 @@ def log_budget(context: Context) -> int:
 
 
 def consolidate(writer: SummaryWriter, placed: list[Placed], tokens: int) -> Flow[list[Placed]]:
-    """Merge entries until the log takes at most so many tokens."""
+    """Merge entries of the log until it takes at most `tokens`, and return the new log."""
     context = writer.context
     while placed:
-        sizes = [_size_of(context, entry) for entry in placed]
+        sizes = [_entry_tokens(context, entry) for entry in placed]
         excess = sum(sizes) - tokens
         if excess <= 0:
             break
-        run = _run_to_merge(placed, sizes, max(_MIN_MERGED * tokens, 2 * (excess + _SLACK * tokens)))
+        run = _run_to_merge(placed, sizes, max(_MIN_MERGED_SHARE * tokens, 2 * (excess + _SLACK * tokens)))
         size = sum(sizes[run.start : run.stop]) - _MARKUP_TOKENS
         # `most` just meets the budget. The summarizer is asked to halve the run, but not to go far below `most`.
         most = max(0, size - excess)
         aim = max(most // 2, min(size // 2, int(most - _SLACK * tokens)))
-        merges = [writer.merge(group, aim, most) for group in _groups(writer, placed[run.start : run.stop])]
+        merges = [writer.merge(group, aim, most) for group in _split_into_groups(writer, placed[run.start : run.stop])]
         merged = yield from gather(merges, context.settings.concurrency)
         placed = [*placed[: run.start], *merged, *placed[run.stop :]]
         if len(placed) == 1:
@@ -50,16 +50,17 @@ def consolidate(writer: SummaryWriter, placed: list[Placed], tokens: int) -> Flo
     return placed
 
 
-def _size_of(context: Context, entry: Placed) -> int:
+def _entry_tokens(context: Context, entry: Placed) -> int:
     span, summary = entry
     return context.scale.text(record(summary, context.transcript.span_ref(span)) + "\n")
 
 
 def _run_to_merge(placed: Sequence[Placed], sizes: Sequence[int], least: float) -> range:
-    """Choose two or more entries of at least this size together. The newest is spared, if any other run will do."""
+    """Choose two or more adjacent entries of at least `least` tokens together, sparing the newest if possible."""
     originals = [summary.tokens for _, summary in placed]
 
     def detail_for_its_age(run: range) -> float:
+        """Score a run for merging: its size per token of history, weighted by how much history has followed."""
         detail = sum(sizes[run.start : run.stop]) / max(1, sum(originals[run.start : run.stop]))
         return detail * math.sqrt(sum(originals[run.start :]))
 
@@ -71,16 +72,16 @@ def _run_to_merge(placed: Sequence[Placed], sizes: Sequence[int], least: float) 
     return max(runs, key=detail_for_its_age, default=range(len(placed)))
 
 
-def _groups(writer: SummaryWriter, placed: Sequence[Placed]) -> list[list[Placed]]:
+def _split_into_groups(writer: SummaryWriter, placed: Sequence[Placed]) -> list[list[Placed]]:
     """Divide the entries into groups that the summarizer can read at once."""
     groups: list[list[Placed]] = [[]]
     filled = 0
-    for entry in placed:
-        size = estimate_text(entry[1].text) + _MARKUP_TOKENS
+    for span, summary in placed:
+        size = estimate_text(summary.text) + _MARKUP_TOKENS
         if len(groups[-1]) >= 2 and filled + size > writer.chunker.size:
             groups.append([])
             filled = 0
-        groups[-1].append(entry)
+        groups[-1].append((span, summary))
         filled += size
     if len(groups) > 1 and len(groups[-1]) == 1:
         last = groups.pop()

@@ -20,20 +20,20 @@ def hide(writer: SummaryWriter, placed: list[Placed], stop: int, warm: WarmReque
         newest = yield from summarize_warm(writer, warm, placed)
         if newest:
             placed = [*placed, newest]
-    placed = yield from _fill(writer, placed, whole)
+    placed = yield from _summarize_gaps(writer, placed, whole)
 
     # The summarizer is back, so the digests that were written during its outage are replaced.
     if writer.summarizer and writer.summarizer.proven and any(summary.provisional for _, summary in placed):
         summaries = [summary for _, summary in placed]
         lasting = place(context.transcript, context.archive, summaries, lambda summary: not summary.provisional)
-        placed = yield from _fill(writer, lasting, whole)
-    return (yield from consolidate(writer, _with_one_state(placed), log_budget(context)))
+        placed = yield from _summarize_gaps(writer, lasting, whole)
+    return (yield from consolidate(writer, _with_newest_state_only(placed), log_budget(context)))
 
 
 def drop(writer: SummaryWriter, placed: list[Placed], stop: int) -> Flow[list[Placed]]:
     """Extend the log to `stop` with entries that hold a ref and no summary."""
     missing = gaps(placed, range(writer.context.transcript.start, stop))
-    placed = _in_order([*placed, *map(writer.drop, missing)])
+    placed = _sorted_by_position([*placed, *map(writer.drop, missing)])
     if len(placed) > 1 and placed[-1][1].author == placed[-2][1].author == "none":
         merged = yield from writer.merge(placed[-2:], aim=0, most=0)
         placed[-2:] = [merged]
@@ -41,30 +41,31 @@ def drop(writer: SummaryWriter, placed: list[Placed], stop: int) -> Flow[list[Pl
 
 
 def worth_hiding(writer: SummaryWriter, ledger: Ledger, span: range, *, forced: bool) -> tuple[int, bool]:
-    """Return how far into the span to go now, and whether that leaves work for the next call.
+    """Return the position in `span` up to which to summarize now, and whether that leaves work for the next call.
 
-    As a rule all of it, since a deep compaction puts the next one far off. Settings can ask for less, but never for
-    less than makes the request fit.
+    As a rule it is the whole span, since a deep compaction puts the next one far off. Settings can ask for less, but
+    never for less than makes the request fit.
     """
     context, settings, budget = writer.context, writer.context.settings, writer.context.budget
     if not span or (len(span) < settings.min_messages and context.tokens(ledger) <= budget.limit):
         return span.start, False
     chunks = writer.chunker.split(span)
-    left = _left_after(writer, ledger, chunks)
+    left = _sizes_after_hiding(writer, ledger, chunks)
 
-    def needed_for(goal: int) -> int:
+    def chunks_needed_for(goal: int) -> int:
+        """Return how many chunks must be hidden to bring the request down to `goal` tokens."""
         return next((taken for taken, remaining in enumerate(left, 1) if remaining <= goal), len(chunks))
 
     wanted = ceil(settings.history_share * len(chunks))
     # The last chunk is still growing, and a caller that loses its ledger would pay for it again.
     if writer.summarizer and not (forced or context.keeps_ledger or is_warm(context, ledger, span)):
         wanted = min(wanted, len(chunks) - 1)
-    wanted = max(wanted, needed_for(budget.target))
-    allowed = max(settings.max_chunks or len(chunks), needed_for(budget.limit))
+    wanted = max(wanted, chunks_needed_for(budget.target))
+    allowed = max(settings.max_chunks or len(chunks), chunks_needed_for(budget.limit))
     return chunks[min(wanted, allowed) - 1].stop, allowed < wanted
 
 
-def _left_after(writer: SummaryWriter, ledger: Ledger, chunks: Sequence[range]) -> list[int]:
+def _sizes_after_hiding(writer: SummaryWriter, ledger: Ledger, chunks: Sequence[range]) -> list[int]:
     """Estimate the size of the request after hiding one of these chunks, two, and so on."""
     context, transcript, budget = writer.context, writer.context.transcript, writer.context.budget
     live = context.guess(ledger, range(chunks[0].start, len(transcript)))
@@ -76,8 +77,8 @@ def _left_after(writer: SummaryWriter, ledger: Ledger, chunks: Sequence[range]) 
     return left
 
 
-def _fill(writer: SummaryWriter, placed: list[Placed], whole: range) -> Flow[list[Placed]]:
-    """Summarize the gaps, side by side. The newest chunk comes last, since its request also rewrites the state."""
+def _summarize_gaps(writer: SummaryWriter, placed: list[Placed], whole: range) -> Flow[list[Placed]]:
+    """Summarize what the log lacks of `whole`, concurrently. The newest chunk goes last, and writes the state too."""
     chunks = [chunk for gap in gaps(placed, whole) for chunk in writer.chunker.split(gap)]
     writer.progress.total += len(chunks)
     newest = chunks.pop() if chunks and chunks[-1].stop == whole.stop else None
@@ -86,14 +87,14 @@ def _fill(writer: SummaryWriter, placed: list[Placed], whole: range) -> Flow[lis
     while chunks and not (writer.summarizer and writer.summarizer.proven):
         placed.append((yield from writer.summarize(chunks.pop(0))))
     placed += yield from gather([writer.summarize(chunk) for chunk in chunks], writer.context.settings.concurrency)
-    placed = _in_order(placed)
+    placed = _sorted_by_position(placed)
     if newest:
         placed.append((yield from writer.summarize(newest, placed)))
     return placed
 
 
-def _with_one_state(placed: Sequence[Placed]) -> list[Placed]:
-    """Drop every state and verdict but the newest."""
+def _with_newest_state_only(placed: Sequence[Placed]) -> list[Placed]:
+    """Return the log with every state and verdict removed but the newest."""
     kept: list[Placed] = []
     has_state = has_verdict = False
     for span, summary in reversed(placed):
@@ -107,5 +108,5 @@ def _with_one_state(placed: Sequence[Placed]) -> list[Placed]:
     return kept
 
 
-def _in_order(placed: list[Placed]) -> list[Placed]:
+def _sorted_by_position(placed: list[Placed]) -> list[Placed]:
     return sorted(placed, key=lambda entry: entry[0].start)

@@ -12,7 +12,10 @@ from lg_compact.core.strategies import History, Plan, Strategy, name_of
 
 
 def newest_start(transcript: Transcript, covered: int) -> int:
-    """Return where the newest round begins, or the server's program or the approval that it continues."""
+    """Return the position at which the newest round begins.
+
+    If it continues a server's program or an approval, that counts as part of it. `covered` is where the log ends.
+    """
     start = transcript.round_start(len(transcript) - 1)
     earliest = max(covered, transcript.request(start).stop)  # what the user has spoken after is over
     return transcript.round_start(exchange_start(transcript.messages, earliest, start))
@@ -68,7 +71,7 @@ def plan_for(context: Context, ledger: Ledger, strategy: Strategy[Any], covered:
 
 
 def _room_for_messages(context: Context, ledger: Ledger) -> int:
-    """Return what the target leaves beside the user's task, once memory has grown to its budget."""
+    """Return the tokens that the target leaves for messages, beside the user's task and a full memory block."""
     budget = context.budget
     request = max(ledger.task_tokens, context.guess(ledger, context.transcript.request()))
     return budget.target - budget.fixed - budget.memory - request

@@ -17,7 +17,7 @@ _PARTS = TypeAdapter(list[Summary])
 
 def archive_parts(archive: Archive, merged: Summary, parts: Sequence[Summary]) -> None:
     """Store the entries that were merged into `merged`, so that they can be reused after an edit."""
-    archive.put(_key(merged), _PARTS.dump_json(list(parts), exclude_defaults=True).decode())
+    archive.put(_archive_key(merged), _PARTS.dump_json(list(parts), exclude_defaults=True).decode())
 
 
 def place(
@@ -26,7 +26,10 @@ def place(
     summaries: Iterable[Summary],
     usable: Callable[[Summary], bool] = lambda _: True,
 ) -> list[Placed]:
-    """Return the usable entries that still match, in order. A merged entry that does not is replaced by its parts."""
+    """Match summaries to the transcript, and return those that are still valid and `usable`, each with its span.
+
+    A merged summary that is not is replaced by its archived parts, which are checked in the same way.
+    """
     placed: list[Placed] = []
     pending = list(summaries)[::-1]
     opened: set[str] = set()
@@ -39,8 +42,8 @@ def place(
         if span and usable(summary) and not may_be_tainted:
             placed.append((span, summary))
             continue
-        parts = [] if _key(summary) in opened else _parts_of(archive, summary)
-        opened.add(_key(summary))
+        parts = [] if _archive_key(summary) in opened else _archived_parts(archive, summary)
+        opened.add(_archive_key(summary))
         pending += parts[::-1]
         follows_an_edit = follows_an_edit or not (span or parts)
     return placed
@@ -53,13 +56,13 @@ def gaps(placed: Sequence[Placed], whole: range) -> list[range]:
     return [gap for gap in map(range, starts, stops) if gap]
 
 
-def _parts_of(archive: Archive, merged: Summary) -> list[Summary]:
+def _archived_parts(archive: Archive, merged: Summary) -> list[Summary]:
     """Return the archived entries that were merged into this one, or []."""
     try:
-        return _PARTS.validate_json(archive.get(_key(merged)) or "[]")
+        return _PARTS.validate_json(archive.get(_archive_key(merged)) or "[]")
     except ValidationError:
         return []
 
 
-def _key(summary: Summary) -> str:
+def _archive_key(summary: Summary) -> str:
     return content_hash("parts", summary.hash, summary.text)

@@ -14,7 +14,7 @@ from lg_compact.core.view import shown
 
 
 def tidy(context: Context, ledger: Ledger, older: range) -> Ledger:
-    """Apply whichever rule saves most to each of the older messages."""
+    """Shrink each message in `older` by the rule that saves most, such as removing a repeat or terminal noise."""
     transcript = context.transcript
     newest_copy: dict[str, str] = {}
     for position in range(older.start, len(transcript)):
@@ -22,7 +22,7 @@ def tidy(context: Context, ledger: Ledger, older: range) -> Ledger:
         if transcript.roles[position] == "tool" and isinstance(content, str) and ledger.edit_of(ref).rule != "mask":
             newest_copy[content] = ref
 
-    def candidates(position: int) -> Iterator[Edit]:
+    def candidate_edits(position: int) -> Iterator[Edit]:
         ref, content = transcript.refs[position], transcript.messages[position].content
         edit = ledger.edit_of(ref)
         if transcript.roles[position] == "assistant":
@@ -36,16 +36,16 @@ def tidy(context: Context, ledger: Ledger, older: range) -> Ledger:
             yield edit.replace(rule="clean")
 
     request = transcript.request()
-    return _smallest(context, ledger, ((at, candidates(at)) for at in older if at not in request))
+    return _apply_smallest_edits(context, ledger, ((at, candidate_edits(at)) for at in older if at not in request))
 
 
 def mask(context: Context, ledger: Ledger, positions: Iterable[int]) -> Ledger:
     """Replace these tool results by their refs, where that saves tokens."""
     results = (position for position in positions if context.transcript.roles[position] == "tool")
-    return _smallest(context, ledger, ((position, [Edit(rule="mask")]) for position in results))
+    return _apply_smallest_edits(context, ledger, ((position, [Edit(rule="mask")]) for position in results))
 
 
-def _smallest(context: Context, ledger: Ledger, candidates: Iterable[tuple[int, Iterable[Edit]]]) -> Ledger:
+def _apply_smallest_edits(context: Context, ledger: Ledger, candidates: Iterable[tuple[int, Iterable[Edit]]]) -> Ledger:
     """Give each unprotected message the candidate edit that makes it smallest, if that saves a tenth or more."""
     transcript, chosen = context.transcript, {}
     for position, edits in candidates:

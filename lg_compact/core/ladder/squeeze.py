@@ -26,28 +26,33 @@ from lg_compact.core.view import shown
 
 # The share of its budget that an earlier task may take, and the share of the room for the latest request.
 _STAGES = ((1, 1), (0.5, 1), (0.2, 1), (0, 1), (0, 0.5), (0, 0.2))
-# Of the room that those leave. The rest is slack for what guesses miss.
+# The shares of the remaining room to try for the newest round and memory. The rest is slack for wrong estimates.
 _SHARES = (0.9, 0.7, 0.4, 0.1)
-_FOR_THE_NEWEST = 0.7
+_NEWEST_ROUND_SHARE = 0.7
 _MIN_BESIDE_REQUEST, _MAX_BESIDE_REQUEST = 0.1, 0.35
-_TOKENS_FOR_A_GLIMPSE = 50  # a cut message that still shows more than its ref
+_MIN_TOKENS_PER_MESSAGE = 50  # a cut message that still shows more than its ref
 _TOKENS_FOR_BARE_MEMORY = 80
 _MIN_WIDE_ROUND = 10  # messages; trying every share on fewer is quick
 
 
 def squeeze(writer: SummaryWriter, ledger: Ledger) -> Flow[Ledger]:
-    """Return a ledger whose view fits. The writer must have no summarizer, since most attempts are discarded."""
+    """Cut the newest round and memory ever harder until the view fits, or raise `ContextFitError`.
+
+    The writer must have no summarizer, since most attempts are discarded.
+    """
     context = writer.context
     transcript, budget = context.transcript, context.budget
     request = [at for at in transcript.request() if not is_pinned(transcript.messages[at])]
     live = range(ledger.hidden(transcript).stop, len(transcript))
     newest = [at for at in live if at not in request and not is_pinned(transcript.messages[at])]
     task = context.guess(ledger, hidden_task(context, ledger.placed(transcript), live.start))
-    least = _least_beside_request(context, ledger, newest)
+    least = _min_room_beside_request(context, ledger, newest)
     is_too_wide = _is_too_wide(context, ledger, newest)
 
     for task_share, request_share in _STAGES:
-        base = ledger if request_share == 1 else _cut(context, ledger, request, int(request_share * budget.room))
+        base = (
+            ledger if request_share == 1 else _cut_messages(context, ledger, request, int(request_share * budget.room))
+        )
         spare = budget.room - context.guess(base, request) - min(task, int(task_share * budget.task))
         if spare < least:
             continue
@@ -66,12 +71,12 @@ def squeeze(writer: SummaryWriter, ledger: Ledger) -> Flow[Ledger]:
     )
 
 
-def _least_beside_request(context: Context, ledger: Ledger, newest: Sequence[int]) -> float:
-    """Return the room below which the model would see too little of its results to go on."""
+def _min_room_beside_request(context: Context, ledger: Ledger, newest: Sequence[int]) -> float:
+    """Return the fewest tokens beside the user's request in which the model sees enough of its results to go on."""
     if not newest:
         return 0
     room = context.budget.room
-    glimpses = min(2 * context.guess(ledger, newest), _TOKENS_FOR_A_GLIMPSE * len(newest))
+    glimpses = min(2 * context.guess(ledger, newest), _MIN_TOKENS_PER_MESSAGE * len(newest))
     return min(max(_TOKENS_FOR_BARE_MEMORY + glimpses, _MIN_BESIDE_REQUEST * room), _MAX_BESIDE_REQUEST * room)
 
 
@@ -81,9 +86,9 @@ def _fit_beside_request(
     """Try ever smaller shares of `spare` for the newest round and memory. Return the first that fits, or None."""
     context = writer.context
     for share in _SHARES:
-        for_newest = min(context.guess(ledger, newest), int(_FOR_THE_NEWEST * share * spare))
-        attempt = _cut(context, ledger, newest, for_newest)
-        attempt = yield from _with_memory_in(writer, attempt, int(share * spare) - for_newest, task_share)
+        for_newest = min(context.guess(ledger, newest), int(_NEWEST_ROUND_SHARE * share * spare))
+        attempt = _cut_messages(context, ledger, newest, for_newest)
+        attempt = yield from _shrink_memory(writer, attempt, int(share * spare) - for_newest, task_share)
         if context.tokens(attempt) <= context.budget.limit:
             return attempt
     return None
@@ -94,7 +99,7 @@ def _is_too_wide(context: Context, ledger: Ledger, newest: Sequence[int]) -> boo
     transcript = context.transcript
     if len(newest) < _MIN_WIDE_ROUND or transcript.roles[newest[0]] == "user":
         return False
-    bare = _cut(context, ledger, newest, 0)
+    bare = _cut_messages(context, ledger, newest, 0)
     messages = paired([HumanMessage(""), *(shown(transcript, bare, position) for position in newest)])
     return context.scale.request(messages) > context.budget.limit
 
@@ -103,11 +108,11 @@ def _with_round_hidden(writer: SummaryWriter, ledger: Ledger, spare: int, task_s
     """Return a ledger that hides the newest round too, or None if even that does not fit."""
     context, transcript = writer.context, writer.context.transcript
     placed = yield from hide(writer, ledger.placed(transcript), len(transcript))
-    attempt = yield from _with_memory_in(writer, ledger.with_summaries(placed), spare // 2, task_share)
+    attempt = yield from _shrink_memory(writer, ledger.with_summaries(placed), spare // 2, task_share)
     return attempt if context.tokens(attempt) <= context.budget.limit else None
 
 
-def _cut(context: Context, ledger: Ledger, positions: Sequence[int], tokens: int) -> Ledger:
+def _cut_messages(context: Context, ledger: Ledger, positions: Sequence[int], tokens: int) -> Ledger:
     """Cut these messages to `tokens`: text first, and media only if they are still well over."""
     transcript = context.transcript
     if context.guess(ledger, positions) <= tokens:
@@ -122,13 +127,13 @@ def _cut(context: Context, ledger: Ledger, positions: Sequence[int], tokens: int
     return ledger
 
 
-def _with_memory_in(writer: SummaryWriter, ledger: Ledger, tokens: int, task_share: float) -> Flow[Ledger]:
+def _shrink_memory(writer: SummaryWriter, ledger: Ledger, tokens: int, task_share: float) -> Flow[Ledger]:
     """Return the ledger with its log, state and notes shrunk to about `tokens`."""
     context, budget = writer.context, writer.context.budget
     share = min(1, tokens / max(1, budget.memory))
     placed = yield from consolidate(writer, ledger.placed(context.transcript), int(share * budget.summaries))
     placed = [
-        (span, summary.replace(state=writer.within(summary.state, int(share * budget.state))))
+        (span, summary.replace(state=writer.condense_to(summary.state, int(share * budget.state))))
         for span, summary in placed
     ]
     return (yield from with_notes(context, ledger.with_summaries(placed), share=share, task_share=task_share))

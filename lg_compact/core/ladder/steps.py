@@ -21,13 +21,14 @@ from lg_compact.core.ladder.writer import SummaryWriter
 # In a small window, fewer steps of the agent than this are shortened by code instead of summarized.
 _MIN_STEPS_PER_SUMMARY = 4
 # Compactions for these reasons summarize all that they may, even if the view is already below the target.
-_GO_DEEP = ("forced", "pause")
+_DEEP_REASONS = ("forced", "pause")
 
 
 def shrink(compaction: Compaction, prepared: Sequence[Placed]) -> Flow[bool]:
-    """Make the view smaller. `prepared` is a log that was written in the background.
+    """Run the steps of a compaction, mildest first, until the view is small enough.
 
-    Returns whether the compaction tried all that it could to reach its target.
+    `prepared` is a log that was written in the background. Returns whether the compaction tried all that it could to
+    reach its target.
     """
     context, budget = compaction.context, compaction.context.budget
 
@@ -57,7 +58,7 @@ def shrink(compaction: Compaction, prepared: Sequence[Placed]) -> Flow[bool]:
             yield from compaction.summarize(stop)
 
     if compaction.tokens > budget.limit:
-        by_code = SummaryWriter(context, compaction.ledger, None, compaction.progress)
+        by_code = SummaryWriter(context, compaction.ledger, None, compaction.writer.progress)
         compaction.ledger = yield from squeeze(by_code, compaction.ledger)
     return not is_unfinished
 
@@ -81,7 +82,7 @@ def _apply_rules(compaction: Compaction) -> bool:
     if not plan.tidy:
         return False
     tidied = rules.tidy(context, compaction.ledger, range(seen.start, compaction.recent))
-    is_enough = compaction.reason not in _GO_DEEP and context.tokens(tidied) <= context.budget.target
+    is_enough = compaction.reason not in _DEEP_REASONS and context.tokens(tidied) <= context.budget.target
     # If a summary follows, the rules would only spoil the cached prompt that it is asked on.
     if is_enough or compaction.planned_stop == seen.start:
         compaction.ledger = tidied
@@ -121,7 +122,9 @@ def _hide_as_planned(compaction: Compaction) -> Flow[bool]:
         placed = yield from drop(compaction.writer, compaction.placed, span.stop)
         yield from compaction.adopt(placed)
         return False
-    stop, is_unfinished = worth_hiding(compaction.writer, compaction.ledger, span, forced=compaction.reason in _GO_DEEP)
+    stop, is_unfinished = worth_hiding(
+        compaction.writer, compaction.ledger, span, forced=compaction.reason in _DEEP_REASONS
+    )
     if stop > span.start:
         yield from compaction.summarize(stop)
     return is_unfinished

@@ -23,8 +23,8 @@ from lg_compact.core.summarizing import NOTHING_NEW, AskOnPrompt, WarmPrompt
 from lg_compact.core.view import shown
 
 # Below this share of the prompt, a span is cheaper to read afresh than the whole prompt is to read cached.
-_CACHED_PRICE = 0.1
-# A `chunk_tokens` that the user has set bounds what one summary stands for, give or take.
+_CACHED_PRICE_SHARE = 0.1
+# If the user has set `chunk_tokens`, one summary on the warm prefix may cover at most this many chunks.
 _MAX_CHUNKS = 2
 # The last reply stays in view, so the summarizer needs only its gist.
 _MAX_REPLY_CHARS = 1200
@@ -38,13 +38,18 @@ class WarmRequest:
     span: range
     ask: AskOnPrompt
     cut_rounds: list[range]
+    """The rounds that the model saw shortened. Each is summarized again from its originals."""
     saw: Dependencies
+    """The messages that the summary will depend on."""
 
 
 def is_warm(context: Context, ledger: Ledger, span: range) -> bool:
-    """Tell whether the model has just read this range, most of it unshortened, at the start of what it attends to."""
+    """Return whether a span can be summarized on the model's cached prompt, and more cheaply than on its own.
+
+    The model must have just read the span, most of it uncut, as the first messages after memory.
+    """
     transcript = context.transcript
-    if not context.last_prompt or span.stop > _end_of_known(transcript):
+    if not context.last_prompt or span.stop > _end_of_seen_messages(transcript):
         return False
     if span.start != max(ledger.hidden(transcript).stop, transcript.provider_start()):
         return False
@@ -55,11 +60,11 @@ def is_warm(context: Context, ledger: Ledger, span: range) -> bool:
     whole = size - sum(context.guess(ledger, positions) for positions in cut_rounds)
     # Each cut round takes a request of its own, which reads its originals.
     read_again = sum(min(context.guess(Ledger(), positions), context.budget.chunk) for positions in cut_rounds)
-    return whole >= max(read_again, _CACHED_PRICE * min(context.budget.trigger, context.tokens(ledger)))
+    return whole >= max(read_again, _CACHED_PRICE_SHARE * min(context.budget.trigger, context.tokens(ledger)))
 
 
 def warm_request(writer: SummaryWriter, ledger: Ledger, earlier: Sequence[Placed], span: range) -> WarmRequest | None:
-    """Prepare the request for this span, or return None if the warm prefix cannot be used."""
+    """Prepare a summary request for this span on the model's cached prompt, or return None if that cannot be used."""
     context, transcript = writer.context, writer.context.transcript
     if not writer.summarizer or not is_warm(context, ledger, span):
         return None
@@ -73,18 +78,18 @@ def warm_request(writer: SummaryWriter, ledger: Ledger, earlier: Sequence[Placed
 
 
 def summarize_warm(writer: SummaryWriter, warm: WarmRequest, earlier: Sequence[Placed]) -> Flow[Placed | None]:
-    """Send the request and return the log entry, or None if the model gives no usable answer."""
+    """Send a request on the cached prompt and return the log entry, or None if the model gives no usable answer."""
     began, span = time.monotonic(), warm.span
     written = yield from warm.ask()
     if not written or writer.context.scale.text(written.entry) >= writer.size_in_view(span):
         return None
     writer.progress.total += 1 + len(warm.cut_rounds)
-    yield from writer.report(written, began)
+    yield from writer.report_progress(written, began)
     lines = written.entry.splitlines()
     for positions in warm.cut_rounds:
         _, in_full = yield from writer.summarize(positions, noted=written.entry)
         lines += [line for line in in_full.text.splitlines() if line not in lines and line != NOTHING_NEW]
-    summary = writer.entry(span, replace(written, entry="\n".join(lines)), warm.saw, earlier)
+    summary = writer.build_entry(span, replace(written, entry="\n".join(lines)), warm.saw, earlier)
     return (span, summary) if summary.text else None
 
 
@@ -102,7 +107,7 @@ def _prompt_with_reply(context: Context, ledger: Ledger, reply: int, stop: int) 
     )
 
 
-def _end_of_known(transcript: Transcript) -> int:
+def _end_of_seen_messages(transcript: Transcript) -> int:
     """Return the end of the model's last prompt, or of its reply if that waits for no tool result."""
     position = transcript.last("assistant") or 0
     reply = transcript.messages[position]
@@ -114,10 +119,12 @@ def _cut_rounds(context: Context, ledger: Ledger, span: range) -> list[range]:
     """Return the rounds that the model saw shortened, which must be summarized from their originals."""
     transcript = context.transcript
 
-    def lost_text(position: int) -> bool:
+    def was_shown_shortened(position: int) -> bool:
         edit = ledger.edit_of(transcript.refs[position])
         # A request of its own would show no more than a chunk of it.
         is_cut = edit.chars is not None and context.guess(ledger, [position]) < context.budget.chunk
         return is_cut or edit.rule == "mask"
 
-    return [positions for positions in transcript.rounds(span.start, span.stop) if any(map(lost_text, positions))]
+    return [
+        positions for positions in transcript.rounds(span.start, span.stop) if any(map(was_shown_shortened, positions))
+    ]

@@ -50,19 +50,19 @@ class SummaryWriter:
         self._reported: set[str] = set()
 
     def summarize(self, chunk: range, earlier: Sequence[Placed] | None = None, noted: str = "") -> Flow[Placed]:
-        """Write the entry for a chunk.
+        """Write a chunk's log entry: the summarizer's, or a digest if there is none or it fails.
 
         With `earlier`, the log before the chunk, it also writes the state. It leaves out what `noted` already says.
         """
         began, outcome = time.monotonic(), None
         if self.summarizer:
             request = replace(self.request(chunk, earlier), noted=noted)
-            outcome = yield from self._ask(self.summarizer, request, self.size_in_view(chunk))
+            outcome = yield from self._try_summarizer(self.summarizer, request, self.size_in_view(chunk))
         if isinstance(outcome, Written):
-            summary = self.entry(chunk, outcome, self._sight(chunk, request, outcome), earlier)
+            summary = self.build_entry(chunk, outcome, self._dependencies(chunk, request, outcome), earlier)
         else:
-            summary = self._digest(chunk, outcome)
-        yield from self.report(outcome, began)
+            summary = self._write_digest(chunk, outcome)
+        yield from self.report_progress(outcome, began)
         return chunk, summary
 
     def request(self, chunk: range, earlier: Sequence[Placed] | None) -> SummaryRequest:
@@ -73,25 +73,27 @@ class SummaryWriter:
         corrections = [correction.text for _, correction in self._ledger.placed_corrections(self.context.transcript)]
         return self.chunker.with_state(request, chunk, earlier, corrections)
 
-    def entry(self, span: range, written: Written, saw: Dependencies, earlier: Sequence[Placed] | None) -> Summary:
+    def build_entry(
+        self, span: range, written: Written, saw: Dependencies, earlier: Sequence[Placed] | None
+    ) -> Summary:
         """Turn the summarizer's answer into an entry of the log, within its budgets."""
         budget = self.context.budget
         text = self._without_echoes(written.entry, span, earlier or ())
-        summary = self._summary(span, self.within(text, budget.summary), "model").replace(saw=saw)
+        summary = self._new_summary(span, self.condense_to(text, budget.summary), "model").replace(saw=saw)
         if earlier is None:
             return summary
         finished = tuple(dict.fromkeys([*verdict_of(earlier).finished, *written.finished]))[-_MAX_FINISHED:]
-        state = self.within(written.state, budget.state)
+        state = self.condense_to(written.state, budget.state)
         return summary.replace(in_state=True, state=state, binding=written.binding, finished=finished)
 
     def drop(self, span: range) -> Placed:
         """Return an entry with no text, which leaves only the span's ref in view."""
-        return span, self._summary(span, "", "none")
+        return span, self._new_summary(span, "", "none")
 
     def merge(self, group: Sequence[Placed], aim: int, most: int) -> Flow[Placed]:
-        """Merge several entries into one. It is asked to take `aim` tokens, and is cut to `most`."""
+        """Merge several log entries into one. The summarizer is asked for `aim` tokens, and is cut to `most`."""
         began, outcome = time.monotonic(), None
-        span, merged = self._joined(group)
+        span, merged = self._concatenate(group)
         parts = [summary for _, summary in group]
         if not merged.text:
             return span, merged
@@ -100,15 +102,15 @@ class SummaryWriter:
         readable = [part for part in parts if part.text and not part.refused]
         if self.summarizer and readable:
             request = self.chunker.merge_request(readable, aim)
-            outcome = yield from self._ask(self.summarizer, request, self.context.scale.text(merged.text))
+            outcome = yield from self._try_summarizer(self.summarizer, request, self.context.scale.text(merged.text))
         if isinstance(outcome, Written):
-            merged = merged.replace(text=self.within(outcome.entry, most), author="model", refused=False)
+            merged = merged.replace(text=self.condense_to(outcome.entry, most), author="model", refused=False)
         else:
             # With a summarizer at hand, the parts can be taken from the archive and merged properly later.
             is_temporary = outcome.outage if outcome else self.context.summarizer is not None
-            text = self.within(merged.text, aim)
+            text = self.condense_to(merged.text, aim)
             merged = merged.replace(text=text, author="digest", provisional=merged.provisional or is_temporary)
-        yield from self.report(outcome, began)
+        yield from self.report_progress(outcome, began)
         archive_parts(self.context.archive, merged, parts)
         return span, merged
 
@@ -116,7 +118,7 @@ class SummaryWriter:
         """Estimate the tokens that a span takes in the view."""
         return self.context.guess(self._ledger, span)
 
-    def report(self, outcome: Outcome, began: float) -> Flow[None]:
+    def report_progress(self, outcome: Outcome, began: float) -> Flow[None]:
         """Count one finished entry, and emit a progress event."""
         progress = self.progress
         progress.done += 1
@@ -134,11 +136,8 @@ class SummaryWriter:
             }
         )
 
-    def _ask(self, summarizer: Summarizer, request: SummaryRequest, replaced: int) -> Flow[Outcome]:
-        """Return the summary, or its error if it fails or is no shorter than `replaced` tokens.
-
-        Warns once per error.
-        """
+    def _try_summarizer(self, summarizer: Summarizer, request: SummaryRequest, replaced: int) -> Flow[Outcome]:
+        """Return the summary, or the error if it fails or is no shorter than `replaced` tokens. Warn once per error."""
         try:
             written = yield from summarizer.write(request)
             if self.context.scale.text(written.entry) < replaced:
@@ -153,26 +152,26 @@ class SummaryWriter:
             )
         return failure
 
-    def _digest(self, chunk: range, failure: SummaryError | None) -> Summary:
-        """Write a chunk's entry by code, from its own lines."""
+    def _write_digest(self, chunk: range, failure: SummaryError | None) -> Summary:
+        """Write a chunk's entry by code, from its own lines. `failure` is the summarizer's, if it was asked."""
         context = self.context
         tokens = min(context.budget.summary, int(_DIGEST_SHARE * self.size_in_view(chunk)))
         messages = [without_inline_thinking(context.memory_source.messages[position]) for position in chunk]
-        summary = self._summary(chunk, context.scale.fit(digest(messages), tokens)[1], "digest")
+        summary = self._new_summary(chunk, context.scale.fit(digest(messages), tokens)[1], "digest")
         return summary.replace(provisional=failure.outage, refused=failure.refused) if failure else summary
 
-    def _sight(self, chunk: range, request: SummaryRequest, written: Written) -> Dependencies:
-        """Return what the summarizer saw beside the chunk, on which its entry depends."""
+    def _dependencies(self, chunk: range, request: SummaryRequest, written: Written) -> Dependencies:
+        """Return the messages outside the chunk that the summarizer saw. An edit to any of them voids the entry."""
         transcript, state = self.context.transcript, request.state
         if written.saw_lineage:
             return Dependencies.of_all(transcript, chunk.stop, chunk.stop)
-        refs = [transcript.refs[position] for position in self.chunker.seen_beside(chunk)]
+        refs = [transcript.refs[position] for position in self.chunker.quoted_context(chunk)]
         if state:
             refs += [ref for ref, _ in state.user_messages]
         return Dependencies(refs=tuple(dict.fromkeys(refs)))
 
-    def _joined(self, group: Sequence[Placed]) -> Placed:
-        """Concatenate entries into one."""
+    def _concatenate(self, group: Sequence[Placed]) -> Placed:
+        """Join adjacent entries into one without shortening them. It keeps the newest state and verdict."""
         transcript = self.context.transcript
         span = span_of(group)
         parts = [summary for _, summary in group]
@@ -192,8 +191,8 @@ class SummaryWriter:
             finished=judged.finished,
         )
 
-    def within(self, text: str, tokens: int) -> str:
-        """Condense a text if it is over `tokens`."""
+    def condense_to(self, text: str, tokens: int) -> str:
+        """Return the text, reduced to its most informative lines if it is over `tokens`."""
         scale = self.context.scale
         return scale.fit(condense(text), tokens, len(text))[1] if scale.exceeds(text, tokens) else text
 
@@ -206,11 +205,13 @@ class SummaryWriter:
         source = "\n".join(map(plain, self.context.memory_source.messages[span.start : span.stop]))
 
         def is_echo(line: str) -> bool:
+            """Return whether a line is from an earlier entry, and has a number or name that the span lacks."""
             return line in known and any(name not in source for name in _NAME.findall(line))
 
         return "\n".join(line for line in lines if not is_echo(line))
 
-    def _summary(self, span: range, text: str, author: Author) -> Summary:
+    def _new_summary(self, span: range, text: str, author: Author) -> Summary:
+        """Build the log entry that stands for a span, with this text and author."""
         transcript = self.context.transcript
         return Summary(
             first=transcript.identities[span.start],
