@@ -249,7 +249,7 @@ class _Caches:
     def _forget(self, engine: Engine, scope: str) -> None:
         """Drop the thread's in-process caches, and count the search passages that held the text."""
         for remembered in engine.forget(scope=scope, thread_id=self._thread_id):
-            self.passages += remembered.searcher.forget(self._findings.scrubber.text)
+            self.passages += remembered.searcher.count_passages_with(self._findings.scrubber.text)
         engine.forget(scope=scope, thread_id="")  # `Compactor.recall` may have been given the thread without its id
 
     def _delete(self, cache: Cache, scope: str) -> None:

@@ -26,6 +26,7 @@ from lg_compact.recall.terms import indexed
 _PASSAGE_CHARS = 700
 _MAX_CHARS_PER_PART = 8_000_000
 """Of a longer text, only this many characters are searched, half at each end."""
+_BYTES_PER_DATABASE = 80_000  # even an empty one
 _MAX_TERMS = 32
 _MAX_ROWS_SCORED = 6000
 _POSITION = operator.attrgetter("position")
@@ -75,8 +76,9 @@ class PassageTable:
 
     @property
     def size(self) -> int:
-        """Its memory in bytes, roughly: the text in the database, its index, and the text in lower case."""
-        return 3 * self._characters + 200 * len(self.rows) + (self._vectors.size if self._vectors else 0)
+        """About how many bytes it takes: the database and its index, the text in lower case, and any vectors."""
+        vectors = self._vectors.size if self._vectors else 0
+        return _BYTES_PER_DATABASE + 3 * self._characters + 200 * len(self.rows) + vectors
 
     def update(self, transcript: Transcript) -> None:
         """Make the index match this transcript, by indexing again from the first message that differs."""

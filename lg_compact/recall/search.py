@@ -1,16 +1,15 @@
 """Ranked search over a transcript's originals.
 
-A searcher serves many threads and knows none of them by name: it finds a transcript's table by the
-fingerprints of its messages, and builds a new one when there is none.
+Each thread has a searcher, and runs with no thread id share one. So a searcher may meet several conversations, such as
+forks and subagents, and keeps a table for each. It finds the right one by the fingerprints of the messages.
 """
 
 import logging
 import sys
 import threading
 from collections.abc import Collection
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
-from cachetools import TTLCache
 from langchain_core.embeddings import Embeddings
 
 from lg_compact.core.history.cache import TranscriptCache
@@ -19,14 +18,9 @@ from lg_compact.recall.exact import unquoted
 from lg_compact.recall.passages import Passage, PassageTable, shared_length
 from lg_compact.recall.terms import terms_of
 
-# Some fifteen threads of a million tokens. Past it the least recently used go first.
-_MAX_BYTES = 200_000_000
-# Each table counts for at least its share, which bounds their number too.
+# Runs with no thread id share a searcher that may never be idle, so it has to bound its own tables.
 _MAX_TABLES = 64
-# Nothing says when a thread has finished. One that has not searched for this long is indexed afresh if it does.
-_QUIET_SECONDS = 900
-# With embeddings that would be paid for again, so their tables are kept over a night.
-_QUIET_SECONDS_WITH_EMBEDDINGS = 86_400
+_MAX_BYTES = 200_000_000
 
 _CANDIDATES = 100
 _MAX_EXACT = 1000
@@ -38,22 +32,15 @@ _INSIDE_A_WORD_WEIGHT = 0.1
 logger = logging.getLogger(__name__)
 
 
-@dataclass(eq=False)
-class _Entry:
-    table: PassageTable
-    fingerprints: list[str]
-    """Of the transcript that asked last. The table may still be catching up with it."""
-
-
 class Searcher:
-    """Search by keywords and for exact strings, joined by search by meaning when it is given embeddings."""
+    """Searches by keywords and for exact strings, and also by meaning if it is given embeddings."""
 
     def __init__(self, embeddings: Embeddings | None = None, transcripts: TranscriptCache | None = None) -> None:
         self.transcripts = transcripts or TranscriptCache()
         """Where the `recall` tool reads its thread. An engine shares its own, which has read that thread already."""
         self._embeddings = embeddings
-        quiet = _QUIET_SECONDS if embeddings is None else _QUIET_SECONDS_WITH_EMBEDDINGS
-        self._entries: TTLCache[PassageTable, _Entry] = TTLCache(_MAX_BYTES, quiet, getsizeof=_size_of_entry)
+        self._tables: dict[PassageTable, list[str]] = {}
+        """The least recently used first, each with the fingerprints of the transcript that it was last chosen for."""
         self._lock = threading.Lock()
 
     def search(
@@ -73,72 +60,55 @@ class Searcher:
         table = self._table_for(transcript, frozenset(skip_tools))
         with table.lock:
             table.update(transcript)
-            found = _best(table, transcript, query, positions, limit)
-        self._weigh_again(table)
+            found = _best_passages(table, transcript, query, positions, limit)
+        self._drop_oldest_tables()
         return found
 
     @property
     def size(self) -> int:
         """About how many bytes its tables hold."""
         with self._lock:
-            return int(self._entries.currsize)
+            return sum(table.size for table in self._tables)
 
-    def clear(self) -> int:
-        """Free every table. Returns how many there were."""
+    def count_passages_with(self, text: str) -> int:
+        """Count the indexed passages that hold this text, in any case."""
         with self._lock:
-            held = len(self._entries)
-            self._entries.clear()
-        return held
-
-    def forget(self, text: str) -> int:
-        """Free every table that holds this text, in any case. Returns how many passages held it.
-
-        A thread that still has the text in its messages is indexed afresh at its next search.
-        """
-        with self._lock:
-            self._entries.expire()
-            tables = list(self._entries)
+            tables = list(self._tables)
         passages = 0
         for table in tables:
             with table.lock:
-                rows = table.rows_containing(text, range(sys.maxsize))
-            if rows:
-                passages += len(rows)
-                with self._lock:
-                    self._entries.pop(table, None)
+                passages += len(table.rows_containing(text, range(sys.maxsize)))
         return passages
 
     def _table_for(self, transcript: Transcript, skip_tools: frozenset[str]) -> PassageTable:
         """Find the table of an earlier state of this transcript, or make a new one."""
         with self._lock:
             best, most = None, 0
-            for entry in list(self._entries.values()):
-                shared = shared_length(entry.fingerprints, transcript.fingerprints)
-                # Threads that only open alike would undo each other's work if they shared a table.
-                if entry.table.skip_tools == skip_tools and shared > most and shared >= 0.9 * len(entry.fingerprints):
-                    best, most = entry, shared
-            table = best.table if best else PassageTable(skip_tools, self._embeddings)
-            self._entries[table] = _Entry(table, transcript.fingerprints)
+            for table, fingerprints in self._tables.items():
+                shared = shared_length(fingerprints, transcript.fingerprints)
+                # Conversations that only open alike would undo each other's work if they shared a table.
+                if table.skip_tools == skip_tools and shared > most and shared >= 0.9 * len(fingerprints):
+                    best, most = table, shared
+            table = best or PassageTable(skip_tools, self._embeddings)
+            self._tables.pop(table, None)
+            self._tables[table] = transcript.fingerprints
             return table
 
-    def _weigh_again(self, table: PassageTable) -> None:
-        """Insert a table again so that the cache sees its new size. One that was freed meanwhile stays out."""
+    def _drop_oldest_tables(self) -> None:
+        """Free the least recently used tables until the rest are within the bounds. The newest always stays."""
         with self._lock:
-            entry = self._entries.pop(table, None)
-            if entry:
-                self._entries[table] = entry
+            size = sum(table.size for table in self._tables)
+            for table in list(self._tables)[:-1]:
+                if len(self._tables) <= _MAX_TABLES and size <= _MAX_BYTES:
+                    break
+                size -= table.size
+                del self._tables[table]
 
 
-def _size_of_entry(entry: _Entry) -> int:
-    """Return the bytes that a table counts for in the cache.
-
-    The minimum limits the number of tables. The maximum lets a table that is larger than the cache be kept alone.
-    """
-    return min(_MAX_BYTES, max(_MAX_BYTES // _MAX_TABLES, entry.table.size))
-
-
-def _best(table: PassageTable, transcript: Transcript, query: str, positions: range, limit: int) -> list[Passage]:
-    """Rank passages by keywords, exact matches and meaning together."""
+def _best_passages(
+    table: PassageTable, transcript: Transcript, query: str, positions: range, limit: int
+) -> list[Passage]:
+    """Return the `limit` best passages at `positions`, scored by keywords, exact matches and meaning together."""
     rows = range(table.first_row(positions.start), table.first_row(positions.stop))
     by_keywords = table.keyword_scores(terms_of(query), rows, max(limit, _CANDIDATES))
     best = max(by_keywords.values(), default=1.0)

@@ -1,17 +1,15 @@
 import json
 import threading
-import weakref
 from concurrent.futures import ThreadPoolExecutor
-from functools import partial
 
 import pytest
-from cachetools import TTLCache
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from langchain_core.embeddings import Embeddings
 from langchain_core.messages import AIMessage, HumanMessage
 
 from lg_compact.core.history.transcript import Transcript
+from lg_compact.engine.thread_caches import ThreadCaches, ThreadName
 from lg_compact.recall import passages, search
 from lg_compact.recall.search import Searcher
 from tests.support.documents import PDF, file_block, pdf
@@ -99,42 +97,47 @@ def test_only_new_messages_are_indexed_after_a_reload(monkeypatch):
     assert indexed == ["walrus"]
 
 
-def test_an_evicted_table_is_rebuilt(monkeypatch):
-    monkeypatch.setattr(search, "_MAX_TABLES", 2)
-    searcher = Searcher()
-    assert [positions(searcher, talk(f"walrus {n % 3}"), "walrus") for n in range(6)] == [[0]] * 6
-    assert searcher.clear() == 2
-    assert searcher.clear() == 0
-
-
-def test_a_table_is_weighed_with_its_text(monkeypatch):
-    monkeypatch.setattr(search, "_MAX_BYTES", 20_000)
-    searcher = Searcher()
-    for n in range(3):
-        assert positions(searcher, talk(f"walrus {n} " * 500), "walrus")
-    assert searcher.clear() == 1
-
-
-def test_the_table_of_a_quiet_thread_is_freed(monkeypatch):
-    now = [0]
-    monkeypatch.setattr(search, "TTLCache", partial(TTLCache, timer=lambda: now[0]))
+@pytest.mark.parametrize("bound", ["_MAX_TABLES", "_MAX_BYTES"])
+def test_the_least_recently_used_table_is_freed_and_rebuilt_when_needed(monkeypatch, bound):
     searcher = Searcher()
     searcher.search(talk("walrus"), "walrus")
-    [table] = map(weakref.ref, searcher._entries)
-    now[0] = 901
-    searcher.search(talk("otter"), "otter")
-    assert table() is None
-    assert searcher.clear() == 1
+    monkeypatch.setattr(search, bound, 2 if bound == "_MAX_TABLES" else 2.5 * searcher.size)
+    for animal in ("otter", "walrus", "seal"):
+        searcher.search(talk(animal), animal)
+    assert list(map(searcher.count_passages_with, ("otter", "walrus", "seal"))) == [0, 1, 1]
+    assert positions(searcher, talk("otter"), "otter") == [0]
 
 
-def test_forgetting_frees_only_the_tables_that_hold_the_text():
+def test_a_table_that_is_over_the_bound_is_kept_alone(monkeypatch):
+    monkeypatch.setattr(search, "_MAX_BYTES", 1)
+    searcher = Searcher()
+    for animal in ("otter", "walrus"):
+        searcher.search(talk(animal), animal)
+    assert list(map(searcher.count_passages_with, ("otter", "walrus"))) == [0, 1]
+
+
+def test_short_threads_that_search_do_not_push_each_other_out():
+    caches = ThreadCaches(None)
+    names = [ThreadName("default", str(n)) for n in range(200)]
+    for name in names:
+        caches.of(name).searcher.search(talk("walrus"), "walrus")
+        caches.of(name)  # as the thread's next call does, which records the table's size
+    assert caches.of(names[0]).searcher.count_passages_with("walrus") == 1
+
+
+def test_a_table_is_weighed_with_its_text():
+    short, long, text = Searcher(), Searcher(), "walrus " * 5000
+    short.search(talk("walrus"), "walrus")
+    long.search(talk(text), "walrus")
+    assert long.size > short.size + len(text)
+
+
+def test_the_passages_that_hold_a_text_are_counted_in_every_table():
     searcher, secret = Searcher(), 'key "sk-4471"'
     for transcript in (talk(f"my {secret}", *exchange("save", "ok", text=secret)), talk(secret), talk("key 4471")):
         searcher.search(transcript, "key")
-    assert searcher.forget("") == 0
-    assert searcher.forget(secret) == 3
-    assert searcher.forget(secret) == 0
-    assert searcher.clear() == 1
+    assert searcher.count_passages_with("") == 0
+    assert searcher.count_passages_with(secret) == 3
 
 
 @pytest.mark.parametrize(
