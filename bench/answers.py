@@ -15,7 +15,7 @@ from bench.datasets import read_dataset
 from bench.part import silence
 from lg_compact.cli import scoreboard
 from lg_compact.cli.errors import EXPECTED, explain
-from lg_compact.cli.evaluation import announce, baseline_note, progress_on, running
+from lg_compact.cli.evaluation import announce_spending, baseline_note, progress_callback, reporting_outcome
 from lg_compact.cli.models import open_model
 from lg_compact.cli.terminal import Status, err
 from lg_compact.evals import Evaluation
@@ -64,10 +64,10 @@ def main(argv: Sequence[str] | None = None) -> None:
         parser.error(explain(error))
     given.output.mkdir(parents=True, exist_ok=True)
     status, replies = Status(err), given.output / "replies.jsonl"
-    evaluation = Evaluation(model, window=given.window, replies=replies, progress=progress_on(status))
+    evaluation = Evaluation(model, window=given.window, replies=replies, progress=progress_callback(status))
     setups = evaluation.usual_setups(scenarios, DEEPAGENTS)
-    announce(evaluation, scenarios, setups, ask=not given.yes)
-    with running(evaluation, model, given.output), status:
+    announce_spending(evaluation, scenarios, setups, ask=not given.yes)
+    with reporting_outcome(evaluation, model, given.output), status:
         comparison = evaluation.compare(scenarios, setups)
     drawn = ", ".join(scenario.name for scenario in scenarios)
     source = f"From {given.file.name}, seed {given.seed}: {drawn}. The grades are model-labelled."

@@ -27,6 +27,7 @@ app.add_typer(cache_app, name="cache")
 
 
 def main(arguments: list[str] | None = None) -> None:
+    """Run `lg-compact` with these arguments, or the process's own. An expected error exits with one line."""
     # Our own warnings arrive as events, and LangGraph's are about state keys that are not read here.
     logging.getLogger().addHandler(logging.NullHandler())
     try:
@@ -37,6 +38,7 @@ def main(arguments: list[str] | None = None) -> None:
 
 
 def _print_version(asked: bool) -> None:
+    """Print the version and exit, if `--version` was given."""
     if asked:
         say(__version__)
         raise typer.Exit
@@ -117,7 +119,7 @@ def _replay(
     if html:
         write_report(html, file.name, played, found)
     if as_json:
-        _print_json(played.as_json(), found)
+        _print_report_json(played.as_json(), found)
         return
     replay.show(played)
     if found:
@@ -153,7 +155,7 @@ def _inspect(
             return
         chosen = replace(checkpoints, subgraph=subgraph)
         stored = inspection.find_thread(chosen, thread)
-        sent = inspection.as_sent(chosen, thread, stored)
+        sent = inspection.recorded_requests(chosen, thread, stored)
     replaying = any((replaying, window, model, settings_file))
     played = None
     if replaying or not sent:
@@ -164,7 +166,7 @@ def _inspect(
     if timeline and html:
         write_report(html, f"Thread {thread}", timeline, found)
     if as_json:
-        _print_json(inspection.as_json(stored, sent, played), found)
+        _print_report_json(inspection.as_json(stored, sent, played), found)
         return
     inspection.show(stored, sent, played)
     if timeline and found:
@@ -174,7 +176,8 @@ def _inspect(
 app.command("eval")(evaluation.command)
 
 
-def _print_json(report: dict[str, Any], found: phrases.Trace | None) -> None:
+def _print_report_json(report: dict[str, Any], found: phrases.Trace | None) -> None:
+    """Print a report as JSON, with the result of `--find` if there is one."""
     print_json({**report, "found": asdict(found)} if found else report)
 
 
@@ -204,6 +207,7 @@ def _clear_cache(
 
 
 def _open_cache(file: Path | None, ttl: float | None, settings_file: Path | None) -> Cache:
+    """Open the cache in `file`, or else the one that the settings name, or else the chat's."""
     settings = settings_from(settings_file)
     path = Path(file or settings.get("cache") or chat_database()).expanduser()
     return cache.open_cache(path, settings.get("cache_ttl_seconds") if ttl is None else ttl)

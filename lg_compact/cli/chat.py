@@ -21,7 +21,7 @@ from langgraph.checkpoint.sqlite.aio import AsyncSqliteSaver
 
 from lg_compact.cli.errors import EXPECTED, CommandError, explain
 from lg_compact.cli.folder import Folder, attachment
-from lg_compact.cli.models import explained, window_of
+from lg_compact.cli.models import explaining_model_errors, window_of
 from lg_compact.cli.terminal import Status, brief, counted, err, meter, out, say
 from lg_compact.core.history.messages import Block, blocks_of, encodable, text_of, to_json
 from lg_compact.core.history.transcript import COMMAND_REPLY, Transcript
@@ -63,7 +63,7 @@ class Chat:
         with asyncio.Runner() as runner:
             resources = AsyncExitStack()
             try:
-                agent = runner.run(self._open(resources))
+                agent = runner.run(self._open_agent(resources))
                 say(f"The window is {window:,} tokens. /help lists the commands.", "dim")
                 self._converse(partial(self._send, runner, agent))
             finally:
@@ -71,11 +71,11 @@ class Chat:
         say(f"Resume with: --thread {shlex.quote(self.thread_id)}", "dim")
 
     @property
-    def _config(self) -> RunnableConfig:
+    def _thread_config(self) -> RunnableConfig:
         return {"configurable": {"thread_id": self.thread_id}}
 
-    async def _open(self, resources: AsyncExitStack) -> Any:
-        """Build the agent on the chat's database, and say whether the thread is being resumed."""
+    async def _open_agent(self, resources: AsyncExitStack) -> Any:
+        """Build the agent on the chat's database, and print a notice if the thread is being resumed."""
         saver = await resources.enter_async_context(AsyncSqliteSaver.from_conn_string(str(self.database)))
         agent = create_compacting_agent(
             self.model,
@@ -84,7 +84,7 @@ class Chat:
             checkpointer=saver,
             **{"cache": self.database, **self.settings, "stream_events": True},
         )
-        state = await agent.aget_state(self._config)
+        state = await agent.aget_state(self._thread_config)
         messages = Transcript.of(state.values.get("messages", [])).messages
         if messages:
             ending = brief(text_of(messages[-1]), 70)
@@ -93,7 +93,7 @@ class Chat:
 
     def _converse(self, send: Callable[[HumanMessage], None]) -> None:
         """Read lines and send them until `/exit` or the end of input."""
-        read = _reader()
+        read = _line_reader()
         while True:
             try:
                 text = encodable(read()).strip()
@@ -133,25 +133,28 @@ class Chat:
         return None
 
     def _send(self, runner: asyncio.Runner, agent: Any, message: HumanMessage) -> None:
+        """Run one turn. After Ctrl-C, answer any slash command that was left open, and raise again."""
         try:
-            runner.run(self._turn(agent, message))
+            runner.run(self._stream_turn(agent, message))
         except KeyboardInterrupt:
-            runner.run(self._close_command(agent))
+            runner.run(self._answer_interrupted_command(agent))
             raise
 
-    async def _close_command(self, agent: Any) -> None:
+    async def _answer_interrupted_command(self, agent: Any) -> None:
         """Answer an interrupted slash command, which would otherwise reach the model as the user's words."""
-        messages = (await agent.aget_state(self._config)).values.get("messages", [])
+        messages = (await agent.aget_state(self._thread_config)).values.get("messages", [])
         if messages and messages[-1].type == "human" and _is_agent_command(text_of(messages[-1])):
             answer = AIMessage("Stopped.", response_metadata={COMMAND_REPLY: "stopped"})
-            await agent.aupdate_state(self._config, {"messages": [answer]}, as_node="model")
+            await agent.aupdate_state(self._thread_config, {"messages": [answer]}, as_node="model")
 
-    async def _turn(self, agent: Any, message: HumanMessage) -> None:
+    async def _stream_turn(self, agent: Any, message: HumanMessage) -> None:
         """Send one message, and print the reply and the compaction events as they arrive."""
         status, reply = Status(meter=self.meter, notices=self.notices), None
-        stream = agent.astream({"messages": [message]}, self._config, stream_mode=["custom", "messages", "updates"])
+        stream = agent.astream(
+            {"messages": [message]}, self._thread_config, stream_mode=["custom", "messages", "updates"]
+        )
         try:
-            with explained(self.model), status:
+            with explaining_model_errors(self.model), status:
                 async for mode, item in stream:
                     if mode == "messages":
                         self._show_text(item[0], status)
@@ -166,36 +169,39 @@ class Chat:
         finally:
             self._end_line()
         if text_of(message).lower() in ("/usage", "/context-stats"):  # the graph's answer is fit for any customer
-            usage = await aread_usage(agent, self._config)
+            usage = await aread_usage(agent, self._thread_config)
             say(f"{usage.meter.details}\n{usage.bill}" if usage.meter else str(usage.bill))
         if self.meter and status.usage and reply:  # the last prompt was counted before its reply existed
             tokens = status.usage["tokens"] + estimate_message(reply)
             out.print(meter({**status.usage, "tokens": tokens, "exact": False}))
 
     def _show_text(self, message: BaseMessage, status: Status) -> None:
+        """Print a piece of the streamed reply, without ending the line."""
         if isinstance(message, AIMessage) and message.text:
             status.pause()
             say(message.text, end="")
             self._line_is_open = True
 
     def _show_calls(self, reply: AIMessage) -> None:
+        """Print a line for each of the reply's tool calls, unless notices are off."""
         if not self.notices:
             return
         for call in reply.tool_calls:
             say(brief(f"→ {call['name']}({to_json(call['args'])})"), "dim")
 
     def _end_line(self) -> None:
+        """End the line of streamed text, if one is open."""
         if self._line_is_open:
             say()
         self._line_is_open = False
 
 
 def _is_agent_command(text: str) -> bool:
-    """Say whether the text is a slash command that the agent answers, such as `/compact`."""
+    """Tell whether the text is a slash command that the agent answers, such as `/compact`."""
     return COMMAND.fullmatch(text) is not None
 
 
-def _reader() -> Callable[[], str]:
+def _line_reader() -> Callable[[], str]:
     """Return a function that reads the user's next message."""
     if not (sys.stdin.isatty() and sys.stdout.isatty()):
         return input

@@ -21,7 +21,7 @@ from langgraph.checkpoint.sqlite import SqliteSaver
 from lg_compact.cli.demo_agent import QUESTION, ScriptedReader
 from lg_compact.cli.errors import CommandError
 from lg_compact.cli.folder import Folder
-from lg_compact.cli.models import explained, window_of
+from lg_compact.cli.models import explaining_model_errors, window_of
 from lg_compact.cli.terminal import Status, brief, counted, how_counted, say, show_facts
 from lg_compact.cli.threads import ThreadState, read_thread
 from lg_compact.core.events import UsageEvent
@@ -88,8 +88,8 @@ def run_demo(
         say("A scripted agent, not a language model, drives the real graph.", "bold")
     window, root = window_of(reader, settings), folder or Path(sysconfig.get_path("stdlib"))
     characters = characters or int(window * _CHARACTERS_PER_TOKEN * (_REAL_WINDOWS if model else _SCRIPTED_WINDOWS))
-    files = Folder(root).files() if folder else _modules(root)
-    run = _Run(list(_pages(files, characters, min(_LARGEST_PAGE, window // 10))))
+    files = Folder(root).files() if folder else _library_modules(root)
+    run = _Run(list(_split_into_pages(files, characters, min(_LARGEST_PAGE, window // 10))))
     first = next(filter(_quotable_lines, run.pages), None)
     if not first:
         raise CommandError(f"{root} has no text file with a line of four words or more. Try another folder.")
@@ -99,7 +99,7 @@ def run_demo(
     with (
         TemporaryDirectory() as scratch,
         SqliteSaver.from_conn_string(f"{scratch}/demo.sqlite") as saver,
-        explained(model) if model else nullcontext(),
+        explaining_model_errors(model) if model else nullcontext(),
         run.status,
     ):
         tools = [StructuredTool.from_function(run.read_page)]
@@ -114,17 +114,18 @@ def run_demo(
             raise CommandError("The model read no page. The demo needs one that can call tools.")
         in_view = "\n".join(map(plain, read_thread(saver, _THREAD).view))
         line = next((line for line in lines if line not in in_view), lines[0])
-        question = QUESTION.format(file=first.file.name, opening=_opening(line))
+        question = QUESTION.format(file=first.file.name, opening=_first_half(line))
         run.send(agent, question)
         thread = read_thread(saver, _THREAD)
 
     say()
     show_facts([*_measurements(run, thread), ("Time", f"{time.monotonic() - began:.1f} s")])
     say()
-    return _check(thread, question, first.file, line, was_in_view=line in in_view)
+    return _check_answer(thread, question, first.file, line, was_in_view=line in in_view)
 
 
 def _measurements(run: _Run, thread: ThreadState) -> Iterator[tuple[str, str]]:
+    """Yield a label and a value for each figure of the finished run."""
     last, pages = run.calls[-1], [run.pages[number - 1] for number in run.read]
     stored = "\n".join(message.text for message in thread.transcript.messages if message.type == "tool")
     characters, total = sum(len(page.text) for page in pages), last["transcript_tokens"]
@@ -140,7 +141,7 @@ def _measurements(run: _Run, thread: ThreadState) -> Iterator[tuple[str, str]]:
     yield "Counts", f"{how_counted(last['exact'], last['counter'])}. Estimates err high on code"
 
 
-def _check(thread: ThreadState, question: str, file: Path, line: str, *, was_in_view: bool) -> bool:
+def _check_answer(thread: ThreadState, question: str, file: Path, line: str, *, was_in_view: bool) -> bool:
     """Print the agent's answer, and return whether it came from `recall` and matches the file."""
     since = thread.transcript.messages[thread.transcript.request().stop :]
     recalled = any(message.name == "recall" and line in message.text for message in since)
@@ -158,12 +159,13 @@ def _check(thread: ThreadState, question: str, file: Path, line: str, *, was_in_
     return right and recalled
 
 
-def _modules(library: Path) -> Iterator[Path]:
+def _library_modules(library: Path) -> Iterator[Path]:
+    """Yield the standard library's Python files, the top-level ones first."""
     for pattern in ("[a-z]*.py", "[a-s]*/[a-z]*.py"):  # newer releases have moved much into packages
         yield from sorted(library.glob(pattern))
 
 
-def _pages(files: Iterator[Path], characters: int, page_tokens: int) -> Iterator[_Page]:
+def _split_into_pages(files: Iterator[Path], characters: int, page_tokens: int) -> Iterator[_Page]:
     """Split the text files into pages at line ends, until about `characters` have been yielded."""
     for file in files:
         try:
@@ -186,11 +188,11 @@ def _pages(files: Iterator[Path], characters: int, page_tokens: int) -> Iterator
 def _quotable_lines(page: _Page) -> list[str]:
     """Return the lines that can be identified by their first half, the longest first."""
     lines = (line.strip() for line in page.text.split("\n") if len(line) <= 160 and "<" not in line)
-    usable = (line for line in lines if len(line.split()) >= 4 and page.text.count(_opening(line)) == 1)
+    usable = (line for line in lines if len(line.split()) >= 4 and page.text.count(_first_half(line)) == 1)
     return sorted(usable, key=len, reverse=True)
 
 
-def _opening(line: str) -> str:
+def _first_half(line: str) -> str:
     """Return the first half of a line's words."""
     words = line.split(" ")
     return " ".join(words[: len(words) // 2 + 1]).strip()

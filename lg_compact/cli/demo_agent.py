@@ -32,22 +32,23 @@ class ScriptedReader(BaseChatModel):
 
 
 def _reply_to(messages: list[BaseMessage]) -> AIMessage:
+    """Choose the scripted reply: read the next page, call `recall`, or quote the line that it returned."""
     last = messages[-1]
     request = next(message for message in reversed(messages) if message.type == "human")
     asked = _OPENING.search(request.text)
     if asked:
         if not isinstance(last, ToolMessage):
-            return _call("recall", query=asked[1])
+            return _tool_call_message("recall", query=asked[1])
         lines = map(str.strip, last.text.split("\n"))
         return AIMessage(next((line for line in lines if line.startswith(asked[1])), "Not found."))
     page = _PAGE.match(last.text)
     if not page:
-        return _call("read_page", number=1)
+        return _tool_call_message("read_page", number=1)
     number, total = page.groups()
     if number == total:
         return AIMessage("I have read every page.")
-    return _call("read_page", number=int(number) + 1)
+    return _tool_call_message("read_page", number=int(number) + 1)
 
 
-def _call(name: str, **arguments: object) -> AIMessage:
+def _tool_call_message(name: str, **arguments: object) -> AIMessage:
     return AIMessage("", tool_calls=[{"name": name, "args": arguments, "id": uuid4().hex[:12]}])

@@ -12,7 +12,7 @@ from langchain_core.language_models import BaseChatModel
 
 from lg_compact.cli import inspection, options, scoreboard
 from lg_compact.cli.errors import CommandError
-from lg_compact.cli.models import explained, optional_model, window_of
+from lg_compact.cli.models import explaining_model_errors, optional_model, window_of
 from lg_compact.cli.report import check_destination
 from lg_compact.cli.terminal import Status, counted, err, print_json, say
 from lg_compact.cli.threads import open_checkpoints
@@ -23,7 +23,7 @@ from lg_compact.core.settings import Settings
 from lg_compact.core.tokens.bill import Charges
 from lg_compact.evals import Comparison, Evaluation, Scenario, Setup, seeded_scenarios
 from lg_compact.evals.evaluation import BASELINE, request_tokens
-from lg_compact.evals.fixtures import LARGEST, SMALLEST
+from lg_compact.evals.fixtures import MAX_SCENARIO_TOKENS, MIN_SCENARIO_TOKENS
 from lg_compact.evals.question_file import add_questions, load_questions
 from lg_compact.evals.questions import DEFAULT_COUNT
 from lg_compact.evals.setups import AnySetup
@@ -74,13 +74,13 @@ def command(
     sources, questions = sources or [], questions or folder / "questions.yaml"
     for path in (*sources, *(settings_files or ()), questions):
         check_destination(html, Path(path))
-    own = [_setup_in(path, window) for path in dict.fromkeys(settings_files or ())]
+    own = [_load_setup(path, window) for path in dict.fromkeys(settings_files or ())]
     given = (options.settings_from(None, window).get("window"), *(setup.settings.window for setup in own))
     window = next((each for each in given if isinstance(each, int)), None)
-    scenarios, last_window = _read(sources, threads or [], subgraph)
+    scenarios, last_window = _read_scenarios(sources, threads or [], subgraph)
     chat_model = optional_model(model, base_url, {"window": window})
-    window = window or _usual_window(chat_model, last_window, seeded=not scenarios)
-    scenarios = _with_saved_questions(scenarios, questions) if scenarios else _seeded(window)
+    window = window or _default_window(chat_model, last_window, seeded=not scenarios)
+    scenarios = _with_saved_questions(scenarios, questions) if scenarios else _seeded_scenarios_for(window)
     if fail_under is not None and not chat_model and not any(each.literal_facts for each in scenarios):
         raise CommandError("--fail-under needs answers to count. Give --model, or a file of questions in --questions.")
 
@@ -94,13 +94,13 @@ def command(
         window=window,
         replies=folder / "replies.jsonl" if spends else None,
         concurrency=concurrency,
-        progress=progress_on(status),
+        progress=progress_callback(status),
     )
     setups = evaluation.usual_setups(scenarios, *own)
     say(f"Comparing {counted(len(setups), 'setup')} on {counted(len(scenarios), 'conversation')}.", console=err)
     if spends:
-        announce(evaluation, scenarios, setups, count, ask=not yes)
-    with running(evaluation, chat_model, folder), status:
+        announce_spending(evaluation, scenarios, setups, count, ask=not yes)
+    with reporting_outcome(evaluation, chat_model, folder), status:
         if chat_model:
             scenarios = _with_written_questions(evaluation, scenarios, count, questions)
         comparison = evaluation.compare(scenarios, setups)
@@ -118,16 +118,17 @@ def command(
     else:
         scoreboard.show(comparison)
     if fail_under is not None:
-        _check(comparison, [setup.name for setup in own or setups[:1]], fail_under)
+        _enforce_fail_under(comparison, [setup.name for setup in own or setups[:1]], fail_under)
 
 
-def _setup_in(path: Path, window: int | None) -> Setup:
+def _load_setup(path: Path, window: int | None) -> Setup:
+    """Load a settings file as a setup that is named after the file, and has no cache."""
     # The file's cache may be a live one, and summaries found there would look free.
     settings = Settings.of({**options.settings_from(path, window), "cache": None})
     return Setup(str(path), code=f"CompactionMiddleware(**load_settings({to_json(str(path))}))", settings=settings)
 
 
-def _read(sources: Sequence[str], threads: Sequence[str], subgraph: str) -> tuple[list[Scenario], int | None]:
+def _read_scenarios(sources: Sequence[str], threads: Sequence[str], subgraph: str) -> tuple[list[Scenario], int | None]:
     """Read the conversations. Also return the window of a stored thread's last call, if there is one."""
     if threads and not sources:
         sources = [str(options.chat_database())]
@@ -156,6 +157,7 @@ def _read(sources: Sequence[str], threads: Sequence[str], subgraph: str) -> tupl
 
 
 def _is_checkpointer(source: str) -> bool:
+    """Tell whether a source is a database URL or a SQLite file, rather than a transcript."""
     if "://" in source:
         return True
     path = Path(source).expanduser()
@@ -165,7 +167,7 @@ def _is_checkpointer(source: str) -> bool:
         return file.read(len(_SQLITE_HEADER)) == _SQLITE_HEADER
 
 
-def _usual_window(model: BaseChatModel | None, last_window: int | None, *, seeded: bool) -> int:
+def _default_window(model: BaseChatModel | None, last_window: int | None, *, seeded: bool) -> int:
     """Choose the window where the user gave none."""
     if seeded:
         # The scenarios are several windows long, which in a hosted model's window would be costly.
@@ -180,11 +182,17 @@ def _usual_window(model: BaseChatModel | None, last_window: int | None, *, seede
     return last_window
 
 
-def _seeded(window: int) -> list[Scenario]:
-    return list(seeded_scenarios(tokens=max(SMALLEST, min(LARGEST, _WINDOWS_PER_SCENARIO * window))).values())
+def _seeded_scenarios_for(window: int) -> list[Scenario]:
+    """Return the built-in scenarios, each a few times as long as the window."""
+    return list(
+        seeded_scenarios(
+            tokens=max(MIN_SCENARIO_TOKENS, min(MAX_SCENARIO_TOKENS, _WINDOWS_PER_SCENARIO * window))
+        ).values()
+    )
 
 
 def _with_saved_questions(scenarios: Sequence[Scenario], path: Path) -> list[Scenario]:
+    """Return the scenarios with the questions that the file holds for each, if any."""
     saved = load_questions(path)
     try:
         return [scenario.with_facts(saved.get(scenario.name, ())) for scenario in scenarios]
@@ -212,7 +220,7 @@ def _with_written_questions(
     return [written.get(scenario, scenario) for scenario in scenarios]
 
 
-def announce(
+def announce_spending(
     evaluation: Evaluation, scenarios: Sequence[Scenario], setups: Sequence[AnySetup], count: int = 0, *, ask: bool
 ) -> None:
     """Print what the run will spend. With `ask`, have a user at a terminal confirm before money is spent.
@@ -220,7 +228,7 @@ def announce(
     `count` questions will be written for each scenario that has none.
     """
     with Status(err) as status:
-        show = progress_on(status)
+        show = progress_callback(status)
         estimate = estimate_spending(
             evaluation, scenarios, setups, count, lambda stage, done, total: show("Estimating", done, total)
         )
@@ -269,11 +277,12 @@ def baseline_note(evaluation: Evaluation, scenarios: Sequence[Scenario], setups:
     )
 
 
-def progress_on(status: Status) -> Callable[[str, int, int], None]:
+def progress_callback(status: Status) -> Callable[[str, int, int], None]:
     """Make a callback that draws a bar for each stage. Where there is no terminal, it names each stage once."""
     begun = set[str]()
 
     def show(stage: str, done: int, total: int) -> None:
+        """Draw the stage's bar, or without a terminal print its name the first time."""
         status.progress(stage, done, total, f"{done:,} of {total:,}")
         if stage not in begun and not err.is_terminal:
             say(f"{stage}...", console=err)
@@ -283,10 +292,10 @@ def progress_on(status: Status) -> Callable[[str, int, int], None]:
 
 
 @contextmanager
-def running(evaluation: Evaluation, model: BaseChatModel | None, folder: Path) -> Iterator[None]:
+def reporting_outcome(evaluation: Evaluation, model: BaseChatModel | None, folder: Path) -> Iterator[None]:
     """Explain a provider's failure or Ctrl-C, and say what was spent however the run ends."""
     try:
-        with explained(model) if model else nullcontext():
+        with explaining_model_errors(model) if model else nullcontext():
             yield
     except KeyboardInterrupt:
         saved = f" The replies so far are in {folder}: run the same command to go on." if model else ""
@@ -300,7 +309,8 @@ def running(evaluation: Evaluation, model: BaseChatModel | None, folder: Path) -
             say(f"Sent {counted(len(paid), 'request')}{usage}.", console=err)
 
 
-def _check(comparison: Comparison, names: Sequence[str], least: float) -> None:
+def _enforce_fail_under(comparison: Comparison, names: Sequence[str], least: float) -> None:
+    """Raise `CommandError` unless each named setup answers at least the share `least` from the view."""
     for result in map(comparison.__getitem__, names):
         if result.score is None:
             raise CommandError(f"--fail-under cannot pass {result.name}: {result.failure or 'nothing was asked'}.")

@@ -39,6 +39,7 @@ def find_thread(checkpoints: Checkpoints, thread_id: str) -> ThreadState:
 
 
 def list_threads(checkpoints: Checkpoints, *, as_json: bool) -> None:
+    """Print the checkpointer's threads, as a table or as JSON."""
     if as_json:
         print_json({"version": VERSION, "threads": list(checkpoints.threads)})
         return
@@ -47,7 +48,7 @@ def list_threads(checkpoints: Checkpoints, *, as_json: bool) -> None:
     say(f"{counted(len(checkpoints.threads), 'thread')}, the newest first. Choose one with --thread.", "dim")
 
 
-def as_sent(checkpoints: Checkpoints, thread_id: str, thread: ThreadState) -> Recorded | None:
+def recorded_requests(checkpoints: Checkpoints, thread_id: str, thread: ThreadState) -> Recorded | None:
     """Rebuild the thread's real requests. Return None if no checkpoint has a record of a call."""
     if not thread.ledger.last_call:
         return None
@@ -55,6 +56,7 @@ def as_sent(checkpoints: Checkpoints, thread_id: str, thread: ThreadState) -> Re
     total = sum(map(len, lineages.values()))
 
     def history(status: Status) -> Iterator[ThreadState]:
+        """Yield the thread at each of its checkpoints, and show the progress."""
         visits = (read_history(checkpoints.saver, thread_id, *lineage) for lineage in lineages.items())
         for done, state in enumerate(chain.from_iterable(visits), 1):
             status.progress("Reading", done, total, f"checkpoint {done:,} of {total:,}")
@@ -68,7 +70,7 @@ def as_sent(checkpoints: Checkpoints, thread_id: str, thread: ThreadState) -> Re
 def play(
     thread: ThreadState, model: BaseChatModel | None, settings: dict[str, Any], *, required: bool
 ) -> replay.Replay | None:
-    """Replay the thread, by default in the window of its last call. Return None if no window is known."""
+    """Replay the thread, by default in its last call's window. With no window, return None unless `required`."""
     settings = {**settings, "cache": None}  # the cache may live in the very file that is being read
     last = thread.ledger.last_call
     if last and not (model or settings.get("window")):
@@ -79,15 +81,17 @@ def play(
 
 
 def as_json(thread: ThreadState, sent: Recorded | None, played: replay.Replay | None) -> dict[str, Any]:
+    """Return the output of `inspect --json`: the stored state, the real requests and the replay."""
     return {
         "version": VERSION,
-        "stored": _facts(thread),
+        "stored": _stored_state(thread),
         "sent": sent and sent.as_json(),
         "replay": played and played.as_json(),
     }
 
 
 def show(thread: ThreadState, sent: Recorded | None, played: replay.Replay | None) -> None:
+    """Print the thread's stored state, its real requests if they are known, and the replay if there is one."""
     say("As stored", "bold underline")
     _show_stored(thread)
     say(f"\n{Recorded.label}", "bold underline")
@@ -105,7 +109,8 @@ def show(thread: ThreadState, sent: Recorded | None, played: replay.Replay | Non
         say("Give --window to see what compaction would do.", "dim")
 
 
-def _facts(thread: ThreadState) -> dict[str, Any]:
+def _stored_state(thread: ThreadState) -> dict[str, Any]:
+    """Describe the thread's messages, summaries and last call as JSON."""
     transcript, ledger = thread.transcript, thread.ledger
     in_view = transcript.refs[ledger.hidden(transcript).stop :]
     return {
@@ -127,7 +132,8 @@ def _facts(thread: ThreadState) -> dict[str, Any]:
 
 
 def _show_stored(thread: ThreadState) -> None:
-    stored, last = _facts(thread), thread.ledger.last_call
+    """Print the thread's message counts, last call and summaries."""
+    stored, last = _stored_state(thread), thread.ledger.last_call
     messages = (
         f"{stored['messages']:,}: {stored['hidden_messages']:,} out of view, {stored['shortened_messages']:,} cut"
     )

@@ -54,7 +54,7 @@ def open_model(name: str, base_url: str | None, settings: Mapping[str, Any]) -> 
 
 
 def optional_model(name: str | None, base_url: str | None, settings: Mapping[str, Any]) -> BaseChatModel | None:
-    """Open the model if `--model` was given."""
+    """Open the model that `--model` names, or return None if it was not given."""
     if base_url and not name:
         raise CommandError("--base-url says where a model is. Name the model with --model.")
     return open_model(name, base_url, settings) if name else None
@@ -66,7 +66,7 @@ def window_of(model: BaseChatModel, settings: Mapping[str, Any]) -> int:
 
 
 @contextmanager
-def explained(model: BaseChatModel) -> Iterator[None]:
+def explaining_model_errors(model: BaseChatModel) -> Iterator[None]:
     """Turn an error raised inside a model call into a `CommandError`. Any other error keeps its traceback."""
     try:
         yield
@@ -79,7 +79,7 @@ def explained(model: BaseChatModel) -> Iterator[None]:
 
 
 def _diagnosis(model: BaseChatModel, problem: str, status: int | None, *, transient: bool) -> str:
-    """Say what went wrong with the model's server, and what to try."""
+    """Return a message that says what went wrong with the model's server, and what to try."""
     description = describe(model)
     if status == 404 and description.family == "ollama":
         return f"Ollama has no model {description.name}. Get it with: ollama pull {description.name}"

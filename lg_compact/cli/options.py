@@ -15,6 +15,7 @@ _MODEL = "A model's name, such as ollama:qwen3 or openai:gpt-5-mini."
 
 
 def _checked_phrase(phrase: str | None) -> str | None:
+    """Return the phrase of `--find` with its spacing collapsed, or reject one that is blank or too long."""
     if phrase is not None and not 0 < len(phrase.strip()) <= LONGEST_PHRASE:
         raise typer.BadParameter(f"Give a phrase of 1 to {LONGEST_PHRASE:,} characters.")
     return phrase and " ".join(phrase.split())

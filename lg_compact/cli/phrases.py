@@ -21,7 +21,7 @@ State = Literal["absent", "message", "memory", "out"]
 
 @dataclass(frozen=True)
 class Stretch:
-    """Consecutive steps, counted from 1, of which `why` is true."""
+    """Consecutive steps, counted from 1, in which the phrase stayed in one place. `why` describes it."""
 
     first: int
     last: int
@@ -42,19 +42,19 @@ class Trace:
 
 def trace(timeline: Timeline, phrase: str) -> Trace:
     """Find where the phrase is at each step."""
-    pattern = _pattern(phrase)
+    pattern = _phrase_pattern(phrase)
     finder = _Finder(timeline.views, pattern)
     stretches: list[Stretch] = []
     start: _Location | None = None  # at the first step of the current stretch
     before: _Location | None = None
     for number, step in enumerate(timeline.steps, 1):
-        now = finder.look(step.frame)
+        now = finder.locate(step.frame)
         if start and now.continues(start):
             stretches[-1] = replace(stretches[-1], last=number)
         else:
             was_seen = any(stretch.state in ("message", "memory") for stretch in stretches)
             cause = f"the {'compaction' if step.compacted else 'change'} at step {number:,}"
-            why = _why(timeline.views, step.frame, cause, before, now, was_seen)
+            why = _describe_location(timeline.views, step.frame, cause, before, now, was_seen)
             stretches.append(Stretch(number, number, now.state, why))
             start = now
         before = now
@@ -62,19 +62,21 @@ def trace(timeline: Timeline, phrase: str) -> Trace:
 
 
 def show(found: Trace, timeline: Timeline) -> None:
+    """Print where the phrase was at each step, and whether `recall` finds it."""
     say(f'\n{timeline.label}: "{found.phrase}"', "bold underline")
-    rows = [(_steps(stretch), stretch.why) for stretch in found.stretches]
+    rows = [(_step_range_label(stretch), stretch.why) for stretch in found.stretches]
     show_facts([*rows, ("Recall", found.recall)])
 
 
-def _steps(stretch: Stretch) -> str:
+def _step_range_label(stretch: Stretch) -> str:
+    """Return "Step 3" or "Steps 3 to 7" for a stretch."""
     if stretch.first == stretch.last:
         return f"Step {stretch.first:,}"
     return f"Steps {stretch.first:,} to {stretch.last:,}"
 
 
-def _pattern(phrase: str) -> re.Pattern[str]:
-    """Match the phrase in any case and spacing, as plain text or as JSON escapes it in a tool call's arguments."""
+def _phrase_pattern(phrase: str) -> re.Pattern[str]:
+    """Compile a pattern for the phrase in any case and spacing, as plain text or escaped as in JSON."""
     words = phrase.split()
     plain = r"\s+".join(map(re.escape, words))
     escaped = r"(?:\s|\\[nrtf])+".join(re.escape(json.dumps(word, ensure_ascii=False)[1:-1]) for word in words)
@@ -94,6 +96,7 @@ class _Location:
 
     @property
     def state(self) -> State:
+        """Whether the phrase is in a shown message, only in the memory, out of view, or in no message."""
         if self.shown:
             return "message"
         if self.memory:
@@ -101,7 +104,7 @@ class _Location:
         return "out" if self.holders else "absent"
 
     def continues(self, start: "_Location") -> bool:
-        """Say whether the phrase is still in the place that was named at `start`."""
+        """Tell whether the phrase is still in the place that was named at `start`."""
         if self.state != start.state:
             return False
         return start.shown[-1] in self.shown if self.shown else self.memory == start.memory
@@ -117,31 +120,36 @@ class _Finder:
         self._altered_matches: dict[int, bool] = {}
         self._matching_texts = {number for number, text in enumerate(views.texts) if pattern.search(text)}
 
-    def look(self, frame: Frame) -> _Location:
+    def locate(self, frame: Frame) -> _Location:
+        """Return where the phrase is in one step's transcript and view."""
         holders = [at for at in self._holders[frame.transcript.run] if at < frame.transcript.length]
         showing, memory = set[int](), ""
         for entry in self._views.entries(frame):
             if isinstance(entry, int):
                 showing.add(entry)
-            elif self._matches(frame, entry):
+            elif self._has_phrase(frame, entry):
                 showing.update(at for at, text in entry["shows"] if text in self._matching_texts)
                 memory = memory or self._place_in(entry)
         return _Location(holders, [at for at in holders if at in showing], memory)
 
-    def _matches(self, frame: Frame, entry: Altered) -> bool:
+    def _has_phrase(self, frame: Frame, entry: Altered) -> bool:
+        """Tell whether an altered message of the view holds the phrase."""
         if id(entry) not in self._altered_matches:
             self._altered_matches[id(entry)] = bool(self._pattern.search(self._views.text(frame, entry)))
         return self._altered_matches[id(entry)]
 
     def _place_in(self, entry: Altered) -> str:
+        """Name the part of an altered message that holds the phrase: a summary, the memory, or added text."""
         for text, *span in entry["parts"]:
             if span and text in self._matching_texts:
                 return f"the summary of messages {span[0] + 1:,} to {span[1]:,}"
         return "the memory" if len(entry["parts"]) > 1 else "text that compaction added"
 
 
-def _why(views: Views, frame: Frame, cause: str, before: _Location | None, now: _Location, was_seen: bool) -> str:
-    """Say where the phrase is, or what took it out of view."""
+def _describe_location(
+    views: Views, frame: Frame, cause: str, before: _Location | None, now: _Location, was_seen: bool
+) -> str:
+    """Return a sentence on where the phrase is, or what took it out of view. `cause` names this step's change."""
     is_back = was_seen and before is not None and before.state in ("out", "absent")
     in_view = "Back in view" if is_back else "In view"
     if now.state == "message":
@@ -153,10 +161,11 @@ def _why(views: Views, frame: Frame, cause: str, before: _Location | None, now: 
         return f"Out of view: {cause} left it out of {before.memory}."
     if now.state == "absent":
         return "Gone: its message was edited or removed." if before else "Not in the conversation."
-    return f"Out of view: {_what_hid(views.entries(frame), cause, before, now)}."
+    return f"Out of view: {_describe_removal(views.entries(frame), cause, before, now)}."
 
 
-def _what_hid(entries: list[Entry], cause: str, before: _Location | None, now: _Location) -> str:
+def _describe_removal(entries: list[Entry], cause: str, before: _Location | None, now: _Location) -> str:
+    """Return a clause on how the phrase's message left the view: edited, cut, summarized or left out."""
     last_shown = before.shown[-1] if before and before.shown else None
     if last_shown is not None and last_shown not in now.holders:
         return f"message {last_shown + 1:,} was edited or removed"

@@ -26,6 +26,7 @@ def readable(message: BaseMessage) -> str:
 
 
 def _readable_block(block: Block) -> str:
+    """Return a block's text. An attachment gives its label, and its text if that can be extracted."""
     if isinstance(block, str) or not is_media(block):
         return block_text(block)
     attachment = attachment_in(block)

@@ -40,6 +40,7 @@ class Recorded(Timeline):
         return self.ledger.bill if self.ledger.bill.agent.prompt_tokens else super().bill
 
     def as_json(self) -> dict[str, Any]:
+        """Return the steps, the bill and the warnings, for `--json`."""
         steps = [
             {**size, "compacted": step.compacted, "doubtful": step.doubtful}
             for size, step in zip(self.sizes(), self.steps, strict=True)
@@ -61,9 +62,9 @@ def rebuild(thread: ThreadState, history: Iterable[ThreadState]) -> Recorded:
     recorded = Recorded(thread.transcript, thread.ledger)
     transcript, ledger = Transcript(), Ledger()
     replies, versions = set[str](), set[int | None]()
-    for request in _requests(history):
+    for request in _answered_requests(history):
         compacted = _was_compacted(transcript, ledger, request.thread.ledger)
-        transcript = _numbered(request.thread.transcript, request.length, transcript)
+        transcript = _numbered_prefix(request.thread.transcript, request.length, transcript)
         ledger = request.thread.ledger
         messages, usage = view(transcript, ledger), request.call.usage
         frame = recorded.views.add(transcript, ledger, messages)
@@ -73,7 +74,7 @@ def rebuild(thread: ThreadState, history: Iterable[ThreadState]) -> Recorded:
             uncompacted=usage.tokens,  # corrected below, from all the steps
             fixed=_fixed_tokens(request.call) or (recorded.steps[-1].fixed if recorded.steps else 0),
             compacted=compacted,
-            doubtful=not _agrees(request.call, transcript, ledger, len(messages)),
+            doubtful=not _matches_record(request.call, transcript, ledger, len(messages)),
         )
         recorded.steps.append(step)
         replies.add(request.thread.transcript.refs[request.length])
@@ -117,7 +118,8 @@ def _tokens_per_estimate(steps: list[Step], estimates: list[Estimates]) -> float
     return median([ratio for ratio in ratios if ratio > 0] or [1])
 
 
-def _requests(history: Iterable[ThreadState]) -> Iterator[_Request]:
+def _answered_requests(history: Iterable[ThreadState]) -> Iterator[_Request]:
+    """Yield each model call of the history once, at the first checkpoint that holds its reply."""
     last: LastCall | None = None
     unanswered = False
     for thread in history:
@@ -127,20 +129,21 @@ def _requests(history: Iterable[ThreadState]) -> Iterator[_Request]:
         # A reply that is taken back and asked for again leaves the same `last_call` twice.
         unanswered = unanswered or call != last or thread.transcript.refs[-1:] == [call.after]
         last = call
-        reply = _reply_to(call, thread.transcript)
+        reply = _reply_position(call, thread.transcript)
         if unanswered and reply:
             unanswered = False
             yield _Request(thread, call, reply)
 
 
-def _reply_to(call: LastCall, transcript: Transcript) -> int | None:
+def _reply_position(call: LastCall, transcript: Transcript) -> int | None:
+    """Return the position of the reply to a call, or None if the transcript does not hold it."""
     if call.after not in transcript.positions:  # other middleware ended the request with a message of its own
         return transcript.last("assistant")
     position = transcript.positions[call.after] + 1
     return position if transcript.roles[position : position + 1] == ["assistant"] else None
 
 
-def _numbered(stored: Transcript, length: int, earlier: Transcript) -> Transcript:
+def _numbered_prefix(stored: Transcript, length: int, earlier: Transcript) -> Transcript:
     """Return the first `length` messages, numbered. Reuse the earlier step's objects, so that each is hashed once."""
     kept = earlier.messages if stored.fingerprints[:length][: len(earlier)] == earlier.fingerprints else []
     added = numbered(stored.messages[len(kept) : length], len(kept))
@@ -148,15 +151,15 @@ def _numbered(stored: Transcript, length: int, earlier: Transcript) -> Transcrip
 
 
 def _was_compacted(transcript: Transcript, before: Ledger, after: Ledger) -> bool:
-    """Say whether the ledger changed how any message of the previous request is shown."""
+    """Tell whether the ledger changed how any message of the previous request is shown."""
     if before.summaries != after.summaries:
         return True
     in_view = transcript.refs[before.hidden(transcript).stop :]
     return any(before.edits.get(ref) != after.edits.get(ref) for ref in in_view)
 
 
-def _agrees(call: LastCall, transcript: Transcript, ledger: Ledger, view_length: int) -> bool:
-    """Say whether the stored messages match what the ledger recorded about the call."""
+def _matches_record(call: LastCall, transcript: Transcript, ledger: Ledger, view_length: int) -> bool:
+    """Tell whether the stored messages match what the ledger recorded about the call."""
     return (
         transcript.refs[-1] == call.after
         and len(transcript) == call.usage.transcript_messages
@@ -166,6 +169,7 @@ def _agrees(call: LastCall, transcript: Transcript, ledger: Ledger, view_length:
 
 
 def _warnings(recorded: Recorded, replies: set[str], versions: set[int | None]) -> Iterator[str]:
+    """Yield a warning for each way in which the rebuilt steps may differ from the real requests."""
     transcript = recorded.transcript
     all_replies = {ref for ref, role in zip(transcript.refs, transcript.roles, strict=True) if role == "assistant"}
     missing = all_replies - replies

@@ -27,8 +27,8 @@ from lg_compact.providers.backend import Backends
 VERSION = 1
 
 _MAX_ROWS = 20
-_FIGURES = itemgetter("tokens_before", "tokens_after", "messages_before", "messages_after", "chunks")
-_size = per_message(estimate_message)
+_compaction_figures = itemgetter("tokens_before", "tokens_after", "messages_before", "messages_after", "chunks")
+_message_tokens = per_message(estimate_message)
 
 
 @dataclass
@@ -47,6 +47,7 @@ class Replay(Timeline):
     tools_left_out: int = 0
 
     def as_json(self) -> dict[str, Any]:
+        """Return the output of `replay --json`."""
         last = self.steps[-1].usage
         return {
             "version": VERSION,
@@ -86,8 +87,8 @@ def play(conversation: Conversation, model: BaseChatModel | None, settings: Mapp
             result = compactor.maybe_compact(messages[:length], ledger)
             ledger, usage = result.ledger, result.usage
             # What is out of view was never counted, so its estimate is corrected by the count of what is in view.
-            ratio = max(0, usage.tokens - fixed) / max(1, sum(map(_size, result.view[transcript.start :])))
-            whole += round(ratio * sum(map(_size, messages[len(request) : length])))
+            ratio = max(0, usage.tokens - fixed) / max(1, sum(map(_message_tokens, result.view[transcript.start :])))
+            whole += round(ratio * sum(map(_message_tokens, messages[len(request) : length])))
             request = request.continued(messages[:length], unchanged=len(request))
             whole = usage.tokens if result.view == messages[:length] else max(whole, usage.tokens)
             _add_step(replay, request, result, whole, tool_tokens, events)
@@ -101,6 +102,7 @@ def play(conversation: Conversation, model: BaseChatModel | None, settings: Mapp
 def _add_step(
     replay: Replay, request: Transcript, result: CompactionResult, whole: int, tool_tokens: int, events: list[Event]
 ) -> None:
+    """Add a request to the replay, with its compaction and warnings. `whole` is its size without compaction."""
     replay.ledger = Ledger.load(result.ledger)
     frame = replay.views.add(request, replay.ledger, result.view)
     finished = next((event for event in events if event["type"] == "lg_compact.finished"), None)
@@ -116,8 +118,9 @@ def _add_step(
 
 
 def show(replay: Replay) -> None:
+    """Print a replay's figures, its compactions and its warnings."""
     show_facts(replay.facts())
-    rows = [(step, *_FIGURES(event)) for step, event in replay.compactions]
+    rows = [(step, *_compaction_figures(event)) for step, event in replay.compactions]
     if rows:
         say()
         show_table(("Step", "Tokens before", "after", "Messages before", "after", "Chunks"), rows[:_MAX_ROWS])
@@ -130,7 +133,7 @@ def _tools_that_fit(
     replay: Replay, conversation: Conversation, model: BaseChatModel | None, settings: Mapping[str, Any]
 ) -> tuple[list[Any], int]:
     """Return the tools to replay with, and the size of a request that holds only them and the system prompt."""
-    ours = _our_tools(conversation, settings)
+    ours = _middleware_tools(conversation, settings)
     tools = [*conversation.tools, *ours]
     try:
         return tools, _empty_request_tokens(replay.transcript, model, tools, settings)
@@ -146,6 +149,7 @@ def _tools_that_fit(
 def _empty_request_tokens(
     transcript: Transcript, model: BaseChatModel | None, tools: list[Any], settings: Mapping[str, Any]
 ) -> int:
+    """Count a request that holds only the system prompt, these tools and an empty user message."""
     empty = [*transcript.messages[: transcript.start], HumanMessage("")]
     return Compactor(model, tools=tools, **settings).maybe_compact(empty).usage.tokens
 
@@ -158,7 +162,7 @@ def _request_lengths(transcript: Transcript) -> Iterator[int]:
         yield len(transcript)
 
 
-def _our_tools(conversation: Conversation, settings: Mapping[str, Any]) -> list[Any]:
+def _middleware_tools(conversation: Conversation, settings: Mapping[str, Any]) -> list[Any]:
     """Return the tools that the middleware would add, unless the conversation already has them."""
     given, taken = Settings.of(settings), {tool["function"]["name"] for tool in conversation.tools}
     tools = context_tools(recall_tool=given.recall_tool, usage_tool=given.usage_tool)

@@ -29,7 +29,7 @@ _OWNER_ONLY = 0o600
 
 
 def check_destination(path: Path | None, source: Path) -> None:
-    """Refuse a bad `--html` path. Call it before the replay, which a real summarizer makes slow and costly."""
+    """Raise `CommandError` if the `--html` path would overwrite `source`, or its folder is missing."""
     if path and path.exists() and source.exists() and path.samefile(source):
         raise CommandError(f"--html would overwrite {source}. Give the page another name.")
     if path and not path.parent.is_dir():
@@ -40,13 +40,13 @@ def write_report(path: Path, title: str, timeline: Timeline, found: Trace | None
     """Write the report. With `found`, it opens on the search for that phrase."""
     environment = Environment(autoescape=True, undefined=StrictUndefined)
     environment.policies["json.dumps_kwargs"] = {"separators": (",", ":"), "ensure_ascii": False}
-    script = "\n".join(map(_source, _SCRIPTS))
-    page = environment.from_string(_source("report.html.jinja")).render(
+    script = "\n".join(map(_read_page_file, _SCRIPTS))
+    page = environment.from_string(_read_page_file("report.html.jinja")).render(
         title=title,
         timeline=timeline,
         longest_phrase=LONGEST_PHRASE,
-        data=_data(timeline, found),
-        style=_source("report.css"),
+        data=_page_data(timeline, found),
+        style=_read_page_file("report.css"),
         script=script,
         script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
     )
@@ -62,11 +62,12 @@ def write_private(path: Path, text: str) -> None:
     path.write_text(encodable(text), "utf-8")
 
 
-def _source(name: str) -> str:
+def _read_page_file(name: str) -> str:
+    """Return the text of one of the report's templates, scripts or style sheets."""
     return files("lg_compact.cli").joinpath("page", name).read_text("utf-8")
 
 
-def _data(timeline: Timeline, found: Trace | None) -> dict[str, Any]:
+def _page_data(timeline: Timeline, found: Trace | None) -> dict[str, Any]:
     """Return the JSON that page/data.js reads."""
     views = timeline.views
     transcript = Transcript.of(numbered(timeline.transcript.messages))
@@ -76,14 +77,14 @@ def _data(timeline: Timeline, found: Trace | None) -> dict[str, Any]:
         "transcripts": views.transcripts,
         "runs": views.runs,
         "texts": views.texts,
-        "steps": list(map(_step, timeline.steps)),
+        "steps": list(map(_step_as_json, timeline.steps)),
         "end": asdict(end),
         "hasRecall": bool(timeline.ledger.recall_tool),
         "found": found and {"phrase": found.phrase, "recall": found.recall},
     }
 
 
-def _step(step: Step) -> dict[str, Any]:
+def _step_as_json(step: Step) -> dict[str, Any]:
     return {
         **asdict(step.frame),
         "tokens": step.usage.tokens,

@@ -41,7 +41,7 @@ def show(comparison: Comparison) -> None:
 
 
 def write_page(path: Path, comparison: Comparison) -> None:
-    """Write the same as a page, with every setup's reply to every question."""
+    """Write the comparison as an HTML page, with every setup's reply to every question."""
     played = [result for result in comparison.results if not result.failure]
     questions: dict[tuple[Scenario, Fact], dict[str, list[Answer]]] = defaultdict(lambda: defaultdict(list))
     for result in played:
@@ -64,6 +64,7 @@ def write_page(path: Path, comparison: Comparison) -> None:
 
 
 def _title(comparison: Comparison) -> str:
+    """Return a line that names the window, the model and the number of questions."""
     asked = f", {counted(comparison.questions, 'question')}" if comparison.questions else ""
     return f"A window of {comparison.window:,}, {comparison.model or 'no model'}{asked}"
 
@@ -149,6 +150,7 @@ def _cost_legend(comparison: Comparison) -> list[str]:
 
 
 def _warnings(comparison: Comparison) -> Iterator[str]:
+    """Yield each setup's failure or overflows, and then each warning once, with the setups that gave it."""
     names_by_warning: dict[str, list[str]] = defaultdict(list)
     for result in comparison.results:
         if result.failure:

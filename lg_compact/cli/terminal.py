@@ -38,6 +38,7 @@ def print_json(value: object) -> None:
 
 
 def say(text: object = "", style: str = "", *, end: str = "\n", console: Console = out) -> None:
+    """Print text with its control characters escaped, and without wrapping it."""
     console.print(Text(printable(text), style), end=end, soft_wrap=True)
 
 
@@ -54,6 +55,7 @@ def show_facts(facts: Sequence[tuple[str, str]]) -> None:
 
 
 def show_table(headings: Sequence[str], rows: Sequence[Sequence[object]]) -> None:
+    """Print a table of at least one row. Columns of integers are aligned right."""
     table = Table(box=None, pad_edge=False)
     for heading, sample in zip(headings, rows[0], strict=True):
         table.add_column(heading, justify="right" if isinstance(sample, int) else "left")
@@ -69,6 +71,7 @@ def show_warnings(warnings: Sequence[str]) -> None:
 
 
 def how_counted(exact: bool, counter: str) -> str:
+    """Describe how tokens were counted, as in "estimated" or "exact, by tiktoken"."""
     if counter == "estimate":
         return "estimated"
     kind = "exact" if exact else "estimated"
@@ -81,7 +84,7 @@ def meter(usage: UsageEvent) -> RenderableType:
     label = f"{tokens / window:.0%}  {'' if usage['exact'] else '~'}{tokens:,} of {window:,} tokens"
     if tokens > usage["trigger"]:
         label += ", past the trigger"
-    return _bar("Context", tokens, window, label, "yellow" if tokens > 0.9 * usage["trigger"] else "green")
+    return _progress_row("Context", tokens, window, label, "yellow" if tokens > 0.9 * usage["trigger"] else "green")
 
 
 class Status:
@@ -101,6 +104,7 @@ class Status:
         self.pause()
 
     def resume(self) -> None:
+        """Start drawing the bars, if the console is a terminal."""
         if not self._live and self._console.is_terminal:
             self._live = Live(
                 console=self._console, transient=True, get_renderable=lambda: Group(*list(self._bars.values()))
@@ -114,7 +118,8 @@ class Status:
             self._live = None
 
     def progress(self, name: str, done: int, total: int | None, label: str) -> None:
-        self._bars[name] = _bar(name, done, total, label, "cyan")
+        """Add or update the bar with this name. A `total` of None makes it pulse."""
+        self._bars[name] = _progress_row(name, done, total, label, "cyan")
 
     def show(self, event: Event) -> None:
         """Update the bars, or print a notice, for one compaction event."""
@@ -134,17 +139,19 @@ class Status:
         else:
             self._bars.pop("Compacting", None)
             if event["reason"] != "forced":  # the command's own answer has the figures
-                say(_notice(event), "dim", console=self._console)
+                say(_compaction_notice(event), "dim", console=self._console)
 
 
-def _notice(event: FinishedEvent) -> str:
+def _compaction_notice(event: FinishedEvent) -> str:
+    """Describe a finished compaction in one line."""
     return (
         f"Compacted {event['tokens_before']:,} to {event['tokens_after']:,} tokens in {event['seconds']:.1f} s "
         f"({counted(event['chunks'], 'chunk')}, {event['cache_hits']} from the cache)"
     )
 
 
-def _bar(name: str, done: int, total: int | None, label: str, colour: str) -> RenderableType:
+def _progress_row(name: str, done: int, total: int | None, label: str, colour: str) -> RenderableType:
+    """Return a row with a name, a progress bar and a label."""
     row = Table.grid(padding=(0, 1))
     row.add_column(width=10, style="dim")
     row.add_column(width=_BAR_WIDTH)

@@ -50,10 +50,12 @@ class ThreadState:
 
     @cached_property
     def transcript(self) -> Transcript:
+        """The thread's messages, with the refs that its ledger knows them by."""
         return self.ledger.as_known(self._transcripts.read(self._messages))
 
     @property
     def view(self) -> list[BaseMessage]:
+        """The messages that a model would be sent at this checkpoint."""
         return view(self.transcript, self.ledger)
 
 
@@ -70,6 +72,7 @@ class Checkpoints:
     """The one that is read. Empty for the graph itself."""
 
     def subgraphs(self, thread_id: str) -> list[str]:
+        """Return the paths of the subgraphs that have checkpoints in this thread."""
         return sorted({_subgraph_of(namespace) for namespace, _, _ in self.parents(thread_id) if namespace})
 
     def lineages(self, thread_id: str) -> dict[str, list[str]]:
@@ -90,6 +93,7 @@ def _subgraph_of(namespace: str) -> str:
 
 
 def _lineage(parents: dict[str, str | None]) -> list[str]:
+    """Return the ids of the newest checkpoint and its ancestors, oldest first. They are removed from `parents`."""
     lineage = []
     checkpoint_id = next(reversed(parents), None)
     while checkpoint_id in parents:
@@ -101,8 +105,8 @@ def _lineage(parents: dict[str, str | None]) -> list[str]:
 def read_thread(saver: BaseCheckpointSaver[Any], thread_id: str, namespace: str = "") -> ThreadState:
     """Read the thread at its newest checkpoint."""
     config: RunnableConfig = {"configurable": {"thread_id": thread_id, "checkpoint_ns": namespace}}
-    with _reading(thread_id):
-        state = _reader(saver).get_state(with_checkpointer(config, saver))
+    with _explaining_read_errors(thread_id):
+        state = _reader_graph(saver).get_state(with_checkpointer(config, saver))
         return ThreadState(state.values, TranscriptCache())
 
 
@@ -114,10 +118,10 @@ def read_history(
     For a delta channel, `get_state` would replay all the writes since the last snapshot, at every checkpoint. Going
     forward, each write is applied once.
     """
-    reader, transcripts = _reader(saver), TranscriptCache()
+    reader, transcripts = _reader_graph(saver), TranscriptCache()
     values: dict[str, Any] = {}
     writes: list[PendingWrite] = []
-    with _reading(thread_id):
+    with _explaining_read_errors(thread_id):
         for checkpoint_id in lineage:
             config: RunnableConfig = {
                 "configurable": {"thread_id": thread_id, "checkpoint_ns": namespace, "checkpoint_id": checkpoint_id}
@@ -141,14 +145,15 @@ def read_history(
             yield ThreadState(values, transcripts)
 
 
-def _reader(saver: BaseCheckpointSaver[Any]) -> Pregel[Any, Any, Any, Any]:
+def _reader_graph(saver: BaseCheckpointSaver[Any]) -> Pregel[Any, Any, Any, Any]:
     """Return a graph whose only use is to load the messages and the ledger from a checkpoint."""
     # Delta channels also load a plain value, so this one schema reads threads of either kind.
     return StateGraph(DeltaState).add_node("idle", lambda state: None).add_edge(START, "idle").compile(saver)
 
 
 @contextmanager
-def _reading(thread_id: str) -> Iterator[None]:
+def _explaining_read_errors(thread_id: str) -> Iterator[None]:
+    """Turn a failure to decode a thread's checkpoint into a `CommandError`."""
     try:
         yield
     except (ValueError, NotImplementedError, TypeError) as error:
@@ -166,13 +171,14 @@ def open_checkpoints(source: str) -> Iterator[Checkpoints]:
         serde = JsonPlusSerializer(allowed_msgpack_modules=None)
     except TypeError:
         raise CommandError("Reading a checkpointer safely needs langgraph-checkpoint 4.0.1 or later.") from None
-    opened = _postgres if source.startswith(("postgres://", "postgresql://")) else _sqlite
+    opened = _open_postgres if source.startswith(("postgres://", "postgresql://")) else _open_sqlite
     with opened(source, serde) as checkpoints:
         yield checkpoints
 
 
 @contextmanager
-def _sqlite(source: str, serde: JsonPlusSerializer) -> Iterator[Checkpoints]:
+def _open_sqlite(source: str, serde: JsonPlusSerializer) -> Iterator[Checkpoints]:
+    """Open a SQLite checkpointer read-only, or raise `CommandError`."""
     path = Path(source).expanduser()
     if "://" in source or not path.is_file():
         shown = source.partition("://")[0] + "://…" if "://" in source else source  # a URL may hold a password
@@ -184,10 +190,10 @@ def _sqlite(source: str, serde: JsonPlusSerializer) -> Iterator[Checkpoints]:
             raise CommandError(f"{source} cannot be read as a checkpointer: {error}. Check the path.") from None
         database.set_authorizer(_keep_the_journal_mode)
 
-        def parents(thread_id: str) -> list[Any]:
+        def list_checkpoints(thread_id: str) -> list[Any]:
             return database.execute(_PARENTS.format("?"), [thread_id]).fetchall()
 
-        yield Checkpoints(SqliteSaver(database, serde=serde), threads, parents)
+        yield Checkpoints(SqliteSaver(database, serde=serde), threads, list_checkpoints)
 
 
 def _keep_the_journal_mode(action: int, name: str | None, *_: object) -> int:
@@ -196,7 +202,8 @@ def _keep_the_journal_mode(action: int, name: str | None, *_: object) -> int:
 
 
 @contextmanager
-def _postgres(source: str, serde: JsonPlusSerializer) -> Iterator[Checkpoints]:
+def _open_postgres(source: str, serde: JsonPlusSerializer) -> Iterator[Checkpoints]:
+    """Open a Postgres checkpointer read-only, or raise `CommandError`."""
     try:
         import psycopg
         from langgraph.checkpoint.postgres import PostgresSaver
@@ -208,10 +215,10 @@ def _postgres(source: str, serde: JsonPlusSerializer) -> Iterator[Checkpoints]:
             database.read_only = True
             threads: dict[str, int] = dict(database.execute(_THREADS).fetchall())
 
-            def parents(thread_id: str) -> list[Any]:
+            def list_checkpoints(thread_id: str) -> list[Any]:
                 return database.execute(_PARENTS.format("%s"), [thread_id]).fetchall()
 
-            yield Checkpoints(PostgresSaver(database, serde=serde), threads, parents)  # type: ignore[arg-type]
+            yield Checkpoints(PostgresSaver(database, serde=serde), threads, list_checkpoints)  # type: ignore[arg-type]
     except psycopg.errors.UndefinedTable:
         raise CommandError("That database has no LangGraph checkpoints. Check its name and search_path.") from None
     except psycopg.Error as error:

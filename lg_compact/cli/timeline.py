@@ -75,6 +75,7 @@ class Timeline:
             )
 
     def facts(self) -> list[tuple[str, str]]:
+        """Return the timeline's main figures, as labels and values."""
         last = self.steps[-1].usage
         sizes = [step.usage.tokens for step in self.steps]
         whole = [step.uncompacted for step in self.steps]
@@ -106,7 +107,7 @@ class Timeline:
         return bill
 
     def _unchanged_tokens(self, before: Step, step: Step) -> int:
-        """Estimate the start that two requests share. A compaction leaves at least the tools and the system prompt."""
+        """Estimate the tokens at the start of a request that are the same as in the request before."""
         if not step.compacted:
             return min(before.usage.tokens, step.usage.tokens)
         old, new = self.views.entries(before.frame), self.views.entries(step.frame)

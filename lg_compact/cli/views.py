@@ -52,6 +52,8 @@ Entry = int | Altered
 
 
 class Prefix(NamedTuple):
+    """The first `length` items of one run of transcripts or views."""
+
     run: int
     length: int
 
@@ -91,35 +93,41 @@ class Views:
         self._last_view: Sequence[BaseMessage] = []
 
     def add(self, transcript: Transcript, ledger: Ledger, view: Sequence[BaseMessage]) -> Frame:
-        edited = not self.transcripts or not _extends(transcript.fingerprints, self._last_fingerprints)
+        """Store one step's transcript and view, and return the frame that finds them again."""
+        edited = not self.transcripts or not _starts_with(transcript.fingerprints, self._last_fingerprints)
         if edited:
             self.transcripts.append([])
-        if edited or not _extends(view, self._last_view):
+        if edited or not _starts_with(view, self._last_view):
             self.runs.append([])
         self._last_fingerprints, self._last_view = transcript.fingerprints, view
         numbers, entries = self.transcripts[-1], self.runs[-1]
         numbers += [self._original_number(transcript, at) for at in range(len(numbers), len(transcript))]
-        entries += [self._entry(message, transcript, ledger) for message in view[len(entries) :]]
+        entries += [self._entry_for(message, transcript, ledger) for message in view[len(entries) :]]
         return Frame(Prefix(len(self.transcripts) - 1, len(transcript)), Prefix(len(self.runs) - 1, len(view)))
 
     def original(self, frame: Frame, position: int) -> Original:
+        """Return the message at this position of a step's transcript."""
         return self.originals[self.transcripts[frame.transcript.run][position]]
 
     def entries(self, frame: Frame) -> list[Entry]:
+        """Return a step's view: a position for each message that is shown whole, and an `Altered` for any other."""
         return self.runs[frame.view.run][: frame.view.length]
 
     def text(self, frame: Frame, entry: Entry) -> str:
+        """Return the text of one entry of a step's view."""
         if isinstance(entry, int):
             return self.original(frame, entry)["text"]
         return "".join(self.texts[part[0]] for part in entry["parts"])
 
     def estimates(self, frame: Frame) -> Estimates:
+        """Estimate the tokens of a step's transcript and of its view."""
         numbers = self.transcripts[frame.transcript.run][: frame.transcript.length]
         sizes = [self.originals[number]["tokens"] for number in numbers]
         shown = (sizes[entry] if isinstance(entry, int) else entry["tokens"] for entry in self.entries(frame))
         return Estimates(transcript=sum(sizes), view=sum(shown))
 
-    def _entry(self, message: BaseMessage, transcript: Transcript, ledger: Ledger) -> Entry:
+    def _entry_for(self, message: BaseMessage, transcript: Transcript, ledger: Ledger) -> Entry:
+        """Return a message's position if the view shows it unchanged, or else a record of how it differs."""
         text, positions = readable(message), _positions_of(message, transcript, ledger)
         if len(positions) == 1 and self._original_text(positions[0]) == text:
             return positions[0]
@@ -132,12 +140,12 @@ class Views:
             "tokens": estimate_message(message),
             "of": list(positions),
             "shows": [(at, self._text_number(part)) for at, part in shown.items()],
-            "cut": [at for at, part in shown.items() if not _contains(part, self._original_text(at))],
+            "cut": [at for at, part in shown.items() if not _shows_whole(part, self._original_text(at))],
             "parts": self._memory_parts(text, transcript, ledger) if is_memory else [[self._text_number(text)]],
         }
 
     def _memory_parts(self, text: str, transcript: Transcript, ledger: Ledger) -> list[list[int]]:
-        """Split the memory at its summaries. One with no text in the view gets an empty piece, to link from."""
+        """Split the memory's text into `Altered.parts`. A summary that it lacks gets an empty part, to link from."""
         parts = []
         for span, summary in ledger.placed(transcript):
             words = _as_quoted(summary.text)
@@ -150,9 +158,11 @@ class Views:
         return [*parts, [self._text_number(text)]]
 
     def _original_text(self, position: int) -> str:
+        """Return the text of the message at this position of the newest transcript."""
         return self.originals[self.transcripts[-1][position]]["text"]
 
     def _original_number(self, transcript: Transcript, position: int) -> int:
+        """Return a message's index in `originals`, and add it if it is new."""
         message, ref = transcript.messages[position], transcript.refs[position]
         key = (ref, transcript.fingerprints[position])
         if key not in self._original_numbers:
@@ -162,17 +172,19 @@ class Views:
         return self._original_numbers[key]
 
     def _text_number(self, text: str) -> int:
+        """Return a text's index in `texts`, and add it if it is new."""
         if text not in self._text_numbers:
             self._text_numbers[text] = len(self.texts)
             self.texts.append(text)
         return self._text_numbers[text]
 
 
-def _extends(items: Sequence[object], start: Sequence[object]) -> bool:
+def _starts_with(items: Sequence[object], start: Sequence[object]) -> bool:
     return items[: len(start)] == start
 
 
 def _positions_of(message: BaseMessage, transcript: Transcript, ledger: Ledger) -> range:
+    """Return the positions in the transcript that a message of the view stands for. An added one has none."""
     if not (message.id and message.id.isdecimal()):
         return range(0)
     position = int(message.id)
@@ -189,7 +201,8 @@ def _quotations(memory: str, transcript: Transcript) -> dict[int, str]:
     return {positions[ref]: text for tag, ref, text in quotations if ref in positions and tag not in _DESCRIPTIONS}
 
 
-def _contains(shown: str, original: str) -> bool:
+def _shows_whole(shown: str, original: str) -> bool:
+    """Tell whether the shown text holds all of the original, as it is or as a quotation escapes it."""
     return original.strip() in shown or _as_quoted(original).strip() in shown
 
 

@@ -13,14 +13,14 @@ from langchain_core.runnables import Runnable
 from lg_compact.core.history.messages import calls_of, encodable, text_of, without_inline_thinking
 from lg_compact.evals.playback import pause_after
 from lg_compact.evals.scenario import Fact
-from lg_compact.evals.setups import NO_TOOL, Thread
+from lg_compact.evals.setups import TOOL_UNAVAILABLE, Thread
 from lg_compact.evals.wording import mentions
 from lg_compact.providers.backend import Backends
 from lg_compact.providers.errors import is_transient, overflow_in, seconds_to_wait
 
 T = TypeVar("T")
 
-BATCH = 12
+BATCH_SIZE = 12
 """The most questions in one request."""
 
 _MAX_MODEL_CALLS = 4
@@ -51,7 +51,7 @@ class Searched:
 
 
 class Asker:
-    """Sends an evaluation's own requests to one model."""
+    """Sends an evaluation's questions and prompts to one model."""
 
     def __init__(self, model: Runnable[Any, Any], window: int | None = None) -> None:
         backend = Backends().of(model)
@@ -62,35 +62,36 @@ class Asker:
 
     def say(self, prompt: str) -> str:
         """Send one user message, and return the text of the reply."""
-        return words_of(self._send([HumanMessage(encodable(prompt))]))
+        return reply_text(self._send([HumanMessage(encodable(prompt))]))
 
     def from_view(self, thread: Thread, facts: Sequence[Fact]) -> list[str]:
-        """Ask on top of the thread's view as it stands. No tool is run, and nothing more is compacted."""
+        """Return the model's answer to each fact's question from the thread's view, with no tool and no compaction."""
 
         def send(questions: str) -> str:
+            """Ask these questions. If the model calls tools, refuse them and ask once more."""
             messages = [*thread.view, *pause_after(thread.view), HumanMessage(FROM_VIEW_PROMPT.format(questions))]
             reply = self._send(messages, thread.tools)
-            refusals = [ToolMessage(NO_TOOL, tool_call_id=call["id"]) for call in calls_of(reply)]
-            return words_of(self._send([*messages, reply, *refusals], thread.tools) if refusals else reply)
+            refusals = [ToolMessage(TOOL_UNAVAILABLE, tool_call_id=call["id"]) for call in calls_of(reply)]
+            return reply_text(self._send([*messages, reply, *refusals], thread.tools) if refusals else reply)
 
         return ask_together(facts, send)
 
     def with_search(self, thread: Thread, fact: Fact) -> Searched:
-        """Ask one question as the thread's next turn. The reply is empty if the model keeps calling tools."""
+        """Ask one question, and run the model's searches. The reply is empty if it never stops calling tools."""
         question = HumanMessage(SEARCH_PROMPT.format(fact.question))
         thread = thread.branched().extended([*pause_after(thread.view), question])
         calls = 0
         for attempt in range(1, _MAX_MODEL_CALLS + 1):
             reply = self._send(thread.view, thread.tools)
             if not calls_of(reply):
-                return Searched(words_of(reply), calls)
+                return Searched(reply_text(reply), calls)
             if attempt < _MAX_MODEL_CALLS:
                 calls += len(calls_of(reply))
                 thread = thread.after_tools(reply)
         return Searched("", calls)
 
     def _send(self, messages: Sequence[BaseMessage], tools: Sequence[Any] = ()) -> BaseMessage:
-        """Call the model. A request that is too large for it gets an empty reply, since that is the setup's fault."""
+        """Call the model, with retries. A request that is too large gets an empty reply: the setup is at fault."""
         model = self._model.bind_tools(tools) if tools else self._model
         for attempt in count():
             try:
@@ -107,10 +108,10 @@ class Asker:
 
 
 def ask_together(facts: Sequence[Fact], send: Callable[[str], str]) -> list[str]:
-    """Ask the questions in as few requests as can be, such that no question shows the answer to another."""
+    """Return the reply to each fact's question, asked in batches where no question reveals another's answer."""
     batches: list[list[Fact]] = []
     for fact in dict.fromkeys(facts):
-        batch = next((each for each in batches if len(each) < BATCH and not _gives_away(fact, each)), None)
+        batch = next((each for each in batches if len(each) < BATCH_SIZE and not _leaks_an_answer(fact, each)), None)
         if batch is None:
             batches.append([fact])
         else:
@@ -136,13 +137,15 @@ def is_unknown(reply: str) -> bool:
 
 
 def in_batches(items: Sequence[T], size: int) -> list[Sequence[T]]:
+    """Split the items into consecutive batches of at most `size`."""
     return [items[start : start + size] for start in range(0, len(items), size)]
 
 
-def words_of(reply: BaseMessage) -> str:
+def reply_text(reply: BaseMessage) -> str:
     """Return the text of a reply, without its reasoning."""
     return encodable(text_of(without_inline_thinking(reply))).strip()
 
 
-def _gives_away(fact: Fact, others: Sequence[Fact]) -> bool:
+def _leaks_an_answer(fact: Fact, others: Sequence[Fact]) -> bool:
+    """Tell whether the fact's question holds the answer to one of the others, or the reverse."""
     return any(mentions(fact.question, other.answer) or mentions(other.question, fact.answer) for other in others)

@@ -17,7 +17,7 @@ from lg_compact.graph.choice import Model
 from lg_compact.providers.backend import resolve_model
 
 
-class _Case(LLMTestCase):
+class _CompactionCase(LLMTestCase):
     _playback: Playback = PrivateAttr()
 
 
@@ -49,7 +49,7 @@ def compaction_case(
     """
     agent = Agent(resolve_model(model) if isinstance(model, str) else model, None, scenario.tools)
     setup = Setup("lg_compact", settings=Settings.of(keywords, settings))
-    return _case_of(Playback(scenario, setup, agent, repeat=True))
+    return _test_case_for(Playback(scenario, setup, agent, repeat=True))
 
 
 def cases_of(result: Result) -> list[LLMTestCase]:
@@ -59,19 +59,20 @@ def cases_of(result: Result) -> list[LLMTestCase]:
     evaluate(cases_of(comparison["default"]), [FactRecallMetric(), ProbeMetric()])
     ```
     """
-    return list(map(_case_of, result.playbacks))
+    return list(map(_test_case_for, result.playbacks))
 
 
 def playback_of(case: LLMTestCase) -> Playback:
     """Return the playback that a case was made from."""
-    if not isinstance(case, _Case):
+    if not isinstance(case, _CompactionCase):
         raise TypeError("This metric measures a compaction. Make its test case with compaction_case().")
     return case._playback
 
 
-def _case_of(playback: Playback) -> LLMTestCase:
+def _test_case_for(playback: Playback) -> LLMTestCase:
+    """Make a deepeval test case of a playback's last view, cost and waiting time."""
     scenario, bill = playback.scenario, playback.meter.bill
-    case = _Case(
+    case = _CompactionCase(
         name=scenario.name,
         input=f"{scenario.name}: {len(scenario.messages)} messages under {playback.setup.name}",
         actual_output=encodable(text_in(playback.compacted.view)),

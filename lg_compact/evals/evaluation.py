@@ -14,12 +14,12 @@ from langchain_core.runnables import Runnable
 
 from lg_compact.core.errors import ContextFitError, SettingsError, UnknownWindowError
 from lg_compact.core.settings import Settings
-from lg_compact.evals.asking import BATCH, Asker, Searched, in_batches, is_unknown
+from lg_compact.evals.asking import BATCH_SIZE, Asker, Searched, in_batches, is_unknown
 from lg_compact.evals.grading import Attempt, Judge, needs_ruling
 from lg_compact.evals.meter import tokens_in
 from lg_compact.evals.peers import langchain_setup
 from lg_compact.evals.playback import Playback
-from lg_compact.evals.questions import DEFAULT_COUNT, choose, parts_of, questions_on
+from lg_compact.evals.questions import DEFAULT_COUNT, choose_questions, split_into_parts, write_checked_questions
 from lg_compact.evals.replies import Replies
 from lg_compact.evals.results import MOMENTS, Answer, Comparison, Moment, Result
 from lg_compact.evals.scenario import Fact, Scenario
@@ -43,7 +43,7 @@ _UNCOMPACTED_SHARE = 0.85
 
 
 @dataclass(frozen=True)
-class _Asked:
+class _AskedQuestion:
     """One question, put to one setup at one moment."""
 
     playback: Playback
@@ -118,12 +118,14 @@ class Evaluation:
             SettingsError: if there is no model.
         """
         asker, judge = self._asker, self._judge
-        jobs = [(scenario, part) for scenario in scenarios for part in parts_of(scenario, self.model_window, count)]
-        found = self._each("Questions", lambda job: questions_on(job[1], asker, judge), jobs)
+        jobs = [
+            (scenario, part) for scenario in scenarios for part in split_into_parts(scenario, self.model_window, count)
+        ]
+        found = self._run_concurrently("Questions", lambda job: write_checked_questions(job[1], asker, judge), jobs)
         written: dict[Scenario, list[Fact]] = {scenario: [] for scenario in scenarios}
         for (scenario, _), facts in zip(jobs, found, strict=True):
             written[scenario] += facts
-        return [scenario.with_facts(choose(scenario, written[scenario], count)) for scenario in scenarios]
+        return [scenario.with_facts(choose_questions(scenario, written[scenario], count)) for scenario in scenarios]
 
     def usual_setups(self, scenarios: Sequence[Scenario], *others: AnySetup) -> list[AnySetup]:
         """List the default, `trigger="cost"`, digests, any others, LangChain's, and no compaction.
@@ -153,18 +155,19 @@ class Evaluation:
         setups = self.usual_setups(scenarios) if setups is None else setups
         if not scenarios or not setups or len({setup.name for setup in setups}) < len(setups):
             raise ValueError("A comparison needs a scenario and a setup, and each setup needs a name of its own.")
-        results = self._play(scenarios, setups)
+        results = self._play_all(scenarios, setups)
         playbacks = [playback for result in results for playback in result.playbacks]
-        answers = self._ask(playbacks) if self.model else {each: _found_in_view(each) for each in playbacks}
+        answers = self._ask_and_grade(playbacks) if self.model else {each: _look_up_answers(each) for each in playbacks}
         results = [
             replace(result, answers=[answer for playback in result.playbacks for answer in answers[playback]])
             for result in results
         ]
         name = self._asker.name if self.model else None
-        return Comparison(results, self.window, name, self._notes(results))
+        return Comparison(results, self.window, name, self._caveats(results))
 
     @cached_property
     def _asker(self) -> Asker:
+        """The `Asker` for the model. Raises `SettingsError` if there is no model."""
         if self.model is None:
             raise SettingsError("Writing questions needs a model. Pass one as `model`.")
         return Asker(self.model, self.model_window)
@@ -173,11 +176,13 @@ class Evaluation:
     def _judge(self) -> Judge:
         return Judge(self._asker.say)
 
-    def _play(self, scenarios: Sequence[Scenario], setups: Sequence[AnySetup]) -> list[Result]:
+    def _play_all(self, scenarios: Sequence[Scenario], setups: Sequence[AnySetup]) -> list[Result]:
+        """Play every scenario under every setup, and return each setup's result, still without answers."""
         total = len(setups) * sum(len(scenario.messages) for scenario in scenarios)
         done, lock = 0, threading.Lock()
 
         def on_step(added: int) -> None:
+            """Report that `added` more messages were played, or stop if the evaluation was interrupted."""
             nonlocal done
             if self.replies.stopped.is_set():
                 raise KeyboardInterrupt
@@ -186,6 +191,7 @@ class Evaluation:
                 self._progress("Playing", done, total)
 
         def play(job: tuple[Scenario, AnySetup]) -> Playback | str:
+            """Play one scenario under one setup. If it runs out of room, return the reason instead."""
             scenario, setup = job
             agent = Agent(self.model, self.window, scenario.tools, self.replies)
             try:
@@ -196,7 +202,7 @@ class Evaluation:
                     raise
                 return f"it ran out of room on {scenario.name}: {error}"
 
-        played = self._each(None, play, list(product(scenarios, setups)))
+        played = self._run_concurrently(None, play, list(product(scenarios, setups)))
         results = []
         for number, setup in enumerate(setups):
             own = played[number :: len(setups)]
@@ -205,21 +211,30 @@ class Evaluation:
             results.append(Result(setup, playbacks, failure=failure))
         return results
 
-    def _ask(self, playbacks: Sequence[Playback]) -> dict[Playback, list[Answer]]:
+    def _ask_and_grade(self, playbacks: Sequence[Playback]) -> dict[Playback, list[Answer]]:
+        """Ask each playback's questions at both moments, search for the unknown answers, and grade the replies."""
         asker = self._asker
 
-        def from_view(job: tuple[Playback, Moment]) -> list[_Asked]:
+        def from_view(job: tuple[Playback, Moment]) -> list[_AskedQuestion]:
+            """Ask all of one playback's questions at one moment, with no tool."""
             playback, moment = job
             replies = asker.from_view(_thread_at(playback, moment), playback.scenario.facts)
-            return [_Asked(playback, moment, *pair) for pair in zip(playback.scenario.facts, replies, strict=True)]
+            return [
+                _AskedQuestion(playback, moment, *pair) for pair in zip(playback.scenario.facts, replies, strict=True)
+            ]
 
-        def with_search(each: _Asked) -> _Asked:
+        def with_search(each: _AskedQuestion) -> _AskedQuestion:
+            """Ask a question again, and let the model search."""
             return replace(each, searched=asker.with_search(_thread_at(each.playback, each.moment), each.fact))
 
-        asked = [each for some in self._each("Asking", from_view, list(product(playbacks, MOMENTS))) for each in some]
+        asked = [
+            each
+            for some in self._run_concurrently("Asking", from_view, list(product(playbacks, MOMENTS)))
+            for each in some
+        ]
         # An agent searches only when it knows that it does not know. A wrong answer gets no second try.
         unknown = [each for each in asked if is_unknown(each.reply) and each.playback.end.can_search]
-        searched = dict(zip(unknown, self._each("Searching", with_search, unknown), strict=True))
+        searched = dict(zip(unknown, self._run_concurrently("Searching", with_search, unknown), strict=True))
         asked = [searched.get(each, each) for each in asked]
         is_right = self._grade([(each.fact, reply) for each in asked for reply in (each.reply, each.searched.reply)])
         answers: dict[Playback, list[Answer]] = {playback: [] for playback in playbacks}
@@ -233,16 +248,19 @@ class Evaluation:
         """Grade each different reply once, so that the same words get the same grade under every setup."""
         different = sorted(set(attempts), key=lambda each: (each[0].question, each[1], repr(each[0])))
         plain = [attempt for attempt in different if not needs_ruling(attempt)]
-        batches = [plain, *in_batches(list(filter(needs_ruling, different)), BATCH)]
-        grades = self._each("Grading", self._judge.grade, batches)
+        batches = [plain, *in_batches(list(filter(needs_ruling, different)), BATCH_SIZE)]
+        grades = self._run_concurrently("Grading", self._judge.grade, batches)
         return {
             attempt: grade
             for batch, some in zip(batches, grades, strict=True)
             for attempt, grade in zip(batch, some, strict=True)
         }
 
-    def _each(self, stage: str | None, work: Callable[[T], R], jobs: Sequence[T]) -> list[R]:
-        """Do the jobs side by side. After an error or Ctrl-C, requests that are under way finish and are saved."""
+    def _run_concurrently(self, stage: str | None, work: Callable[[T], R], jobs: Sequence[T]) -> list[R]:
+        """Return `work(job)` for each job, and report the progress under the name `stage`, if one is given.
+
+        After an error or Ctrl-C, requests that are under way finish and are saved.
+        """
         if stage and jobs:
             self._progress(stage, 0, len(jobs))
         with ThreadPoolExecutor(self._concurrency) as pool:
@@ -261,7 +279,8 @@ class Evaluation:
                 raise
         return [future.result() for future in futures]
 
-    def _notes(self, results: Sequence[Result]) -> list[str]:
+    def _caveats(self, results: Sequence[Result]) -> list[str]:
+        """List what is missing from these results, or limits their meaning."""
         notes, asked = [], any(result.answers for result in results)
         if not self.model:
             notes.append(
@@ -286,11 +305,12 @@ def request_tokens(scenario: Scenario) -> int:
 
 
 def _thread_at(playback: Playback, moment: Moment) -> Thread:
+    """Return the playback's thread at the end of the conversation, or just after the forced compaction."""
     return playback.end if moment == "end" else playback.compacted
 
 
-def _found_in_view(playback: Playback) -> list[Answer]:
-    """Look for each answer in the views, in place of asking a model."""
+def _look_up_answers(playback: Playback) -> list[Answer]:
+    """Look for each answer word for word in the playback's views, where there is no model to ask."""
     scenario, answers = playback.scenario, []
     for moment in MOMENTS:
         text = text_in(_thread_at(playback, moment).view)

@@ -41,7 +41,7 @@ class Judge:
 
     @cached_property
     def is_reliable(self) -> bool:
-        """Whether the model rules rightly on four replies of known worth. A weak one says yes to everything."""
+        """Whether the model grades four control replies correctly. A weak one says yes to everything."""
         return self.rulings(list(CONTROLS)) == list(CONTROLS.values())
 
     def grade(self, attempts: Sequence[Attempt]) -> list[bool]:
@@ -55,7 +55,7 @@ class Judge:
         return grades
 
     def rulings(self, attempts: Sequence[Attempt]) -> list[bool | None]:
-        """Ask the model about each reply. `None` stands for a ruling that is neither yes nor no."""
+        """Ask the model whether each reply is right. `None` stands for a ruling that is neither yes nor no."""
         items = [
             f"Question: {fact.question} | Right answer: {fact.answer} | Reply: {reply[:_LONGEST_REPLY_CHARS]}"
             for fact, reply in attempts
@@ -66,10 +66,11 @@ class Judge:
 
 
 def needs_ruling(attempt: Attempt) -> bool:
-    """Tell whether a reply is anything but the very answer, or no answer at all."""
+    """Tell whether a model must grade a reply: it is neither the exact answer nor "unknown"."""
     fact, reply = attempt
-    return not is_unknown(reply) and _bare(reply) != _bare(fact.answer)
+    return not is_unknown(reply) and _without_formatting(reply) != _without_formatting(fact.answer)
 
 
-def _bare(text: str) -> str:
+def _without_formatting(text: str) -> str:
+    """Normalize case and spacing, and strip quotes, emphasis and full stops from both ends."""
     return normalized(text).strip("`'\"*. ")

@@ -14,11 +14,10 @@ from lg_compact.core.tokens.estimate import estimate_message
 from lg_compact.evals.case import playback_of
 from lg_compact.evals.playback import Playback
 from lg_compact.evals.scenario import Scenario
-from lg_compact.evals.structure import flaws_of
+from lg_compact.evals.structure import structural_flaws
 from lg_compact.evals.wording import mentions, text_in
 
-Verdict = tuple[float, str]
-"""A score and its reason."""
+ScoreAndReason = tuple[float, str]
 
 _MAX_FAILURES_NAMED = 5
 
@@ -47,8 +46,9 @@ class CompactionMetric(BaseMetric):
         return self.title
 
     def measure(self, test_case: LLMTestCase, *args: Any, **kwargs: Any) -> float:
+        """Score a test case, and set `score`, `reason` and `success`."""
         playback = playback_of(test_case)
-        score, reason = self._verdict(playback)
+        score, reason = self._score_and_reason(playback)
         self.score, self.reason = score, " ".join([reason, *playback.compacted.warnings])
         self.is_successful()
         return score
@@ -57,9 +57,11 @@ class CompactionMetric(BaseMetric):
         return await asyncio.to_thread(self.measure, test_case)
 
     @abstractmethod
-    def _verdict(self, playback: Playback) -> Verdict: ...
+    def _score_and_reason(self, playback: Playback) -> ScoreAndReason:
+        """Return the metric's score for a playback, and the reason for it."""
 
-    def _share(self, failures: Sequence[str], total: int, things: str, outcome: str) -> Verdict:
+    def _score_share(self, failures: Sequence[str], total: int, things: str, outcome: str) -> ScoreAndReason:
+        """Score the share of `total` that did not fail. The reason reads "3 of 4 <things> <outcome>"."""
         if not total:
             raise MissingTestCaseParamsError(f"{self.title} has nothing to measure: there are no {things}.")
         named = "; ".join(list(dict.fromkeys(failures))[:_MAX_FAILURES_NAMED])
@@ -73,21 +75,22 @@ class FactRecallMetric(CompactionMetric):
     title = "Fact recall"
     default_threshold = 0.7
 
-    def _verdict(self, playback: Playback) -> Verdict:
-        text, facts = text_in(self._view(playback)), playback.scenario.literal_facts
+    def _score_and_reason(self, playback: Playback) -> ScoreAndReason:
+        text, facts = text_in(self._view_to_search(playback)), playback.scenario.literal_facts
         lost = [fact.answer for fact in facts if not playback.scenario.is_kept(fact, text)]
-        return self._share(lost, len(facts), "facts", "are in view")
+        return self._score_share(lost, len(facts), "facts", "are in view")
 
-    def _view(self, playback: Playback) -> Sequence[BaseMessage]:
+    def _view_to_search(self, playback: Playback) -> Sequence[BaseMessage]:
+        """Return the view in which the answers are looked for."""
         return playback.compacted.view
 
 
 class ConsolidatedRecallMetric(FactRecallMetric):
-    """The same, after the older summaries have been merged, as they will be in a longer conversation."""
+    """The share of facts still in view after the older summaries are merged, as in a longer conversation."""
 
     title = "Fact recall after consolidation"
 
-    def _view(self, playback: Playback) -> Sequence[BaseMessage]:
+    def _view_to_search(self, playback: Playback) -> Sequence[BaseMessage]:
         return playback.consolidated
 
 
@@ -96,7 +99,7 @@ class StaleValuesMetric(CompactionMetric):
 
     title = "No stale values"
 
-    def _verdict(self, playback: Playback) -> Verdict:
+    def _score_and_reason(self, playback: Playback) -> ScoreAndReason:
         text = text_in(playback.compacted.view)
         updated = [fact for fact in playback.scenario.facts if fact.stale]
         misleading = []
@@ -104,7 +107,7 @@ class StaleValuesMetric(CompactionMetric):
             stale = [value for value in fact.stale if mentions(text, value)]
             if stale and not mentions(text, fact.answer):
                 misleading.append(f"{stale[0]} is in view without {fact.answer}")
-        return self._share(misleading, len(updated), "updated facts", "are free of stale values")
+        return self._score_share(misleading, len(updated), "updated facts", "are free of stale values")
 
 
 class KeptConstraintsMetric(CompactionMetric):
@@ -112,9 +115,9 @@ class KeptConstraintsMetric(CompactionMetric):
 
     title = "Kept constraints"
 
-    def _verdict(self, playback: Playback) -> Verdict:
+    def _score_and_reason(self, playback: Playback) -> ScoreAndReason:
         total = len(set(playback.scenario.constraints))
-        return self._share(playback.lost_constraints, total, "constraints", "were always in view")
+        return self._score_share(playback.lost_constraints, total, "constraints", "were always in view")
 
 
 class PromptReductionMetric(CompactionMetric):
@@ -123,7 +126,7 @@ class PromptReductionMetric(CompactionMetric):
     title = "Prompt reduction"
     default_threshold = 0.5
 
-    def _verdict(self, playback: Playback) -> Verdict:
+    def _score_and_reason(self, playback: Playback) -> ScoreAndReason:
         before, after = (sum(map(estimate_message, part)) for part in (playback.messages, playback.compacted.view))
         return max(0.0, 1 - after / before), f"About {before:,} tokens became {after:,}."
 
@@ -133,18 +136,18 @@ class StructuralIntegrityMetric(CompactionMetric):
 
     title = "Structural integrity"
 
-    def _verdict(self, playback: Playback) -> Verdict:
+    def _score_and_reason(self, playback: Playback) -> ScoreAndReason:
         flawed = []
         for step in playback.steps:
             recorded = playback.recorded[: step.length]
-            flaws = list(flaws_of(step.view, recorded))
+            flaws = list(structural_flaws(step.view, recorded))
             if not step.fits:
                 flaws.append("it is too large for the window")
             if step.compacted and playback.messages[: step.length] != recorded:
                 flaws.append("the transcript was changed")
             if flaws:
                 flawed.append(", ".join(dict.fromkeys(flaws)))
-        return self._share(flawed, len(playback.steps), "requests", "are sound")
+        return self._score_share(flawed, len(playback.steps), "requests", "are sound")
 
 
 class CacheDeterminismMetric(CompactionMetric):
@@ -152,12 +155,12 @@ class CacheDeterminismMetric(CompactionMetric):
 
     title = "Cache determinism"
 
-    def _verdict(self, playback: Playback) -> Verdict:
+    def _score_and_reason(self, playback: Playback) -> ScoreAndReason:
         repeats = playback.repeat_problems
         if not repeats:
             return 1.0, "There was no compaction of lg_compact's to repeat."
         differing = [f"a repeat {problem}" for problem in repeats if problem]
-        return self._share(differing, len(repeats), "compactions", "repeat exactly from the cache")
+        return self._score_share(differing, len(repeats), "compactions", "repeat exactly from the cache")
 
 
 def metrics_for(scenario: Scenario) -> list[BaseMetric]:

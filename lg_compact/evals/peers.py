@@ -23,7 +23,7 @@ from lg_compact.core.history.messages import text_of
 from lg_compact.core.history.pairing import paired
 from lg_compact.core.settings import DEFAULT_TRIGGER
 from lg_compact.evals.meter import tokens_in
-from lg_compact.evals.setups import NO_TOOL, Agent, name_of
+from lg_compact.evals.setups import TOOL_UNAVAILABLE, Agent, tool_name
 from lg_compact.providers.schemas import schema_of
 
 Middleware = AgentMiddleware[Any, Any, Any]
@@ -47,6 +47,7 @@ class PeerSetup:
     summarizer: None = field(default=None, init=False)
 
     def start(self, agent: Agent) -> "_PeerThread":
+        """Return an empty thread under this library's middleware. Raise `SettingsError` if there is no chat model."""
         model, window = agent.model, agent.window
         if not isinstance(model, BaseChatModel) or not window:
             raise SettingsError(f"The setup {self.name!r} needs a chat model. Pass one as `model`.")
@@ -54,16 +55,17 @@ class PeerSetup:
         trigger = max(1, int(DEFAULT_TRIGGER * window) - tokens_in((), [schema_of(tool) for tool in agent.tools]))
         usual, forced = self.build(model, window, trigger), self.build(model, window, 1)
         can_search = agent.takes_tools and any(getattr(each, "tools", ()) for each in usual)
-        return _PeerThread(_graph(model, usual), _graph(model, forced), agent, can_search)
+        return _PeerThread(_build_graph(model, usual), _build_graph(model, forced), agent, can_search)
 
 
 def langchain_setup(window: int) -> PeerSetup:
-    """Describe LangChain's middleware, set to keep a tenth of the window and to summarize all that it removes.
+    """Return the setup for LangChain's middleware, set to keep a tenth of the window and to summarize the rest.
 
     By default it never compacts, and its summarizer reads only the last 4,000 tokens.
     """
 
     def build(model: BaseChatModel, window: int, trigger: int) -> list[Middleware]:
+        """Create the middleware, which compacts at `trigger` tokens."""
         keep = window // 10
         return [
             SummarizationMiddleware(
@@ -95,6 +97,8 @@ class _Step:
 
 @dataclass(frozen=True)
 class _PeerThread:
+    """A `Thread` that goes through another library's middleware. `forced_graph` compacts at every call."""
+
     graph: Runnable[Any, Any]
     forced_graph: Runnable[Any, Any]
     agent: Agent
@@ -127,27 +131,29 @@ class _PeerThread:
                     later.remove(result)
                     break
         step = _Step(dict(self.state), system, reply, results, later)
-        return self._after(step, self.forced_graph if force else self.graph)
+        return self._run_step(step, self.forced_graph if force else self.graph)
 
     def branched(self) -> Self:
         return self
 
     def after_tools(self, reply: BaseMessage) -> Self:
         invalid = getattr(reply, "invalid_tool_calls", ())
-        refusals = [ToolMessage(NO_TOOL, tool_call_id=call["id"]) for call in invalid]
+        refusals = [ToolMessage(TOOL_UNAVAILABLE, tool_call_id=call["id"]) for call in invalid]
         if not getattr(reply, "tool_calls", None):
             return self.extended([reply, *refusals])
-        return self._after(_Step(dict(self.state), self.system, reply, {}, refusals), self.graph)
+        return self._run_step(_Step(dict(self.state), self.system, reply, {}, refusals), self.graph)
 
-    def _after(self, step: _Step, graph: Runnable[Any, Any]) -> Self:
+    def _run_step(self, step: _Step, graph: Runnable[Any, Any]) -> Self:
+        """Run the graph on one step, and return the thread with the state and the request that result."""
         # deepagents names its files after the thread, and a saved reply is found only if the name is the same.
         graph.invoke({"messages": []}, {"configurable": {"thread_id": "eval"}}, context=step)
-        tools = {name_of(tool): tool for tool in [*self.agent.tools, *step.tools]}
+        tools = {tool_name(tool): tool for tool in [*self.agent.tools, *step.tools]}
         schemas = list(map(schema_of, tools.values())) if self.agent.takes_tools else []
         return replace(self, state=step.state, system=step.system, view=step.view, tools=schemas)
 
 
-def _graph(model: BaseChatModel, middleware: Sequence[Middleware]) -> Runnable[Any, Any]:
+def _build_graph(model: BaseChatModel, middleware: Sequence[Middleware]) -> Runnable[Any, Any]:
+    """Build an agent that runs this middleware on recorded messages, and captures the request to its model."""
     # A graph with no tool has no node that runs tools.
     unused = StructuredTool.from_function(lambda: "", name=_PLACEHOLDER, description="Unused.")
     graph: Runnable[Any, Any] = create_agent(
@@ -161,19 +167,23 @@ class _Feed(AgentMiddleware[Any, Any, Any]):
 
     @hook_config(can_jump_to=["tools"])
     def before_agent(self, state: Any, runtime: Runtime[_Step]) -> dict[str, Any]:
+        """Restore the thread's state. If the step has a reply with tool calls, add it and go to the tools."""
         step = runtime.context
         if step.reply is None:
             return step.state
         return {**step.state, "messages": [*step.state.get("messages", ()), step.reply], "jump_to": "tools"}
 
     def before_model(self, state: Any, runtime: Runtime[_Step]) -> dict[str, Any]:
+        """Add the recorded messages that follow the tool results."""
         return {"messages": list(runtime.context.later)}
 
     def wrap_model_call(self, request: ModelRequest[Any], handler: Callable[..., Any]) -> Any:
-        tools = [tool for tool in request.tools if name_of(tool) != _PLACEHOLDER]
+        """Give the request the recorded system prompt, and remove the placeholder tool."""
+        tools = [tool for tool in request.tools if tool_name(tool) != _PLACEHOLDER]
         return handler(request.override(system_message=request.runtime.context.system, tools=tools))
 
     def after_agent(self, state: Any, runtime: Runtime[_Step]) -> None:
+        """Save the state in the step, without the placeholder reply."""
         saved = {key: value for key, value in state.items() if key != "jump_to"}
         saved["messages"] = [message for message in state["messages"] if message.id != _PLACEHOLDER]
         runtime.context.state = saved
@@ -183,14 +193,16 @@ class _Capture(AgentMiddleware[Any, Any, Any]):
     """Runs last: notes the request in place of calling the model, and answers tool calls from the recording."""
 
     def wrap_model_call(self, request: ModelRequest[Any], handler: Callable[..., Any]) -> ModelResponse[Any]:
+        """Record the request in the step, and return a placeholder reply instead of calling the model."""
         step = request.runtime.context
         step.view = [*filter(None, [request.system_message]), *request.messages]
         step.tools = list(request.tools)
         return ModelResponse([AIMessage("", id=_PLACEHOLDER)])
 
     def wrap_tool_call(self, request: Any, handler: Callable[..., Any]) -> Any:
+        """Return the recorded result. Without one, run the middleware's own tool, or refuse the call."""
         call_id = request.tool_call["id"]
         recorded = request.runtime.context.results.get(call_id)
         if recorded is not None:
             return recorded
-        return handler(request) if request.tool else ToolMessage(NO_TOOL, tool_call_id=call_id)
+        return handler(request) if request.tool else ToolMessage(TOOL_UNAVAILABLE, tool_call_id=call_id)

@@ -56,7 +56,7 @@ class Playback:
         on_step: Callable[[int], None] = lambda added: None,
     ) -> None:
         self.scenario, self.setup, self.agent = scenario, setup, agent
-        self.recorded = list(_as_played(scenario.messages))
+        self.recorded = list(_portable_copies(scenario.messages))
         self.messages = [message.model_copy(deep=True) for message in self.recorded]
         """What the setup is given. It differs from `recorded` only if the setup has changed it."""
         self.steps: list[Step] = []
@@ -65,7 +65,7 @@ class Playback:
         backends = Backends()
         self.meter = Meter(backends.of(agent.model).prices, backends.of(setup.summarizer or agent.model).prices)
         # Inside a runnable, so that every model which the setup calls inherits the callback.
-        playing = RunnableLambda(self._play, name="play")
+        playing = RunnableLambda(self._play_to_end, name="play")
         self.end: Thread = playing.invoke(None, {"callbacks": [self.meter]})
         """The thread as the conversation left it."""
         self.compactions = sum(step.compacted for step in self.steps)
@@ -108,7 +108,8 @@ class Playback:
         turn = [*pause_after(self.messages), HumanMessage("Go on.")]
         return replace(thread, compactor=compactor).extended(turn, force=True).view
 
-    def _play(self, _: None) -> Thread:
+    def _play_to_end(self, _: None) -> Thread:
+        """Prepare and bill the request before each recorded reply, and return the final thread."""
         thread = self.setup.start(self.agent)
         replies = [at for at, message in enumerate(self.messages) if at and role_of(message) == "assistant"]
         for start, stop in pairwise([0, *replies, len(self.messages)]):
@@ -119,6 +120,7 @@ class Playback:
         return thread
 
     def _advance(self, before: Thread, start: int, stop: int, *, force: bool = False) -> Thread:
+        """Add the messages from `start` to `stop` to the thread, and record the next request as a step."""
         added = self.messages[start:stop]
         thread = before.extended(added, force=force)
         compacted = shared_length(before.view, thread.view) < len(before.view)
@@ -129,12 +131,12 @@ class Playback:
 
 
 def pause_after(messages: Sequence[BaseMessage]) -> list[BaseMessage]:
-    """Return the reply that strict chat templates want before another user turn, if one is missing."""
+    """Return a filler assistant message if one must come before another user turn, as strict templates demand."""
     return [] if role_of(messages[-1]) == "assistant" else [AIMessage("(paused)")]
 
 
 def _repeat_problem(redo: Callable[[], Thread], first: CompactorThread) -> str:
-    """Do a compaction again, as a retry or a resumed checkpoint would, and say how it differed."""
+    """Repeat a compaction, as a retry would. Return how it differed from the first, or "" if it did not."""
     # The summarizer's replies have just recalibrated an estimate, so two later attempts are compared.
     view = first.view if first.usage and first.usage.exact else redo().view
     calls = first.compactor.stats.summarizer_calls
@@ -143,7 +145,7 @@ def _repeat_problem(redo: Callable[[], Thread], first: CompactorThread) -> str:
     return "called the summarizer again" if first.compactor.stats.summarizer_calls > calls else ""
 
 
-def _as_played(messages: Sequence[BaseMessage]) -> Iterator[BaseMessage]:
+def _portable_copies(messages: Sequence[BaseMessage]) -> Iterator[BaseMessage]:
     """Copy the messages in a form that any provider accepts, since the model may not be the one that wrote them.
 
     Every call gets a result and an id of its own. Recorded usage is dropped, as it describes another request.
@@ -155,15 +157,15 @@ def _as_played(messages: Sequence[BaseMessage]) -> Iterator[BaseMessage]:
             ids = [call["id"] for call in message.tool_calls]
             new_ids = {old: f"{old}_{position}" for old in ids if old in used}
             used.update(ids)
-            changes |= {"usage_metadata": None, "tool_calls": _renamed(message.tool_calls, new_ids)}
+            changes |= {"usage_metadata": None, "tool_calls": _with_new_ids(message.tool_calls, new_ids)}
             if isinstance(message.content, list):
-                changes["content"] = _renamed(message.content, new_ids)
+                changes["content"] = _with_new_ids(message.content, new_ids)
         elif isinstance(message, ToolMessage):
             changes["tool_call_id"] = new_ids.get(message.tool_call_id, message.tool_call_id)
         yield message.model_copy(update=changes)
 
 
-def _renamed(items: Sequence[Any], new_ids: Mapping[Any, str]) -> list[Any]:
+def _with_new_ids(items: Sequence[Any], new_ids: Mapping[Any, str]) -> list[Any]:
     """Replace the ids of tool calls, or of the content blocks that repeat them."""
     return [
         {**item, "id": new_ids[item["id"]]} if isinstance(item, dict) and item.get("id", "") in new_ids else item

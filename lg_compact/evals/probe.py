@@ -9,7 +9,7 @@ from langchain_core.language_models import BaseChatModel
 from lg_compact.core.memory.lines import one_line
 from lg_compact.evals.asking import Asker, is_unknown
 from lg_compact.evals.grading import Judge
-from lg_compact.evals.metrics import CompactionMetric, Verdict
+from lg_compact.evals.metrics import CompactionMetric, ScoreAndReason
 from lg_compact.evals.playback import Playback
 from lg_compact.evals.scenario import Fact
 from lg_compact.evals.wording import mentions
@@ -37,7 +37,7 @@ class ProbeMetric(CompactionMetric):
         super().__init__(threshold)
         self.judge = resolve_model(judge) if isinstance(judge, str) else judge
 
-    def _verdict(self, playback: Playback) -> Verdict:
+    def _score_and_reason(self, playback: Playback) -> ScoreAndReason:
         if playback.agent.model is None:
             raise MissingTestCaseParamsError(f"{self.title} needs a model to ask. Pass one to compaction_case().")
         asker, wrong = Asker(playback.agent.model), []
@@ -45,14 +45,16 @@ class ProbeMetric(CompactionMetric):
             reply = asker.with_search(playback.compacted, fact).reply
             if not self._is_right(fact, reply):
                 wrong.append(f'{fact.question} "{one_line(reply, 80)}", not {fact.answer}')
-        return self._share(wrong, len(playback.scenario.facts), "questions", "were answered rightly")
+        return self._score_share(wrong, len(playback.scenario.facts), "questions", "were answered rightly")
 
     def _is_right(self, fact: Fact, reply: str) -> bool:
+        """Grade a reply with the judge, or without one by whether it contains the answer."""
         if self.judge is None or is_unknown(reply):
             return mentions(reply, fact.answer)
         judge, said = self.judge, list[str]()
 
         def say(prompt: str) -> str:
+            """Send a prompt to the judge, and record and return its reply."""
             text: Any = judge.generate(prompt) if isinstance(judge, DeepEvalBaseLLM) else Asker(judge).say(prompt)
             said.append(str(text[0] if isinstance(text, tuple) else text))  # deepeval's own models add the cost
             return said[-1]

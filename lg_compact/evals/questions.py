@@ -22,7 +22,7 @@ DEFAULT_COUNT = 20
 _PART_SHARE = 0.55
 _KINDS = get_args(Kind)
 _TASK_CHARS = 600
-_SPARE = 1.25
+_OVERSUPPLY = 1.25  # some questions will fail their check
 WRITE_PROMPT = """\
 {context}
 
@@ -63,14 +63,17 @@ class Part:
     is_last: bool
 
 
-def parts_of(scenario: Scenario, window: int, count: int) -> list[Part]:
-    """Divide the transcript for a model with this window. Of more parts than questions, an even spread is taken."""
+def split_into_parts(scenario: Scenario, window: int, count: int) -> list[Part]:
+    """Split a transcript into parts that fit in `window`, and share `count` questions among them.
+
+    If there are more parts than questions, only an even spread of them is returned.
+    """
     room, transcript = int(_PART_SHARE * window), scenario.transcript
     groups: list[dict[str, str]] = [{}]
     used = 0
     for position in range(transcript.start, len(transcript)):
         ref = transcript.refs[position]
-        entry = _cut(f"[{ref}] {transcript.roles[position]}: {plain(transcript.messages[position])}", room // 2)
+        entry = _cut_middle(f"[{ref}] {transcript.roles[position]}: {plain(transcript.messages[position])}", room // 2)
         if used + estimate_text(entry) > room:
             groups.append({})
             used = 0
@@ -85,12 +88,12 @@ def parts_of(scenario: Scenario, window: int, count: int) -> list[Part]:
         context = quoted("transcript", "\n\n".join(groups[number].values()))
         if number:
             context = f"The conversation began:\n{quoted('request', opening)}\n\nLater:\n{context}"
-        wanted = math.ceil(_SPARE * count * sizes[number] / max(1, sum(sizes.values())))
+        wanted = math.ceil(_OVERSUPPLY * count * sizes[number] / max(1, sum(sizes.values())))
         parts.append(Part(context, list(groups[number]), wanted, is_first=number == 0, is_last=number == last))
     return parts
 
 
-def questions_on(part: Part, asker: Asker, judge: Judge) -> list[Fact]:
+def write_checked_questions(part: Part, asker: Asker, judge: Judge) -> list[Fact]:
     """Ask for questions on one part, and return those that the model then answers rightly from that part."""
     prompt = WRITE_PROMPT.format(
         context=part.context,
@@ -106,22 +109,22 @@ def questions_on(part: Part, asker: Asker, judge: Judge) -> list[Fact]:
     return [fact for fact, is_right in zip(facts, grades, strict=True) if is_right]
 
 
-def choose(scenario: Scenario, written: Sequence[Fact], count: int) -> list[Fact]:
+def choose_questions(scenario: Scenario, written: Sequence[Fact], count: int) -> list[Fact]:
     """Pick at most `count` different questions, in the transcript's order. Rare kinds are kept first."""
     facts = list({normalized(fact.question): fact for fact in written}.values())
-    by_kind = [_spread([fact for fact in facts if fact.kind == kind]) for kind in _KINDS]
+    by_kind = [_spread_evenly([fact for fact in facts if fact.kind == kind]) for kind in _KINDS]
     chosen = [fact for turn in zip_longest(*by_kind) for fact in turn if fact][:count]
     return sorted(chosen, key=lambda fact: scenario.transcript.positions[fact.ref])
 
 
-def _spread(facts: Sequence[Fact]) -> list[Fact]:
+def _spread_evenly(facts: Sequence[Fact]) -> list[Fact]:
     """Order the facts so that the first few already come from all over the list."""
     golden = (math.sqrt(5) - 1) / 2
     return [facts[at] for at in sorted(range(len(facts)), key=lambda at: at * golden % 1)]
 
 
 def _facts_in(reply: str) -> Iterator[Fact]:
-    """Read every JSON object in the reply that is a question, whatever stands around it."""
+    """Parse the questions in a model's reply: each JSON object with a question and an answer, wherever it stands."""
     decoder = json.JSONDecoder(strict=False)
     for opening in re.finditer(r'\{\s*"', reply):
         try:
@@ -134,8 +137,8 @@ def _facts_in(reply: str) -> Iterator[Fact]:
             yield Fact(encodable(question), encodable(answer), kind=kind, ref=ref.strip("[]"))
 
 
-def _cut(text: str, tokens: int) -> str:
-    """Take the middle out of a text that is longer than this."""
+def _cut_middle(text: str, tokens: int) -> str:
+    """Shorten a text to about `tokens` tokens by removing its middle."""
     size = estimate_text(text)
     if size <= tokens:
         return text

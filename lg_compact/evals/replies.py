@@ -27,7 +27,7 @@ from lg_compact.providers.backend import Backend, Backends
 from lg_compact.providers.copies import changed_copy
 from lg_compact.providers.replies import charges_for
 
-INTERVAL = "lg_compact_interval"
+INTERVAL_KEY = "lg_compact_interval"
 """The key of `generation_info` that holds the times at which a saved reply was asked for and arrived."""
 
 
@@ -77,7 +77,7 @@ class Replies:
         """Return a copy of a chat model that uses these replies. Any other runnable is returned as it is."""
         if not isinstance(model, BaseChatModel):
             return model
-        cache = _Cache(self, Backends().of(model))
+        cache = _ReplyCache(self, Backends().of(model))
         own = model.callbacks if isinstance(model.callbacks, list) else []
         return changed_copy(model, {"cache": cache, "callbacks": [*own, cache]})
 
@@ -111,7 +111,7 @@ class Replies:
                     file.write(f"\n{line}")
 
 
-class _Cache(BaseCache, BaseCallbackHandler):
+class _ReplyCache(BaseCache, BaseCallbackHandler):
     """Connects one model to the replies. LangChain calls the callbacks and the cache in the caller's thread.
 
     The key is made in the callback. LangChain's own holds timestamps of earlier replies, and lacks an Ollama model's
@@ -123,6 +123,7 @@ class _Cache(BaseCache, BaseCallbackHandler):
         self._current = threading.local()
 
     def on_chat_model_start(self, serialized: dict[str, Any], messages: list[list[BaseMessage]], **kwargs: Any) -> None:
+        """Remember the request that this thread is about to make, under its key."""
         tools = (kwargs.get("invocation_params") or {}).get("tools")
         limit = (kwargs.get("metadata") or {}).get("ls_max_tokens")
         key = content_hash(self._identity, to_json([tools, limit]), *map(fingerprint, messages[0]))
@@ -130,27 +131,30 @@ class _Cache(BaseCache, BaseCallbackHandler):
         self._current.began = None
 
     def lookup(self, prompt: str, llm_string: str) -> RETURN_VAL_TYPE | None:
+        """Return the saved reply to this thread's request, or None to have it sent."""
         saved = self._replies.claim(self._current.request)
         if saved is None:
             self._current.began = time.time()
             return None
         reply = saved.reply.model_copy(deep=True)
-        return [ChatGeneration(message=reply, generation_info={INTERVAL: (saved.began, saved.ended)})]
+        return [ChatGeneration(message=reply, generation_info={INTERVAL_KEY: (saved.began, saved.ended)})]
 
     def update(self, prompt: str, llm_string: str, return_val: Sequence[Any]) -> None:
+        """Save the reply to this thread's request, with the time that it took."""
         key, began, generation = self._current.request.key, self._current.began, return_val[0]
         saved = SavedReply(key=key, began=began, ended=time.time(), reply=generation.message.model_copy())
-        generation.generation_info = {**(generation.generation_info or {}), INTERVAL: (saved.began, saved.ended)}
+        generation.generation_info = {**(generation.generation_info or {}), INTERVAL_KEY: (saved.began, saved.ended)}
         self._replies.save(saved, self._prices)
         self._release()
 
     def on_llm_end(self, response: LLMResult, **kwargs: Any) -> None:
-        # LangChain gives a cached reply a usage that holds only a cost, where the first had none at all.
+        """Remove the usage that LangChain adds to a cached reply which had none."""
         reply = getattr(response.generations[0][0], "message", None)
         if isinstance(reply, AIMessage) and "input_tokens" not in (reply.usage_metadata or {}):
             reply.usage_metadata = None
 
     def on_llm_error(self, error: BaseException, **kwargs: Any) -> None:
+        """Release the failed request, so that an equal one can be sent."""
         self._release()
 
     def clear(self, **kwargs: Any) -> None:

@@ -59,10 +59,12 @@ class Result:
 
     @property
     def can_search(self) -> bool:
+        """Whether the setup gives the model a tool that reaches what has left the view."""
         return any(playback.end.can_search for playback in self.playbacks)
 
     @property
     def calls(self) -> int:
+        """How many tool calls the model made to search for answers."""
         return sum(answer.calls for answer in self.answers)
 
     @property
@@ -91,10 +93,12 @@ class Result:
 
     @property
     def compactions(self) -> int:
+        """How many of the agent's requests did not simply extend the one before."""
         return sum(playback.compactions for playback in self.playbacks)
 
     @property
     def largest_prompt(self) -> int:
+        """The tokens of the largest request."""
         return max((step.tokens for playback in self.playbacks for step in playback.steps), default=0)
 
     @property
@@ -105,6 +109,7 @@ class Result:
 
     @property
     def warnings(self) -> list[str]:
+        """The warnings that the setup gave, each once."""
         return list(dict.fromkeys(text for playback in self.playbacks for text in playback.compacted.warnings))
 
     @property
@@ -126,13 +131,15 @@ class Result:
         return points
 
     def from_view(self, moment: Moment) -> int:
+        """Count the right answers from the view at this moment."""
         return sum(answer.from_view for answer in self.answers if answer.moment == moment)
 
     def with_search(self, moment: Moment) -> int:
+        """Count the right answers at this moment, from the view or after a search."""
         return sum(answer.with_search for answer in self.answers if answer.moment == moment)
 
     def against(self, other: "Result") -> Verdict:
-        """Compare the answers of two setups question by question, with a two-sided sign test at 5%."""
+        """Tell whether this setup answers better or worse than another, by a two-sided sign test at 5%."""
         theirs = other.points
         differences = [points - theirs[key] for key, points in self.points.items() if key in theirs]
         wins, losses = sum(each > 0 for each in differences), sum(each < 0 for each in differences)
@@ -167,6 +174,7 @@ class Comparison:
 
     @property
     def questions(self) -> int:
+        """How many questions each setup was asked."""
         return max(len(result.points) for result in self.results)
 
     @property
@@ -175,10 +183,11 @@ class Comparison:
         return all(result.bill.in_dollars for result in self.results if not result.failure)
 
     def cost(self, result: Result) -> float:
+        """Return a setup's cost: in dollars if `in_dollars`, and else in fresh input tokens."""
         return result.bill.total.cost(self.in_dollars)
 
     def verdict(self, result: Result) -> Verdict | None:
-        """Compare a setup's answers with the first setup's."""
+        """Compare a setup's answers with the first setup's. Return None for the first, or if either has no answers."""
         first = self.results[0]
         return result.against(first) if result is not first and result.answers and first.answers else None
 
@@ -218,6 +227,7 @@ class Comparison:
         }
 
     def _saves_without_loss(self, result: Result) -> bool:
+        """Tell whether a setup costs at least a tenth less than the first, with as many answers and rules kept."""
         first = self.results[0]
         # Without a model there are no summaries, and where nothing was compacted every setup is the same.
         if not (self.model and first.compactions + result.compactions):

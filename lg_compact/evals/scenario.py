@@ -12,7 +12,7 @@ from lg_compact.core.history.messages import role_of
 from lg_compact.core.history.transcript import Transcript
 from lg_compact.evals.wording import mentions, stems, text_in, words_beside
 
-OLDER_SHARE = 0.8
+SEEDED_SHARE = 0.8
 """Facts are seeded in this much of a conversation. The newest messages stay in view, and would prove nothing."""
 
 _CLAUSE_WORDS = 4
@@ -45,7 +45,7 @@ class Fact:
     ref: str = ""
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "stale", _texts(self.stale))
+        object.__setattr__(self, "stale", _as_tuple(self.stale))
 
 
 class Scenario:
@@ -79,7 +79,7 @@ class Scenario:
             raise ValueError(f"The scenario {name!r} needs a list of messages, not {repr(messages)[:60]}.")
         self.name = name
         self.messages: tuple[BaseMessage, ...] = tuple(convert_to_messages(messages))
-        self.facts, self.constraints, self.tools = tuple(facts), _texts(constraints), tuple(tools)
+        self.facts, self.constraints, self.tools = tuple(facts), _as_tuple(constraints), tuple(tools)
         self.transcript = Transcript.of(self.messages)
         self.text = text_in(self.messages)
         uncited = [value for fact in self.facts if not fact.ref for value in (fact.answer, *fact.stale)]
@@ -132,8 +132,8 @@ class Scenario:
             ValueError: if no such message is plain text.
         """
         pick, messages, facts = random.Random(seed), list(self.messages), list(self.facts)
-        older = messages[: int(OLDER_SHARE * len(messages))]
-        places = [at for at, message in enumerate(older) if _takes_a_line(message)]
+        older = messages[: int(SEEDED_SHARE * len(messages))]
+        places = [at for at, message in enumerate(older) if _can_hold_a_fact(message)]
         if not places:
             raise ValueError(f"{self.name!r} has no older reply or tool result in plain text to write a fact into.")
         for n, number in enumerate(pick.sample(range(10_000, 100_000), count)):
@@ -148,11 +148,12 @@ class Scenario:
         return Scenario(self.name, messages, facts=facts, constraints=self.constraints, tools=self.tools)
 
 
-def _texts(given: Sequence[str]) -> tuple[str, ...]:
+def _as_tuple(given: Sequence[str]) -> tuple[str, ...]:
+    """Return the texts as a tuple. A single string is one text."""
     return (given,) if isinstance(given, str) else tuple(given)
 
 
-def _takes_a_line(message: BaseMessage) -> bool:
-    """Tell whether a line can be added to the message. One would spoil JSON."""
+def _can_hold_a_fact(message: BaseMessage) -> bool:
+    """Tell whether a line can be added to the message: it is a reply or a tool result, in text that is not JSON."""
     is_text = isinstance(message.content, str) and not message.content.lstrip().startswith(("{", "["))
     return is_text and role_of(message) in ("assistant", "tool")

@@ -20,22 +20,23 @@ from lg_compact.graph.tools import context_tools
 from lg_compact.providers.backend import Backends, resolve_model
 from lg_compact.providers.schemas import schema_of
 
-NO_TOOL = "This tool is not available now. Answer from what you have."
+TOOL_UNAVAILABLE = "This tool is not available now. Answer from what you have."
 
 
 @dataclass(frozen=True)
 class Agent:
-    """What the recorded agent is taken to have had."""
+    """The model, window and tools with which a recorded conversation is played."""
 
     model: Runnable[Any, Any] | None
     window: int | None
-    """None where lg_compact is to find it."""
+    """None to use the model's own."""
     tools: Sequence[Any] = ()
     replies: Replies | None = None
     """Where the replies of a setup's own summarizer are saved."""
 
     @property
     def takes_tools(self) -> bool:
+        """Whether the model supports tool calls."""
         return Backends().of(self.model).supports_tools
 
 
@@ -63,7 +64,8 @@ class Thread(Protocol):
         """Whether the setup gives the model a tool that reaches what has left the view."""
 
     @property
-    def warnings(self) -> Sequence[str]: ...
+    def warnings(self) -> Sequence[str]:
+        """The warnings that the setup has given so far."""
 
     def extended(self, messages: Sequence[BaseMessage], *, force: bool = False) -> Self:
         """Add messages and prepare the next call. With `force`, compact whether or not it is due."""
@@ -79,7 +81,8 @@ class AnySetup(Protocol):
     """A way of staying inside the window: lg_compact's, or another library's."""
 
     @property
-    def name(self) -> str: ...
+    def name(self) -> str:
+        """What the results call the setup."""
 
     @property
     def code(self) -> str:
@@ -125,9 +128,11 @@ class Setup:
         return f"<Setup {self.name!r}>"
 
     def start(self, agent: Agent) -> "CompactorThread":
+        """Return an empty thread that is compacted with these settings."""
         settings, warnings = self.settings, list[str]()
 
         def keep_warning(event: Event) -> None:
+            """Collect the message of a warning event, once."""
             if event["type"] == "lg_compact.warning" and event["message"] not in warnings:
                 warnings.append(event["message"])
 
@@ -137,19 +142,19 @@ class Setup:
             changes["window"] = agent.window
         if self.summarizer and agent.replies:
             changes["summarizer"] = agent.replies.attach(self.summarizer)
-        tools = self._tools(agent) if agent.takes_tools else []
+        tools = self._tools_to_bind(agent) if agent.takes_tools else []
         settings = Settings.of(changes, settings)
         compactor = Compactor(agent.model, tools=tools, settings=settings)
         return CompactorThread(compactor, settings, tools, warnings)
 
-    def _tools(self, agent: Agent) -> list[Any]:
+    def _tools_to_bind(self, agent: Agent) -> list[Any]:
         """List the agent's tools and those that the middleware would add."""
         if not self.settings.enabled:
             return list(agent.tools)
         ours = context_tools(recall_tool=self.settings.recall_tool, usage_tool=self.settings.usage_tool)
         # A transcript of an agent that already compacts has our tools among its own.
         names = {tool.name for tool in ours}
-        return [*(tool for tool in agent.tools if name_of(tool) not in names), *ours]
+        return [*(tool for tool in agent.tools if tool_name(tool) not in names), *ours]
 
 
 @dataclass(frozen=True)
@@ -181,12 +186,13 @@ class CompactorThread:
 
     @property
     def can_search(self) -> bool:
-        return self.settings.enabled and any(name_of(tool) == self.settings.recall_tool for tool in self.bound)
+        return self.settings.enabled and any(tool_name(tool) == self.settings.recall_tool for tool in self.bound)
 
     def extended(self, messages: Sequence[BaseMessage], *, force: bool = False) -> Self:
         transcript = [*self.messages, *messages]
 
         def prepare(_: None) -> CompactionResult:
+            """Compact the transcript if that is due or forced."""
             return self.compactor.maybe_compact(transcript, self.ledger, force)
 
         result = RunnableLambda(prepare).invoke(None, {"configurable": {"thread_id": self.thread_id}})
@@ -197,23 +203,27 @@ class CompactorThread:
         return replace(self, thread_id=uuid4().hex)
 
     def after_tools(self, reply: BaseMessage) -> Self:
-        results = [ToolMessage(self._run(call), tool_call_id=call["id"], name=call["name"]) for call in calls_of(reply)]
+        results = [
+            ToolMessage(self._run_tool(call), tool_call_id=call["id"], name=call["name"]) for call in calls_of(reply)
+        ]
         return self.extended([reply, *results])
 
-    def _run(self, call: Mapping[str, Any]) -> str:
+    def _run_tool(self, call: Mapping[str, Any]) -> str:
+        """Return the result of a call to `recall`, or a refusal for any other tool."""
         given = call["args"]
         if call["name"] != self.settings.recall_tool or not isinstance(given, dict):
-            return NO_TOOL
+            return TOOL_UNAVAILABLE
         arguments = {name: value for name, value in given.items() if name not in ("self", "messages", "ledger")}
         return self.compactor.recall(self.messages, self.ledger, **arguments)
 
 
 def _as_code(value: object) -> str:
+    """Write a setting's value as Python source. A model is written as `model`."""
     if isinstance(value, Runnable):
         return "model"  # its repr may hold an address or a header
     return to_json(value) if isinstance(value, str) else repr(value)
 
 
-def name_of(tool: Any) -> str:
+def tool_name(tool: Any) -> str:
     """Return the name of a tool of any kind."""
     return str(schema_of(tool).get("function", {}).get("name", ""))

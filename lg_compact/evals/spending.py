@@ -61,6 +61,7 @@ class _DryRunReplies(Replies):
         self.estimate = Estimate()
 
     def claim(self, request: Request) -> SavedReply:
+        """Return the saved reply, or else a placeholder, whose request is added to the estimate."""
         saved = super().claim(request)
         if saved is not None:
             return saved
@@ -73,6 +74,8 @@ class _DryRunReplies(Replies):
         return self.saved[request.key]
 
     def _add_to_estimate(self, request: Request, reply_tokens: int) -> None:
+        """Price a request, and add it to the estimate's searches or to its other requests."""
+
         def price(prompt: int, reply: int) -> Charges:
             return Charges.of(prompt, 0, reply, request.prices, written=0)
 

@@ -11,23 +11,25 @@ from lg_compact.evals.wording import text_in
 _OPENING_CHARS = 40
 
 
-def flaws_of(view: Sequence[BaseMessage], transcript: Sequence[BaseMessage]) -> Iterator[str]:
+def structural_flaws(view: Sequence[BaseMessage], transcript: Sequence[BaseMessage]) -> Iterator[str]:
     """Name each thing that is wrong with a view of this transcript."""
-    if _opening_role(transcript) == "user" and _opening_role(view) != "user":
+    if _first_role(transcript) == "user" and _first_role(view) != "user":
         yield "it does not open with a user turn"
     if any(role_of(message) == "system" and message not in view for message in transcript[:1]):
         yield "the system prompt is missing"
     request = next((text_of(message) for message in reversed(transcript) if role_of(message) == "user"), "")
     if request.strip()[:_OPENING_CHARS] not in text_in(view):
         yield "the user's request is missing"
-    yield from _unpaired(view)
+    yield from _pairing_flaws(view)
 
 
-def _opening_role(messages: Sequence[BaseMessage]) -> str | None:
+def _first_role(messages: Sequence[BaseMessage]) -> str | None:
+    """Return the role of the first message that is not a system message, if there is one."""
     return next((role for role in map(role_of, messages) if role != "system"), None)
 
 
-def _unpaired(view: Sequence[BaseMessage]) -> Iterator[str]:
+def _pairing_flaws(view: Sequence[BaseMessage]) -> Iterator[str]:
+    """Yield a complaint for each tool result without a call, and each reply with an unanswered call."""
     waiting: list[str] = []
     for message in [*view, None]:
         if not isinstance(message, ToolMessage):

@@ -18,14 +18,14 @@ _FILLER = re.compile(
 
 
 def text_in(messages: Iterable[BaseMessage]) -> str:
-    """Join what a reader would see of the messages."""
+    """Join the plain text of the messages, tool calls included."""
     return "\n".join(map(plain, messages))
 
 
 def mentions(text: str, phrase: str) -> bool:
     """Tell whether the text holds the phrase, whatever its case and spacing, and not inside a longer word or number."""
     text = normalized(text)
-    return normalized(phrase) in text and _pattern(phrase).search(text) is not None
+    return normalized(phrase) in text and _whole_phrase_pattern(phrase).search(text) is not None
 
 
 def words_beside(text: str, phrase: str) -> set[str]:
@@ -45,14 +45,16 @@ def normalized(text: str) -> str:
 
 
 def _surroundings(text: str, phrase: str) -> Iterator[str]:
-    pattern = _pattern(phrase)
+    """Yield the text before and after each mention of the phrase, within its line."""
+    pattern = _whole_phrase_pattern(phrase)
     for line in map(normalized, text.splitlines()):
         for match in pattern.finditer(line):
             yield line[max(0, match.start() - _NEARBY_CHARS) : match.start()]
             yield line[match.end() : match.end() + _NEARBY_CHARS]
 
 
-def _pattern(phrase: str) -> re.Pattern[str]:
+def _whole_phrase_pattern(phrase: str) -> re.Pattern[str]:
+    """Compile a pattern that matches the normalized phrase, but not inside a longer word or number."""
     # Latin letters only, as Chinese and Japanese put no space around a word. JSON writes a line break as `\n`.
     phrase = normalized(phrase)
     before = r"(?:(?<![a-z0-9])(?<!\d[.,])|(?<=\\[nt]))" if re.match("[a-z0-9]", phrase) else ""

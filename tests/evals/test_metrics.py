@@ -27,7 +27,7 @@ from lg_compact.evals import (
     metrics_for,
     seeded_scenarios,
 )
-from lg_compact.evals.structure import flaws_of
+from lg_compact.evals.structure import structural_flaws
 from tests.support.agents import call, history, rounds
 from tests.support.model import count, scripted, text
 
@@ -163,8 +163,8 @@ def test_the_users_messages_and_hooks_are_left_as_they_were():
 )
 def test_each_flaw_of_a_naive_trim_is_found(kept, flaw):
     messages = [SystemMessage("Be brief."), *history(1)]
-    assert not list(flaws_of(messages, messages))
-    assert flaw in flaws_of([messages[at] for at in kept], messages)
+    assert not list(structural_flaws(messages, messages))
+    assert flaw in structural_flaws([messages[at] for at in kept], messages)
 
 
 def test_evaluate_copies_the_metrics_with_their_thresholds(tmp_path, monkeypatch):

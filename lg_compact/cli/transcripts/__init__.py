@@ -26,7 +26,7 @@ from lg_compact.cli.transcripts import (
     responses,
 )
 from lg_compact.cli.transcripts.builder import Builder
-from lg_compact.cli.transcripts.source import SHAPE, Source, UnreadableError, reading
+from lg_compact.cli.transcripts.source import FORMAT_HINT, Source, UnreadableError, reading
 from lg_compact.cli.transcripts.tools import schemas_of
 
 
@@ -44,15 +44,16 @@ def read_conversation(path: Path) -> Conversation:
     try:
         conversation = _conversation_in(source)
     except UnreadableError as error:
-        raise CommandError(f"{path}, line {source.line_of(error.item)}: {error}. {SHAPE}") from None
+        raise CommandError(f"{path}, line {source.line_of(error.item)}: {error}. {FORMAT_HINT}") from None
     if not conversation.messages:
-        raise CommandError(f"{path} holds no messages. {SHAPE}")
+        raise CommandError(f"{path} holds no messages. {FORMAT_HINT}")
     for note in conversation.notes:
         say(f"Note: {path}, {note}", "yellow", console=err)
     return conversation
 
 
 def _conversation_in(source: Source) -> Conversation:
+    """Convert a parsed file to messages and tool schemas. In a Claude Code log, skip and note unreadable items."""
     request = envelopes.request_in(source)
     builder = Builder(source)
     is_log = any(map(claude_code.is_message, request.items))
@@ -60,7 +61,7 @@ def _conversation_in(source: Source) -> Conversation:
     for item in [*request.system, *items]:
         try:
             with reading(item):
-                _add(item, builder, source)
+                _add_item(item, builder, source)
         except UnreadableError as error:
             if not is_log:
                 raise
@@ -70,7 +71,7 @@ def _conversation_in(source: Source) -> Conversation:
     return Conversation(builder.messages, tools, source.notes())
 
 
-def _add(item: Any, builder: Builder, source: Source) -> None:
+def _add_item(item: Any, builder: Builder, source: Source) -> None:
     """Convert one item and add it. Each item's format is recognised separately, so a bare list needs no envelope."""
     fields = chat.flattened(item)
     if pydantic_ai.recognises(fields):

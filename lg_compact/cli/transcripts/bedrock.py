@@ -10,6 +10,7 @@ _KEYS = frozenset({"text", "toolUse", "toolResult", "reasoningContent", "cachePo
 
 
 def recognises(item: Fields) -> bool:
+    """Tell whether an item is a message in the format of Bedrock's Converse API."""
     # A tool's own turn can hold any JSON, and Converse has no such role.
     if item.get("role") not in ("user", "assistant"):
         return False
@@ -17,20 +18,22 @@ def recognises(item: Fields) -> bool:
 
 
 def turn_of(item: Fields) -> Fields:
+    """Convert a Converse message to the common shape that `Builder` takes."""
     # A server's tool has its result in the same reply. The two stay blocks, since no client answers that call.
     answered_here = set()
     if item["role"] == "assistant":
         answered_here = {block["toolResult"]["toolUseId"] for block in blocks_in(item) if "toolResult" in block}
-    return {**item, "content": _blocks(item["content"], answered_here)}
+    return {**item, "content": _convert_blocks(item["content"], answered_here)}
 
 
-def _blocks(content: list[Any], answered_here: set[str]) -> list[Any]:
+def _convert_blocks(content: list[Any], answered_here: set[str]) -> list[Any]:
     """Convert content blocks. Cache points are dropped, since no model reads them."""
     blocks = [block for block in content if not (isinstance(block, dict) and "cachePoint" in block)]
-    return [_block(block, answered_here) for block in blocks]
+    return [_convert_block(block, answered_here) for block in blocks]
 
 
-def _block(block: Any, answered_here: set[str]) -> Any:
+def _convert_block(block: Any, answered_here: set[str]) -> Any:
+    """Convert one Converse block. A call or result whose id is in `answered_here` stays as it is."""
     match block:
         case {"type": _}:
             return block
@@ -46,7 +49,7 @@ def _block(block: Any, answered_here: set[str]) -> Any:
             return {
                 "type": "tool_result",
                 "tool_use_id": result["toolUseId"],
-                "content": _blocks(result["content"], set()),
+                "content": _convert_blocks(result["content"], set()),
                 "is_error": result.get("status") == "error",
             }
     return block

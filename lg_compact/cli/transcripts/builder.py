@@ -55,18 +55,20 @@ class Builder:
             self._add_prompt(turn, HumanMessage if role == "user" else SystemMessage)
 
     def _add_prompt(self, turn: Fields, kind: type[HumanMessage | SystemMessage]) -> None:
+        """Add a user or system turn. Any tool results among its blocks become messages before it."""
         content = turn["content"] or ""
-        results = [block for block in blocks_in(turn) if _is_result(block)]
+        results = [block for block in blocks_in(turn) if _is_tool_result(block)]
         for block in results:
             self._add_result(block.get("content"), block["tool_use_id"], block.get("name"), bool(block.get("is_error")))
         if results:
-            content = [block for block in content if not _is_result(block)]
+            content = [block for block in content if not _is_tool_result(block)]
             if not content:
                 return
         self._append(kind(content))
         self._reply = None
 
     def _add_result(self, content: Any, call_id: object, name: str | None, failed: bool) -> None:
+        """Add a tool's result. One with no id answers the oldest open call."""
         call_id = self._oldest_open_call(name) if call_id in (None, "") else str(call_id)
         if call_id not in self._call_ids:
             self._source.note("a tool result has no call before it", self._item)
@@ -80,11 +82,12 @@ class Builder:
             if not name or name == tool:
                 return call_id
         if name:
-            return self._new_id()
+            return self._new_call_id()
         raise KeyError("tool_call_id")
 
     def _add_reply(self, turn: Fields) -> None:
-        calls = list(map(self._call, _calls_in(turn)))
+        """Add an assistant turn, or join it to the reply that it continues."""
+        calls = list(map(self._convert_call, _calls_in(turn)))
         may_lack_content = calls or turn.get("refusal")
         content = turn.get("content") if may_lack_content else turn["content"]
         reasoning = turn.get("reasoning_content") or (turn.get("additional_kwargs") or {}).get("reasoning_content")
@@ -98,7 +101,7 @@ class Builder:
         )
         if self._reply is not None and self._continues_reply(turn):
             self._note_unknown_blocks(reply)
-            _extend(self._reply, reply)
+            _extend_reply(self._reply, reply)
         else:
             for _ in self._unanswered:
                 self._source.note("a tool call has no result before the next reply", self._reply_item)
@@ -111,6 +114,7 @@ class Builder:
             self._call_ids.add(call["id"])
 
     def _continues_reply(self, turn: Fields) -> bool:
+        """Tell whether an assistant turn is another piece of the newest reply."""
         is_adjacent = self.messages[-1] is self._reply
         reply_id = turn.get("id")
         if reply_id and reply_id == self._reply_turn.get("id"):
@@ -119,22 +123,29 @@ class Builder:
             return is_adjacent or str(reply_id).startswith("msg_")
         return is_adjacent and (FRAGMENT in turn or FRAGMENT in self._reply_turn)
 
-    def _call(self, call: Fields) -> Fields:
+    def _convert_call(self, call: Fields) -> Fields:
+        """Convert a tool call in any format to LangChain's, and give it an id if it has none."""
         function = call.get("function") or call.get("custom") or call
         if not isinstance(function["name"], str):
             raise UnreadableError("this message has a tool call without a name")
         arguments = function.get("arguments") or function.get("args") or function.get("input") or {}
-        return {"name": function["name"], "args": _parsed(arguments), "id": _id_of(call) or self._new_id()}
+        return {
+            "name": function["name"],
+            "args": _parse_arguments(arguments),
+            "id": _call_id_of(call) or self._new_call_id(),
+        }
 
-    def _new_id(self) -> str:
+    def _new_call_id(self) -> str:
         self._ids_made += 1
         return f"unnamed_{self._ids_made}"
 
     def _append(self, message: BaseMessage) -> None:
+        """Add a finished message, and note any of its blocks that are not understood."""
         self._note_unknown_blocks(message)
         self.messages.append(message)
 
     def _note_unknown_blocks(self, message: BaseMessage) -> None:
+        """Note each block that is not text, media, reasoning or a tool call."""
         for block in blocks_of(message):
             if isinstance(block, str) or isinstance(block.get("text"), str) or is_media(block) or is_reasoning(block):
                 continue
@@ -144,12 +155,12 @@ class Builder:
             self._source.note(f"kept a `{kind}` block as it is, without reading it as a call or a result", self._item)
 
 
-def _is_result(block: object) -> bool:
+def _is_tool_result(block: object) -> bool:
     return isinstance(block, dict) and block.get("type") == "tool_result"
 
 
 def _is_content(value: object) -> bool:
-    """Say whether a value is message content. Some logs hold a tool's result as raw JSON instead."""
+    """Tell whether a value is message content. Some logs hold a tool's result as raw JSON instead."""
     if isinstance(value, list):
         return all(isinstance(part, dict) and (isinstance(part.get("type"), str) or is_media(part)) for part in value)
     return value is None or isinstance(value, str)
@@ -161,17 +172,17 @@ def _calls_in(turn: Fields) -> list[Fields]:
     calls = calls or list((turn.get("additional_kwargs") or {}).get("tool_calls") or ())
     if not calls and turn.get("function_call"):
         calls = [turn["function_call"]]
-    known = set(map(_id_of, calls))
+    known = set(map(_call_id_of, calls))
     blocks = [block for block in blocks_in(turn) if block.get("type") in _CALL_TYPES]
-    return calls + [block for block in blocks if not calls or _id_of(block) not in {None, *known}]
+    return calls + [block for block in blocks if not calls or _call_id_of(block) not in {None, *known}]
 
 
-def _id_of(call: Fields) -> str | None:
+def _call_id_of(call: Fields) -> str | None:
     call_id = call.get("call_id", call.get("id"))
     return None if call_id in (None, "") else str(call_id)
 
 
-def _parsed(arguments: object) -> Fields | str:
+def _parse_arguments(arguments: object) -> Fields | str:
     """Return a call's arguments as a dict, or as text if the model wrote something that is no JSON object."""
     if isinstance(arguments, dict):
         return arguments
@@ -184,7 +195,8 @@ def _parsed(arguments: object) -> Fields | str:
     return parsed if isinstance(parsed, dict) else arguments
 
 
-def _extend(reply: AIMessage, rest: AIMessage) -> None:
+def _extend_reply(reply: AIMessage, rest: AIMessage) -> None:
+    """Append the content and tool calls of `rest` to `reply`, in place."""
     reply.content = [block for block in (*blocks_of(reply), *blocks_of(rest)) if block] or ""
     reply.tool_calls += rest.tool_calls
     reply.invalid_tool_calls += rest.invalid_tool_calls

@@ -15,7 +15,7 @@ _ROLES = {
 
 
 def is_pair(item: object) -> bool:
-    """Say whether an item is LangChain's short form, `[role, content]`."""
+    """Tell whether an item is LangChain's short form, `[role, content]`."""
     return isinstance(item, list) and len(item) == 2 and isinstance(item[0], str)
 
 
@@ -44,6 +44,7 @@ def role_in(turn: Fields) -> str:
 
 
 def is_from_user(item: object) -> bool:
+    """Tell whether an item is a user's message. An unreadable item is not."""
     try:
         return role_in(flattened(item)) == "user"
     except UnreadableError:

@@ -9,7 +9,7 @@ from lg_compact.cli.transcripts.source import Fields, Source
 
 
 def is_message(record: object) -> bool:
-    """Say whether a record is one of Claude Code's, with a message in it."""
+    """Tell whether a record is one of Claude Code's, with a message in it."""
     if not isinstance(record, dict) or "type" not in record or not isinstance(record.get("message"), dict):
         return False
     return "role" in record["message"] or record["type"] in ("user", "assistant")
@@ -19,7 +19,7 @@ def main_thread(records: list[Any], source: Source) -> list[Fields]:
     """Return the messages that the main agent's model was sent, as if it had never been compacted."""
     for record in records:
         _unwrap_queued(record)
-    kept = _without_rewound(list(_sent(records, source)), source)
+    kept = _without_rewound(list(_records_sent_to_model(records, source)), source)
     for record in kept:
         record["message"].setdefault("role", record["type"])
     return [record["message"] for record in kept]
@@ -35,7 +35,7 @@ def _unwrap_queued(record: object) -> None:
         record.update(type="user", isMeta=is_meta, message={"role": "user", "content": attachment["prompt"]})
 
 
-def _sent(records: list[Any], source: Source) -> Iterator[Fields]:
+def _records_sent_to_model(records: list[Any], source: Source) -> Iterator[Fields]:
     """Yield the records that reached the main agent's model, and note the others."""
     # A subagent's own log is nothing but a side chain.
     has_main_agent = any(is_message(record) and not _is_subagent(record) for record in records)
@@ -60,6 +60,7 @@ def _sent(records: list[Any], source: Source) -> Iterator[Fields]:
 
 
 def _is_subagent(record: Fields) -> bool:
+    """Tell whether a record belongs to a subagent's conversation."""
     return bool(record.get("isSidechain") or record.get("parent_tool_use_id"))
 
 
@@ -84,6 +85,7 @@ def _without_rewound(records: list[Fields], source: Source) -> list[Fields]:
 
 
 def _is_prompt(record: Fields) -> bool:
+    """Tell whether a record is something that the user typed, rather than a tool result or a notice."""
     if record["type"] != "user" or record.get("isMeta"):
         return False
     return all(block.get("type") != "tool_result" for block in blocks_in(record["message"]))

@@ -23,45 +23,50 @@ class Request:
 
 
 def request_in(source: Source) -> Request:
-    items = [item for value in source.values for item in _listed(value)]
+    """Find the file's messages, system prompt and tools. Raise `UnreadableError` if it has two conversations."""
+    items = [item for value in source.values for item in _as_list(value)]
     wrappers = list(filter(_is_wrapper, items))
     if not wrappers:
         return Request(items, _system_message(pydantic_ai.instructions_in(items)))
-    if len(items) > 1 and not all(map(_is_run, items)):
+    if len(items) > 1 and not all(map(_is_langsmith_run, items)):
         raise UnreadableError("a second conversation begins. Save each in a file of its own", items[1])
     wrapper = wrappers[0]
     with reading(wrapper):
-        if _is_run(wrapper):
+        if _is_langsmith_run(wrapper):
             return _longest_run(wrappers, source)
-        if _is_batch(wrapper):
+        if _is_langsmith_batch(wrapper):
             return _longest_run(_runs_in(wrapper), source)
-        return _request(wrapper.get("values") or wrapper, source)
+        return _read_request_body(wrapper.get("values") or wrapper, source)
 
 
 def _is_wrapper(item: object) -> bool:
+    """Tell whether an item is a request, state, run or batch that holds messages, rather than a message."""
     if not isinstance(item, dict):
         return False
     if "messages" in item:
         return True
     if "role" in item or "type" in item:
         return False
-    return _is_run(item) or _is_batch(item) or any(key in item for key in (*_MESSAGE_KEYS, "values"))
+    return (
+        _is_langsmith_run(item) or _is_langsmith_batch(item) or any(key in item for key in (*_MESSAGE_KEYS, "values"))
+    )
 
 
-def _is_run(item: object) -> bool:
+def _is_langsmith_run(item: object) -> bool:
     return isinstance(item, dict) and isinstance(item.get("inputs"), dict)
 
 
-def _is_batch(item: Fields) -> bool:
+def _is_langsmith_batch(item: Fields) -> bool:
     return isinstance(item.get("post"), list)
 
 
-def _listed(value: object) -> list[Any]:
+def _as_list(value: object) -> list[Any]:
     return value if isinstance(value, list) else [value]
 
 
-def _request(body: Fields, source: Source) -> Request:
-    items = _first(body, _MESSAGE_KEYS) or []
+def _read_request_body(body: Fields, source: Source) -> Request:
+    """Read the messages, system prompt and tools of a provider's request or a thread's state."""
+    items = _first_value(body, _MESSAGE_KEYS) or []
     if isinstance(items, str):
         items = [{"role": "user", "content": items}]
     for key in _HELD_BY_THE_PROVIDER:
@@ -72,18 +77,20 @@ def _request(body: Fields, source: Source) -> Request:
     for key in ("config", "toolConfig"):
         if isinstance(body.get(key), dict):
             settings = body[key] | settings
-    system = _first(settings, _SYSTEM_KEYS) or pydantic_ai.instructions_in(_listed(items))
-    return Request(_listed(items), _system_message(system), _first(settings, ("tools", "functions")))
+    system = _first_value(settings, _SYSTEM_KEYS) or pydantic_ai.instructions_in(_as_list(items))
+    return Request(_as_list(items), _system_message(system), _first_value(settings, ("tools", "functions")))
 
 
-def _first(fields: Fields, keys: tuple[str, ...]) -> Any:
+def _first_value(fields: Fields, keys: tuple[str, ...]) -> Any:
+    """Return the first value under these keys that is not empty, or None."""
     return next((fields[key] for key in keys if fields.get(key)), None)
 
 
 def _system_message(prompt: Any) -> list[Fields]:
+    """Convert a system prompt in any provider's format to a list of one message, or of none if it is empty."""
     if isinstance(prompt, dict) and gemini.recognises(prompt):
         prompt = gemini.turn_of(prompt)["content"]
-    texts = [block_text(block) for block in _listed(prompt or []) if isinstance(block, str | dict)]
+    texts = [block_text(block) for block in _as_list(prompt or []) if isinstance(block, str | dict)]
     text = "\n".join(filter(None, texts))
     return [{"role": "system", "content": text}] if text else []
 
@@ -103,7 +110,7 @@ def _longest_run(runs: list[Fields], source: Source) -> Request:
     found = []
     for run in pending:
         pending += run.get("child_runs") or ()
-        found.append((run, _run_request(run, source)))
+        found.append((run, _read_run(run, source)))
     if not found:
         return Request([])
     chosen, request = max(found, key=lambda pair: len(pair[1].items))
@@ -113,8 +120,9 @@ def _longest_run(runs: list[Fields], source: Source) -> Request:
     return request
 
 
-def _run_request(run: Fields, source: Source) -> Request:
-    request = _request(run.get("inputs") or {}, source)
+def _read_run(run: Fields, source: Source) -> Request:
+    """Read a LangSmith run's inputs and outputs as one conversation."""
+    request = _read_request_body(run.get("inputs") or {}, source)
     if request.items and isinstance(request.items[0], list) and not chat.is_pair(request.items[0]):
         # A LangChain model's run lists its prompts, and has one.
         request.items = [item for prompt in request.items for item in prompt]
@@ -133,6 +141,7 @@ def _run_request(run: Fields, source: Source) -> Request:
 
 
 def _replies_in(outputs: Fields) -> list[Any]:
+    """Return the messages in a run's outputs, in any provider's format."""
     match outputs:
         case {"messages": list(items)} | {"output": list(items)}:  # LangGraph, OpenAI Responses
             return items

@@ -9,15 +9,17 @@ from lg_compact.cli.transcripts.source import Fields
 
 
 def recognises(item: Fields) -> bool:
+    """Tell whether an item is one of Gemini's contents."""
     return "parts" in item and not item.get("content")
 
 
 def turn_of(item: Fields) -> Fields:
+    """Convert one of Gemini's contents to the common shape that `Builder` takes."""
     parts = item["parts"] if isinstance(item["parts"], list) else [item["parts"]]
     role = item.get("role") or "user"
     if role in ("function", "tool"):
         role = "user"  # the results are among its parts
-    return {"role": role, "content": [block for part in parts for block in _blocks(part)]}
+    return {"role": role, "content": [block for part in parts for block in _convert_part(part)]}
 
 
 def fields_of(value: Fields) -> Fields:
@@ -25,7 +27,8 @@ def fields_of(value: Fields) -> Fields:
     return {to_snake(key): each for key, each in value.items() if each is not None}
 
 
-def _blocks(part: Any) -> list[Fields]:
+def _convert_part(part: Any) -> list[Fields]:
+    """Convert one part to content blocks. A function's response may bring media with it."""
     fields: Fields = {"text": part} if isinstance(part, str) else fields_of(part)
     match fields:
         case {"text": text, "thought": True}:
@@ -36,7 +39,7 @@ def _blocks(part: Any) -> list[Fields]:
             return [{"type": "tool_use", "id": call.get("id"), "name": call["name"], "input": call.get("args")}]
         case {"function_response": result}:
             answer = {"tool_use_id": result.get("id"), "name": result["name"], "content": result.get("response")}
-            media = [block for each in result.get("parts") or () for block in _blocks(each)]
+            media = [block for each in result.get("parts") or () for block in _convert_part(each)]
             return [{"type": "tool_result", **answer}, *media]
         case {"inline_data": file} | {"file_data": file}:
             file = fields_of(file)

@@ -9,6 +9,7 @@ from lg_compact.core.history.messages import to_json
 
 
 def recognises(item: Fields) -> bool:
+    """Tell whether an item is a message in LLaMA-Factory's format."""
     blocks = blocks_in(item)
     if not blocks or item.get("tool_call_id") or len(blocks) != len(item["content"]):
         return False
@@ -16,16 +17,18 @@ def recognises(item: Fields) -> bool:
 
 
 def turns_of(item: Fields, open_calls: int) -> list[Fields]:
-    blocks = list(map(_block, item["content"]))
+    """Convert a message to the common shape. A tool turn that answers all `open_calls` becomes a turn for each."""
+    blocks = list(map(_convert_block, item["content"]))
     if item.get("role") == "tool" and open_calls > 1:
         # One turn answers all the calls, with a block for each or with a JSON list.
-        results = [[block] for block in blocks] if len(blocks) > 1 else _texts_listed_in(blocks[0])
+        results = [[block] for block in blocks] if len(blocks) > 1 else _results_in_json_list(blocks[0])
         if len(results) == open_calls:
             return [{"role": "tool", "content": result} for result in results]
     return [{**item, "content": blocks}]
 
 
-def _texts_listed_in(block: Fields) -> list[list[Fields]]:
+def _results_in_json_list(block: Fields) -> list[list[Fields]]:
+    """Return the content of one result for each value in a block's JSON list, or nothing if it is no list."""
     with suppress(ValueError):
         values = json.loads(block.get("text", ""))
         if isinstance(values, list):
@@ -33,7 +36,8 @@ def _texts_listed_in(block: Fields) -> list[list[Fields]]:
     return []
 
 
-def _block(block: Fields) -> Fields:
+def _convert_block(block: Fields) -> Fields:
+    """Convert one block to LangChain's form. One of an unknown type stays as it is."""
     kind, value = block["type"].strip().lower(), block["value"]
     if kind in ("text", "reasoning"):
         return {"type": kind, kind: value}

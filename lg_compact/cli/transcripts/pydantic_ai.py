@@ -11,6 +11,7 @@ _FILES_BY_URL = ("image-url", "audio-url", "video-url", "document-url")
 
 
 def recognises(item: object) -> bool:
+    """Tell whether an item is one of Pydantic AI's requests or responses."""
     return isinstance(item, dict) and item.get("kind") in ("request", "response") and "parts" in item
 
 
@@ -21,6 +22,7 @@ def instructions_in(items: list[Any]) -> str | None:
 
 
 def turns_of(item: Fields, source: Source) -> list[Fields]:
+    """Convert a response to one turn in the common shape, or a request to a turn for each part."""
     if item["kind"] == "response":
         return [{"role": "assistant", "content": list(map(_reply_block, item["parts"]))}]
     turns = []
@@ -29,17 +31,18 @@ def turns_of(item: Fields, source: Source) -> list[Fields]:
         if kind == "system-prompt":
             turns.append({"role": "system", "content": part["content"]})
         elif kind == "user-prompt":
-            turns.append({"role": "user", "content": _content(part["content"])})
+            turns.append({"role": "user", "content": _convert_content(part["content"])})
         elif kind == "tool-return" or (kind == "retry-prompt" and part.get("tool_name")):
-            turns.append(_result(part))
+            turns.append(_tool_turn(part))
         elif kind in ("retry-prompt", "retry-feedback"):
-            turns.append({"role": "user", "content": _text(part["content"])})
+            turns.append({"role": "user", "content": _as_text(part["content"])})
         else:
             source.note(f"left out a `{brief(kind, 40)}` part of a request", part)
     return turns
 
 
-def _result(part: Fields) -> Fields:
+def _tool_turn(part: Fields) -> Fields:
+    """Convert a tool's return, or a prompt to retry its call, to a tool turn."""
     value = part["content"]
     values = value if isinstance(value, list) else [value]
     failed = part["part_kind"] == "retry-prompt" or part.get("outcome", "success") != "success"
@@ -47,12 +50,13 @@ def _result(part: Fields) -> Fields:
         "role": "tool",
         "tool_call_id": part.get("tool_call_id"),
         "name": part["tool_name"],
-        "content": _content(values) if any(map(_is_file, values)) else _text(value),
+        "content": _convert_content(values) if any(map(_is_file, values)) else _as_text(value),
         "status": "error" if failed else "success",
     }
 
 
 def _reply_block(part: Fields) -> Fields:
+    """Convert one part of a response to a content block."""
     kind = part["part_kind"]
     if kind == "text":
         return {"type": "text", "text": part["content"]}
@@ -61,29 +65,35 @@ def _reply_block(part: Fields) -> Fields:
     if kind == "tool-call":
         return {"type": "tool_call", "id": part.get("tool_call_id"), "name": part["tool_name"], "args": part["args"]}
     if kind == "file":
-        return _block(part["content"])
+        return _convert_block(part["content"])
     return {**part, "type": kind}
 
 
-def _content(content: str | list[Any]) -> str | list[Fields]:
+def _convert_content(content: str | list[Any]) -> str | list[Fields]:
+    """Convert a prompt's or a result's content to text or blocks, without cache points."""
     if isinstance(content, str):
         return content
     # A cache point is a mark for the provider, which no model reads.
-    return [_block(each) for each in content if not (isinstance(each, dict) and each.get("kind") == "cache-point")]
+    return [
+        _convert_block(each) for each in content if not (isinstance(each, dict) and each.get("kind") == "cache-point")
+    ]
 
 
 def _is_file(value: object) -> bool:
+    """Tell whether a value is a file, given by its content, its URL or an uploaded id."""
     return isinstance(value, dict) and value.get("kind") in ("binary", "uploaded-file", *_FILES_BY_URL)
 
 
-def _block(value: Any) -> Fields:
+def _convert_block(value: Any) -> Fields:
+    """Convert a file to a media block, and any other value to a text block."""
     if _is_file(value):
         mime_type = value.get("media_type") or value["kind"].partition("-")[0]
         return media_block(mime_type, base64=value.get("data"), url=value.get("url") or value.get("file_id"))
     if isinstance(value, dict) and value.get("kind") == "text-content":
         value = value["content"]
-    return {"type": "text", "text": _text(value)}
+    return {"type": "text", "text": _as_text(value)}
 
 
-def _text(value: object) -> str:
+def _as_text(value: object) -> str:
+    """Return a string as it is, and any other value as JSON."""
     return value if isinstance(value, str) else to_json(value)

@@ -14,7 +14,7 @@ from lg_compact.cli.terminal import brief
 
 Fields = dict[str, Any]
 
-SHAPE = "A transcript is a list of messages, or a request, run, thread state or log that holds one."
+FORMAT_HINT = "A transcript is a list of messages, or a request, run, thread state or log that holds one."
 
 _MAX_BYTES = 200_000_000
 _MAX_NOTES = 20  # a screenful
@@ -53,19 +53,21 @@ class Source:
     """A parsed transcript file, with the notes made while reading it."""
 
     def __init__(self, path: Path) -> None:
-        self._text = _text_in(path)
+        self._text = _read_text(path)
         self._objects = 0
         self._counts: Counter[str] = Counter()
         self._first_items: dict[str, object] = {}
         try:
-            self._values = dict(self._parsed())
+            self._values = dict(self._parse_values())
         except json.JSONDecodeError as error:
             found = brief(self._text[error.pos : error.pos + 80].partition("\n")[0], 20)
             place = f"at `{found}`" if found else "where it ends"
-            raise CommandError(f"{path}, line {error.lineno}: not valid JSON {place} ({error.msg}). {SHAPE}") from None
+            raise CommandError(
+                f"{path}, line {error.lineno}: not valid JSON {place} ({error.msg}). {FORMAT_HINT}"
+            ) from None
         except (RecursionError, ValueError):
             raise CommandError(
-                f"{path}: its JSON is nested too deep or holds a number with too many digits. {SHAPE}"
+                f"{path}: its JSON is nested too deep or holds a number with too many digits. {FORMAT_HINT}"
             ) from None
 
     @property
@@ -95,11 +97,12 @@ class Source:
         if isinstance(item, _Object):
             start = self._object_starts[item.ordinal]
         else:
-            start = next((start for start, value in self._values.items() if _lists(value, item)), 0)
+            start = next((start for start, value in self._values.items() if _is_or_contains(value, item)), 0)
         return self._text.count("\n", 0, start) + 1
 
-    def _parsed(self) -> Iterator[tuple[int, Any]]:
-        decoder = json.JSONDecoder(object_hook=self._numbered)
+    def _parse_values(self) -> Iterator[tuple[int, Any]]:
+        """Yield each top-level JSON value of the file, with its offset."""
+        decoder = json.JSONDecoder(object_hook=self._number_object)
         end = 0
         while True:
             blank = _BLANK.match(self._text, end)
@@ -109,7 +112,8 @@ class Source:
             value, end = decoder.raw_decode(self._text, start)
             yield start, value
 
-    def _numbered(self, fields: Fields) -> _Object:
+    def _number_object(self, fields: Fields) -> _Object:
+        """Give a parsed JSON object the next ordinal, from which its line can be found."""
         numbered = _Object(fields)
         numbered.ordinal = self._objects
         self._objects += 1
@@ -127,11 +131,13 @@ class Source:
         return closed
 
 
-def _lists(value: object, item: object) -> bool:
+def _is_or_contains(value: object, item: object) -> bool:
+    """Tell whether a value is this very item, or a list that holds it."""
     return value is item or (isinstance(value, list) and any(each is item for each in value))
 
 
-def _text_in(path: Path) -> str:
+def _read_text(path: Path) -> str:
+    """Read a JSON file in any Unicode encoding. Raise `CommandError` if it is too large or is not text."""
     with path.open("rb") as file:
         data = file.read(_MAX_BYTES + 1) if path.stat().st_size <= _MAX_BYTES else None
     if data is None or len(data) > _MAX_BYTES:

@@ -11,6 +11,7 @@ _SCHEMA_KEYS = ("parameters", "input_schema", "parameters_json_schema")
 
 
 def schemas_of(tools: Any, source: Source) -> list[Fields]:
+    """Convert a request's tools to OpenAI's schemas. Groups are flattened, and a tool with no schema is noted."""
     if isinstance(tools, str):  # data sets keep them as JSON text
         with suppress(ValueError, RecursionError):
             tools = json.loads(tools)
@@ -23,15 +24,16 @@ def schemas_of(tools: Any, source: Source) -> list[Fields]:
             case {"cache_point": _}:
                 pass  # a mark for the provider
             case {"function": dict(inner)} | {"tool_spec": dict(inner)} | {"system_tool": dict(inner)}:
-                schemas.append(_schema(fields_of(inner)))
+                schemas.append(_openai_schema(fields_of(inner)))
             case dict(fields) if fields:
-                schemas.append(_schema(fields))
+                schemas.append(_openai_schema(fields))
             case _:
                 source.note("left out a tool that has no schema", tool)
     return schemas
 
 
-def _schema(tool: Fields) -> Fields:
+def _openai_schema(tool: Fields) -> Fields:
+    """Convert one tool's name, description and parameters to OpenAI's function format."""
     parameters: Any = next((tool[key] for key in _SCHEMA_KEYS if tool.get(key)), {})
     if isinstance(parameters, dict) and parameters.keys() == {"json"}:  # Bedrock
         parameters = parameters["json"]
