@@ -20,11 +20,13 @@ from lg_compact.core.view import shown, view
 
 
 class Archive(Protocol):
-    """Text by key. It may forget, and it never raises."""
+    """A store of text by key. It may drop entries, and it never raises."""
 
-    def get(self, key: str) -> str | None: ...
+    def get(self, key: str) -> str | None:
+        """Return the text that is stored under `key`, or None."""
 
-    def put(self, key: str, text: str) -> None: ...
+    def put(self, key: str, text: str) -> None:
+        """Store a text under `key`."""
 
 
 class Describer(Protocol):
@@ -38,7 +40,7 @@ class Describer(Protocol):
 
 
 @dataclass
-class _Showing:
+class _CachedView:
     """The view that was built last, cached because the ladder's steps ask for the same one again and again."""
 
     ledger: Ledger
@@ -73,7 +75,7 @@ class Context:
     """Whether the ledger is known to outlast this run."""
     last_prompt: Sequence[BaseMessage] = ()
     """The view that the model was last sent, if a summary can be asked for on top of it."""
-    _latest: _Showing | None = field(default=None, init=False)
+    _latest: _CachedView | None = field(default=None, init=False)
 
     @cached_property
     def memory_source(self) -> Transcript:
@@ -86,11 +88,11 @@ class Context:
 
     def view(self, ledger: Ledger) -> list[BaseMessage]:
         """Return the view under this ledger."""
-        return self._showing(ledger).view
+        return self._cached_view(ledger).view
 
     def tokens(self, ledger: Ledger) -> int:
         """Count the whole request under this ledger."""
-        showing = self._showing(ledger)
+        showing = self._cached_view(ledger)
         if showing.tokens is None:
             showing.tokens = self.scale.view(showing.view, self.budget.limit, self.budget.fixed)
         return showing.tokens
@@ -100,13 +102,14 @@ class Context:
         return sum(self.scale.guess(shown(self.transcript, ledger, position)) for position in positions)
 
     def warn_once(self, ledger: Ledger, code: str, message: str) -> Flow[Ledger]:
-        """Warn, unless this thread has been told before."""
+        """Emit a warning unless the ledger records that it was given. Return the ledger with it recorded."""
         if code in ledger.warned:
             return ledger
         yield from self.emit(warning(code, message))
         return ledger.replace(warned=(*ledger.warned, code))
 
-    def _showing(self, ledger: Ledger) -> _Showing:
+    def _cached_view(self, ledger: Ledger) -> _CachedView:
+        """Return the view under this ledger, building it only if it differs from the last one built."""
         if self._latest is None or not self._latest.ledger.shows_the_same(ledger):
-            self._latest = _Showing(ledger, view(self.transcript, ledger))
+            self._latest = _CachedView(ledger, view(self.transcript, ledger))
         return self._latest

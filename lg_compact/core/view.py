@@ -56,7 +56,7 @@ def view(transcript: Transcript, ledger: Ledger, stop: int | None = None) -> lis
     elif memory:
         request = [shown(transcript, ledger, position) for position in transcript.request(first)]
         if request:
-            lead.append(prefixed(_as_one(request), memory))
+            lead.append(prefixed(_join_messages(request), memory))
         else:
             lead.append(HumanMessage(memory, id=MEMORY_ID))
 
@@ -107,7 +107,10 @@ def _provider_lead(transcript: Transcript, ledger: Ledger, hidden: range, stop: 
 
 
 def carried_request(transcript: Transcript, hidden: range) -> range:
-    """Return the positions of the hidden request that the view's first messages work on. It stays word for word."""
+    """Return the positions of the hidden user request that the first messages in view still work on.
+
+    That request stays in view word for word. The range is empty if the view opens with a new one.
+    """
     if transcript.roles[hidden.stop : hidden.stop + 1] == ["user"]:
         return range(0)
     return transcript.request(hidden.stop)
@@ -119,18 +122,20 @@ def shown(transcript: Transcript, ledger: Ledger, position: int) -> BaseMessage:
     edit = ledger.edits.get(ref)
     if position in transcript.sent_as:
         message = transcript.sent_as[position]
-        message = _with(message, _changes(message, edit or Edit(), Pointer(ref, ledger.recall_tool)))
+        message = _with_fields(message, _edited_fields(message, edit or Edit(), Pointer(ref, ledger.recall_tool)))
         return with_pictures(message, transcript, edit) if edit and edit.pictures else message
     if edit is not None:
-        message = _with(message, transcript.derived(position, _changes, edit, Pointer(ref, ledger.recall_tool)))
+        message = _with_fields(
+            message, transcript.derived(position, _edited_fields, edit, Pointer(ref, ledger.recall_tool))
+        )
         return with_pictures(message, transcript, edit) if edit.pictures else message
-    return _with(message, transcript.derived(position, _repairs))
+    return _with_fields(message, transcript.derived(position, _surrogate_repairs))
 
 
-def _changes(message: BaseMessage, edit: Edit, pointer: Pointer) -> dict[str, Any]:
+def _edited_fields(message: BaseMessage, edit: Edit, pointer: Pointer) -> dict[str, Any]:
     """Return the fields that an edit changes in a message, with their new values."""
     changed = edited(message, edit, pointer)
-    return {name: value for name, value in changed if value is not getattr(message, name)} | _repairs(changed)
+    return {name: value for name, value in changed if value is not getattr(message, name)} | _surrogate_repairs(changed)
 
 
 def record(summary: Summary, ref: str) -> str:
@@ -168,7 +173,7 @@ def memory_of(transcript: Transcript, ledger: Ledger, placed: Sequence[Placed]) 
     return element("memory", "\n".join(parts)) if parts else ""
 
 
-def _as_one(messages: Sequence[BaseMessage]) -> BaseMessage:
+def _join_messages(messages: Sequence[BaseMessage]) -> BaseMessage:
     """Join several messages into one."""
     if len(messages) == 1:
         return messages[0]
@@ -186,26 +191,28 @@ def _as_one(messages: Sequence[BaseMessage]) -> BaseMessage:
     return messages[-1].model_copy(update={"content": blocks})
 
 
-def _with(message: BaseMessage, changes: dict[str, Any]) -> BaseMessage:
+def _with_fields(message: BaseMessage, changes: dict[str, Any]) -> BaseMessage:
+    """Return a copy of the message with these fields changed, or the message itself if there are none."""
     return message.model_copy(update=changes) if changes else message
 
 
-def _repairs(message: BaseMessage) -> dict[str, Any]:
+def _surrogate_repairs(message: BaseMessage) -> dict[str, Any]:
     """Return new values for the fields that hold lone surrogates, which every HTTP client refuses."""
-    content = _encodable(message.content)
+    content = _replace_surrogates(message.content)
     changes = {} if content == message.content else {"content": content}
     if isinstance(message, AIMessage):
-        calls = _encodable(message.tool_calls)
+        calls = _replace_surrogates(message.tool_calls)
         if calls != message.tool_calls:
             changes["tool_calls"] = calls
     return changes
 
 
-def _encodable(value: Any, depth: int = 8) -> Any:
+def _replace_surrogates(value: Any, depth: int = 8) -> Any:
+    """Replace lone surrogates in each string of a nested value, down to `depth` levels."""
     if isinstance(value, str):
         return encodable(value)
     if depth and isinstance(value, list):
-        return [_encodable(item, depth - 1) for item in value]
+        return [_replace_surrogates(item, depth - 1) for item in value]
     if depth and isinstance(value, dict):
-        return {key: _encodable(item, depth - 1) for key, item in value.items()}
+        return {key: _replace_surrogates(item, depth - 1) for key, item in value.items()}
     return value

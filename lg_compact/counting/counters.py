@@ -21,7 +21,7 @@ from lg_compact.counting.outliers import OutlierFilter
 
 CountFunction = Callable[[Sequence[BaseMessage], Sequence[ToolSchema]], int]
 
-_MAX_TO_TOKENIZE = 1_500_000  # more fits no window, and would take many seconds to learn so
+_MAX_TO_TOKENIZE = 1_500_000  # a larger request fits no window, and tokenizing it takes many seconds
 _MIN_REST_SECONDS = 5.0  # a compaction counts dozens of times, and none of those should ask a server that is down
 
 
@@ -35,7 +35,7 @@ class Tokenizer:
         raise NotImplementedError
 
     def adapt(self, messages: Sequence[BaseMessage], tools: Sequence[ToolSchema], reported: int) -> bool:
-        """Try to change so as to agree with the server's count of this request, and say whether it now does."""
+        """Try to adjust the tokenizer to match the server's `reported` count of a request. Return whether it does."""
         return False
 
 
@@ -47,10 +47,12 @@ class _CounterWithFallback:
         self._own_name, self._fallback, self._notices = name, fallback, notices
 
     def _estimate(self, messages: Sequence[BaseMessage], tools: Sequence[ToolSchema]) -> int:
+        """Count a request with the fallback estimate, and mark the latest count as not exact."""
         self.name, self.exact = self._fallback.name, False
         return self._fallback.count(messages, tools)
 
     def _report_failure(self, error: Exception) -> None:
+        """Queue a one-time warning that counting failed with this error, and that an estimate is used."""
         reason = f"{type(error).__name__}: {str(error)[:300]}"
         self._notices.add("counter", f"Counting with the {self._own_name} failed ({reason}); using an estimate.")
 
@@ -63,6 +65,7 @@ class FunctionCounter(_CounterWithFallback):
         self._function = function
 
     def count(self, messages: Sequence[BaseMessage], tools: Sequence[ToolSchema] = ()) -> int:
+        """Count a request with the user's function, or estimate it if that raises."""
         try:
             tokens = math.ceil(self._function(list(messages), list(tools)))
         except Exception as error:
@@ -74,24 +77,26 @@ class FunctionCounter(_CounterWithFallback):
     def observe(
         self, messages: Sequence[BaseMessage], tools: Sequence[ToolSchema], reported: int, *, certain: bool = False
     ) -> None:
+        """Calibrate the fallback estimate with the provider's count, if the function failed last time."""
         if not self.exact:
             self._fallback.observe(messages, tools, reported, certain=certain)
 
 
 class TokenizerCounter(_CounterWithFallback):
-    """A tokenizer's count, plus an estimate for media, and raised in proportion while the server reports more."""
+    """Counts with a tokenizer, plus an estimate for media. It scales up while the server reports more."""
 
     def __init__(self, tokenizer: Tokenizer, fallback: Counter, notices: Notices) -> None:
         super().__init__(f"{tokenizer.name} tokenizer", fallback, notices)
         self._tokenizer = tokenizer
         self._lock = threading.Lock()
-        self._counted: LRUCache[int, int] = LRUCache(256)
+        self._token_counts: LRUCache[int, int] = LRUCache(256)
         self._last_report: tuple[int, int] | None = None
         self._scale = 1.0
         self._outliers: OutlierFilter[None] = OutlierFilter()
-        self._down = Pause()
+        self._server_down = Pause()
 
     def count(self, messages: Sequence[BaseMessage], tools: Sequence[ToolSchema] = ()) -> int:
+        """Count a request with the tokenizer, or estimate it if the tokenizer cannot."""
         tokens = self._tokenize(messages, tools)
         if tokens is None:
             return self._estimate(messages, tools)
@@ -102,6 +107,7 @@ class TokenizerCounter(_CounterWithFallback):
     def observe(
         self, messages: Sequence[BaseMessage], tools: Sequence[ToolSchema], reported: int, *, certain: bool = False
     ) -> None:
+        """Learn from the provider's count: adapt the tokenizer to it, or else scale later counts up."""
         report = (request_key(messages, tools), reported)
         if report == self._last_report:
             return
@@ -113,7 +119,7 @@ class TokenizerCounter(_CounterWithFallback):
         with contextlib.suppress(ServerError):
             if reported != tokens and self._tokenizer.adapt(messages, tools, reported):
                 with self._lock:
-                    self._counted.clear()
+                    self._token_counts.clear()
                 tokens = reported
         expected = tokens if reported == tokens else tokens * self._scale
         if self._outliers.accept(None, reported, expected, certain=certain):
@@ -125,19 +131,19 @@ class TokenizerCounter(_CounterWithFallback):
             return None
         key = request_key(messages, tools)
         with self._lock:
-            tokens = self._counted.get(key)
-        if tokens is not None or self._down.active:
+            tokens = self._token_counts.get(key)
+        if tokens is not None or self._server_down.active:
             return tokens
         began = time.monotonic()
         try:
             tokens = self._tokenizer.count(list(map(_without_media, messages)), tools)
         except Exception as error:
             if isinstance(error, ServerError) and not error.refused:
-                self._down.start(max(_MIN_REST_SECONDS, rest_after(time.monotonic() - began)))
+                self._server_down.start(max(_MIN_REST_SECONDS, rest_after(time.monotonic() - began)))
             self._report_failure(error)
             return None
         with self._lock:
-            self._counted[key] = tokens
+            self._token_counts[key] = tokens
         return tokens
 
 

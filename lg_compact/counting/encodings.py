@@ -28,6 +28,7 @@ _MAX_CHARS = 10_000_000
 
 
 def is_openai_name(name: str) -> bool:
+    """Tell whether a model's name is that of one of OpenAI's models, which tiktoken can count for."""
     return _OPENAI_NAME.match(name) is not None
 
 
@@ -43,21 +44,24 @@ class TiktokenCounter:
 
     @property
     def name(self) -> str:
-        return self._current().name
+        return self._active_counter().name
 
     def count(self, messages: Sequence[BaseMessage], tools: Sequence[ToolSchema] = ()) -> int:
-        return self._current().count(messages, tools)
+        """Estimate a request's tokens, from tiktoken's count of its text once the encoding has loaded."""
+        return self._active_counter().count(messages, tools)
 
     def observe(
         self, messages: Sequence[BaseMessage], tools: Sequence[ToolSchema], reported: int, *, certain: bool = False
     ) -> None:
-        self._current().observe(messages, tools, reported, certain=certain)
+        """Calibrate the counter that is in use with the provider's count of a request."""
+        self._active_counter().observe(messages, tools, reported, certain=certain)
 
     @cached_property
     def _estimator(self) -> Counter:
+        """The estimator whose one text feature is tiktoken's count. It needs the loaded encoding."""
         return Estimator(self._feature_set.result())
 
-    def _current(self) -> Counter:
+    def _active_counter(self) -> Counter:
         """Return the tiktoken estimator once its encoding has loaded. Until then, warn and return the fallback."""
         if self._feature_set.done() and not self._feature_set.exception():
             return self._estimator
@@ -71,12 +75,16 @@ class TiktokenCounter:
 
 @cache
 def load_feature_set(encoding_name: str) -> Future[FeatureSet]:
-    """Start loading an encoding. Only the first model in a process waits for it."""
+    """Start loading a tiktoken encoding in a thread, and return a future of its feature set.
+
+    The first call for an encoding waits up to `WAIT_SECONDS` for it.
+    """
     loaded: Future[FeatureSet] = Future()
 
     def load() -> None:
+        """Load the encoding, and put its feature set or the error in the future."""
         try:
-            loaded.set_result(_feature_set(tiktoken.get_encoding(encoding_name)))
+            loaded.set_result(_feature_set_for(tiktoken.get_encoding(encoding_name)))
         except Exception as error:
             loaded.set_exception(error)
 
@@ -85,9 +93,12 @@ def load_feature_set(encoding_name: str) -> Future[FeatureSet]:
     return loaded
 
 
-def _feature_set(encoding: tiktoken.Encoding) -> FeatureSet:
+def _feature_set_for(encoding: tiktoken.Encoding) -> FeatureSet:
+    """Return a feature set whose one feature is a text's token count in this encoding."""
+
     @cached(LRUCache(16_384), key=lambda text: (len(text), hash(text)), lock=threading.Lock())
     def tokens(text: str) -> tuple[int]:
+        """Count a text's tokens in slices, or estimate them if it is huge."""
         if len(text) > _MAX_CHARS:
             return (estimate_text(text),)
         slices = (text[start : start + _SLICE_CHARS] for start in range(0, len(text), _SLICE_CHARS))

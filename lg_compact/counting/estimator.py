@@ -26,7 +26,7 @@ from lg_compact.counting.outliers import OutlierFilter
 
 Vector = Sequence[float]
 _Measure = tuple[Vector, float]
-"""The features of some messages, and the share of their noise that does not cancel out among them."""
+"""The summed features of some messages, and their unevenness: the share of their noise that does not cancel out."""
 
 
 class _Part(NamedTuple):
@@ -50,7 +50,7 @@ class FeatureSet:
 
     def size(self, text: str) -> float:
         """Return a text's tokens at the prior weights."""
-        return _dot(self.weights, self.features(text)) if text else 0
+        return _dot_product(self.weights, self.features(text)) if text else 0
 
     def of_message(self, message: BaseMessage) -> Vector:
         """Return the features of a message's text, followed by those of its framing."""
@@ -82,11 +82,11 @@ class FeatureSet:
     @cached_property
     def part_for(self) -> Callable[[BaseMessage], _Part]:
         """A memoized function that measures one message. No report changes the result, so all threads share it."""
-        return per_message(lambda message: self.part(_key_of(message), self.of_message(message)))
+        return per_message(lambda message: self.part(_message_key(message), self.of_message(message)))
 
     def part(self, key: int, features: Vector) -> _Part:
         """Return a part of a request with these features, sized at the prior weights."""
-        return _Part(key, features, _dot(self.prior, features))
+        return _Part(key, features, _dot_product(self.prior, features))
 
     def parts_of(self, messages: Sequence[BaseMessage], tools: Sequence[ToolSchema]) -> list[_Part]:
         """Measure a request: first its tools and framing, and then each message."""
@@ -152,7 +152,7 @@ class Estimator:
         self._weights, self._covariance = feature_set.prior, feature_set.first_covariance
 
     def count(self, messages: Sequence[BaseMessage], tools: Sequence[ToolSchema] = ()) -> int:
-        """Return the likeliest size plus one standard deviation."""
+        """Estimate a request's tokens, as the likeliest size plus one standard deviation."""
         expected, deviation = self._predict(self._feature_set.parts_of(messages, tools))
         return math.ceil(expected + deviation)
 
@@ -166,7 +166,7 @@ class Estimator:
             if self._reports.get(keys[-1]) == reported or (self._last_report == (keys[-1], reported) and not certain):
                 return
             self._last_report = (keys[-1], reported)
-        whole, _ = self._add_up(parts)
+        whole, _ = self._sum_features(parts)
         least, most = self._plausible_sizes(whole)
         if not least < reported <= most + _HIDDEN_TOKENS:
             return
@@ -174,7 +174,7 @@ class Estimator:
             length, known = self._longest_reported(keys[:-1])
         if reported == known:  # a longer request of the same size is a constant, not a count
             return
-        report = _Report(keys[-1], reported, self._add_up(parts[length:]), reported - known)
+        report = _Report(keys[-1], reported, self._sum_features(parts[length:]), reported - known)
         expected, deviation = self._predict(parts)
         with self._lock:
             for accepted in self._outliers.accept(report, reported, expected, deviation, certain=certain):
@@ -186,11 +186,13 @@ class Estimator:
         with self._lock:
             length, known = self._longest_reported(keys)
             weights, covariance = self._weights, self._covariance
-        rest, unevenness = self._add_up(parts[length:])
+        rest, unevenness = self._sum_features(parts[length:])
         least, _ = self._plausible_sizes(rest)
-        expected = max(_dot(weights, rest), least)
-        from_weights = sum(amount * _dot(row, rest) for amount, row in zip(rest, covariance, strict=True) if amount)
-        variance = from_weights + self._noise(expected * unevenness)
+        expected = max(_dot_product(weights, rest), least)
+        from_weights = sum(
+            amount * _dot_product(row, rest) for amount, row in zip(rest, covariance, strict=True) if amount
+        )
+        variance = from_weights + self._noise_variance(expected * unevenness)
         return known + expected, math.sqrt(max(0.0, variance))
 
     def _learn(self, report: _Report) -> None:
@@ -209,10 +211,13 @@ class Estimator:
         return 0, 0
 
     def _fit(self, vector: Vector, unevenness: float, tokens: int) -> None:
-        """Run one step of a Kalman filter. It replaces the lists, so a count in progress keeps a consistent pair."""
-        expected = _dot(self._weights, vector)
-        spread = [_dot(row, vector) for row in self._covariance]
-        variance = _dot(vector, spread) + self._noise(expected * unevenness) + 4
+        """Update the weights from one measured size, by a step of a Kalman filter.
+
+        It replaces the lists, so that a count in progress keeps weights and a covariance that belong together.
+        """
+        expected = _dot_product(self._weights, vector)
+        spread = [_dot_product(row, vector) for row in self._covariance]
+        variance = _dot_product(vector, spread) + self._noise_variance(expected * unevenness) + 4
         self._weights = [
             max(0.0, weight + share * (tokens - expected) / variance)
             for weight, share in zip(self._weights, spread, strict=True)
@@ -225,17 +230,17 @@ class Estimator:
             for row, first_row, a in zip(self._covariance, self._feature_set.first_covariance, spread, strict=True)
         ]
 
-    def _noise(self, tokens: float) -> float:
+    def _noise_variance(self, tokens: float) -> float:
         """Return the variance between texts that have the same features and about this size."""
         return (_NOISE * self._feature_set.uncertainty * tokens) ** 2
 
     def _plausible_sizes(self, features: Vector) -> tuple[float, float]:
         """Return the fewest and the most tokens that a real tokenizer could give for these features."""
         # The last two are reasoning and media, which may cost next to nothing.
-        return _MIN_RATIO * _dot(self._prior[:-2], features), _MAX_RATIO * _dot(self._prior, features)
+        return _MIN_RATIO * _dot_product(self._prior[:-2], features), _MAX_RATIO * _dot_product(self._prior, features)
 
-    def _add_up(self, parts: Sequence[_Part]) -> _Measure:
-        """Sum the features of these parts."""
+    def _sum_features(self, parts: Sequence[_Part]) -> _Measure:
+        """Return the summed features of these parts, and the share of their noise that does not cancel out."""
         if not parts:
             return [0] * len(self._prior), 0
         _, vectors, sizes = zip(*parts, strict=True)
@@ -245,7 +250,7 @@ class Estimator:
 
 def request_key(messages: Sequence[BaseMessage], tools: Sequence[ToolSchema]) -> int:
     """Return a hash of a request's text and tools. It holds only within one process."""
-    return hash((to_json(list(tools)), *map(_key_of, messages)))
+    return hash((to_json(list(tools)), *map(_message_key, messages)))
 
 
 def _prefix_keys(parts: Sequence[_Part]) -> list[int]:
@@ -254,11 +259,11 @@ def _prefix_keys(parts: Sequence[_Part]) -> list[int]:
 
 
 @per_message
-def _key_of(message: BaseMessage) -> int:
-    """Return a hash of what a message costs tokens for, however its blocks are shaped or marked."""
+def _message_key(message: BaseMessage) -> int:
+    """Return a hash of a message's text, reasoning and media size, whatever the shape of its blocks."""
     content = (*estimate.texts_in(message), reasoning_of(message), estimate.media_tokens(message))
     return hash((message.type, message.name, content))
 
 
-def _dot(left: Vector, right: Vector) -> float:
+def _dot_product(left: Vector, right: Vector) -> float:
     return float(sum(map(mul, left, right)))

@@ -15,6 +15,8 @@ from lg_compact.counting.counters import Tokenizer
 
 
 class HuggingFaceTokenizer(Tokenizer):
+    """The tokenizer and chat template of a Hugging Face model, given by its name or folder."""
+
     def __init__(self, source: str | Path) -> None:
         try:
             from transformers import AutoTokenizer
@@ -34,15 +36,18 @@ class HuggingFaceTokenizer(Tokenizer):
         self._lock = threading.Lock()  # transformers reconfigures the tokenizer as it encodes
 
     def count(self, messages: Sequence[BaseMessage], tools: Sequence[ToolSchema]) -> int:
+        """Count a prompt's tokens by applying the chat template and encoding the result."""
         request = json.loads(
-            encodable(to_json({"conversation": list(map(_turn, messages)), "tools": list(tools) or None}))
+            encodable(
+                to_json({"conversation": list(map(_to_template_message, messages)), "tools": list(tools) or None})
+            )
         )
         with self._lock:
             prompt = self._tokenizer.apply_chat_template(**request, add_generation_prompt=True, tokenize=False)
             return len(self._tokenizer.encode(prompt, add_special_tokens=False, verbose=False))
 
 
-def _turn(message: BaseMessage) -> dict[str, Any]:
+def _to_template_message(message: BaseMessage) -> dict[str, Any]:
     """Convert a message for a chat template: like OpenAI's, with text for content and objects for arguments."""
     turn: dict[str, Any] = {"role": role_of(message), "content": text_of(message)}
     calls, reasoning = calls_of(message), reasoning_of(message)

@@ -30,18 +30,23 @@ class OutlierFilter(Generic[T]):
         self._waiting: tuple[T, _Error] | None = None
 
     def accept(self, report: T, tokens: int, expected: float, deviation: float = 0, *, certain: bool) -> list[T]:
-        """Return the reports to learn from now: none, this one, or the one that waited and this one."""
+        """Return the reports to learn from now: none, this one, or the held-back one and this one.
+
+        `tokens` is the reported size, and `expected` and `deviation` are the prediction. A `certain` report is never
+        held back.
+        """
         waiting, self._waiting = self._waiting, None
         error = _Error(tokens / max(1, expected), tokens - expected)
         if certain or abs(error.difference) <= max(_DEVIATIONS * deviation, _SHARE * expected, _TOKENS):
             return [report]
-        if waiting and _are_alike(waiting[1], error):
+        if waiting and _are_similar_errors(waiting[1], error):
             return [waiting[0], report]
         self._waiting = (report, error)
         return []
 
 
-def _are_alike(first: _Error, second: _Error) -> bool:
+def _are_similar_errors(first: _Error, second: _Error) -> bool:
+    """Tell whether two reports miss their predictions in the same direction, and by a similar ratio or amount."""
     if first.difference * second.difference < 0:
         return False
     return any(1 / _ALIKE <= a / b <= _ALIKE for a, b in zip(first, second, strict=True))

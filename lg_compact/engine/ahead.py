@@ -49,7 +49,7 @@ def write_ahead(call: Call) -> Flow[bool]:
         return False
     if call.backend.shares_window and not call.engine.summarizer:  # the agent's own request would be refused
         return False
-    key = _key(call)
+    key = _background_key(call)
     is_running = call.engine.background.is_running(key)  # asked first, since the work may end at any moment
     if context.archive.get(key) is not None:
         return False
@@ -59,6 +59,7 @@ def write_ahead(call: Call) -> Flow[bool]:
     warnings: list[WarningEvent] = []
 
     def keep_warning(event: Event) -> Flow[None]:
+        """Collect a warning from the background work, to emit later, and drop any other event."""
         yield from ()
         if event["type"] == "lg_compact.warning":
             warnings.append(event)
@@ -74,6 +75,7 @@ def write_ahead(call: Call) -> Flow[bool]:
     warm = warm_request(writer, compaction.ledger, placed, range(compaction.covered, stop))
 
     def work() -> None:
+        """Write the summaries, and store them in the cache with their warnings and cost."""
         summaries = [summary for _, summary in run(hide(writer, placed, stop, warm))]
         prepared = _Prepared(summaries=summaries, warnings=warnings, spending=summarizer.spending)
         # Now, since the thread may never come back for it.
@@ -87,7 +89,7 @@ def write_ahead(call: Call) -> Flow[bool]:
 
 def collect(call: Call, *, wait: bool) -> Flow[list[Placed]]:
     """Return the log that was written in the background, or [] if none is usable, and bill its cost."""
-    context, key = call.context, _key(call)
+    context, key = call.context, _background_key(call)
     if wait:
         yield from call.engine.background.wait(key)
     stored = context.archive.get(key)
@@ -104,7 +106,7 @@ def collect(call: Call, *, wait: bool) -> Flow[list[Placed]]:
     return placed
 
 
-def _key(call: Call) -> str:
+def _background_key(call: Call) -> str:
     """Return the cache key of the background work. It is constant between two compactions of a conversation."""
     transcript, scale = call.transcript, call.context.scale
     start = call.ledger.hidden(transcript).stop

@@ -26,7 +26,7 @@ from lg_compact.summaries.summarizer import AgentCall, ModelSummarizer
 
 
 def build_context(call: Call) -> Context:
-    """Return the context that follows from all that is known of the call just now.
+    """Build the core's `Context` from what is known of the call now: its limits, budget, summarizer and cache.
 
     Nothing in it may refer back to the call: the cycle would hold the transcript until the garbage collector runs.
     """
@@ -36,6 +36,7 @@ def build_context(call: Call) -> Context:
     cache = cache_for(engine, request.config, call.warnings.append)
 
     def summarizer_on(model: Runnable[Any, Any], backend: Backend, agent: AgentCall | None = None) -> ModelSummarizer:
+        """Return a summarizer that uses this model. With `agent`, it can ask on top of the agent's own prompt."""
         lessons = engine.lessons(request, backend)
         return ModelSummarizer(model, lessons, engine.prompt, cache, settings, call.warnings.append, agent)
 
@@ -50,12 +51,13 @@ def build_context(call: Call) -> Context:
         candidates.append(summarizer_on(request.model, call.backend, agent))
 
     def viewer() -> ModelSummarizer | None:
+        """Return the first summarizer whose model takes images, or None."""
         return next((candidate for candidate in candidates if candidate.lessons.backend.sees_images), None)
 
     return Context(
         transcript=call.transcript,
         originals=request.originals,
-        settings=_one_request_at_a_time(settings) if candidates and candidates[0].backend.shares_window else settings,
+        settings=_without_concurrency(settings) if candidates and candidates[0].backend.shares_window else settings,
         budget=budget_beside(call.ledger.task_tokens),
         budget_beside=budget_beside,
         scale=limits.scale,
@@ -84,7 +86,7 @@ def cache_for(engine: Engine, config: RunnableConfig, warn: Callable[[WarningEve
     return ScopedCache(engine.cache, engine.scope_of(config), thread_id_in(config), warn)
 
 
-def _one_request_at_a_time(settings: Settings) -> Settings:
+def _without_concurrency(settings: Settings) -> Settings:
     """Return the settings with `concurrency=1`, since parallel summaries would overfill a shared window."""
     return settings.model_copy(update={"concurrency": 1})
 
@@ -105,6 +107,7 @@ def _budget_by_task(call: Call, limits: Limits) -> Callable[[int], Budget]:
     is_guessed = not call.lessons.window().is_known and "trigger" not in settings.model_fields_set
 
     def budget(task: int) -> Budget:
+        """Choose the trigger and divide the window, for a task of this many tokens."""
         inputs = BudgetInputs(limits.window, limits.prompt, limits.fixed, task, growth, compacts_at_end_of_turn)
         trigger = choose_trigger(settings, inputs, prices)
         if is_guessed:
@@ -122,6 +125,6 @@ def _summarizer_backend(engine: Engine, summarizer: Runnable[Any, Any], agent: L
     try:
         backend.window()
     except UnknownWindowError:
-        # Nothing tells. Take it for as large as the agent's: a refusal only splits the chunk.
+        # Assuming the agent's window is safe, since a refusal only splits the chunk.
         return engine.backends_with_window(agent.window().tokens).of(summarizer)
     return backend

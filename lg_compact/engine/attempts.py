@@ -31,10 +31,11 @@ class Attempts:
 
     @property
     def exhausted(self) -> bool:
+        """Whether the request has been refused for its size too often to try again."""
         return self.refusals >= _MAX_REFUSALS
 
     def prepare(self) -> Flow[None]:
-        """Make the view for the next attempt, from all that is known by now."""
+        """Build the view for the next attempt, compacting if needed, and emit its usage event."""
         if self._limits_are_stale:
             self.call.context = build_context(self.call)
         reason, self._reason, self._limits_are_stale = self._reason, None, True
@@ -42,7 +43,10 @@ class Attempts:
         yield from announce(self.call, usage)
 
     def shrink(self, overflow: Overflow, *, what: str = "refused") -> bool:
-        """Make the next attempt smaller. Returns False if nothing that we could take out would help."""
+        """Make the next attempt smaller after an overflow. Returns False if nothing that could be removed would help.
+
+        `what` is the warning's word for what the provider did to the request.
+        """
         call = self.call
         self.refusals += 1
         if overflow.kind in ("bytes", "media"):
@@ -68,7 +72,7 @@ class Attempts:
         return True
 
     def accepted(self, tokens: int, reported: int | None) -> None:
-        """Note that the model answered a prompt that we counted at `tokens`."""
+        """Record that the model answered a prompt that we counted at `tokens`, and the provider at `reported`."""
         self.call.lessons.learn_accepted(tokens)
         # Both must be above a stated window to lift it, since either may be wrong.
         self.call.backend.learn_accepted(min(tokens, reported or 0))

@@ -28,13 +28,13 @@ class CacheMarkers:
         last = call.ledger.last_call
         if not call.is_warm or (last and last.follows_compaction):
             self._plan = replace(self._plan, read=False)
-        return self._marked(outgoing, self._plan)
+        return self._apply_markers(outgoing, self._plan)
 
     def mark_summary_request(self, outgoing: ModelCall) -> ModelCall:
-        """Return a summary request that reads what is cached and writes nothing, since its prompt is about to go."""
+        """Return a summary request marked to read the cache but not write it, since its prompt will be replaced."""
         has_no_history = not self._history.sent_at
         is_warm = has_no_history or self._history.is_warm(time.time(), self._rules.lifetime)
-        return self._marked(outgoing, CachePlan(system=is_warm, read=is_warm))
+        return self._apply_markers(outgoing, CachePlan(system=is_warm, read=is_warm))
 
     def record(self, call: Call, reply: AIMessage) -> None:
         """Add the call and the usage that its reply reports to the ledger's history."""
@@ -51,7 +51,8 @@ class CacheMarkers:
         standing = call.context.budget.fixed + call.ledger.task_tokens
         return pays_before_a_pause(call.tokens, standing, call.backend.prices)
 
-    def _marked(self, outgoing: ModelCall, plan: CachePlan) -> ModelCall:
+    def _apply_markers(self, outgoing: ModelCall, plan: CachePlan) -> ModelCall:
+        """Return the model call with cache markers at the places that `plan` names."""
         marked = self._rules.mark(plan, outgoing.messages, outgoing.options, outgoing.model)
         return ModelCall(outgoing.model, marked.messages, outgoing.config, marked.options)
 

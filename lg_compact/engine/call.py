@@ -63,10 +63,12 @@ class Call:
 
     @property
     def view(self) -> list[BaseMessage]:
+        """The messages that the model would be sent under the current ledger."""
         return list(self.context.view(self.ledger))
 
     @property
     def tokens(self) -> int:
+        """The size of the whole request under the current ledger."""
         return self.context.tokens(self.ledger)
 
     @property
@@ -81,7 +83,7 @@ class Call:
 
     @property
     def is_due(self) -> bool:
-        """Whether the view has grown enough to be compacted."""
+        """Whether the view has passed the trigger, and so is due to be compacted."""
         return self.tokens > threshold(self.context, self.ledger)
 
     @property
@@ -102,17 +104,18 @@ class Call:
 
     @property
     def page_tokens(self) -> int:
-        """How much `recall` can return without being cut."""
+        """How many tokens `recall` can return without being cut."""
         return int(_PAGE_SHARE * self.context.budget.page / max(1, self.context.scale.ratio))
 
     @property
     def growth(self) -> int:
-        """How many tokens the thread has gained with each call."""
+        """How many tokens the thread has gained with each call, on average."""
         last = self.ledger.last_call
         return last.usage.transcript_tokens // max(1, self.transcript.roles.count("assistant")) if last else 0
 
     @property
     def usage(self) -> Usage:
+        """The request's size and limits under the current ledger, as the usage tool and events report them."""
         context, ledger, transcript = self.context, self.ledger, self.transcript
         summaries = [summary for _, summary in ledger.placed(transcript)]
         in_view = (*range(transcript.start), *range(ledger.hidden(transcript).stop, len(transcript)))

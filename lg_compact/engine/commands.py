@@ -38,6 +38,7 @@ class Command:
 
 
 def is_command_reply(message: BaseMessage) -> bool:
+    """Tell whether a message is our answer to a slash command."""
     return COMMAND_REPLY in message.response_metadata
 
 
@@ -61,12 +62,12 @@ def command_in(settings: Settings, request: Request) -> Command | None:
 
 
 def answer_command(engine: Engine, command: Command) -> Flow[tuple[AIMessage, Call | None]]:
-    """Return the answer, and the call that holds the new ledger if the command has changed it."""
+    """Run a slash command. Return its answer, and the call that holds the new ledger, or None if that is unchanged."""
     changed = None
     try:
         call = open_call(engine, command.request)
         if command.compacts:
-            text = yield from _compact(call, command.focus)
+            text = yield from _run_compact_command(call, command.focus)
             call.keep_in_cache()
             changed = call
         else:
@@ -77,7 +78,7 @@ def answer_command(engine: Engine, command: Command) -> Flow[tuple[AIMessage, Ca
     return AIMessage(text, response_metadata={COMMAND_REPLY: command.name}), changed
 
 
-def _compact(call: Call, focus: str) -> Flow[str]:
+def _run_compact_command(call: Call, focus: str) -> Flow[str]:
     """Run `/compact`, and return the text of its answer."""
     if len(focus) > _LONGEST_FOCUS:
         return f"Nothing was compacted: say what to keep in at most {_LONGEST_FOCUS:,} characters."

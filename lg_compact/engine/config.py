@@ -48,7 +48,7 @@ def load_settings(
     sources += [_PREFIX + key.upper() for key in from_environment]
     try:
         values = {} if path is None else _from_file(Path(path).expanduser())
-        values |= _expanded({key: _value_of(key, text) for key, text in from_environment.items()}, Path())
+        values |= _to_python_values({key: _parse_variable(key, text) for key, text in from_environment.items()}, Path())
         settings = Settings.of(values)
     except SettingsError as error:
         raise SettingsError(f"{', '.join(sources)}: {error}") from None
@@ -65,7 +65,7 @@ def _from_environment(environ: Mapping[str, str]) -> dict[str, str]:
     return {key: text for key, text in given.items() if key in _KEYS and text}
 
 
-def _value_of(key: str, text: str) -> object:
+def _parse_variable(key: str, text: str) -> object:
     """Parse a variable's text as JSON if it is a list or a table. Validation converts numbers and booleans later."""
     if key == "summary_prompt" or not text.startswith(("[", "{")):
         return text
@@ -77,7 +77,7 @@ def _value_of(key: str, text: str) -> object:
 
 def _from_file(path: Path) -> dict[str, Any]:
     """Return a file's settings, with its version checked and its paths resolved against its folder."""
-    document = _parsed(path)
+    document = _parse_file(path)
     if not isinstance(document, dict):
         raise SettingsError("the file must hold a table of settings, such as `window: 32768`.")
     values = {str(key): value for key, value in document.items()}
@@ -90,15 +90,15 @@ def _from_file(path: Path) -> dict[str, Any]:
     cache = values.get("cache")
     if isinstance(cache, str) and cache not in ("", "null", ":memory:"):
         values["cache"] = str(path.parent / Path(cache).expanduser())
-    return _expanded(values, path.parent)
+    return _to_python_values(values, path.parent)
 
 
-def _parsed(path: Path) -> object:
+def _parse_file(path: Path) -> object:
     """Parse a YAML or TOML file, chosen by its suffix."""
     suffix = path.suffix.lower()
     if suffix not in (".yaml", ".yml", ".toml"):
         raise SettingsError("a settings file must be named *.yaml, *.yml or *.toml.")
-    text = _text_in(path)
+    text = _read_text(path)
     hint = ""
     if "\xa0" in text:
         hint = " The file has no-break spaces, as text copied from a page may. Type plain ones."
@@ -112,7 +112,7 @@ def _parsed(path: Path) -> object:
     return {} if document is None else document
 
 
-def _text_in(path: Path) -> str:
+def _read_text(path: Path) -> str:
     """Read a Unicode text file of bounded size, with its newlines normalized."""
     try:
         with path.open("rb") as file:
@@ -126,20 +126,20 @@ def _text_in(path: Path) -> str:
         raise SettingsError(f"{path.name} is not Unicode text. Save it as UTF-8.") from None
 
 
-def _expanded(values: dict[str, Any], folder: Path) -> dict[str, Any]:
+def _to_python_values(values: dict[str, Any], folder: Path) -> dict[str, Any]:
     """Convert a file's spellings to Python values: "null", a prompt's file name and a strategy's table."""
     values = {key: None if value == "null" else value for key, value in values.items()}  # TOML has no null
     template = values.pop(_TEMPLATE_FILE, None)
     if template is not None:
         if "summary_prompt" in values:
             raise SettingsError(f"give `summary_prompt` or `{_TEMPLATE_FILE}`, not both.")
-        values["summary_prompt"] = _text_in(folder / Path(str(template)).expanduser())
+        values["summary_prompt"] = _read_text(folder / Path(str(template)).expanduser())
     if isinstance(values.get("strategy"), dict):
-        values["strategy"] = _strategy(dict(values["strategy"]))
+        values["strategy"] = _build_strategy(dict(values["strategy"]))
     return values
 
 
-def _strategy(parameters: dict[str, Any]) -> object:
+def _build_strategy(parameters: dict[str, Any]) -> object:
     """Build a strategy from a table of its name and parameters."""
     name = parameters.pop("name", None)
     strategy: Any = BY_NAME.get(str(name))
@@ -157,6 +157,7 @@ class _Loader(yaml.SafeLoader):
     """Refuses a repeated key, of which PyYAML would silently keep the last."""
 
     def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
+        """Build a mapping as usual, but raise a YAML error for a key that is given twice."""
         seen = set()
         for key, _ in node.value:
             name = str(key.value)

@@ -27,7 +27,7 @@ def run(flow: Flow[T]) -> T:
     effect = _advance(flow.send, None)
     while not isinstance(effect, _Done):
         try:
-            resume, value = flow.send, _serve(effect)
+            resume, value = flow.send, _perform(effect)
         except Exception as error:
             resume, value = flow.throw, error
         effect = _advance(resume, value)
@@ -40,7 +40,7 @@ async def arun(flow: Flow[T]) -> T:
     effect = await in_worker(_advance, flow.send, None)
     while not isinstance(effect, _Done):
         try:
-            resume, value = flow.send, await _aserve(effect)
+            resume, value = flow.send, await _aperform(effect)
         except Exception as error:
             resume, value = flow.throw, error
         # Shielded, so that a summary which has arrived reaches the cache even if the run is cancelled just then.
@@ -53,9 +53,11 @@ def result_of(pending: Awaitable[T]) -> Flow[T]:
     """Wait for what a user's async function has returned, under either driver."""
 
     async def awaited() -> T:
+        """Await the pending value, for the async driver."""
         return await pending
 
     def waited() -> T:
+        """Run the pending value to its end on a new event loop, for the sync driver."""
         # In another thread, because this one may already be running a loop, as in a notebook.
         with ContextThreadPoolExecutor(1) as pool:
             return pool.submit(asyncio.run, awaited()).result()
@@ -70,9 +72,11 @@ class FlowRunnable(Runnable[Any, T], Generic[T]):
         self.name, self._make_flow = name, make_flow
 
     def invoke(self, input: Any, config: RunnableConfig | None = None, **kwargs: Any) -> T:
+        """Make the flow for this input, and run it in this thread."""
         return run(self._make_flow(input, ensure_config(config)))
 
     async def ainvoke(self, input: Any, config: RunnableConfig | None = None, **kwargs: Any) -> T:
+        """Make the flow for this input, and run it without blocking the event loop."""
         return await arun(self._make_flow(input, ensure_config(config)))
 
 
@@ -80,9 +84,11 @@ class _Trace(FlowRunnable[Any]):
     """A `FlowRunnable` that appears in traces as a named run."""
 
     def invoke(self, input: Any, config: RunnableConfig | None = None, **kwargs: Any) -> Any:
+        """Run the flow inside a traced run."""
         return self._call_with_config(super().invoke, input, config)
 
     async def ainvoke(self, input: Any, config: RunnableConfig | None = None, **kwargs: Any) -> Any:
+        """Run the flow inside a traced run, without blocking the event loop."""
         return await self._acall_with_config(super().ainvoke, input, config)
 
 
@@ -101,7 +107,7 @@ def _advance(resume: Callable[[Any], Blocking | Gather | Traced], value: object)
         return _Done(stop.value)
 
 
-def _within(seconds: float, function: Callable[[], T]) -> T:
+def _call_with_timeout(seconds: float, function: Callable[[], T]) -> T:
     """Call a function, and raise `OutOfTimeError` if it takes longer than `seconds`.
 
     A blocking call cannot be cancelled. It is left to end in a daemon thread, which keeps no process alive.
@@ -109,6 +115,7 @@ def _within(seconds: float, function: Callable[[], T]) -> T:
     outcome: Future[T] = Future()
 
     def work() -> None:
+        """Call the function, and put its result or its error in the future."""
         try:
             outcome.set_result(function())
         except BaseException as error:
@@ -120,8 +127,8 @@ def _within(seconds: float, function: Callable[[], T]) -> T:
     return outcome.result()
 
 
-async def _awithin(seconds: float | None, function: Callable[[], Awaitable[T]]) -> T:
-    """The async twin of `_within`. It cancels the call."""
+async def _acall_with_timeout(seconds: float | None, function: Callable[[], Awaitable[T]]) -> T:
+    """Await a function, and cancel it with `OutOfTimeError` if it takes longer than `seconds`."""
     deadline = asyncio.timeout(seconds)
     try:
         async with deadline:
@@ -132,10 +139,10 @@ async def _awithin(seconds: float | None, function: Callable[[], Awaitable[T]]) 
         raise
 
 
-def _serve(effect: Blocking | Gather | Traced) -> Any:
+def _perform(effect: Blocking | Gather | Traced) -> Any:
     """Perform an effect that a flow has yielded, and return its result."""
     if isinstance(effect, Blocking):
-        return effect.run() if effect.seconds is None else _within(effect.seconds, effect.run)
+        return effect.run() if effect.seconds is None else _call_with_timeout(effect.seconds, effect.run)
     if isinstance(effect, Traced):
         return _Trace(effect.name, lambda *_: effect.flow).invoke({}, {"callbacks": callbacks_without_streams()})
     pool = ContextThreadPoolExecutor(effect.limit)
@@ -146,15 +153,16 @@ def _serve(effect: Blocking | Gather | Traced) -> Any:
         pool.shutdown(wait=False, cancel_futures=True)
 
 
-async def _aserve(effect: Blocking | Gather | Traced) -> Any:
-    """The async twin of `_serve`."""
+async def _aperform(effect: Blocking | Gather | Traced) -> Any:
+    """Perform an effect that a flow has yielded, without blocking the event loop, and return its result."""
     if isinstance(effect, Blocking):
-        return await _awithin(effect.seconds, effect.arun)
+        return await _acall_with_timeout(effect.seconds, effect.arun)
     if isinstance(effect, Traced):
         return await _Trace(effect.name, lambda *_: effect.flow).ainvoke({}, {"callbacks": callbacks_without_streams()})
     places = asyncio.Semaphore(effect.limit)
 
     async def in_turn(flow: Flow[Any]) -> Any:
+        """Run one of the gathered flows, once fewer than the limit are running."""
         async with places:
             return await arun(flow)
 

@@ -67,7 +67,7 @@ class Engine:
             return list(_engines)
 
     def thread(self, config: RunnableConfig) -> ThreadCache:
-        """Return what this process remembers of the run's thread."""
+        """Return the in-process cache of the run's thread: its message hashes, search table and lessons."""
         return self.threads.of(ThreadName(self.scope_of(config), thread_id_in(config)))
 
     def lessons(self, request: Request, backend: Backend) -> Lessons:
@@ -80,13 +80,13 @@ class Engine:
         return self.reporter.emit(request.stream, origin, event)
 
     def warn_once(self, request: Request, topic: str, code: str, message: str) -> Flow[None]:
-        """Warn of something in the app's set-up, unless any thread has brought this topic up before."""
+        """Emit a warning about the app's set-up, once for each topic over all threads."""
         self.notices.add(topic, message, code)
         for event in self.notices.take():
             yield from self.emit(request, event)
 
     def forget(self, *, scope: str | None, thread_id: str | None) -> list[ThreadCache]:
-        """Drop what this process remembers of a thread or a scope, here and in `context_tools`. Returns it."""
+        """Drop the in-process caches of a thread or a scope, here and in `context_tools`, and return them."""
         dropped = self.threads.drop(scope=scope, thread_id=thread_id)
         for tools in filter(attrgetter("serves_tools"), Engine.all()):
             dropped += tools.threads.drop(thread_id=thread_id)
@@ -114,7 +114,7 @@ class Engine:
 
 
 def forget_shared_texts() -> None:
-    """Empty the few bounded caches of the process that hold parts of messages, to spare parsing them again."""
+    """Empty the process-wide parsing caches, which hold parts of messages from any thread."""
     for forget in (documents.forget, json_values.forget, texts.forget):
         forget()
 

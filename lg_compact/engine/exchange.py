@@ -135,6 +135,7 @@ class Exchange:
         yield from call.flush_warnings()
 
     def _warn_of_missing_tools(self, call: Call) -> None:
+        """Queue a one-time warning if our tools were left out because the model does not support tools."""
         if self._outgoing.lacks_our_tools:
             call.lessons.notices.add(
                 "no_tool_support",

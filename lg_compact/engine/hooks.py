@@ -31,6 +31,7 @@ class CallbackHook:
     on_usage: Callable[[UsageEvent], object] | None = None
 
     def __call__(self, event: Event) -> Awaitable[None] | None:
+        """Pass the event to the callback for its type, if there is one."""
         callbacks: dict[str, Callable[[Any], Any] | None] = {
             "lg_compact.started": self.on_start,
             "lg_compact.progress": self.on_progress,
@@ -59,6 +60,7 @@ class LoggingHook:
     level: int = logging.INFO
 
     def __call__(self, event: Event) -> None:
+        """Log a compaction's start, progress or end, and ignore any other event."""
         logger = logging.getLogger(self.logger) if isinstance(self.logger, str) else self.logger
         line = _LOG_LINES.get(event["type"])
         if line:

@@ -93,7 +93,7 @@ _originals: dict[str, Callable[..., Any]] = {}
 def intercepting(handler: Handler) -> Iterator[None]:
     """Send the model calls that are made in this block, and in its tasks and LangChain's threads, to `handler`."""
     install()
-    with _set(_active, handler):
+    with _using_value(_active, handler):
         yield
 
 
@@ -132,12 +132,13 @@ def _check_methods(names: list[str]) -> None:
 
 
 def _leading_parameters(method: str) -> list[str]:
+    """Return the names of the first three parameters of a `BaseChatModel` method, or [] if it is missing."""
     function = getattr(BaseChatModel, method, None)
     return list(inspect.signature(function).parameters)[:3] if function else []
 
 
 @contextmanager
-def _set(variable: ContextVar[Any], value: object) -> Iterator[None]:
+def _using_value(variable: ContextVar[Any], value: object) -> Iterator[None]:
     """Set a context variable for the duration of the block."""
     token = variable.set(value)
     try:
@@ -158,37 +159,40 @@ def _handler_for(model: BaseChatModel, config: RunnableConfig | None) -> Handler
     return None if handler is None or is_router(model) else handler
 
 
-def _call_of(model: BaseChatModel, input: Any, config: RunnableConfig | None, options: dict[str, Any]) -> ModelCall:
+def _to_model_call(
+    model: BaseChatModel, input: Any, config: RunnableConfig | None, options: dict[str, Any]
+) -> ModelCall:
     """Normalize the arguments of `invoke` or `stream` to a `ModelCall`."""
     # A prompt value would validate every message again.
-    messages = _as_messages(input) if isinstance(input, list) else model._convert_input(input).to_messages()
+    messages = _ensure_messages(input) if isinstance(input, list) else model._convert_input(input).to_messages()
     return ModelCall(model, messages, ensure_config(config), options)
 
 
-def _as_messages(items: list[Any]) -> list[BaseMessage]:
+def _ensure_messages(items: list[Any]) -> list[BaseMessage]:
+    """Return the list itself if it holds only messages, and otherwise convert its items to messages."""
     are_messages = all(issubclass(kind, BaseMessage) for kind in set(map(type, items)))
     return items if are_messages else convert_to_messages(items)
 
 
 @contextmanager
 def _handling(call: ModelCall) -> Iterator[None]:
-    """Let the handler's own calls through, and trace them beside the call that they serve."""
+    """In this block, let model calls through unintercepted, and trace them beside `call`."""
     inherited = {key: value for key, value in call.config.items() if key not in ("run_id", "run_name")}
-    with _set(_active, "handling"), _set(var_child_runnable_config, inherited):
+    with _using_value(_active, "handling"), _using_value(var_child_runnable_config, inherited):
         yield
 
 
-def _apply(method: Callable[..., Any], call: ModelCall) -> Any:
+def _call_method(method: Callable[..., Any], call: ModelCall) -> Any:
     """Call an unbound method of the model with the call's arguments."""
     return method(call.model, call.messages, call.config, **call.options)
 
 
 def _transmit_with(method: Callable[..., Any]) -> Transmit:
     """Return a `Transmit` that calls this method, which must be sync or async to match the driver."""
-    return lambda call: wait_on(partial(_apply, method, call), partial(_apply, method, call))
+    return lambda call: wait_on(partial(_call_method, method, call), partial(_call_method, method, call))
 
 
-def _whole(handler: Handler, call: ModelCall, original: Callable[..., Any]) -> Flow[AIMessage]:
+def _handle_unstreamed(handler: Handler, call: ModelCall, original: Callable[..., Any]) -> Flow[AIMessage]:
     """Run a call that is not streamed through the handler, and return the reply."""
     answer = yield from handler(call, _transmit_with(original))
     if answer.finish:
@@ -197,25 +201,31 @@ def _whole(handler: Handler, call: ModelCall, original: Callable[..., Any]) -> F
 
 
 def _wrap_invoke(original: Callable[..., Any]) -> Callable[..., Any]:
+    """Return a replacement for `BaseChatModel.invoke` that sends an intercepted call to its handler."""
+
     def invoke(self: BaseChatModel, input: Any, config: RunnableConfig | None = None, **options: Any) -> Any:
+        """Call the model through the active handler, or directly if there is none."""
         handler = _handler_for(self, config)
         if handler is None:
             return original(self, input, config, **options)
-        call = _call_of(self, input, config, options)
+        call = _to_model_call(self, input, config, options)
         with _handling(call):
-            return run(_whole(handler, call, original))
+            return run(_handle_unstreamed(handler, call, original))
 
     return invoke
 
 
 def _wrap_ainvoke(original: Callable[..., Any]) -> Callable[..., Any]:
+    """Return a replacement for `BaseChatModel.ainvoke` that sends an intercepted call to its handler."""
+
     async def ainvoke(self: BaseChatModel, input: Any, config: RunnableConfig | None = None, **options: Any) -> Any:
+        """Call the model through the active handler, or directly if there is none."""
         handler = _handler_for(self, config)
         if handler is None:
             return await original(self, input, config, **options)
-        call = _call_of(self, input, config, options)
+        call = _to_model_call(self, input, config, options)
         with _handling(call):
-            return await arun(_whole(handler, call, original))
+            return await arun(_handle_unstreamed(handler, call, original))
 
     return ainvoke
 
@@ -230,11 +240,12 @@ class _Stream:
 
     def transmit(self, call: ModelCall) -> Flow[AIMessage]:
         """Start the model's stream, and return its first chunk."""
-        self.chunks = _apply(self._original, call)
+        self.chunks = _call_method(self._original, call)
         return wait_on(partial(next, self.chunks), partial(anext, self.chunks))
 
 
-def _as_chunk(message: AIMessage) -> AIMessageChunk:
+def _as_only_chunk(message: AIMessage) -> AIMessageChunk:
+    """Turn an answer given in the model's place, such as a slash command's, into the one chunk of a stream."""
     return AIMessageChunk(content=message.content, response_metadata=message.response_metadata, chunk_position="last")
 
 
@@ -250,16 +261,19 @@ def _finish_stream(answer: Answer, chunks: list[Any]) -> Flow[list[AIMessageChun
 
 
 def _wrap_stream(original: Callable[..., Any]) -> Callable[..., Any]:
+    """Return a replacement for `BaseChatModel.stream` that sends an intercepted call to its handler."""
+
     def stream(self: BaseChatModel, input: Any, config: RunnableConfig | None = None, **options: Any) -> Iterator[Any]:
+        """Stream the reply through the active handler, or directly if there is none."""
         handler = _handler_for(self, config)
         if handler is None:
             yield from original(self, input, config, **options)
             return
-        call, attempt = _call_of(self, input, config, options), _Stream(original)
+        call, attempt = _to_model_call(self, input, config, options), _Stream(original)
         with _handling(call):
             answer = run(handler(call, attempt.transmit))
         if attempt.chunks is None:
-            yield _as_chunk(answer.message)
+            yield _as_only_chunk(answer.message)
             return
         chunks = []
         chunk: AIMessage | None = answer.message
@@ -267,7 +281,7 @@ def _wrap_stream(original: Callable[..., Any]) -> Callable[..., Any]:
             while chunk is not None:
                 chunks.append(chunk)
                 yield chunk
-                with _set(_active, "handling"):
+                with _using_value(_active, "handling"):
                     chunk = next(attempt.chunks, None)
         with _handling(call):
             last = run(_finish_stream(answer, chunks))
@@ -277,20 +291,23 @@ def _wrap_stream(original: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def _wrap_astream(original: Callable[..., Any]) -> Callable[..., Any]:
+    """Return a replacement for `BaseChatModel.astream` that sends an intercepted call to its handler."""
+
     async def astream(
         self: BaseChatModel, input: Any, config: RunnableConfig | None = None, **options: Any
     ) -> AsyncIterator[Any]:
+        """Stream the reply through the active handler, or directly if there is none."""
         handler = _handler_for(self, config)
         if handler is None:
             async with aclosing(original(self, input, config, **options)) as untouched:
                 async for each in untouched:
                     yield each
             return
-        call, attempt = _call_of(self, input, config, options), _Stream(original)
+        call, attempt = _to_model_call(self, input, config, options), _Stream(original)
         with _handling(call):
             answer = await arun(handler(call, attempt.transmit))
         if attempt.chunks is None:
-            yield _as_chunk(answer.message)
+            yield _as_only_chunk(answer.message)
             return
         chunks = []
         chunk: AIMessage | None = answer.message
@@ -298,7 +315,7 @@ def _wrap_astream(original: Callable[..., Any]) -> Callable[..., Any]:
             while chunk is not None:
                 chunks.append(chunk)
                 yield chunk
-                with _set(_active, "handling"):
+                with _using_value(_active, "handling"):
                     chunk = await anext(attempt.chunks, None)
         with _handling(call):
             last = await arun(_finish_stream(answer, chunks))
@@ -308,39 +325,46 @@ def _wrap_astream(original: Callable[..., Any]) -> Callable[..., Any]:
     return astream
 
 
-def _compacted(handler: Handler, call: ModelCall) -> Flow[ModelCall]:
-    """Return the call that the handler would make, for a caller that makes it later and alone sees the reply."""
+def _capture_compacted_call(handler: Handler, call: ModelCall) -> Flow[ModelCall]:
+    """Run the handler without calling the model, and return the compacted call that it would have made."""
     made = [call]
 
-    def note(outgoing: ModelCall) -> Flow[AIMessage]:
+    def capture(outgoing: ModelCall) -> Flow[AIMessage]:
+        """Record the call instead of sending it, and return an empty reply."""
         yield from ()
         made.append(outgoing)
         return AIMessageChunk(content="")
 
-    yield from handler(call, note)
+    yield from handler(call, capture)
     return made[-1]
 
 
 def _wrap_event_stream(original: Callable[..., Any]) -> Callable[..., Any]:
+    """Return a replacement for the method behind `stream_events(version="v3")` that compacts the call first."""
+
     def events(self: BaseChatModel, input: Any, config: RunnableConfig | None = None, **options: Any) -> Any:
+        """Start the event stream on the compacted call, or on the call as it is if no handler is active."""
         handler = _handler_for(self, config)
         if handler is None:
             return original(self, input, config, **options)
-        call = _call_of(self, input, config, options)
+        call = _to_model_call(self, input, config, options)
         with _handling(call):
-            return _apply(original, run(_compacted(handler, call)))
+            return _call_method(original, run(_capture_compacted_call(handler, call)))
 
     return events
 
 
 def _wrap_async_event_stream(original: Callable[..., Any]) -> Callable[..., Any]:
+    """Return a replacement for the method behind `astream_events(version="v3")` that compacts the call first."""
+
     async def events(self: BaseChatModel, input: Any, config: RunnableConfig | None = None, **options: Any) -> Any:
+        """Start the event stream on the compacted call, or on the call as it is if no handler is active."""
         handler = _handler_for(self, config)
         if handler is None:
             return await original(self, input, config, **options)
-        call = _call_of(self, input, config, options)
+        call = _to_model_call(self, input, config, options)
         with _handling(call):
-            return await _apply(original, await arun(_compacted(handler, call)))
+            return await _call_method(original, await arun(_capture_compacted_call(handler, call)))
 
     return events
 

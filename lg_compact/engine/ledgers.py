@@ -23,7 +23,7 @@ from lg_compact.summaries.cache import ScopedCache
 
 _KEY_VERSION = "2"
 # These are most of a ledger and change only at a compaction, so they are stored once.
-_BULKY = ("summaries", "notes")
+_BULKY_FIELDS = ("summaries", "notes")
 REPLIES_TO_LOOK_BACK = 16
 
 
@@ -51,14 +51,14 @@ class CachedLedgers:
             if held and self._is_up_to_date(Ledger.load(held)):
                 return held
             own = held or self.find()
-            return self._better_than(Ledger.load(own)) or own
-        except UnreadableLedgerError:  # opening the call says so
+            return self._better_team_ledger(Ledger.load(own)) or own
+        except UnreadableLedgerError:  # `open_call` reports it
             return held or self.find()
 
     def find(self) -> StoredLedger | None:
-        """Return the ledger that this agent filed last for this conversation."""
+        """Return the ledger that this agent last cached for this conversation, or None."""
         ends = [*islice(self._reply_ends(), REPLIES_TO_LOOK_BACK), self._transcript.start + 1]
-        found = next(filter(None, (load_filed(self._archive, self._key(end)) for end in ends)), None)
+        found = next(filter(None, (load_filed(self._archive, self._cache_key(end)) for end in ends)), None)
         if found and not self._thread_id and self._is_another_run(Ledger.load_or_empty(found)):
             ledger = Ledger.load(found).replace(bill=Bill(), uncompacted_tokens=0)
             return ledger.dump() if ledger.matches(self._transcript) else None
@@ -66,13 +66,13 @@ class CachedLedgers:
 
     def keep(self, ledger: StoredLedger) -> None:
         """Store the ledger for this agent's next call, and for the other agents of the thread."""
-        bulk = json.dumps({name: ledger[name] for name in _BULKY if name in ledger})
+        bulk = json.dumps({name: ledger[name] for name in _BULKY_FIELDS if name in ledger})
         bulk_key = content_hash("ledger bulk", self._request.thread_id, bulk)
         if self._archive.get(bulk_key) is None:
             self._archive.put(bulk_key, bulk)
-        rest = {name: value for name, value in ledger.items() if name not in _BULKY}
+        rest = {name: value for name, value in ledger.items() if name not in _BULKY_FIELDS}
         entry = json.dumps({**rest, "bulk": bulk_key})
-        self._archive.put(self._key(next(self._reply_ends(), self._transcript.start + 1)), entry)
+        self._archive.put(self._cache_key(next(self._reply_ends(), self._transcript.start + 1)), entry)
         team_key = self._team_key()
         if team_key and ledger.get("summaries"):
             self._archive.put(team_key, entry)
@@ -82,42 +82,42 @@ class CachedLedgers:
         roles = self._transcript.roles
         return (start + 1 for start in reversed(self._transcript.round_starts) if roles[start] == "assistant")
 
-    def _key(self, end: int) -> str:
+    def _cache_key(self, end: int) -> str:
         """Return the cache key for the conversation up to position `end`."""
         # Without the system prompt, which may be written anew for each run.
         conversation = self._transcript.span_hash(range(self._transcript.start, end))
         return content_hash("ledger", _KEY_VERSION, self._name, conversation)
 
     def _team_key(self) -> str | None:
-        """Return the key of the ledger that any agent of this graph's conversation left last."""
+        """Return the cache key that all agents of this graph's conversation share, or None if it has none."""
         transcript, request = self._transcript, self._request
         if "checkpoint_ns" not in request.config.get("configurable", {}) or transcript.start == len(transcript):
             return None
         first_id = transcript.messages[transcript.start].id
-        if not (first_id or request.thread_id):  # nothing tells it from another that opens alike
+        if not (first_id or request.thread_id):  # it cannot be told from another that begins the same way
             return None
         conversation = content_hash(request.thread_id, first_id or "", transcript.identities[transcript.start])
         return content_hash("ledger", conversation, "None")  # as in ledger version 2, whose entries it finds
 
     def _is_up_to_date(self, ledger: Ledger) -> bool:
-        """Tell whether no other agent has replied since its last call. An operator's corrections always stay."""
+        """Tell whether no other agent has replied since the ledger's last call. One with corrections always counts."""
         position = self._transcript.positions.get(ledger.last_call.after) if ledger.last_call else None
         is_current = position is not None and self._transcript.roles[position:].count("assistant") <= 1
         return is_current or bool(ledger.corrections)
 
     def _is_another_run(self, ledger: Ledger) -> bool:
-        """Tell whether the ledger's last call is no earlier step of this conversation, which only opens alike."""
+        """Tell whether the ledger is from another run that began with the same messages, and not an earlier step."""
         last, transcript = ledger.last_call, self._transcript
         return last is not None and transcript.positions.get(last.after, len(transcript)) >= len(transcript) - 1
 
-    def _better_than(self, own: Ledger) -> StoredLedger | None:
-        """Return another agent's ledger, if it summarizes more of these messages and suits our window."""
+    def _better_team_ledger(self, own: Ledger) -> StoredLedger | None:
+        """Return another agent's ledger if it summarizes more than `own` does and suits our window, or else None."""
         team_key = self._team_key()
         theirs = Ledger.load_or_empty(load_filed(self._archive, team_key) if team_key else None)
         if not theirs.last_call or len(theirs.hidden(self._transcript)) <= len(own.hidden(self._transcript)):
             return None
         if not self._request.thread_id and not theirs.last_call.count_in(self._transcript):
-            return None  # another conversation's, which only opens alike
+            return None  # it belongs to another conversation that began the same way
         if theirs.last_call.usage.window < self._lessons.window().tokens:
             return None
         return theirs.replace(last_call=None).dump()  # that call had another prompt and other tools

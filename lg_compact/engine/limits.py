@@ -121,19 +121,23 @@ def may_not_fit(transcript: Transcript, fixed: int, limit: int) -> bool:
 
 
 def _trial_limit(transcript: Transcript, scale: Scale, lessons: Lessons, limit: int, known: int, most: int) -> int:
-    """Return a limit that leaves the current request whole, or 0 if it is sure not to fit."""
+    """Return a limit that would leave the user's current request whole, or 0 if that is sure not to fit.
+
+    `limit` is the one in force, and `known` is that limit without guessed ceilings. A request that must take `most`
+    tokens or more is not tried.
+    """
     alone = [*transcript.messages[: transcript.start], *_current_request(transcript)]
     tokens = scale.request(alone)
     if scale.counter.exact:  # then only a guessed ceiling is in doubt
-        return min(known, _with_room_beside(transcript, tokens)) if tokens <= known else 0
-    if _with_room_beside(transcript, tokens) <= limit:
+        return min(known, _with_room_for_memory(transcript, tokens)) if tokens <= known else 0
+    if _with_room_for_memory(transcript, tokens) <= limit:
         return limit
     counted = lessons.count_at_provider([*scale.system, *alone], scale.tools) if alone else None
-    least = counted or _least_possible(transcript, scale, tokens)
-    return _with_room_beside(transcript, scale.request(alone)) if least < most else 0
+    least = counted or _smallest_real_size(transcript, scale, tokens)
+    return _with_room_for_memory(transcript, scale.request(alone)) if least < most else 0
 
 
-def _least_possible(transcript: Transcript, scale: Scale, tokens: int) -> float:
+def _smallest_real_size(transcript: Transcript, scale: Scale, tokens: int) -> float:
     """Return the smallest size that the current request can really have, given an estimate of `tokens`."""
     messages = _current_request(transcript)
     whole, media = max(1, estimated(messages)), sum(map(media_tokens, messages))
@@ -145,12 +149,13 @@ def _least_possible(transcript: Transcript, scale: Scale, tokens: int) -> float:
     return fixed / _WORST_ON_SCHEMAS + share * (tokens - fixed)
 
 
-def _with_room_beside(transcript: Transcript, tokens: int) -> int:
+def _with_room_for_memory(transcript: Transcript, tokens: int) -> int:
     """Return `tokens` plus the least room that memory and newer messages need."""
     newer = transcript.messages[transcript.request().stop :]
     return tokens + _ROOM_FOR_MEMORY + (int(_SHARE_FOR_NEWER * tokens) if newer else 0)
 
 
 def _current_request(transcript: Transcript) -> Sequence[BaseMessage]:
+    """Return the newest run of user messages."""
     asked = transcript.request()
     return transcript.messages[asked.start : asked.stop]

@@ -38,14 +38,18 @@ def keep_media_within_limits(call: Call) -> None:
     limits = call.lessons.media_limits
     if limits == MediaLimits():
         return
-    media = _in_view(call)
+    media = _media_in_view(call)
     if not media:
         return
-    for unit, most in _bounds(call, limits, media):
-        amounts = _amounts(media, unit)
+    for unit, most in _applicable_limits(call, limits, media):
+        amounts = _amounts_by_position(media, unit)
         if sum(amounts.values()) > most:
-            _retire(call, _oldest(call, amounts, most // 2, most), f"the provider takes at most {most:,} {unit}s")
-            media = _in_view(call)
+            _retire_media(
+                call,
+                _positions_to_retire(call, amounts, most // 2, most),
+                f"the provider takes at most {most:,} {unit}s",
+            )
+            media = _media_in_view(call)
 
 
 def count_new_media(call: Call) -> None:
@@ -54,7 +58,9 @@ def count_new_media(call: Call) -> None:
     They are estimated at Claude's rates, which are up to nine times those of others. It may block.
     """
     transcript, scale = call.transcript, call.context.scale
-    estimate = sum(medium.tokens for position in _unseen(call) for medium in media_in(transcript.messages[position]))
+    estimate = sum(
+        medium.tokens for position in _unseen_positions(call) for medium in media_in(transcript.messages[position])
+    )
     if estimate > _SHARE_WORTH_COUNTING * call.context.budget.trigger and call.is_due:
         call.lessons.count_at_provider([*scale.system, *call.view], scale.tools)
         call.context = build_context(call)
@@ -62,9 +68,9 @@ def count_new_media(call: Call) -> None:
 
 def retire_refused_media(call: Call, overflow: Overflow) -> bool:
     """Remove from the view the media that probably caused this refusal. Returns whether there were any."""
-    media = _in_view(call)
+    media = _media_in_view(call)
     unit = "byte" if overflow.kind == "bytes" else overflow.medium or "attachment"
-    amounts = _amounts(media, unit)
+    amounts = _amounts_by_position(media, unit)
     total = sum(amounts.values())
     if not total or (unit == "byte" and total < _SHARE_WORTH_RETIRING * (total + _text_bytes(call))):
         return False
@@ -73,12 +79,12 @@ def retire_refused_media(call: Call, overflow: Overflow) -> bool:
     else:
         # A stated figure that we seem to keep to is measured in some other way, and tells us nothing.
         most = overflow.most if overflow.most and overflow.most < total else total - 1
-        positions = _oldest(call, amounts, most // 2, most)
-    _retire(call, positions, "the provider refused the request for them")
+        positions = _positions_to_retire(call, amounts, most // 2, most)
+    _retire_media(call, positions, "the provider refused the request for them")
     return True
 
 
-def _bounds(call: Call, limits: MediaLimits, media: _Media) -> Iterator[tuple[str, int]]:
+def _applicable_limits(call: Call, limits: MediaLimits, media: _Media) -> Iterator[tuple[str, int]]:
     """Yield each limit that applies, as a unit and its maximum."""
     longest_side = max(medium.longest_side for each in media.values() for medium in each)
     if limits.many_images_pixels and longest_side > limits.many_images_pixels:
@@ -92,10 +98,11 @@ def _bounds(call: Call, limits: MediaLimits, media: _Media) -> Iterator[tuple[st
 
 
 def _text_bytes(call: Call) -> int:
+    """Estimate the bytes of the request's text, from its tokens up to the limit."""
     return _BYTES_PER_TOKEN * min(call.tokens, call.context.budget.limit)
 
 
-def _in_view(call: Call) -> _Media:
+def _media_in_view(call: Call) -> _Media:
     """Return the media that the view holds, by the position of their message."""
     transcript, ledger = call.transcript, call.ledger
     hidden = ledger.hidden(transcript)
@@ -106,15 +113,15 @@ def _in_view(call: Call) -> _Media:
     return {position: each for position, each in media.items() if each}
 
 
-def _amounts(media: _Media, unit: str) -> dict[int, int]:
+def _amounts_by_position(media: _Media, unit: str) -> dict[int, int]:
     """Return how much of this unit each message holds, leaving out those with none."""
     amounts = {position: sum(map(_MEASURES[unit], each)) for position, each in media.items()}
     return {position: amount for position, amount in amounts.items() if amount}
 
 
-def _oldest(call: Call, amounts: Mapping[int, int], goal: int, most: int) -> list[int]:
+def _positions_to_retire(call: Call, amounts: Mapping[int, int], goal: int, most: int) -> list[int]:
     """Return the positions whose media must go: old ones down to `goal`, and then new ones down to `most`."""
-    request, unseen = call.transcript.request(), _unseen(call)
+    request, unseen = call.transcript.request(), _unseen_positions(call)
     # The request comes last. One that breaks the limit alone goes first, since nothing else would help.
     order = sorted(amounts, key=lambda at: (amounts[at] <= most, at in request, at in unseen, at))
     left, positions = sum(amounts.values()), []
@@ -129,16 +136,16 @@ def _oldest(call: Call, amounts: Mapping[int, int], goal: int, most: int) -> lis
 
 def _likeliest_oversize(call: Call, media: _Media, positions: Sequence[int]) -> int:
     """Return the position with the largest attachment, preferring new ones, since older ones were accepted."""
-    unseen = _unseen(call)
+    unseen = _unseen_positions(call)
     return max(positions, key=lambda at: (at in unseen, max(medium.size for medium in media[at])))
 
 
-def _unseen(call: Call) -> range:
+def _unseen_positions(call: Call) -> range:
     """Return the positions after the model's last reply."""
     return range((call.transcript.last("assistant") or -1) + 1, len(call.transcript))
 
 
-def _retire(call: Call, positions: Sequence[int], why: str) -> None:
+def _retire_media(call: Call, positions: Sequence[int], why: str) -> None:
     """Remove these messages' media from the view, and warn of it."""
     transcript, ledger = call.transcript, call.ledger
     refs = [transcript.refs[position] for position in positions]

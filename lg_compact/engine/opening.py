@@ -19,7 +19,10 @@ from lg_compact.engine.tools import with_recall_answered
 
 
 def open_call(engine: Engine, request: Request) -> Call:
-    """Return the call, ready to be prepared. It may block on a server, so it belongs inside a flow."""
+    """Start a model call: read its transcript and ledger, settle the last call, and cap oversized messages.
+
+    It may block on a server, so it belongs inside a flow.
+    """
     thread = engine.thread(request.config)
     lessons = thread.lessons(engine.backends.of(request.model), request.thread_key)
     window, renamed = lessons.window().tokens, (request.ledger or {}).get("renamed", {})

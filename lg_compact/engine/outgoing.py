@@ -31,7 +31,7 @@ _AGENT_OPTIONS = _TOOL_OPTIONS | {
 
 
 class OutgoingCall:
-    """The app's call, and our changes to all of it but the conversation. Construction may block."""
+    """The app's model call, with our changes to its model, tools and cache markers. Construction may block."""
 
     def __init__(self, engine: Engine, given: ModelCall, known: Request) -> None:
         """Read the call. `known` adds what the entry point knows: the ledger, the state and the declared tools."""
@@ -55,7 +55,7 @@ class OutgoingCall:
 
     def request(self) -> Request:
         """Return the call as the engine reads it."""
-        tools, declared = self._tools(), self._known.declared_recall_tool
+        tools, declared = self._tool_schemas(), self._known.declared_recall_tool
         is_offered = declared in map(name_of, tools)  # though the app may have reworded it
         return replace(
             self._known,
@@ -79,8 +79,8 @@ class OutgoingCall:
         return self.markers.mark_agent_call(outgoing, call) if self.markers else outgoing
 
     def withdraw(self, error: BaseException, sent: Sequence[BaseMessage]) -> bool:
-        """Take back what we added to the request, if the error is about that. Returns whether it was."""
-        if self._bound_tools and all(map(_is_ours, self._bound_tools)) and refuses_tools(error, sent):
+        """Stop sending our tools or our cache markers, if the error refuses them. Returns whether it did."""
+        if self._bound_tools and all(map(_is_our_tool, self._bound_tools)) and refuses_tools(error, sent):
             self._lessons.learn_tools_refused()
             self._leave_out_our_tools()
             return True
@@ -98,7 +98,7 @@ class OutgoingCall:
         """Return the app's call with this view in place of its conversation."""
         return ModelCall(self._model, [*self._known.system, *view], self._given.config, dict(self._options))
 
-    def _tools(self) -> list[ToolSchema]:
+    def _tool_schemas(self) -> list[ToolSchema]:
         """Return the schemas of the tools that the model is sent."""
         # A class that is not known here may keep its tools in a field of its own.
         if "tools" not in self._given.options and family_of(self._model) == "other":
@@ -106,7 +106,8 @@ class OutgoingCall:
         return tools_in(self._options)
 
     def _leave_out_our_tools(self) -> None:
-        theirs = [tool for tool in self._bound_tools if not _is_ours(tool)]
+        """Remove our tools from the call's options, and all tool options if no other tool is left."""
+        theirs = [tool for tool in self._bound_tools if not _is_our_tool(tool)]
         self.lacks_our_tools = len(theirs) < len(self._bound_tools)
         if theirs:
             self._options = {**self._options, "tools": theirs}
@@ -114,6 +115,7 @@ class OutgoingCall:
             self._options = {key: value for key, value in self._options.items() if key not in _TOOL_OPTIONS}
 
     def _summary_call(self, view: Sequence[BaseMessage]) -> Outgoing:
+        """Return the agent's own call around this view, for a summary request that reuses its cached prompt."""
         call = self._with_view(view)
         if self.markers:
             call = self.markers.mark_summary_request(call)
@@ -126,5 +128,6 @@ def _with_settings(model: BaseChatModel, options: Mapping[str, Any]) -> Runnable
     return model.bind(**settings) if settings else model
 
 
-def _is_ours(tool: object) -> bool:
+def _is_our_tool(tool: object) -> bool:
+    """Tell whether a bound tool is our recall, usage or compact tool."""
     return kind_of(schema_of(tool)) is not None

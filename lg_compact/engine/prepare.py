@@ -21,7 +21,7 @@ from lg_compact.engine.tools import name_of_kind
 from lg_compact.recall.auto import matching_passages
 
 _ROOM_FOR_JOINING = 16
-_BOTH_ARE_ON = (
+_TWO_COMPACTORS_WARNING = (
     "This thread holds the provider's own compaction block, so two compactors are at work. The block is kept whole, "
     "and memory follows it. Switch the provider's compaction off to have one memory, with refs to the originals."
 )
@@ -31,7 +31,7 @@ def prepare(call: Call, reason: Reason | None = None) -> Flow[Usage]:
     """Make the view fit, and return its size. A `reason` forces a compaction."""
     keep_media_within_limits(call)
     count_new_media(call)
-    settings, focus = call.engine.settings, _wish_to_compact(call)
+    settings, focus = call.engine.settings, _requested_focus(call)
     if not reason and focus is not None:
         reason = "forced"
     if not reason:
@@ -39,7 +39,7 @@ def prepare(call: Call, reason: Reason | None = None) -> Flow[Usage]:
     if reason:
         yield from compact(call, reason, settings.strategy, focus or "")
     if call.transcript.provider_summaries:
-        call.ledger = yield from call.context.warn_once(call.ledger, "provider_compaction", _BOTH_ARE_ON)
+        call.ledger = yield from call.context.warn_once(call.ledger, "provider_compaction", _TWO_COMPACTORS_WARNING)
     budget = call.context.budget
     if call.tokens > budget.limit:
         raise ContextFitError(
@@ -49,7 +49,7 @@ def prepare(call: Call, reason: Reason | None = None) -> Flow[Usage]:
     if settings.auto_recall:
         _attach_recalled(call)
     yield from call.flush_warnings()
-    return _note_call(call)
+    return _record_last_call(call)
 
 
 def announce(call: Call, usage: Usage) -> Flow[None]:
@@ -61,6 +61,7 @@ def compact(call: Call, reason: Reason, strategy: Strategy[Any], focus: str = ""
     """Compact the call's ledger, and return the `finished` event. `focus` says what the summarizer must keep."""
 
     def flow() -> Flow[FinishedEvent]:
+        """Take over any summaries written in the background, run the ladder, and bill the summarizer."""
         prepared = []
         if call.engine.settings.background:
             ready = yield from ahead.collect(call, wait=reason == "trigger")
@@ -78,7 +79,7 @@ def compact(call: Call, reason: Reason, strategy: Strategy[Any], focus: str = ""
     return (yield from traced("compaction", flow()))
 
 
-def _wish_to_compact(call: Call) -> str | None:
+def _requested_focus(call: Call) -> str | None:
     """Return what the model asked to keep if it has just called the compact tool, or else None."""
     name = name_of_kind(call.request.tools, "compact") or call.engine.settings.compact_tool
     transcript, last = call.transcript, call.ledger.last_call
@@ -129,7 +130,7 @@ def _attach_recalled(call: Call) -> None:
         call.ledger = attached
 
 
-def _note_call(call: Call) -> Usage:
+def _record_last_call(call: Call) -> Usage:
     """Record in the ledger what this call sends, for the next call and for our tools. Returns its size."""
     usage, context, ledger = call.usage, call.context, call.ledger
     if not call.transcript.refs:

@@ -45,11 +45,13 @@ class Reporter:
         self._lock = threading.Lock()
 
     def reset(self) -> None:
+        """Set the statistics back to zero."""
         with self._lock:
             self.stats = Stats()
 
     def add_bill(self, bill: Bill) -> None:
-        self._add({"bill": bill})
+        """Add a bill to the statistics."""
+        self._add_to_stats({"bill": bill})
 
     def emit(self, stream: Stream | None, origin: Origin, event: Event) -> Flow[None]:
         """Send an event to the stream, the hooks, the log and the statistics."""
@@ -67,14 +69,14 @@ class Reporter:
     def _record(self, stream: Stream | None, event: Event) -> None:
         """Count an event, log it if it is a warning, and write it to the stream."""
         if event["type"] == "lg_compact.finished":
-            self._add({**event, "compactions": 1})
+            self._add_to_stats({**event, "compactions": 1})
         elif event["type"] == "lg_compact.warning":
-            self._add({"warnings": 1})
+            self._add_to_stats({"warnings": 1})
             logger.warning("%s", event["message"])
         if stream:
             stream(event)
 
-    def _add(self, amounts: dict[str, object]) -> None:
+    def _add_to_stats(self, amounts: dict[str, object]) -> None:
         """Add each amount to the statistic of the same name, and ignore other keys."""
         with self._lock:
             sums = {name: total + amounts[name] for name, total in vars(self.stats).items() if name in amounts}

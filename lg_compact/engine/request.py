@@ -35,7 +35,7 @@ class Request:
     has_lasting_id: bool = True
     """False where the same conversation may come back under a new thread id, which an SDK makes up for each run."""
     model: Runnable[Any, Any] | None = None
-    """The model with the call's settings, but without tools. None where it is not a LangChain model."""
+    """The model with the call's settings, but without tools. None where the caller has no model to give."""
     system: Sequence[BaseMessage] = ()
     tools: Sequence[ToolSchema] = ()
     recall_tool: str = ""
@@ -65,7 +65,7 @@ class Request:
         if self.thread_id:
             return self.thread_id
         messages = self.stored or self.messages
-        # A graph gives each message a lasting id, so the user's newest tells one run from another that opens alike.
+        # A graph gives each message a lasting id, so the user's newest tells apart two runs that begin the same way.
         # Other callers may build their messages anew, with new ids, for each call.
         is_in_a_graph = "checkpoint_ns" in self.config.get("configurable", {})
         newest = next((message.id for message in reversed(messages) if role_of(message) == "user"), None)

@@ -73,11 +73,14 @@ def recall_page(
     """Answer a call of `recall` from these messages, in a page that the cap on tool results will not cut again."""
     loaded = Ledger.load_or_empty(ledger)
     tokens = loaded.last_call.page_tokens if loaded.last_call else _DEFAULT_PAGE_TOKENS
-    return _page(searcher, searcher.transcripts.read(messages), loaded, tool_name, arguments, tokens)
+    return _run_recall(searcher, searcher.transcripts.read(messages), loaded, tool_name, arguments, tokens)
 
 
 def with_recall_answered(call: Call, searcher: Searcher) -> Ledger:
-    """Return the call's ledger, with all that is recalled in its view made from the messages that it was given."""
+    """Return the call's ledger with the pages and pictures of its `recall` calls filled in.
+
+    They are made from the messages that the model is given, so they show nothing that the app has redacted.
+    """
     transcript, ledger = call.transcript, call.ledger
     has_changed = not call.seen and call.previous.last_call is not None
     if has_changed:
@@ -86,13 +89,13 @@ def with_recall_answered(call: Call, searcher: Searcher) -> Ledger:
     # Where summaries are void too, the compaction that follows takes the older pages out of view.
     start = max(call.seen, ledger.hidden(transcript).stop) if ledger.matches(transcript) else len(transcript) - 1
     for position in transcript.results_of(call.context.recall_tool, transcript.round_start(start)):
-        ref, arguments = transcript.refs[position], _arguments_behind(transcript, position)
+        ref, arguments = transcript.refs[position], _call_arguments(transcript, position)
         pictures = _pictures_to_show(call, ledger, read_arguments(arguments)) if position >= call.seen else ()
         if pictures:
             ledger = ledger.with_edits({ref: ledger.edit_of(ref).replace(pictures=pictures)})
         awaits_page = transcript.messages[position].content == PAGE_FOLLOWS and not ledger.edit_of(ref).page
         if awaits_page or may_quote_removed_text:
-            page = _page_as_of(transcript.round_start(position), call, searcher, ledger, arguments)
+            page = _recall_as_of(transcript.round_start(position), call, searcher, ledger, arguments)
             ledger = ledger.with_edits({ref: ledger.edit_of(ref).replace(page=page)})
     return ledger
 
@@ -103,7 +106,7 @@ def meter_of(ledger: Ledger) -> StoredLedger:
 
 
 def attach_meter(reply: BaseMessage, call: Call) -> None:
-    """Put the meter in a reply that calls one of our tools. No provider is sent a message's metadata."""
+    """Add the last call's record to the metadata of a reply that calls one of our tools, for that tool to read."""
     ours = {name_of(tool) for tool in call.request.tools if kind_of(tool)}
     if any(made["name"] in ours for made in calls_of(reply)):
         reply.response_metadata = {**reply.response_metadata, METER: meter_of(call.ledger)}
@@ -115,7 +118,7 @@ def usage_report(ledger: Mapping[str, Any] | None) -> str:
     return last.usage.figures if last else "Usage is unknown: no request has been measured."
 
 
-def _page(
+def _run_recall(
     searcher: Searcher, transcript: Transcript, ledger: Ledger, name: str, arguments: Mapping[str, object], tokens: int
 ) -> str:
     """Run `recall` with these arguments, and return a page of at most `tokens`."""
@@ -123,15 +126,15 @@ def _page(
     return recall(searcher, transcript, arguments, tokens=tokens, tool_name=name, in_view=in_view)
 
 
-def _page_as_of(asked: int, call: Call, searcher: Searcher, ledger: Ledger, arguments: Mapping[str, object]) -> str:
+def _recall_as_of(asked: int, call: Call, searcher: Searcher, ledger: Ledger, arguments: Mapping[str, object]) -> str:
     """Run `recall` on the given messages before position `asked`, where the model called it."""
     transcript = call.transcript
     earlier = searcher.transcripts.read(call.context.memory_source.messages[:asked], "for recall")
     earlier = earlier.known_as(transcript.refs[:asked], transcript.identities[:asked])
-    return _page(searcher, earlier, ledger, call.context.recall_tool, arguments, call.page_tokens)
+    return _run_recall(searcher, earlier, ledger, call.context.recall_tool, arguments, call.page_tokens)
 
 
-def _arguments_behind(transcript: Transcript, result: int) -> Mapping[str, object]:
+def _call_arguments(transcript: Transcript, result: int) -> Mapping[str, object]:
     """Return the arguments of the call that a result answers."""
     call_id = vars(transcript.messages[result])["tool_call_id"]
     calls = calls_of(transcript.messages[transcript.round_start(result)])
@@ -160,6 +163,7 @@ def _whole_in_view(ledger: Ledger, transcript: Transcript) -> Callable[[int], bo
     hidden = ledger.hidden(transcript)
 
     def is_whole(position: int) -> bool:
+        """Tell whether the message at this position is in view and unshortened."""
         edit = ledger.edit_of(transcript.refs[position])
         return position not in hidden and edit.replace(recalled="") == Edit()
 

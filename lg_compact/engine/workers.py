@@ -19,15 +19,16 @@ T = TypeVar("T")
 _MAX_THREADS = 128
 
 
-def _new_pool() -> None:
+def _reset_pool() -> None:
+    """Create the module's pool of worker threads, at import and again in a forked child."""
     global _pool
     _pool = ThreadPoolExecutor(_MAX_THREADS, thread_name_prefix="lg_compact_worker")
 
 
 _pool: ThreadPoolExecutor
-_new_pool()
+_reset_pool()
 if hasattr(os, "register_at_fork"):  # a forked child inherits the pool, but none of its threads
-    os.register_at_fork(after_in_child=_new_pool)
+    os.register_at_fork(after_in_child=_reset_pool)
 
 
 async def in_worker(function: Callable[P, T], *arguments: P.args, **keywords: P.kwargs) -> T:

@@ -47,6 +47,7 @@ _RECURSION_LIMIT = 1_000_000
 
 
 async def _atools_condition(state: Any) -> str:
+    """Route to the tools if the last message calls any, as LangGraph's `tools_condition` does."""
     return tools_condition(state)
 
 
@@ -141,14 +142,16 @@ class _Nodes:
         """Call the model with compaction active, and return its reply and the ledger's update."""
         model = yield from self._bound_model(state, config)
         messages = [*self.system, *state["messages"]]
-        scope = Scope(self.engine, self._known(state, config))
+        scope = Scope(self.engine, self._node_request(state, config))
         compacting = partial(intercepting, scope) if self.engine.settings.enabled else nullcontext
 
         def invoke() -> BaseMessage:
+            """Call the model, with compaction active if it is enabled."""
             with compacting():
                 return model.invoke(messages, config)
 
         async def ainvoke() -> BaseMessage:
+            """Await the model, with compaction active if it is enabled."""
             with compacting():
                 return await model.ainvoke(messages, config)
 
@@ -172,6 +175,7 @@ class _Nodes:
         return Command(goto=next_node, update={LEDGER_KEY: call.update, "rounds_in_pass": rounds})
 
     def _bound_model(self, state: _State, config: RunnableConfig) -> Flow[Runnable[Any, BaseMessage]]:
+        """Return the model chosen for this state, with the agent's tools bound."""
         model = cast(BaseChatModel, (yield from self.model.in_state(state, config)))
         return model.bind_tools(self.tools) if self.tools else model
 
@@ -179,9 +183,9 @@ class _Nodes:
         """Return the request that the model node is about to make."""
         model, options = unwrap((yield from self._bound_model(state, config)))
         call = ModelCall(model, [*self.system, *state["messages"]], config, options)
-        return OutgoingCall(self.engine, call, self._known(state, config)).request()
+        return OutgoingCall(self.engine, call, self._node_request(state, config)).request()
 
-    def _known(self, state: _State, config: RunnableConfig) -> Request:
+    def _node_request(self, state: _State, config: RunnableConfig) -> Request:
         """Return what the node knows beside the model call: the ledger, the state and the tools."""
         return Request(
             ledger=state.get("compaction"),

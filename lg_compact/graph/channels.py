@@ -49,6 +49,7 @@ class _PlainMessages(BinaryOperatorAggregate[Any]):
     """An `add_messages` channel that refuses a thread of deltas, which it would take for empty and overwrite."""
 
     def from_checkpoint(self, checkpoint: Any) -> Self:
+        """Load the channel as usual, but raise `CompactionError` if the thread's messages are stored as deltas."""
         if not isinstance(checkpoint, list) and self.key in internals.channels_written_before():
             raise CompactionError(
                 f"This thread's `{self.key}` are stored as deltas, which CompactionState cannot read on this release "

@@ -31,12 +31,13 @@ class History:
         """Call `visit` on every checkpoint's values, metadata and pending writes."""
 
         def show(saved: CheckpointTuple) -> None:
+            """Call `visit` on one checkpoint's values, metadata and pending writes."""
             visit(saved.checkpoint["channel_values"])
             visit(dict(saved.metadata))
             for _, channel, value in saved.pending_writes or ():
                 visit({channel: value})
 
-        yield from self._each(self._thread_id, show)
+        yield from self._for_each_checkpoint(self._thread_id, show)
 
     def keep_latest(self, change: Change) -> Flow[int]:
         """Replace the thread by its changed latest state, and that of each subgraph that keeps one.
@@ -44,41 +45,41 @@ class History:
         Returns how many checkpoints were dropped.
         """
         namespaces: list[str] = []
-        yield from self._each(self._thread_id, lambda saved: namespaces.append(_namespace(saved)))
+        yield from self._for_each_checkpoint(self._thread_id, lambda saved: namespaces.append(_namespace(saved)))
         # A namespace with a task's id in it served a single run of a subgraph, which is over.
         kept = []
         for namespace in {name for name in namespaces if ":" not in name}:
-            kept.append((yield from self._latest(namespace, change)))
-        yield from self._replace(self._spare_id, kept)
+            kept.append((yield from self._standalone_latest(namespace, change)))
+        yield from self._replace_thread(self._spare_id, kept)
         yield from self.finish_move()
         return len(namespaces) - len(kept)
 
     def finish_move(self) -> Flow[None]:
         """Move the checkpoints under the spare id back to the thread, if there are any."""
         spare: list[CheckpointTuple] = []
-        yield from self._each(self._spare_id, spare.append)
+        yield from self._for_each_checkpoint(self._spare_id, spare.append)
         root = next((saved for saved in spare if _namespace(saved) == _ROOT), None)
         if root and (yield from self._is_current(root.checkpoint["id"])):
-            yield from self._replace(self._thread_id, spare)
+            yield from self._replace_thread(self._thread_id, spare)
         if spare:
-            yield from self._delete(self._spare_id)
+            yield from self._delete_thread(self._spare_id)
 
     def _is_current(self, checkpoint_id: str) -> Flow[bool]:
         """Tell whether the thread has had no run since this checkpoint was put aside."""
-        latest = yield from self._get(_config(self._thread_id, _ROOT))
+        latest = yield from self._get_checkpoint(_checkpoint_config(self._thread_id, _ROOT))
         if latest is None or latest.checkpoint["id"] <= checkpoint_id:
             return True
-        if (yield from self._get(_config(self._thread_id, _ROOT, checkpoint_id=checkpoint_id))):
+        if (yield from self._get_checkpoint(_checkpoint_config(self._thread_id, _ROOT, checkpoint_id=checkpoint_id))):
             return False
         raise CompactionError(
             f"The thread {self._thread_id!r} was started again after an interrupted erase() had emptied it. Its "
             f"earlier state is in the thread {self._spare_id!r}. Delete one of the two, and call erase() again."
         )
 
-    def _latest(self, namespace: str, change: Change) -> Flow[CheckpointTuple]:
-        """Return a namespace's changed latest checkpoint, in a form that needs no ancestor."""
-        config = _config(self._thread_id, namespace)
-        saved = cast(CheckpointTuple, (yield from self._get(config)))
+    def _standalone_latest(self, namespace: str, change: Change) -> Flow[CheckpointTuple]:
+        """Return a namespace's latest checkpoint with `change` applied, in a form that needs no ancestor."""
+        config = _checkpoint_config(self._thread_id, namespace)
+        saved = cast(CheckpointTuple, (yield from self._get_checkpoint(config)))
         values, metadata = saved.checkpoint["channel_values"], dict(saved.metadata)
         if metadata.pop(DELTA_COUNTERS, None) or namespace == _ROOT:
             try:
@@ -93,33 +94,37 @@ class History:
         checkpoint["channel_values"] = change(values)
         return saved._replace(checkpoint=checkpoint, metadata=cast(CheckpointMetadata, change(metadata)))
 
-    def _replace(self, thread_id: Any, checkpoints: Sequence[CheckpointTuple]) -> Flow[None]:
+    def _replace_thread(self, thread_id: Any, checkpoints: Sequence[CheckpointTuple]) -> Flow[None]:
         """Delete a thread, and store these checkpoints under its id."""
-        yield from self._delete(thread_id)
+        yield from self._delete_thread(thread_id)
         # The root goes last, so that a thread which has one is complete.
         for saved in sorted(checkpoints, key=_namespace, reverse=True):
             versions = saved.checkpoint["channel_versions"]
-            given = (_config(thread_id, _namespace(saved)), saved.checkpoint, saved.metadata, versions)
+            given = (_checkpoint_config(thread_id, _namespace(saved)), saved.checkpoint, saved.metadata, versions)
             yield from wait_on(partial(self._saver.put, *given), partial(self._saver.aput, *given))
 
-    def _each(self, thread_id: Any, visit: Callable[[CheckpointTuple], object]) -> Flow[None]:
+    def _for_each_checkpoint(self, thread_id: Any, visit: Callable[[CheckpointTuple], object]) -> Flow[None]:
         """Call `visit` on each checkpoint of a thread."""
         config: RunnableConfig = {"configurable": {"thread_id": thread_id}}
 
         def each() -> None:
+            """Visit each checkpoint through the checkpointer's sync interface."""
             for saved in self._saver.list(config):
                 visit(saved)
 
         async def aeach() -> None:
+            """Visit each checkpoint through the checkpointer's async interface."""
             async for saved in self._saver.alist(config):
                 visit(saved)
 
         return wait_on(each, aeach)
 
-    def _get(self, config: RunnableConfig) -> Flow[CheckpointTuple | None]:
+    def _get_checkpoint(self, config: RunnableConfig) -> Flow[CheckpointTuple | None]:
+        """Load the checkpoint that `config` names, or None if there is none."""
         return wait_on(partial(self._saver.get_tuple, config), partial(self._saver.aget_tuple, config))
 
-    def _delete(self, thread_id: Any) -> Flow[None]:
+    def _delete_thread(self, thread_id: Any) -> Flow[None]:
+        """Delete a thread from the checkpointer. Raises `CompactionError` if it cannot delete threads."""
         saver = self._saver
         try:
             yield from wait_on(partial(saver.delete_thread, thread_id), partial(saver.adelete_thread, thread_id))
@@ -130,9 +135,11 @@ class History:
             ) from error
 
 
-def _config(thread_id: Any, namespace: str, **more: str) -> RunnableConfig:
+def _checkpoint_config(thread_id: Any, namespace: str, **more: str) -> RunnableConfig:
+    """Return the config that names a thread's namespace, with any further `configurable` keys."""
     return {"configurable": {"thread_id": thread_id, "checkpoint_ns": namespace, **more}}
 
 
 def _namespace(saved: CheckpointTuple) -> str:
+    """Return a checkpoint's namespace, which is "" for the root graph."""
     return str(saved.config["configurable"].get("checkpoint_ns", _ROOT))

@@ -56,6 +56,7 @@ class CompactionResult:
 
 
 def system_messages(system_prompt: str | SystemMessage | None) -> list[BaseMessage]:
+    """Return a system prompt as a list of one message, or [] if there is none."""
     if not system_prompt:
         return []
     return [SystemMessage(system_prompt) if isinstance(system_prompt, str) else system_prompt]
@@ -122,7 +123,7 @@ class Compactor(EngineOwner):
         Raises:
             ContextFitError: if no view can fit.
         """
-        return run(self._result(messages, ledger, force))
+        return run(self._compact_flow(messages, ledger, force))
 
     async def amaybe_compact(
         self,
@@ -131,7 +132,7 @@ class Compactor(EngineOwner):
         force: bool = False,
     ) -> CompactionResult:
         """The async twin of `maybe_compact`."""
-        return await arun(self._result(messages, ledger, force))
+        return await arun(self._compact_flow(messages, ledger, force))
 
     @property
     def node(self) -> Runnable[Any, dict[str, Any]]:
@@ -139,7 +140,7 @@ class Compactor(EngineOwner):
 
         It is also a `pre_model_hook` for `create_react_agent` and `create_supervisor`, with any state.
         """
-        return FlowRunnable("compact", self._node)
+        return FlowRunnable("compact", self._node_flow)
 
     def view(self, state: object) -> list[BaseMessage]:
         """Return the messages that a node should send: after `node` has run, or inside a node of `add_compaction`.
@@ -147,11 +148,11 @@ class Compactor(EngineOwner):
         Raises:
             CompactionError: if neither has given the state a ledger.
         """
-        return run(self._view(state, current_scope()))
+        return run(self._view_flow(state, current_scope()))
 
     async def aview(self, state: object) -> list[BaseMessage]:
         """The async twin of `view`."""
-        return await arun(self._view(state, current_scope()))
+        return await arun(self._view_flow(state, current_scope()))
 
     def recall(
         self,
@@ -169,13 +170,14 @@ class Compactor(EngineOwner):
         searcher = self._engine.thread(ensure_config()).searcher
         return recall_page(searcher, convert_to_messages(messages), ledger, self._recall_tool or "recall", arguments)
 
-    def _view(self, state: object, scope: Scope | None) -> Flow[list[BaseMessage]]:
+    def _view_flow(self, state: object, scope: Scope | None) -> Flow[list[BaseMessage]]:
+        """Run `view`: compact now inside a node of `add_compaction`, or else apply the ledger that `node` stored."""
         messages, config = self._messages_in(state), ensure_config()
         if not self._engine.settings.enabled:
             return messages
         if scope and scope.engine is self._engine:
-            request = yield from self._request_in(state, scope.node.ledger, scope.node.config)
-            call = yield from self._prepare(replace(request, ledger_name=scope.node.ledger_name), force=False)
+            request = yield from self._request_from_state(state, scope.node.ledger, scope.node.config)
+            call = yield from self._prepare_call(replace(request, ledger_name=scope.node.ledger_name), force=False)
             scope.note_view(call)
             return call.view
         stored = field_of(state, self._ledger_key)
@@ -186,31 +188,30 @@ class Compactor(EngineOwner):
             )
         try:
             return view(self._engine.thread(config).transcripts.read(messages), Ledger.load(stored))
-        except UnreadableLedgerError:  # the node has said so, and left its summaries in the cache
-            return (yield from self._result(messages, None, force=False)).view
+        except UnreadableLedgerError:  # the node has warned of it, and left its summaries in the cache
+            return (yield from self._compact_flow(messages, None, force=False)).view
 
     def _messages_in(self, state: object) -> list[BaseMessage]:
+        """Return the state's transcript as LangChain messages."""
         return convert_to_messages(field_of(state, self._messages_key) or [])
 
-    def _request(
-        self, messages: Sequence[MessageLikeRepresentation], ledger: Mapping[str, Any] | None, config: RunnableConfig
-    ) -> Request:
-        return self._request_to(self._model.in_config(config), convert_to_messages(messages), ledger, config)
-
-    def _request_in(self, state: object, ledger: Mapping[str, Any] | None, config: RunnableConfig) -> Flow[Request]:
+    def _request_from_state(
+        self, state: object, ledger: Mapping[str, Any] | None, config: RunnableConfig
+    ) -> Flow[Request]:
         """Return the request of a node that was given this state."""
         model = yield from self._model.in_state(state, config)
-        request = self._request_to(model, self._messages_in(state), ledger, config)
+        request = self._build_request(model, self._messages_in(state), ledger, config)
         yield from check_storage(self._engine, request, self._messages_key)
         return replace(request, state=values_to_keep(self._engine.settings, config))
 
-    def _request_to(
+    def _build_request(
         self,
         model: Runnable[Any, Any] | None,
         messages: list[BaseMessage],
         ledger: Mapping[str, Any] | None,
         config: RunnableConfig,
     ) -> Request:
+        """Return the engine's request for this model and transcript, with the compactor's tools and system prompt."""
         return Request(
             messages=messages,
             ledger=ledger,
@@ -227,7 +228,7 @@ class Compactor(EngineOwner):
         """Return the call that the app is assumed to make: its tools bound, and its system prompt before the view."""
         return Outgoing(model.bind_tools(self._tools) if self._tools else model, [*self._system, *view])
 
-    def _prepare(self, request: Request, force: bool) -> Flow[Call]:
+    def _prepare_call(self, request: Request, force: bool) -> Flow[Call]:
         """Open a call, make its view fit, and emit its events."""
         call = open_call(self._engine, request)
         usage = yield from prepare(call, "forced" if force else None)
@@ -236,29 +237,32 @@ class Compactor(EngineOwner):
         yield from call.flush_warnings()
         return call
 
-    def _result(
+    def _compact_flow(
         self, messages: Sequence[MessageLikeRepresentation], ledger: Mapping[str, Any] | None, force: bool
     ) -> Flow[CompactionResult]:
-        request = self._request(messages, ledger if self._engine.settings.enabled else None, ensure_config())
-        if not self._engine.settings.enabled:
+        """Run `maybe_compact`: return the view, the updated ledger and the usage."""
+        config, is_enabled = ensure_config(), self._engine.settings.enabled
+        model = self._model.in_config(config)
+        request = self._build_request(model, convert_to_messages(messages), ledger if is_enabled else None, config)
+        if not is_enabled:
             return CompactionResult(list(request.messages), dict(ledger or {}), open_call(self._engine, request).usage)
-        call = yield from self._prepare(request, force)
+        call = yield from self._prepare_call(request, force)
         return CompactionResult(call.view, call.updated_ledger, call.usage)
 
-    def _node(self, state: object, config: RunnableConfig) -> Flow[dict[str, Any]]:
+    def _node_flow(self, state: object, config: RunnableConfig) -> Flow[dict[str, Any]]:
         """Run `node`: compact if need be, and return the state's update."""
         is_hook = config.get("metadata", {}).get("langgraph_node") == _HOOK_NODE
         if not self._engine.settings.enabled:
             return {HOOK_KEY: []} if is_hook else {}  # or the view of an earlier run would stay in force
-        request = yield from self._request_in(state, field_of(state, self._ledger_key), config)
+        request = yield from self._request_from_state(state, field_of(state, self._ledger_key), config)
         name = graph_path(config) if is_hook else subgraph_name(config)
-        call = yield from self._prepare(replace(request, ledger_name=name), force=False)
+        call = yield from self._prepare_call(replace(request, ledger_name=name), force=False)
         update: dict[str, Any] = {self._ledger_key: call.update}
         if is_hook:
-            update[HOOK_KEY] = self._for_hook(call)
+            update[HOOK_KEY] = self._hook_messages(call)
         return update
 
-    def _for_hook(self, call: Call) -> list[BaseMessage]:
+    def _hook_messages(self, call: Call) -> list[BaseMessage]:
         """Return the view for `llm_input_messages`, or [] to have the agent send the transcript.
 
         The agent stores it in its checkpoints, so it is empty wherever it can be.
@@ -266,11 +270,11 @@ class Compactor(EngineOwner):
         messages = call.request.messages
         if not messages or (are_the_same(call.view, messages) and not any(map(kind_of, self._tools))):
             return []
-        return _with_meter(_under_known_ids(call.view, messages), call.ledger)
+        return _with_meter(_with_known_ids(call.view, messages), call.ledger)
 
 
 def _with_meter(view: Sequence[BaseMessage], ledger: Ledger) -> list[BaseMessage]:
-    """Put the meter in the last message, for our tools. No provider is sent a message's metadata."""
+    """Return the view with the last call's record in its last message's metadata, for our tools to read."""
     meter = {METER: meter_of(ledger)}
     marked = list(view)
     if marked:
@@ -278,7 +282,7 @@ def _with_meter(view: Sequence[BaseMessage], ledger: Ledger) -> list[BaseMessage
     return marked
 
 
-def _under_known_ids(view: Sequence[BaseMessage], transcript: Sequence[BaseMessage]) -> list[BaseMessage]:
+def _with_known_ids(view: Sequence[BaseMessage], transcript: Sequence[BaseMessage]) -> list[BaseMessage]:
     """Give each message that the transcript lacks the id of the transcript's first.
 
     LangGraph streams any message in a node's output as a new one, unless it has seen the id in the input.

@@ -58,15 +58,15 @@ def for_deepagents(
 
 
 def _with_deltas(schema: type) -> type:
-    """Keep messages as deltas where `CompactionState` is plain, because that is how deepagents has stored them."""
+    """Return the schema with delta channels where `CompactionState`'s are plain, since deepagents stores deltas."""
     if WRITES_DELTAS or not READS_DELTAS:
         return schema
-    fields = _fields_of(schema)
-    if fields.get(MESSAGES_KEY) != _fields_of(CompactionState)[MESSAGES_KEY]:
+    fields = _annotations_of(schema)
+    if fields.get(MESSAGES_KEY) != _annotations_of(CompactionState)[MESSAGES_KEY]:
         return schema
-    deltas = {key: _fields_of(DeltaState)[key] for key in (MESSAGES_KEY, LEDGER_KEY)}
+    deltas = {key: _annotations_of(DeltaState)[key] for key in (MESSAGES_KEY, LEDGER_KEY)}
     return TypedDict(schema.__name__, fields | deltas)  # type: ignore[operator, no-any-return]
 
 
-def _fields_of(schema: type) -> dict[str, Any]:
+def _annotations_of(schema: type) -> dict[str, Any]:
     return get_type_hints(schema, include_extras=True)

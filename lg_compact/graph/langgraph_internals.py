@@ -37,7 +37,6 @@ _INDEXED_REDUCER = "_langgraph_indexed_delta_reducer"
 _READ = "__pregel_read"
 _CHECKPOINTER = "__pregel_checkpointer"
 _DURABILITY = "__pregel_durability"
-_RUNTIME = "__pregel_runtime"
 
 
 def with_id_index(reducer: Callable[..., T]) -> Callable[..., T]:
@@ -71,6 +70,7 @@ def channels_of(config: RunnableConfig) -> Mapping[str, BaseChannel[Any, Any, An
 
 
 def stores_deltas(channel: object) -> bool:
+    """Tell whether a channel is a `DeltaChannel`."""
     return READS_DELTAS and isinstance(channel, DeltaChannel)
 
 
@@ -94,10 +94,6 @@ def graph_path(config: RunnableConfig, *inner: str) -> str:
 def with_checkpointer(config: RunnableConfig, checkpointer: object) -> RunnableConfig:
     """Return a config with which `get_state` reads the given namespace, and looks for no subgraph of that name."""
     return {**config, "configurable": {**config.get("configurable", {}), _CHECKPOINTER: checkpointer}}
-
-
-def with_runtime(config: RunnableConfig, runtime: object) -> RunnableConfig:
-    return {**config, "configurable": {**config.get("configurable", {}), _RUNTIME: runtime}}
 
 
 def add_channels(builder: StateGraph[Any, Any, Any, Any], schema: type) -> None:

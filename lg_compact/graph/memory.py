@@ -43,12 +43,12 @@ def read_memory(graph: Graph, config: RunnableConfig, *, messages_key: str = MES
     Raises:
         CompactionError: if the graph has no checkpointer, or the thread is empty.
     """
-    return run(_read(graph, config, messages_key))
+    return run(_read_memory_flow(graph, config, messages_key))
 
 
 async def aread_memory(graph: Graph, config: RunnableConfig, *, messages_key: str = MESSAGES_KEY) -> Memory:
     """The async twin of `read_memory`."""
-    return await arun(_read(graph, config, messages_key))
+    return await arun(_read_memory_flow(graph, config, messages_key))
 
 
 def correct_memory(
@@ -73,14 +73,14 @@ def correct_memory(
     Raises:
         CompactionError: if the thread has no such summary, or the corrections would crowd its window.
     """
-    return run(_correct(graph, config, ref, text, messages_key))
+    return run(_correct_memory_flow(graph, config, ref, text, messages_key))
 
 
 async def acorrect_memory(
     graph: Graph, config: RunnableConfig, ref: str, text: str, *, messages_key: str = MESSAGES_KEY
 ) -> Memory:
     """The async twin of `correct_memory`."""
-    return await arun(_correct(graph, config, ref, text, messages_key))
+    return await arun(_correct_memory_flow(graph, config, ref, text, messages_key))
 
 
 def carry_over(graph: Graph, old: RunnableConfig, new: RunnableConfig) -> None:
@@ -100,32 +100,35 @@ def carry_over(graph: Graph, old: RunnableConfig, new: RunnableConfig) -> None:
     Raises:
         CompactionError: if `old` is empty or in mid-run, or `new` is not empty.
     """
-    run(_carry_over(graph, old, new))
+    run(_carry_over_flow(graph, old, new))
 
 
 async def acarry_over(graph: Graph, old: RunnableConfig, new: RunnableConfig) -> None:
     """The async twin of `carry_over`."""
-    await arun(_carry_over(graph, old, new))
+    await arun(_carry_over_flow(graph, old, new))
 
 
-def _read(graph: Graph, config: RunnableConfig, messages_key: str) -> Flow[Memory]:
+def _read_memory_flow(graph: Graph, config: RunnableConfig, messages_key: str) -> Flow[Memory]:
+    """Load a stored thread, and return its memory."""
     thread = yield from load_thread(graph, config, messages_key)
-    return _memory(thread.transcript, thread.ledger)
+    return _build_memory(thread.transcript, thread.ledger)
 
 
-def _correct(graph: Graph, config: RunnableConfig, ref: str, text: str, messages_key: str) -> Flow[Memory]:
+def _correct_memory_flow(graph: Graph, config: RunnableConfig, ref: str, text: str, messages_key: str) -> Flow[Memory]:
+    """Replace the summary `ref` of a stored thread with `text`, save the ledger, and return the new memory."""
     thread = yield from load_thread(graph, config, messages_key)
-    known = [*_memory(thread.transcript, thread.ledger).summaries]
+    known = [*_build_memory(thread.transcript, thread.ledger).summaries]
     if not known:
         raise CompactionError(f"The thread {thread_id_in(config)!r} has no summary yet.")
     if ref not in (*known, STATE):
         raise CompactionError(f"This thread has no summary {ref!r}. It has {', '.join(known)} and {STATE}.")
     ledger = corrected(thread.transcript, thread.ledger, ref, text)
     yield from thread.save(ledger)
-    return _memory(thread.transcript, ledger)
+    return _build_memory(thread.transcript, ledger)
 
 
-def _carry_over(graph: Graph, old: RunnableConfig, new: RunnableConfig) -> Flow[None]:
+def _carry_over_flow(graph: Graph, old: RunnableConfig, new: RunnableConfig) -> Flow[None]:
+    """Copy the latest state of the thread `old` to the empty thread `new`."""
     source = yield from snapshot_of(graph, old)
     target = yield from snapshot_of(graph, new)
     if not source.metadata:
@@ -135,7 +138,8 @@ def _carry_over(graph: Graph, old: RunnableConfig, new: RunnableConfig) -> Flow[
     yield from write_state(graph, new, source.values, like=source)
 
 
-def _memory(transcript: Transcript, ledger: Ledger) -> Memory:
+def _build_memory(transcript: Transcript, ledger: Ledger) -> Memory:
+    """Return the summaries, the state and the rendered block that a ledger gives for this transcript."""
     placed = ledger.placed(transcript)
     summaries = {transcript.span_ref(span): summary.text for span, summary in log_of(transcript, ledger, placed)}
     state = next((summary.state for _, summary in reversed(placed) if summary.state), "")

@@ -85,6 +85,7 @@ class CompactionMiddleware(AgentMiddleware[MiddlewareState, Any, Any], EngineOwn
     async def _awrap_model_call(
         self, request: _Request, handler: Callable[[_Request], Awaitable[_Response]]
     ) -> _Response | ExtendedModelResponse[Any]:
+        """Await the rest of the stack, and compact the model call that it makes."""
         if not self._engine.settings.enabled:
             return await handler(request)
         request = self._with_renamed_tools(request)
@@ -95,13 +96,13 @@ class CompactionMiddleware(AgentMiddleware[MiddlewareState, Any, Any], EngineOwn
 
     def wrap_tool_call(self, request: ToolCallRequest, handler: Callable[[ToolCallRequest], _Result]) -> _Result:
         """Run a tool of ours that was offered under another name. Any other call passes through."""
-        return handler(self._with_its_tool(request))
+        return handler(self._attach_renamed_tool(request))
 
     def awrap_tool_call(  # type: ignore[override]
         self, request: ToolCallRequest, handler: Callable[[ToolCallRequest], Awaitable[_Result]]
     ) -> Awaitable[_Result]:
         """The async twin of `wrap_tool_call`."""
-        return handler(self._with_its_tool(request))
+        return handler(self._attach_renamed_tool(request))
 
     def _with_renamed_tools(self, request: _Request) -> _Request:
         """Offer under another name each tool of ours that one of the app's has displaced."""
@@ -109,7 +110,7 @@ class CompactionMiddleware(AgentMiddleware[MiddlewareState, Any, Any], EngineOwn
         displaced = [tool for name, tool in self._renamed.items() if name in taken]
         return request.override(tools=[*request.tools, *displaced]) if displaced else request
 
-    def _with_its_tool(self, request: ToolCallRequest) -> ToolCallRequest:
+    def _attach_renamed_tool(self, request: ToolCallRequest) -> ToolCallRequest:
         """Attach our renamed tool to a call of it, since the agent's tool node does not know that name."""
         ours = next((tool for tool in self._renamed.values() if tool.name == request.tool_call["name"]), None)
         return replace(request, tool=ours) if ours and request.tool is None else request

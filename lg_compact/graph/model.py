@@ -65,7 +65,7 @@ def with_compaction(
     if not engine.settings.enabled:
         return original
     install()
-    return _marked(original, Marker(_Compaction(engine, original).handler_inside))
+    return _mark_models(original, Marker(_Compaction(engine, original).handler_inside))
 
 
 class _Compaction:
@@ -92,27 +92,27 @@ class _Compaction:
         return (yield from Exchange(self._engine, call, known).answer(transmit))
 
 
-def _marked(runnable: Any, marker: Marker) -> Runnable[Any, Any]:
+def _mark_models(runnable: Any, marker: Marker) -> Runnable[Any, Any]:
     """Return a copy in which each chat model carries the marker."""
     # First, because older releases build such a model as soon as `isinstance` looks at it.
     configurable = with_callback_when_built(runnable, partial(_with_marker, marker=marker))
     if configurable is not None:
         return configurable
     if isinstance(runnable, BaseChatModel) and is_router(runnable):
-        return changed_copy(runnable, changed_choices(runnable, partial(_marked, marker=marker)))
+        return changed_copy(runnable, changed_choices(runnable, partial(_mark_models, marker=marker)))
     if isinstance(runnable, BaseChatModel):
         model = as_converse(runnable)  # a `ChatBedrock` would hand its calls to one without callbacks
         return cast(BaseChatModel, changed_copy(model, {"callbacks": _with_marker(model.callbacks, marker)}))
     if isinstance(runnable, RunnableBindingBase):
-        return runnable.model_copy(update={"bound": _marked(runnable.bound, marker)})
+        return runnable.model_copy(update={"bound": _mark_models(runnable.bound, marker)})
     if isinstance(runnable, RunnableWithFallbacks):
-        first, *others = (_marked(each, marker) for each in runnable.runnables)
+        first, *others = (_mark_models(each, marker) for each in runnable.runnables)
         return runnable.model_copy(update={"runnable": first, "fallbacks": others})
     if isinstance(runnable, DynamicRunnable):
-        choices = {"default": _marked(runnable.default, marker)}
+        choices = {"default": _mark_models(runnable.default, marker)}
         alternatives = vars(runnable).get("alternatives")
         if alternatives:
-            marked = {key: partial(_marked_choice, choice, marker) for key, choice in alternatives.items()}
+            marked = {key: partial(_mark_alternative, choice, marker) for key, choice in alternatives.items()}
             return runnable.model_copy(update={**choices, "alternatives": marked})
         return runnable.model_copy(update=choices)
     raise SettingsError(
@@ -121,9 +121,9 @@ def _marked(runnable: Any, marker: Marker) -> Runnable[Any, Any]:
     )
 
 
-def _marked_choice(choice: Any, marker: Marker) -> Runnable[Any, Any]:
+def _mark_alternative(choice: Any, marker: Marker) -> Runnable[Any, Any]:
     """Build one of a configurable model's alternatives, and mark it."""
-    return _marked(choice if isinstance(choice, Runnable) else choice(), marker)
+    return _mark_models(choice if isinstance(choice, Runnable) else choice(), marker)
 
 
 def _with_marker(callbacks: Callbacks, marker: Marker) -> Callbacks:

@@ -15,7 +15,10 @@ from lg_compact.providers.schemas import tools_in
 
 
 def is_one_text(call: ModelCall) -> bool:
-    """Tell whether the call holds no conversation. To cut its one text would lose what no tool could bring back."""
+    """Tell whether a call has at most one message after its system prompt.
+
+    Such a call is never cut, since no tool could bring the rest back.
+    """
     return len(call.conversation) <= 1
 
 
@@ -35,7 +38,7 @@ def answer_other(engine: Engine, call: ModelCall, transmit: Transmit, stream: St
 
 
 def _is_too_large(engine: Engine, call: ModelCall, backend: Backend) -> bool:
-    """Tell whether a call is known not to fit its model. A lone `window` speaks only of the agent's own model."""
+    """Tell whether a call is known not to fit its model. A `window` that is one number covers only the agent's."""
     has_agents_window = isinstance(engine.settings.window, int) and backend not in engine.agent_backends
     if has_agents_window or estimated(call.messages) < SMALLEST_WINDOW // 2:
         return False

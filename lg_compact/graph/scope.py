@@ -52,10 +52,10 @@ class Scope:
         engine = engine or self.engine
         if not self._carries_the_thread(call):
             return (yield from self._answer_other(engine, call, transmit))
-        self._note_compacted()
+        self._mark_compacted()
         yield from check_storage(self.engine, self.node, self._messages_key)
         backend = engine.backends.of(call.model)
-        known = replace(self.node, ledger=self._ledger_for(backend), stored=self._stored_for(call))
+        known = replace(self.node, ledger=self._ledger_for(backend), stored=self._stored_messages_for(call))
         exchange = Exchange(engine, call, known)
         engine.agent_backends.add(backend)
         self._exchanges.append(exchange)
@@ -69,47 +69,51 @@ class Scope:
 
     def note_view(self, call: Call) -> None:
         """Remember the call behind `Compactor.view`, whose view the node sends by itself, to keep its ledger."""
-        self._note_compacted()
+        self._mark_compacted()
         self._viewed = call
 
     def update(self, returned: Collection[str | None] = ()) -> StoredLedger:
-        """Return the ledger's update: that of the model whose reply has one of these ids, with every call's bill."""
+        """Return the update for the state's ledger, with the bill of every call in this scope.
+
+        `returned` holds the ids of the messages that the node returns. The ledger is that of the model which wrote one.
+        """
         calls = [exchange.call for exchange in self._exchanges if exchange.call]
         if not calls:
             return self._viewed.update if self._viewed else {}
-        first, backend = calls[0], self._answering(returned)
+        first, backend = calls[0], self._answering_backend(returned)
         if first.stored is None:
             return {}
         last = next((call for call in reversed(calls) if call.backend is backend), first)
         ledger = last.ledger.replace(bill=sum((call.spent for call in calls), first.previous.bill))
         if ledger.summaries != first.stored.summaries:
-            ledger = ledger.replace(renamed=_renamed_for(last))
+            ledger = ledger.replace(renamed=_redaction_table(last))
         return ledger.changes_from(first.stored)
 
     def guards_seen(self, returned: Collection[str | None]) -> set[Backend]:
-        """Return the models that only judge the thread: they were shown it, and another's reply was returned."""
+        """Return the guards: models that were shown the thread, but whose reply is not among the `returned` ids."""
         answered = {exchange.backend: exchange.reply.id for exchange in self._exchanges if exchange.reply}
         if not any(reply in returned for reply in answered.values()):
             return set()
         return {*self._guards, *(backend for backend, reply in answered.items() if reply not in returned)}
 
-    def _answering(self, returned: Collection[str | None]) -> Backend | None:
+    def _answering_backend(self, returned: Collection[str | None]) -> Backend | None:
         """Return the model whose reply has one of these ids, or else the first that answered."""
         answered = [(exchange.call, exchange.reply) for exchange in self._exchanges if exchange.call and exchange.reply]
         chosen = [call for call, reply in answered if reply.id in returned] or [call for call, _ in answered]
         return chosen[0].backend if chosen else None
 
-    def _note_compacted(self) -> None:
+    def _mark_compacted(self) -> None:
+        """Set `has_compacted` on this scope, and on each scope around it."""
         self.has_compacted = True
         if self._outer:
-            self._outer._note_compacted()
+            self._outer._mark_compacted()
 
     def _ledger_for(self, backend: Backend) -> Any:
         """Return the ledger after this model's own last call, so a small model does not shrink a large one's view."""
         calls = [exchange.call for exchange in self._exchanges if exchange.call and exchange.backend is backend]
         return calls[-1].updated_ledger if calls else self.node.ledger
 
-    def _stored_for(self, call: ModelCall) -> Sequence[BaseMessage]:
+    def _stored_messages_for(self, call: ModelCall) -> Sequence[BaseMessage]:
         """Return the stored messages that a call was made from, which in a subgraph are that graph's."""
         if task_of(call.config) == task_of(self.node.config):
             return self.node.stored
@@ -150,7 +154,7 @@ class Scope:
             raise
 
 
-def _renamed_for(call: Call) -> dict[str, str]:
+def _redaction_table(call: Call) -> dict[str, str]:
     """Return the ledger's `renamed` table, which is empty unless the app redacts its messages."""
     if not call.transcript.is_redacted:
         return {}
@@ -159,6 +163,7 @@ def _renamed_for(call: Call) -> dict[str, str]:
 
 
 def current_scope() -> Scope | None:
+    """Return the `Scope` that is intercepting model calls here, or None."""
     handler = active_handler()
     return handler if isinstance(handler, Scope) else None
 

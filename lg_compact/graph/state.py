@@ -106,6 +106,7 @@ def current_stream(settings: Settings) -> Stream | None:
         writers.append(lambda event: dispatch_custom_event(event["type"], event, config=config))
 
     def write(event: Event) -> None:
+        """Send an event to each of the run's streams."""
         for writer in writers:
             writer(event)
 

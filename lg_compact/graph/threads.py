@@ -78,14 +78,14 @@ def write_state(graph: Graph, config: RunnableConfig, values: dict[str, Any], li
     """Write a finished checkpoint. LangGraph takes an update as the output of a node, here the last one of `like`."""
     check_finished(like)  # a new checkpoint would drop what the run waits for, and repeat its finished tools
     node = yield from _last_node(graph, like)
-    written = yield from _update(graph, config, values, node)
+    written = yield from _update_state(graph, config, values, node)
     snapshot = yield from snapshot_of(graph, written)
     if snapshot.next:
-        yield from _update(graph, written, None, END)
+        yield from _update_state(graph, written, None, END)
 
 
 def _last_node(graph: Graph, snapshot: StateSnapshot) -> Flow[str]:
-    """Return the node that ran last, or any if no checkpoint tells. Never the input, which drops private keys."""
+    """Return the node that ran last, or any if no checkpoint tells. It is never `START`, which drops private keys."""
     while snapshot.parent_config:
         snapshot = yield from snapshot_of(graph, snapshot.parent_config)
         ran = [name for name in snapshot.next if name != START]
@@ -94,6 +94,7 @@ def _last_node(graph: Graph, snapshot: StateSnapshot) -> Flow[str]:
     return next(name for name in graph.nodes if name != START)
 
 
-def _update(graph: Graph, config: RunnableConfig, values: object, node: str) -> Flow[RunnableConfig]:
+def _update_state(graph: Graph, config: RunnableConfig, values: object, node: str) -> Flow[RunnableConfig]:
+    """Write `values` to the thread as the output of `node`, and return the new checkpoint's config."""
     arguments = (config, values, node)
     return (yield from wait_on(partial(graph.update_state, *arguments), partial(graph.aupdate_state, *arguments)))

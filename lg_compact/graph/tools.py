@@ -68,7 +68,8 @@ def build_tools(engine: Engine, messages_key: str | None = None, taken: Collecti
     )
 
     def recall(config: RunnableConfig, **arguments: object) -> str:
-        messages, ledger = _conversation(config, recall_name, messages_key)
+        """Answer from the stored messages if the model was given exactly those. Otherwise the next call answers."""
+        messages, ledger = _messages_and_ledger(config, recall_name, messages_key)
         searcher, last = engine.thread(config).searcher, Ledger.load_or_empty(ledger).last_call
         stored = searcher.transcripts.read(messages)
         was_given_all = last and last.count_in(stored) == len(stored) - 1  # but for its own reply
@@ -77,7 +78,8 @@ def build_tools(engine: Engine, messages_key: str | None = None, taken: Collecti
         return answers.PAGE_FOLLOWS
 
     def usage(config: RunnableConfig, **_: object) -> str:
-        return answers.usage_report(_conversation(config, usage_name, messages_key)[1])
+        """Report the size of the model's last request."""
+        return answers.usage_report(_messages_and_ledger(config, usage_name, messages_key)[1])
 
     def compact(**_: object) -> str:
         """Acknowledge the request. The next model call finds it in the transcript, and compacts."""
@@ -90,24 +92,25 @@ def build_tools(engine: Engine, messages_key: str | None = None, taken: Collecti
     )
     return [
         StructuredTool(
-            name=name, description=description, func=function, coroutine=_awaitable(function), args_schema=schema
+            name=name, description=description, func=function, coroutine=_as_async(function), args_schema=schema
         )
         for name, description, function, schema in specifications
         if name and settings.enabled
     ]
 
 
-def _awaitable(function: Callable[..., str]) -> Callable[..., Awaitable[str]]:
+def _as_async(function: Callable[..., str]) -> Callable[..., Awaitable[str]]:
     """Return an async version of the function, which runs it in a worker thread."""
 
     @wraps(function)  # LangChain reads the signature, to pass the config
     async def in_a_worker(*arguments: Any, **keywords: Any) -> str:
+        """Call the function in a worker thread."""
         return await in_worker(partial(function, *arguments, **keywords))
 
     return in_a_worker
 
 
-def _conversation(
+def _messages_and_ledger(
     config: RunnableConfig, tool: str, key: str | None
 ) -> tuple[Sequence[BaseMessage], StoredLedger | None]:
     """Return the stored messages and the ledger behind a call of one of our tools."""

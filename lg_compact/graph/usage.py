@@ -40,15 +40,16 @@ def read_usage(graph: Graph, config: RunnableConfig, *, messages_key: str = MESS
     Raises:
         CompactionError: if the graph has no checkpointer, or keeps no ledger in its state.
     """
-    return run(_read(graph, config, messages_key))
+    return run(_read_usage_flow(graph, config, messages_key))
 
 
 async def aread_usage(graph: Graph, config: RunnableConfig, *, messages_key: str = MESSAGES_KEY) -> ThreadUsage:
     """The async twin of `read_usage`."""
-    return await arun(_read(graph, config, messages_key))
+    return await arun(_read_usage_flow(graph, config, messages_key))
 
 
-def _read(graph: Graph, config: RunnableConfig, messages_key: str) -> Flow[ThreadUsage]:
+def _read_usage_flow(graph: Graph, config: RunnableConfig, messages_key: str) -> Flow[ThreadUsage]:
+    """Load a stored thread's ledger, and return its last request's size and its bill."""
     key = ledger_key(messages_key)
     snapshot = yield from snapshot_of(graph, config)
     if key not in graph.channels and key not in snapshot.values:

@@ -90,7 +90,7 @@ def add_compaction(
     for name in names:
         node = cast(Runnable[Any, Any], builder.nodes[name].runnable)
         wrapped = _WrappedNode(compactor, name, node, isinstance(builder.channels[messages_key], LastValue))
-        builder.nodes[name] = dataclasses.replace(builder.nodes[name], runnable=_Around(name, wrapped))
+        builder.nodes[name] = dataclasses.replace(builder.nodes[name], runnable=_NodeRunnable(name, wrapped))
     return compactor
 
 
@@ -129,7 +129,7 @@ class _WrappedNode:
         scope = Scope(compactor._engine, node, compactor._messages_key, self.guards)
         result = None
         try:
-            result = yield from self._run_in(scope, state, config)
+            result = yield from self._invoke_in_scope(scope, state, config)
         except ParentCommand as handoff:  # how a subgraph returns a command for this graph
             raise ParentCommand(self._with_ledger(handoff.args[0], scope, is_thread)) from None
         except Exception as error:
@@ -141,23 +141,25 @@ class _WrappedNode:
         if scope.command_reply:  # the node took it for a model's reply, so what it made of it is dropped
             earlier = messages if self.replaces_messages else []
             result = {compactor._messages_key: [*earlier, scope.command_reply]}
-        yield from self._report_on(scope)
+        yield from self._warn_if_never_compacted(scope)
         return self._with_ledger(result, scope, is_thread)
 
-    def _run_in(self, scope: Scope, state: object, config: RunnableConfig) -> Flow[Any]:
+    def _invoke_in_scope(self, scope: Scope, state: object, config: RunnableConfig) -> Flow[Any]:
         """Invoke the node with its model calls sent to `scope`."""
 
         def invoke() -> Any:
+            """Invoke the node with its model calls intercepted."""
             with intercepting(scope):
                 return self.node.invoke(state, config)
 
         async def ainvoke() -> Any:
+            """Await the node with its model calls intercepted."""
             with intercepting(scope):
                 return await self.node.ainvoke(state, config)
 
         return wait_on(invoke, ainvoke)
 
-    def _report_on(self, scope: Scope) -> Flow[None]:
+    def _warn_if_never_compacted(self, scope: Scope) -> Flow[None]:
         """Warn, once, if the node has never been seen to send the thread to a model."""
         self.has_compacted = self.has_compacted or scope.has_compacted
         if not self.has_compacted:
@@ -169,24 +171,24 @@ class _WrappedNode:
 
     def _with_ledger(self, result: Any, scope: Scope, is_thread: bool) -> Any:
         """Return the node's result with the ledger's update added, and remember which models were guards."""
-        returned = self._ids_in(result)
+        returned = self._returned_ids(result)
         self.guards = scope.guards_seen(returned)
         ledger = scope.update(returned) if is_thread else {}
-        return _with_write(result, self.compactor._ledger_key, ledger) if ledger else result
+        return _add_ledger_write(result, self.compactor._ledger_key, ledger) if ledger else result
 
-    def _ids_in(self, result: Any) -> list[str | None]:
-        """Return the id of the last message that a plain update adds."""
+    def _returned_ids(self, result: Any) -> list[str | None]:
+        """Return the id of the last message in a node's result, as a list of at most one."""
         update = result.update if isinstance(result, Command) else result
         written = update.get(self.compactor._messages_key) if isinstance(update, dict) else None
         return [getattr(each, "id", None) for each in (written[-1:] if isinstance(written, list) else [written])]
 
 
-def _with_write(result: Any, key: str, ledger: StoredLedger) -> Any:
+def _add_ledger_write(result: Any, key: str, ledger: StoredLedger) -> Any:
     """Return a node's result, in whichever form it came, with the ledger's update in place of any that it held."""
     if isinstance(result, Command):
         if result.graph == Command.PARENT:
             return result
-        return dataclasses.replace(result, update=_with_write(result.update, key, ledger))
+        return dataclasses.replace(result, update=_add_ledger_write(result.update, key, ledger))
     if isinstance(result, list | tuple) and any(isinstance(item, Command) for item in result):
         return [*result, Command(update={key: ledger})]
     writes = [*((name, value) for name, value in writes_of(result) if name != key), (key, ledger)]
@@ -195,7 +197,7 @@ def _with_write(result: Any, key: str, ledger: StoredLedger) -> Any:
     return update if len(update) == len(writes) else writes
 
 
-class _Around(FlowRunnable[Any], RunnableLambda[Any, Any]):
+class _NodeRunnable(FlowRunnable[Any], RunnableLambda[Any, Any]):
     """A wrapped node. LangGraph looks for subgraphs among the `deps` of a `RunnableLambda`, so it is one."""
 
     def __init__(self, name: str, wrapped: _WrappedNode) -> None:

@@ -60,7 +60,7 @@ class Window:
 
 
 @dataclass(frozen=True)
-class _Stated:
+class _StatedLimit:
     """A limit from a provider's error."""
 
     window: Window
@@ -92,7 +92,7 @@ class Backend:
         self._description, self._window_setting, self._counter_setting = description, window, counter
         self._feature_set = by_characters(chars_per_token) if chars_per_token else BY_FEATURES
         self._discovery = Discovery(description)
-        self._stated: Expiring[_Stated] = Expiring()
+        self._stated: Expiring[_StatedLimit] = Expiring()
         self._tokenizer: Tokenizer | None = None
         self._lock = threading.Lock()
 
@@ -108,7 +108,7 @@ class Backend:
 
     @property
     def prices(self) -> Prices:
-        """The first use loads the price table. A local model may go by a hosted one's name, but has no list price."""
+        """The model's list prices, or the usual ratios if it is self-hosted. The first use loads the price table."""
         return Prices() if self.self_hosted else self._list_prices
 
     @property
@@ -118,19 +118,22 @@ class Backend:
 
     @property
     def supports_tools(self) -> bool:
+        """Whether the model takes tools. It does unless its server, or else its profile, says otherwise."""
         said = self._discovery.current().facts.tools
         return (self._description.profile_tools if said is None else said) is not False
 
     @property
     def sees_images(self) -> bool:
-        return self._takes_images() is True
+        """Whether the model is known to take images."""
+        return self._image_support() is True
 
     @property
     def refuses_images(self) -> bool:
-        return self._takes_images() is False
+        """Whether the model is known not to take images."""
+        return self._image_support() is False
 
-    def _takes_images(self) -> bool | None:
-        """Return what the server or else the profile says, or None if neither does."""
+    def _image_support(self) -> bool | None:
+        """Return whether the model takes images, by its server or else its profile, or None if neither says."""
         said = self._discovery.current().facts.images
         return self._description.profile_images if said is None else said
 
@@ -138,7 +141,7 @@ class Backend:
         """Find the window in the settings, server, profile or price table, unless an error stated a smaller one."""
         known = [window for window in (self._declared_window(), self._stated_window()) if window]
         if known:
-            return min(known, key=self._room_for_prompt)
+            return min(known, key=self._tightness)
         problem = self._discovery.current().problem
         raise UnknownWindowError(
             f"The context window of {self.name} is unknown: {problem or 'neither a server nor a profile states it'}. "
@@ -154,7 +157,7 @@ class Backend:
         """
         metered = tokens if self._meters_cached_tokens else tokens - read_before
         overflow = overflow_in(error, metered, sent)
-        if not overflow and is_empty_stream(error) and self._overflows_mutely():
+        if not overflow and is_empty_stream(error) and self._overflows_without_error():
             return Overflow()
         return overflow
 
@@ -169,7 +172,7 @@ class Backend:
         tokens = overflow.window or served
         if tokens and tokens >= SMALLEST_WINDOW:
             windows = filter(None, (Window(tokens, overflow.input_only), self._stated_window()))
-            self._stated.set(_Stated(min(windows, key=self._room_for_prompt), served), _STATED_SECONDS)
+            self._stated.set(_StatedLimit(min(windows, key=self._tightness), served), _STATED_SECONDS)
 
     def learn_accepted(self, tokens: int) -> None:
         """Forget a stated limit that is smaller than a prompt which the model has just read."""
@@ -178,6 +181,7 @@ class Backend:
             self._stated.clear()
 
     def new_estimator(self) -> Estimator:
+        """Return an uncalibrated token estimator for one thread."""
         return Estimator(self._feature_set)
 
     def new_counter(self, estimator: Estimator, notices: Notices) -> Counter | None:
@@ -200,6 +204,7 @@ class Backend:
         return estimator
 
     def counted_tools(self, tools: Sequence[ToolSchema], messages: Sequence[BaseMessage]) -> list[ToolSchema]:
+        """Return the parts of the tools that this model reads, given the deferred ones that `messages` have loaded."""
         return counted_tools(tools, messages, self._description.family)
 
     def count_at_provider(self, messages: Sequence[BaseMessage], tools: Sequence[ToolSchema]) -> int | None:
@@ -213,7 +218,7 @@ class Backend:
             return None
         if reported is None:
             said_nothing = not (reply.content or calls_of(reply) or reasoning_of(reply) or stop_reason(reply))
-            return Overflow() if said_nothing and self._overflows_mutely() else None
+            return Overflow() if said_nothing and self._overflows_without_error() else None
         falls_short = reported < counted * (0.98 if exact else 0.75)
         if falls_short:
             self._discovery.expire()  # the model may have been loaded anew, with a smaller window
@@ -240,6 +245,7 @@ class Backend:
 
     @cached_property
     def _listed_window(self) -> int | None:
+        """The model's window in the price table, or None."""
         return listed_window(self._description)
 
     def _declared_window(self) -> Window | None:
@@ -253,13 +259,14 @@ class Backend:
         if self._description.profile_limit:
             known.append(Window(self._description.profile_limit, self._description.profile_is_input_only))
         if finding.facts.window:  # a gateway may serve any model under a name that has a profile
-            known.append(self._as_listed(finding.facts.window))
+            known.append(self._window_from_listing(finding.facts.window))
         if known or finding.server:
             return min(known, key=lambda window: window.tokens, default=None)
         listed = self._listed_window or (None if finding.problem else self._discovery.ask_for_window())
-        return self._as_listed(listed) if listed else None
+        return self._window_from_listing(listed) if listed else None
 
-    def _as_listed(self, tokens: int) -> Window:
+    def _window_from_listing(self, tokens: int) -> Window:
+        """Return a window of the size that a table or a gateway lists, marked if it limits the prompt alone."""
         return Window(tokens, limits_input_only(self.name, tokens))
 
     def _stated_window(self) -> Window | None:
@@ -269,12 +276,12 @@ class Backend:
             return stated.window
         return None
 
-    def _room_for_prompt(self, window: Window) -> tuple[int, bool]:
-        """Return a sort key for limits. Of two that are equal, the one that counts the reply too is tighter."""
+    def _tightness(self, window: Window) -> tuple[int, bool]:
+        """Return a sort key that puts first the limit which leaves the least room for the prompt."""
         reply = 0 if window.input_only else min(self.reply_tokens or 0, window.tokens // 2)
         return window.tokens - reply, window.input_only
 
-    def _overflows_mutely(self) -> bool:
+    def _overflows_without_error(self) -> bool:
         """Tell whether the server answers an overflow with an empty reply instead of an error."""
         server = self._discovery.current().server
         return server is not None and server.answers_overflow_with_nothing
@@ -291,7 +298,7 @@ class Backend:
 
 
 class Backends:
-    """The backends of one compactor. They are found by what a model is, since middleware may copy it at every call."""
+    """The backends of one engine, keyed by a model's description, since middleware may copy it at every call."""
 
     def __init__(
         self,
@@ -308,8 +315,8 @@ class Backends:
         description = describe(model)
         with self._lock:
             if description not in self._known:
-                window = _for_model(self._window, description.name)
-                counter = cast(CounterSetting | None, _for_model(self._counter, description.name))
+                window = _setting_for_model(self._window, description.name)
+                counter = cast(CounterSetting | None, _setting_for_model(self._counter, description.name))
                 self._known[description] = Backend(description, window, counter, self._chars_per_token)
             return self._known[description]
 
@@ -329,8 +336,8 @@ def resolve_model(model: str | BaseChatModel, **kwargs: Any) -> BaseChatModel:
     return resolved
 
 
-def _for_model(setting: _T | Mapping[str, _T] | None, name: str) -> _T | None:
-    """Return a table's entry for this model, which may be named with its provider or without `:latest`."""
+def _setting_for_model(setting: _T | Mapping[str, _T] | None, name: str) -> _T | None:
+    """Return a setting's value for this model. In a table, its name may have a provider's prefix or lack `:latest`."""
     if not isinstance(setting, Mapping):
         return setting
     bare = name.removeprefix("models/").removesuffix(":latest")

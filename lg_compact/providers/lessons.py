@@ -76,6 +76,7 @@ class Lessons:
 
     @property
     def counter(self) -> Counter:
+        """This thread's token counter. It is the estimator for as long as the server has not answered."""
         with self._lock:
             self._counter = self._counter or self.backend.new_counter(self._estimator, self.notices)
             return self._counter or self._estimator
@@ -88,6 +89,7 @@ class Lessons:
 
     @property
     def media_limits(self) -> MediaLimits:
+        """The limits on bytes and attachments: the documented ones, with any that a recent refusal stated."""
         return self._media_limits.get() or self.backend.media_limits
 
     def window(self) -> Window:
@@ -126,7 +128,7 @@ class Lessons:
             self._guess.set(_Guess(max(tokens, accepted)), _GUESS_SECONDS)
 
     def learn_accepted(self, tokens: int) -> None:
-        """Note that a prompt of this size was answered."""
+        """Record that a prompt of this size was answered, which may lift a guessed ceiling."""
         self._largest_accepted = max(self._largest_accepted, tokens)
         guess = self._guess.get()
         if guess:

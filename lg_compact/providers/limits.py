@@ -30,9 +30,10 @@ _CLAUDE_SMALL_WINDOW = 200_000
 
 
 def media_limits(description: Description) -> MediaLimits:
+    """Return the limits on bytes, images, documents and pages that the model's provider documents."""
     limits = MediaLimits()
     if "claude" in description.base_name:
-        limits = _claude(description)
+        limits = _claude_limits(description)
     elif description.family == "gemini" and description.cloud is None:
         limits = MediaLimits(100 * _MB, images=3_600)
     elif urlsplit(description.url).hostname == "api.openai.com":
@@ -42,11 +43,13 @@ def media_limits(description: Description) -> MediaLimits:
     return limits
 
 
-def _claude(description: Description) -> MediaLimits:
+def _claude_limits(description: Description) -> MediaLimits:
+    """Return Claude's documented limits, which depend on its window and on the cloud that serves it."""
     most = 100 if description.profile_limit == _CLAUDE_SMALL_WINDOW else 600
     request_bytes = _CLAUDE_BYTES.get(description.cloud, 32 * _MB)
     return MediaLimits(request_bytes, images=most, pages=most, many_images_pixels=2_000)
 
 
 def _uses_converse(description: Description) -> bool:
+    """Tell whether the model is called through Bedrock's Converse API."""
     return description.family == "bedrock" and getattr(description.model, "beta_use_converse_api", True)

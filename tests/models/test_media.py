@@ -94,8 +94,8 @@ def test_equal_content_is_read_once_and_is_not_kept(monkeypatch):
     class Content(str):
         """A string that can be watched."""
 
-    reads, decoded = [], media._decoded
-    monkeypatch.setattr(media, "_decoded", lambda content: reads.append(1) or decoded(content))
+    reads, decoded = [], media._decode_base64
+    monkeypatch.setattr(media, "_decode_base64", lambda content: reads.append(1) or decoded(content))
     content = Content(b64encode(pdf(11)).decode())
     watcher = weakref.ref(content)
     for _ in range(2):

@@ -57,7 +57,7 @@ class TranscriptCache:
     """Builds transcripts, and hashes only the messages that have changed since the last call."""
 
     def __init__(self) -> None:
-        self._entries: TTLCache[Hashable, _Entry] = TTLCache(_MAX_CHARS, _QUIET_SECONDS, getsizeof=_size_of_entry)
+        self._entries: TTLCache[Hashable, _Entry] = TTLCache(_MAX_CHARS, _QUIET_SECONDS, getsizeof=_entry_weight)
         self._lock = threading.Lock()
 
     def read(self, messages: Sequence[BaseMessage], variant: str = "") -> Transcript:
@@ -68,8 +68,8 @@ class TranscriptCache:
         unchanged = _count_unchanged(known.copies, messages)
         transcript = known.reading.continued(messages, unchanged)
 
-        added = [_copy_of(vars(message)) for message in messages[unchanged:]]
-        chars = known.chars - sum(map(_weight_of, known.copies[unchanged:])) + sum(map(_weight_of, added))
+        added = [_copy_fields(vars(message)) for message in messages[unchanged:]]
+        chars = known.chars - sum(map(_message_weight, known.copies[unchanged:])) + sum(map(_message_weight, added))
         copies = known.copies[:unchanged] + added
         with self._lock:
             self._entries[key] = _Entry(replace(transcript, messages=[], placements={}), copies, chars)
@@ -103,22 +103,22 @@ def _count_unchanged(copies: list[dict[str, Any]], messages: Sequence[BaseMessag
     return len(fields)
 
 
-def _copy_of(fields: dict[str, Any]) -> dict[str, Any]:
+def _copy_fields(fields: dict[str, Any]) -> dict[str, Any]:
     """Copy a message's fields, except its artifact, which is never sent and may be huge."""
     kept = fields if fields.get("artifact") is None else {**fields, "artifact": _ANYTHING}
-    return {name: _copy(value) for name, value in kept.items()}
+    return {name: _copy_containers(value) for name, value in kept.items()}
 
 
-def _copy(value: Any, depth: int = _MAX_DEPTH) -> Any:
-    """Copy containers and share strings. What lies deeper than any real message goes is shared too."""
+def _copy_containers(value: Any, depth: int = _MAX_DEPTH) -> Any:
+    """Copy nested lists and dicts down to `depth` levels. Strings and anything deeper are shared."""
     if depth and isinstance(value, list):
-        return [_copy(item, depth - 1) for item in value] or _EMPTY_LIST
+        return [_copy_containers(item, depth - 1) for item in value] or _EMPTY_LIST
     if depth and isinstance(value, dict):
-        return {key: _copy(item, depth - 1) for key, item in value.items()} or _EMPTY_DICT
+        return {key: _copy_containers(item, depth - 1) for key, item in value.items()} or _EMPTY_DICT
     return value
 
 
-def _weight_of(fields: dict[str, Any]) -> int:
+def _message_weight(fields: dict[str, Any]) -> int:
     """Return the characters that one message counts for against the cache's bound."""
     return _CHARS_PER_MESSAGE + _text_length(fields)
 
@@ -134,6 +134,6 @@ def _text_length(value: object, depth: int = _MAX_DEPTH) -> int:
     return 0
 
 
-def _size_of_entry(entry: _Entry) -> int:
+def _entry_weight(entry: _Entry) -> int:
     """Return an entry's weight, capped so that a thread larger than the whole cache still gets it to itself."""
     return min(_MAX_CHARS, max(_CHARS_PER_ENTRY, entry.chars))

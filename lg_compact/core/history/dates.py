@@ -49,13 +49,13 @@ def dates_of(transcript: Transcript) -> list[str]:
 
 
 def stamp_of(message: BaseMessage) -> str:
-    """Return the day that this message is stamped with, if any.
+    """Return the date with which a message is stamped, or "" if it has none.
 
-    It stays as written, since 3/4/2025 has two readings.
+    A date in the text stays as written, since 3/4/2025 has two readings.
     """
     for metadata in (message.additional_kwargs, message.response_metadata):
         for key in _METADATA_KEYS:
-            day = _day_of(metadata.get(key))
+            day = _iso_date(metadata.get(key))
             if day:
                 return day
     if role_of(message) == "tool":  # the dates in a result are those of its data
@@ -65,7 +65,7 @@ def stamp_of(message: BaseMessage) -> str:
     return match["date"] if match else ""
 
 
-def _day_of(value: object) -> str:
+def _iso_date(value: object) -> str:
     """Return the ISO date of a datetime, an ISO string or seconds since 1970, or "" for anything else."""
     try:
         if isinstance(value, str):

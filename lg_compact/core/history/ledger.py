@@ -167,6 +167,7 @@ class Edit(_Record):
 
     @property
     def hides_content(self) -> bool:
+        """Whether the edit cuts or masks the message, or replaces it with a pointer to a later repeat."""
         return self.chars is not None or self.rule in ("mask", "repeat")
 
 
@@ -270,7 +271,7 @@ class Ledger(_Record):
 
     def shows_the_same(self, other: "Ledger") -> bool:
         """Tell whether both ledgers give the same view."""
-        return _SHOWN(self) == _SHOWN(other)
+        return _VIEW_FIELDS(self) == _VIEW_FIELDS(other)
 
     def edit_of(self, ref: str) -> Edit:
         """Return a message's edit, or the empty one."""
@@ -305,7 +306,7 @@ class Ledger(_Record):
         return list(transcript.placements[id(self.summaries)][1])
 
     def as_known(self, stored: Transcript) -> Transcript:
-        """Return a thread's stored messages under the names that this ledger has for them."""
+        """Return a thread's stored messages with the refs and fingerprints that they had after the app's redaction."""
         return stored.as_given(self.renamed) if self.renamed else stored
 
     def placed(self, transcript: Transcript) -> list[Placed]:
@@ -318,6 +319,7 @@ class Ledger(_Record):
         return [(span, correction) for span, correction in found if span]
 
     def with_summaries(self, placed: Iterable[Placed]) -> Self:
+        """Return a copy of the ledger whose summaries are these."""
         return self.replace(summaries=tuple(summary for _, summary in placed))
 
     def hidden(self, transcript: Transcript) -> range:
@@ -327,7 +329,7 @@ class Ledger(_Record):
 
 
 _UNEDITED = Edit()
-_SHOWN = attrgetter("summaries", "corrections", "notes", "edits", "pins", "recall_tool")
+_VIEW_FIELDS = attrgetter("summaries", "corrections", "notes", "edits", "pins", "recall_tool")
 
 
 def merge_ledger(stored: StoredLedger | None, update: StoredLedger | None) -> StoredLedger:

@@ -24,9 +24,11 @@ def per_message(measure: Callable[[BaseMessage], T]) -> Callable[[BaseMessage], 
     # The cache is asked for a slot and not for the value, since it would keep the message as part of its key.
     @lru_cache(_MAX_MESSAGES)
     def slot_for(key: int) -> list[T]:
+        """Return the cached list that holds the result for this content key. It is empty at first."""
         return []
 
     def memoized(message: BaseMessage) -> T:
+        """Return the measurement of a message, computing it only for content that is new."""
         slot = slot_for(content_key(message))
         if not slot:
             slot.append(measure(message))

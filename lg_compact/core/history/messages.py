@@ -50,6 +50,7 @@ class Attachment:
 
     @property
     def label(self) -> str:
+        """A short name for the attachment, such as `image chart.png`."""
         return " ".join(filter(None, (self.kind, self.name or self.mime_type)))
 
 
@@ -104,7 +105,8 @@ def unwrapped(block: Block) -> dict[str, Any]:
     return value if block.get("type") == "non_standard" and isinstance(value, dict) else block
 
 
-def _type_of(block: Block) -> str:
+def _block_type(block: Block) -> str:
+    """Return a content block's type, or "" if it has none."""
     fields = unwrapped(block)
     if fields.get("type"):
         return str(fields["type"])
@@ -114,31 +116,32 @@ def _type_of(block: Block) -> str:
 
 def is_text(block: Block) -> bool:
     """Tell whether the block is text, which may be cut."""
-    return _type_of(block) in _TEXT_TYPES or is_custom_output(block)
+    return _block_type(block) in _TEXT_TYPES or is_custom_output(block)
 
 
 def is_custom_output(block: Block) -> bool:
     """Tell whether this is a tool's text in the wrapper that OpenAI's custom tools need."""
-    return _type_of(block) == "custom_tool_call_output" and isinstance(unwrapped(block).get("output"), str)
+    return _block_type(block) == "custom_tool_call_output" and isinstance(unwrapped(block).get("output"), str)
 
 
 def is_reasoning(block: Block) -> bool:
-    return _type_of(block) in _REASONING_TYPES
+    return _block_type(block) in _REASONING_TYPES
 
 
 def is_call(block: Block) -> bool:
-    return _type_of(block) in _CALL_TYPES
+    """Tell whether a block repeats a tool call that `tool_calls` already lists, or is a Bedrock cache point."""
+    return _block_type(block) in _CALL_TYPES
 
 
 def is_media(block: Block) -> bool:
-    return _type_of(block) in _MEDIA_KINDS
+    return _block_type(block) in _MEDIA_KINDS
 
 
 def is_provider_block(block: Block) -> bool:
     """Tell whether the block is one of the provider's own, which goes back to it whole or not at all."""
     if is_media(block):
         # In standard content, only its id tells an image that OpenAI generated from any other.
-        return _type_of(block) == "image_generation_call" or str(unwrapped(block).get("id")).startswith("ig_")
+        return _block_type(block) == "image_generation_call" or str(unwrapped(block).get("id")).startswith("ig_")
     return not (is_text(block) or is_reasoning(block) or is_call(block))
 
 
@@ -147,7 +150,7 @@ def is_provider_compaction(block: Block) -> bool:
 
     Anthropic sends an empty one when it made no summary, and then ignores it.
     """
-    if _type_of(block) != "compaction":
+    if _block_type(block) != "compaction":
         return False
     fields = unwrapped(block)
     return bool(fields["content"] if "content" in fields else fields.get("encrypted_content"))
@@ -157,7 +160,7 @@ def is_screenshot(message: BaseMessage) -> bool:
     """Tell whether this answers OpenAI's computer tool, which takes an image and nothing else."""
     if message.additional_kwargs.get("type") == "computer_call_output":
         return True
-    return not isinstance(message.content, str) and "computer_call_output" in map(_type_of, message.content)
+    return not isinstance(message.content, str) and "computer_call_output" in map(_block_type, message.content)
 
 
 def provider_call_ids(message: BaseMessage) -> list[str]:
@@ -174,7 +177,7 @@ def block_text(block: Block) -> str:
     """Return a block's readable text. For a provider's own block that is its JSON, without ciphertext."""
     if isinstance(block, str):
         return block
-    kind, fields = _type_of(block), unwrapped(block)
+    kind, fields = _block_type(block), unwrapped(block)
     if is_reasoning(block) or is_call(block) or is_media(block) or kind == "custom_tool_call":
         return ""
     text = fields.get({"custom_tool_call_output": "output", "compaction": "content"}.get(kind, "text"))
@@ -199,6 +202,7 @@ def sealed_tokens(message: BaseMessage) -> int:
 
 
 def reasoning_of(message: BaseMessage) -> str:
+    """Return the readable reasoning in a message, wherever its provider put it, or ""."""
     parts = [message.additional_kwargs.get("reasoning_content")]
     for block in blocks_of(message):
         if isinstance(block, dict) and is_reasoning(block):
@@ -235,7 +239,7 @@ def attachment_in(block: dict[str, Any]) -> Attachment:
     """Read a media block in LangChain's, OpenAI's, Anthropic's, Gemini's or Bedrock's shape."""
     block = unwrapped(block)
     if not block.get("type"):
-        block = _from_bedrock(block)
+        block = _normalize_bedrock_block(block)
     elif block["type"] == "computer_call_output":
         block = {**block.get("output", {}), "type": "image"}
     elif block["type"] == "image_generation_call":
@@ -245,6 +249,7 @@ def attachment_in(block: dict[str, Any]) -> Attachment:
     fields = {**block.get("extras", {}), **block, **(inner if isinstance(inner, dict) else {"url": inner})}
 
     def first(*keys: str) -> str:
+        """Return the first non-empty string under these keys of the block, or ""."""
         return next((value for value in map(fields.get, keys) if isinstance(value, str) and value), "")
 
     mime_type = first("mime_type", "media_type")
@@ -262,8 +267,9 @@ def attachment_in(block: dict[str, Any]) -> Attachment:
     return Attachment(kind, mime_type, name or payload[:200] or first("file_id", "id"))
 
 
-def _from_bedrock(block: dict[str, Any]) -> dict[str, Any]:
-    kind = _type_of(block)
+def _normalize_bedrock_block(block: dict[str, Any]) -> dict[str, Any]:
+    """Convert one of Bedrock's media blocks to the flat shape that `attachment_in` reads."""
+    kind = _block_type(block)
     media = block[kind]
     source, family = media.get("source") or {}, "application" if kind == "document" else kind
     content = source.get("bytes")
@@ -286,6 +292,7 @@ def plain(message: BaseMessage) -> str:
 
 
 def to_json(value: object) -> str:
+    """Serialize a value as JSON, with non-ASCII text as it is and unknown objects as their `str`."""
     return json.dumps(value, ensure_ascii=False, default=str)
 
 

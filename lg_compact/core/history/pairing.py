@@ -26,10 +26,11 @@ def paired(messages: Iterable[BaseMessage]) -> list[BaseMessage]:
     """Return the messages with each tool call followed by exactly one result."""
     kept = list(without_orphans(messages))
     # Nearly every view is sound, and checking that is far cheaper than building it again.
-    return kept if _are_paired(kept) else list(_repaired(kept))
+    return kept if _are_paired(kept) else list(_repair_pairs(kept))
 
 
 def _are_paired(messages: Sequence[BaseMessage]) -> bool:
+    """Tell whether every tool call is directly followed by exactly one result, and every result has its call."""
     waiting: list[str] = []
     for message in messages:
         if not waiting:
@@ -52,12 +53,14 @@ def _call_ids(message: BaseMessage) -> list[str]:
     return ids
 
 
-def _repaired(messages: Sequence[BaseMessage]) -> Iterator[BaseMessage]:
+def _repair_pairs(messages: Sequence[BaseMessage]) -> Iterator[BaseMessage]:
+    """Yield the messages with each result after its call, and with placeholders for missing calls and results."""
     exchanges: list[_Exchange] = []
     # Some models use the same ids in every reply, so a result belongs to the newest call with its id.
     callers: dict[str, _Exchange] = {}
 
     def begin(message: BaseMessage) -> None:
+        """Start a new exchange with this message, and record it as the owner of its calls' ids."""
         exchanges.append(_Exchange(message))
         callers.update(dict.fromkeys(exchanges[-1].waiting, exchanges[-1]))
 
@@ -66,12 +69,12 @@ def _repaired(messages: Sequence[BaseMessage]) -> Iterator[BaseMessage]:
             begin(message)
             continue
         if message.tool_call_id not in callers:
-            begin(_missing_call(message))
+            begin(_placeholder_call(message))
         caller, newest = callers[message.tool_call_id], exchanges[-1]
         caller.answer(message)
         if newest is not caller and newest.ends_with_assistant:
             # A request that ends with the assistant's words asks the model to go on with them, or is refused.
-            begin(_moved_result(message))
+            begin(_late_result_notice(message))
     for exchange in exchanges:
         yield from exchange.messages()
 
@@ -87,6 +90,7 @@ class _Exchange:
 
     @property
     def ends_with_assistant(self) -> bool:
+        """Whether this is an assistant message with no tool calls and no results."""
         return isinstance(self._message, AIMessage) and not self._calls and not self._results
 
     def answer(self, result: ToolMessage) -> None:
@@ -96,7 +100,7 @@ class _Exchange:
             self._results.append(result)
             return
         earlier = max(at for at, known in enumerate(self._results) if known.tool_call_id == result.tool_call_id)
-        self._results[earlier] = _joined(self._results[earlier], result)
+        self._results[earlier] = _join_results(self._results[earlier], result)
 
     def messages(self) -> Iterator[BaseMessage]:
         """Yield the message, its results, and a placeholder for each result that is missing."""
@@ -106,10 +110,10 @@ class _Exchange:
         for call in self._calls:
             if call["id"] in unanswered:
                 unanswered.remove(call["id"])
-                yield _missing_result(call)
+                yield _placeholder_result(call)
 
 
-def _joined(earlier: ToolMessage, later: ToolMessage) -> ToolMessage:
+def _join_results(earlier: ToolMessage, later: ToolMessage) -> ToolMessage:
     """Join two results of one call. A provider's own kind of result has room for only the later."""
     if earlier.content == later.content or not later.content:
         return earlier
@@ -123,18 +127,20 @@ def _joined(earlier: ToolMessage, later: ToolMessage) -> ToolMessage:
     return later.model_copy(update={"content": content})
 
 
-def _missing_result(call: Mapping[str, Any]) -> ToolMessage:
+def _placeholder_result(call: Mapping[str, Any]) -> ToolMessage:
+    """Return a result that says none was recorded, for a call that has none."""
     return ToolMessage(
         "[no result was recorded]", tool_call_id=call["id"], name=call["name"], id=f"lg_compact-result-{call['id']}"
     )
 
 
-def _missing_call(result: ToolMessage) -> AIMessage:
+def _placeholder_call(result: ToolMessage) -> AIMessage:
+    """Return an assistant message with the call that a result answers, for a result whose call is missing."""
     call = {"name": result.name or "unknown", "args": {}, "id": result.tool_call_id}
     return AIMessage("", tool_calls=[call], id=f"lg_compact-call-{result.tool_call_id}")
 
 
-def _moved_result(result: ToolMessage) -> HumanMessage:
+def _late_result_notice(result: ToolMessage) -> HumanMessage:
     """Return the note that marks where a late result arrived."""
     return HumanMessage(
         "[A tool's result arrived at this point. It is shown above, after its call.]",

@@ -29,13 +29,14 @@ _ORPHAN_NOTICE = "[… a server tool's block is not shown, because what it answe
 
 def without_orphans(messages: Iterable[BaseMessage]) -> Iterator[BaseMessage]:
     """Yield the messages without the blocks and citations that refer to something no longer in view."""
-    earlier = _Earlier()
+    earlier = _BlocksInView()
     for message in messages:
         earlier.has_gap = earlier.has_gap or _is_memory(message)
-        yield message if isinstance(message.content, str) else earlier.read(message)
+        yield message if isinstance(message.content, str) else earlier.drop_orphans(message)
 
 
 def _is_memory(message: BaseMessage) -> bool:
+    """Tell whether a message is the user turn that carries our `<memory>` block."""
     return isinstance(message, HumanMessage) and "".join(map(block_text, blocks_of(message)[:1])).startswith("<memory>")
 
 
@@ -45,7 +46,7 @@ def needs(block: Block) -> set[str]:
     ids = [fields.get(key) for key in ("tool_use_id", "tool_call_id", "approval_request_id")]
     if str(fields.get("type")).endswith("_output"):
         ids.append(fields.get("call_id"))
-    ids.append(_program_behind(block))
+    ids.append(_calling_program_id(block))
     return {each for each in ids if each and isinstance(each, str)}
 
 
@@ -73,7 +74,7 @@ def program_calls(message: BaseMessage) -> set[str]:
     """
     if isinstance(message.content, str) or message.type != "ai":
         return set()
-    calls = [block for block in message.content if isinstance(block, dict) and _program_behind(block)]
+    calls = [block for block in message.content if isinstance(block, dict) and _calling_program_id(block)]
     return set().union(*map(offers, calls))
 
 
@@ -85,7 +86,7 @@ def without_program_results(messages: Sequence[BaseMessage]) -> Sequence[BaseMes
     return [message for message in messages if not (isinstance(message, ToolMessage) and message.tool_call_id in calls)]
 
 
-def _program_behind(block: Block) -> object:
+def _calling_program_id(block: Block) -> object:
     """Return the id of the server-side program that made this call, in Anthropic's field or OpenAI's, or None."""
     caller = _with_extras(unwrapped(block)).get("caller")
     return (caller.get("tool_id") or caller.get("caller_id")) if isinstance(caller, dict) else None
@@ -98,8 +99,8 @@ def _with_extras(fields: dict[str, Any]) -> dict[str, Any]:
 
 
 @dataclass
-class _Earlier:
-    """What the view has held so far."""
+class _BlocksInView:
+    """The ids and citable sources of the view's messages so far, which later blocks may refer to."""
 
     has_gap: bool = False
     """Whether memory has replaced any message. Until then, a missing block is one that the provider holds."""
@@ -108,7 +109,7 @@ class _Earlier:
     documents: int = 0
     search_results: int = 0
 
-    def read(self, message: BaseMessage) -> BaseMessage:
+    def drop_orphans(self, message: BaseMessage) -> BaseMessage:
         """Return the message without its orphaned blocks and citations, and record what it offers to later ones."""
         blocks = blocks_of(message)
         kept: dict[int, Block] = {}
@@ -120,7 +121,7 @@ class _Earlier:
                 continue
             kept[at] = _as_direct_call(block) if is_alone and is_call(block) else self._with_live_citations(block)
             self.ids |= offers(block)
-            self._note_sources(block)
+            self._record_sources(block)
         if orphans and isinstance(message, AIMessage):
             kept = detached(kept, message)
             kept[min(orphans)] = {"type": "text", "text": _ORPHAN_NOTICE}
@@ -130,11 +131,11 @@ class _Earlier:
         content = [kept[at] for at in sorted(kept)]
         return message if content == blocks else message.model_copy(update={"content": content})
 
-    def _note_sources(self, value: object) -> None:
+    def _record_sources(self, value: object) -> None:
         """Record the documents and search results that can be cited, also inside a result such as a fetched page."""
         if isinstance(value, list):
             for item in value:
-                self._note_sources(item)
+                self._record_sources(item)
         if not isinstance(value, dict):
             return
         fields = unwrapped(value)
@@ -143,7 +144,7 @@ class _Earlier:
         self.search_results += kind == "search_result"
         if kind == "web_search_result":
             self.urls.add(str(fields.get("url")))
-        self._note_sources(fields.get("content") or fields.get("output"))
+        self._record_sources(fields.get("content") or fields.get("output"))
 
     def _with_live_citations(self, block: Block) -> Block:
         """Return the block without the citations whose source is not in view."""
@@ -186,10 +187,10 @@ def detached(blocks: dict[int, Block], reply: AIMessage) -> dict[int, Block]:
         for start, stop in pairwise([*thoughts, max(blocks, default=0) + 1])
         if any(is_provider_block(blocks.get(at, "")) for at in range(start, stop))
     }
-    return {at: _anonymous(block) for at, block in blocks.items() if at in needed or at not in thoughts}
+    return {at: _without_id_and_citations(block) for at, block in blocks.items() if at in needed or at not in thoughts}
 
 
-def _anonymous(block: Block) -> Block:
+def _without_id_and_citations(block: Block) -> Block:
     """Return a block without its id and citations.
 
     OpenAI refuses an item whose reasoning is missing, unless it has no id. Anthropic checks each citation.

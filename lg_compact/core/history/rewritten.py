@@ -42,15 +42,16 @@ def without_leading_system(messages: Sequence[BaseMessage]) -> Sequence[BaseMess
 def read_given(
     given: Sequence[BaseMessage], stored: Sequence[BaseMessage], read: Read, window: int, renamed: Mapping[str, str]
 ) -> Transcript:
-    """Return the transcript of the `given` messages, with the app's additions set aside.
+    """Return the transcript of the messages that a model is `given`, with the app's additions set aside.
 
-    `renamed` is the ledger's: it tells how a result read, if it was redacted before it was cleared.
+    `stored` is the state's messages, to compare with. `renamed` is the ledger's table of redacted messages, which
+    identifies a result that was redacted before it was cleared.
     """
     stored = without_leading_system(stored)
     if not stored or are_the_same(given, stored):
         return read(given, "")
     by_id = {message.id: message for message in stored if message.id}
-    added = _added(given, stored, by_id)
+    added = _added_indexes(given, stored, by_id)
     if sum(estimate_message(given[index]) for index in added) > _MAX_FOR_ASIDES * window:
         added = set()
 
@@ -58,7 +59,7 @@ def read_given(
     extended, cleared, is_redacted = {}, {}, len(kept) != len(stored)
     for index, message in enumerate(kept):
         original = by_id.get(message.id or "") or stored[min(index, len(stored) - 1)]
-        if message is original or _says_the_same(message, original):
+        if message is original or _has_same_content(message, original):
             continue
         if _CLEARED in message.response_metadata and message.id == original.id:
             cleared[index] = original
@@ -83,7 +84,10 @@ def read_given(
 
 
 def renamed_in(given: Transcript, stored: Transcript) -> dict[str, str]:
-    """Return, by fingerprint, the name of each stored message that was given changed, or "" if it was left out."""
+    """Map the fingerprint of each stored message that the app changed to the one it was given under.
+
+    A message that the app left out maps to "".
+    """
     if len(given) == len(stored):  # a redactor may build its messages anew, without their ids
         names = given.identities
     else:
@@ -92,11 +96,13 @@ def renamed_in(given: Transcript, stored: Transcript) -> dict[str, str]:
     return {own: name for own, name in zip(stored.fingerprints, names, strict=True) if own != name}
 
 
-def _added(given: Sequence[BaseMessage], stored: Sequence[BaseMessage], by_id: Mapping[str, BaseMessage]) -> set[int]:
-    """Return the indexes of user and system messages that the thread does not hold."""
+def _added_indexes(
+    given: Sequence[BaseMessage], stored: Sequence[BaseMessage], by_id: Mapping[str, BaseMessage]
+) -> set[int]:
+    """Return the indexes of the given user and system messages that the app added, which the state does not hold."""
     held = [index for index, message in enumerate(given) if message.id in by_id]
     if not held:
-        return _around(given, stored)
+        return _added_indexes_by_text(given, stored)
     # Where a stored message is missing, one without its id may be its rewritten form.
     if len(held) == len(stored):
         first = 0
@@ -108,8 +114,11 @@ def _added(given: Sequence[BaseMessage], stored: Sequence[BaseMessage], by_id: M
     return {index for index in new if role_of(given[index]) in ("user", "system")}
 
 
-def _around(given: Sequence[BaseMessage], stored: Sequence[BaseMessage]) -> set[int]:
-    """Return what `_added` does, for messages rebuilt without their ids. The thread is found by its two ends."""
+def _added_indexes_by_text(given: Sequence[BaseMessage], stored: Sequence[BaseMessage]) -> set[int]:
+    """Return the indexes of the user and system messages that the app put before or after the stored ones.
+
+    This is for messages that were rebuilt without ids. The stored ones are found by their first and last text.
+    """
     for first in range(len(given) - len(stored) + 1):
         last = first + len(stored) - 1
         if given[first].text == stored[0].text and given[last].text == stored[-1].text:
@@ -118,7 +127,8 @@ def _around(given: Sequence[BaseMessage], stored: Sequence[BaseMessage]) -> set[
     return set()
 
 
-def _says_the_same(message: BaseMessage, other: BaseMessage) -> bool:
+def _has_same_content(message: BaseMessage, other: BaseMessage) -> bool:
+    """Tell whether two messages have equal content and tool calls."""
     return message.content == other.content and calls_of(message) == calls_of(other)
 
 
@@ -126,15 +136,16 @@ def _only_adds_to(original: BaseMessage, message: BaseMessage, most_tokens: int)
     """Tell whether the message holds all of the original, and at most so many tokens more."""
     if (message.id, message.type, message.name) != (original.id, original.type, original.name):
         return False
-    text, blocks = text_of(message), list(map(_unmarked, blocks_of(message)))
+    text, blocks = text_of(message), list(map(_without_cache_marker, blocks_of(message)))
 
     def is_held(block: Block) -> bool:
-        return block_text(block) in text if is_text(block) else _unmarked(block) in blocks
+        """Tell whether the message still contains this block of the original."""
+        return block_text(block) in text if is_text(block) else _without_cache_marker(block) in blocks
 
     holds_all = calls_of(message) == calls_of(original) and all(map(is_held, blocks_of(original)))
     return holds_all and estimate_message(message) - estimate_message(original) <= most_tokens
 
 
-def _unmarked(block: Block) -> Block:
+def _without_cache_marker(block: Block) -> Block:
     """Return the block without its cache marker."""
     return block if isinstance(block, str) else {key: value for key, value in block.items() if key != "cache_control"}

@@ -23,6 +23,7 @@ def unsealed(block: dict[str, Any]) -> tuple[dict[str, Any], int]:
     tokens = 0
 
     def readable(value: Any, field: str) -> Any:
+        """Return the value of `field` without its encoded parts, whose estimated cost is added to `tokens`."""
         nonlocal tokens
         if isinstance(value, dict):
             fields = {key: readable(item, str(key)) for key, item in value.items() if key not in _BOOKKEEPING}

@@ -48,6 +48,7 @@ def fingerprint(message: BaseMessage) -> str:
     """Return a short hash of a message's role, content and tool calls, which is the same in every process."""
 
     def canonical(value: object) -> str:
+        """Return a string as it is, and any other value as JSON with sorted keys."""
         try:
             return value if isinstance(value, str) else json.dumps(value, sort_keys=True, default=str)
         except RecursionError:
@@ -61,7 +62,7 @@ def fingerprint(message: BaseMessage) -> str:
     return content_hash(role_of(message), canonical(message.content), answers, *calls)[:_HASH_CHARS]
 
 
-def _integers() -> "array[int]":
+def _empty_int_array() -> "array[int]":
     """Return an empty array. Each call copies these, and an array is copied far faster than a list."""
     return array("l")
 
@@ -76,11 +77,11 @@ class Transcript:
     """What the ledger knows each message by: its fingerprint, from before the app cleared it for room."""
     refs: list[str] = field(default_factory=list)
     roles: list[str] = field(default_factory=list)
-    sources: "array[int]" = field(default_factory=_integers)
+    sources: "array[int]" = field(default_factory=_empty_int_array)
     """Each message's index in the list that was read."""
     positions: dict[str, int] = field(default_factory=dict)
     """Each message's position, by its ref."""
-    round_starts: "array[int]" = field(default_factory=_integers)
+    round_starts: "array[int]" = field(default_factory=_empty_int_array)
     pinned: list[int] = field(default_factory=list)
     provider_summaries: list[int] = field(default_factory=list)
     """The messages that hold a provider's own compaction block."""
@@ -91,23 +92,24 @@ class Transcript:
     is_redacted: bool = False
     """Whether the app has changed or left out any stored message."""
     placements: dict[int, tuple[object, list[range]]] = field(default_factory=dict)
-    """Where each log that was asked about lies, by its `id`. The log is held too, so that no other takes its id."""
+    """A cache of `Ledger.spans`, by the `id` of the summaries. They are held too, so that the id is not reused."""
     _running_hashes: bytearray = field(default_factory=bytearray)
     """For each message, a hash of the conversation up to it. In one piece, they are copied at no cost."""
     _derived: list[dict[Hashable, Any]] = field(default_factory=list)
     _span_hashes: dict[range, str] = field(default_factory=dict)
     _inherited_hashes: dict[range, str] = field(default_factory=dict)
-    """Those that the last reading was asked for. What this one is not asked for is forgotten."""
+    """The span hashes that the previous transcript computed. One that is not used again is dropped."""
 
     @classmethod
     def of(cls, messages: Sequence[BaseMessage]) -> Self:
+        """Index a list of messages from scratch."""
         return cls().continued(messages, unchanged=0)
 
     def continued(self, messages: Sequence[BaseMessage], unchanged: int) -> Self:
         """Return the transcript of `messages`, reusing this one's work for the first `unchanged` of them."""
         kept = bisect_left(self.sources, unchanged)
         # A user message turns out to be a command only when its answer follows.
-        if kept and self.sources[kept - 1] == unchanged - 1 and _is_command(messages, unchanged - 1):
+        if kept and self.sources[kept - 1] == unchanged - 1 and _is_command_or_reply(messages, unchanged - 1):
             kept -= 1
         sources, fingerprints = self.sources[:kept], self.fingerprints[:kept]
         has_no_commands = not sources or sources[-1] == kept - 1
@@ -130,7 +132,7 @@ class Transcript:
         for ref in self.refs[kept:]:
             del new.positions[ref]
         for source in range(sources[-1] + 1 if sources else 0, len(messages)):
-            if not _is_command(messages, source):
+            if not _is_command_or_reply(messages, source):
                 new._append(messages[source], source, fingerprint(messages[source]))
         return new
 
@@ -165,7 +167,10 @@ class Transcript:
         return replace(self, refs=refs, identities=identities, positions=positions, **unknown)
 
     def as_given(self, renamed: Mapping[str, str]) -> Self:
-        """Return the stored messages under the names that a ledger has for them. See `Ledger.renamed`."""
+        """Return the stored messages with the fingerprints and refs that they had after the app's redaction.
+
+        Those that the app left out are dropped. `renamed` is `Ledger.renamed`.
+        """
         given = type(self)()
         for message, source, own in zip(self.messages, self.sources, self.fingerprints, strict=True):
             if renamed.get(own, own):
@@ -173,7 +178,10 @@ class Transcript:
         return replace(given, identities=given.fingerprints)
 
     def without_results_of(self, tool: str) -> Self:
-        """Return the transcript with the pages of `recall` blanked. They would outlast an edit of what they quote."""
+        """Return the transcript with the results of `tool` blanked.
+
+        It is used on `recall`, whose pages would otherwise outlast an edit of the messages that they quote.
+        """
         messages, derived = list(self.messages), list(self._derived)
         for position in self.results_of(tool, self.start):
             messages[position] = messages[position].model_copy(update={"content": "[earlier messages, read again]"})
@@ -203,7 +211,7 @@ class Transcript:
         return self.round_starts[0] if self.round_starts else len(self)
 
     def round_start(self, position: int) -> int:
-        """Return the nearest place at or before `position` where a cut may fall."""
+        """Return the first position of the round that holds `position`, or the length if that is past the end."""
         if position >= len(self) or not self.round_starts:
             return len(self)
         return self.round_starts[max(0, bisect_right(self.round_starts, position) - 1)]
@@ -214,7 +222,7 @@ class Transcript:
         return list(map(range, starts, [*starts[1:], stop]))
 
     def last(self, role: str, before: int | None = None) -> int | None:
-        """Return the position of the newest message in this role."""
+        """Return the position of the newest message in this role, or the newest before `before`, or None."""
         stop = len(self) if before is None else min(before, len(self))
         backwards = islice(reversed(self.roles), len(self) - stop, None)
         try:
@@ -255,7 +263,7 @@ class Transcript:
         return f"{self.refs[span.start]}+{len(span)}"
 
 
-def _is_command(messages: Sequence[BaseMessage], index: int) -> bool:
+def _is_command_or_reply(messages: Sequence[BaseMessage], index: int) -> bool:
     """Tell whether a message is an answered slash command, or such an answer."""
     is_user = role_of(messages[index]) == "user"
     pair = messages[index : index + (2 if is_user else 1)]

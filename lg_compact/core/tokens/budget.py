@@ -62,7 +62,7 @@ _SHARES = {
 
 
 def reply_reserve(settings: Settings, window: int, model_reply: int | None) -> int:
-    """Return the room for the reply. An output limit near or past the window would leave none for the prompt."""
+    """Return the tokens to reserve for the reply: the setting, or the model's limit, up to half of the window."""
     asked = model_reply if settings.reply_tokens is None else settings.reply_tokens
     if asked is None:
         return min(_DEFAULT_REPLY, window // 4)
@@ -83,7 +83,7 @@ class Budget:
     result: int
     """One tool result."""
     structured: int
-    """One result in the workspace format, which says itself what it can do without."""
+    """One result in the workspace format, which marks the fields that may be dropped."""
     round: int
     """The results of one round together."""
     tool_calls: int
@@ -122,11 +122,12 @@ class Budget:
 
     @property
     def room(self) -> int:
+        """The tokens that the system prompt and tools leave of the limit."""
         return self.limit - self.fixed
 
     @property
     def memory(self) -> int:
-        """The parts that every compaction fills."""
+        """The tokens for the parts of memory that every compaction fills: log, state, index and the user's words."""
         return self.summaries + self.state + self.index + self.user_words
 
     @classmethod
@@ -134,7 +135,7 @@ class Budget:
         """Divide the window according to the settings."""
         window, limit, fixed = inputs.window, inputs.limit, inputs.fixed
         room, standing = max(0, limit - fixed), fixed + inputs.large_task
-        target = _target(settings, window, trigger.tokens)
+        target = _target_tokens(settings, window, trigger.tokens)
         if trigger.follows_prices and not settings.target:
             standing = fixed + inputs.task
             target = max(target, (standing + trigger.tokens) // 2)
@@ -147,10 +148,11 @@ class Budget:
             beside_new_calls = below_trigger - min(for_new_calls, max(_MAX_FOR_NEW_CALLS, below_trigger // 2))
             min_share = _MIN_SPACE_BESIDE_TASK if inputs.large_task else _MIN_SPACE
             space = min(space, max(beside_new_calls, int(min_share * below_trigger), least_space))
-        unclaimed = _unclaimed(settings, space, target - standing)
+        unclaimed = _space_for_unset_sizes(settings, space, target - standing)
 
         def part(name: str) -> int:
-            return _size(settings, name, space if _is_set(settings, name) else unclaimed)
+            """Return the size in tokens of the part that this setting governs."""
+            return _bounded_setting(settings, name, space if _is_set(settings, name) else unclaimed)
 
         summaries = part("summary_budget_tokens")
         if not _is_set(settings, "summary_budget_tokens"):
@@ -158,7 +160,7 @@ class Budget:
             summaries = min(summaries, max(6000, int(0.3 * unclaimed)))
         beside_task = max(room - inputs.large_task, room // 3)
         cap_is_set = _is_set(settings, "max_tool_result_tokens")
-        usual_result = _size(settings, "max_tool_result_tokens", room)
+        usual_result = _bounded_setting(settings, "max_tool_result_tokens", room)
         if not cap_is_set:
             usual_result = min(usual_result, int(_MAX_RESULT_BESIDE_TASK * beside_task))
         usual_result = max(_SMALLEST_CAP, usual_result)
@@ -183,11 +185,11 @@ class Budget:
             # A model without `recall` cannot read on, so it is denied only what cannot fit beside a summary.
             intact=0 if has_recall or cap_is_set else int(0.9 * room),
             page=usual_result if settings.max_tool_result_tokens else room // 4,
-            recalled=_size(settings, "auto_recall_tokens", room),
+            recalled=_bounded_setting(settings, "auto_recall_tokens", room),
             recent=part("keep_tokens"),
             recent_messages=space if _is_set(settings, "keep_messages") else int(0.15 * space),
-            chunk=_size(settings, "chunk_tokens", space),
-            summary=_size(settings, "max_summary_tokens", summaries),
+            chunk=_bounded_setting(settings, "chunk_tokens", space),
+            summary=_bounded_setting(settings, "max_summary_tokens", summaries),
             summaries=summaries,
             state=min(1500, int(0.05 * unclaimed)),  # a page is all that a state needs, however large the window
             index=part("index_tokens"),
@@ -201,7 +203,7 @@ class Budget:
         )
 
 
-def _target(settings: Settings, window: int, trigger: int) -> int:
+def _target_tokens(settings: Settings, window: int, trigger: int) -> int:
     """Return the size in tokens that a compaction aims for."""
     if not settings.target:
         return int(min(DEFAULT_TARGET * window, trigger * DEFAULT_TARGET / DEFAULT_TRIGGER))
@@ -209,7 +211,7 @@ def _target(settings: Settings, window: int, trigger: int) -> int:
     return int(min(asked, 0.95 * trigger))
 
 
-def _unclaimed(settings: Settings, space: int, below_target: int) -> int:
+def _space_for_unset_sizes(settings: Settings, space: int, below_target: int) -> int:
     """Return the space that unset sizes divide. It yields to a target or a newest part that the user has set."""
     if settings.target:
         space = max(below_target, space // 4)
@@ -220,7 +222,7 @@ def _unclaimed(settings: Settings, space: int, below_target: int) -> int:
     return space
 
 
-def _size(settings: Settings, name: str, whole: int) -> int:
+def _bounded_setting(settings: Settings, name: str, whole: int) -> int:
     """Return a setting's size in tokens, bounded by its shares of `whole`."""
     value: int = getattr(settings, name)
     shares = _SHARES[name]
@@ -230,4 +232,5 @@ def _size(settings: Settings, name: str, whole: int) -> int:
 
 
 def _is_set(settings: Settings, name: str) -> bool:
+    """Tell whether the user gave this setting, and did not leave it at its default."""
     return name in settings.model_fields_set

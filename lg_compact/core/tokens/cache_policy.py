@@ -89,7 +89,7 @@ class CacheHistory:
         )
 
     def _with_gap(self, now: float, lifetime: float) -> Self:
-        """Count the time since the last request as a pause, or as the end of a run of pauses."""
+        """Return the history with its count of pauses raised if the cache has expired by `now`, or else reset."""
         if not self.sent_at:
             return self
         has_expired = now - self.sent_at >= lifetime

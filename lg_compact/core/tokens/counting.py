@@ -17,7 +17,8 @@ class Counter(Protocol):
         """How it counts, for the user: `llama.cpp tokenizer`, `estimate`."""
 
     @property
-    def exact(self) -> bool: ...
+    def exact(self) -> bool:
+        """Whether the latest count was exact, and not an estimate."""
 
     def count(self, messages: Sequence[BaseMessage], tools: Sequence[ToolSchema] = ()) -> int:
         """Count the prompt tokens of this request."""

@@ -73,18 +73,18 @@ _SAMPLE_SLICES = 50
 _SLICE_CHARS = 2_000
 
 
-def _classes(**members: Iterable[int]) -> bytes:
+def _translation_table(**members: Iterable[int]) -> bytes:
     """Return a table for `bytes.translate` that turns each member into its keyword, and other bytes into `_`."""
     named = {byte: ord(name) for name, group in members.items() for byte in group}
     return bytes(named.get(byte, ord("_")) for byte in range(256))
 
 
-_LETTERS = _classes(x=string.ascii_letters.encode())
-_CONSONANTS = _classes(x=b"bcdfghjklmnpqrstvwxz")
-_DIGITS = _classes(x=string.digits.encode())
-_MARKS = _classes(x=string.punctuation.encode())
-_BLANKS = _classes(x=b" \t")
-_KINDS = _classes(
+_LETTERS = _translation_table(x=string.ascii_letters.encode())
+_CONSONANTS = _translation_table(x=b"bcdfghjklmnpqrstvwxz")
+_DIGITS = _translation_table(x=string.digits.encode())
+_MARKS = _translation_table(x=string.punctuation.encode())
+_BLANKS = _translation_table(x=b" \t")
+_KINDS = _translation_table(
     c=(*range(9), 11, 12, *range(14, 32), 127),
     a=string.ascii_lowercase.encode(),
     A=string.ascii_uppercase.encode(),
@@ -99,10 +99,12 @@ _KINDS = _classes(
 
 
 def estimate_text(text: str) -> int:
+    """Estimate a text's tokens with the fixed weights."""
     return math.ceil(sum(map(mul, text_features(text), WEIGHTS))) if text else 0
 
 
 def estimate_message(message: BaseMessage) -> int:
+    """Estimate a message's tokens: its framing, text, tool calls, reasoning and media."""
     frame = MESSAGE_FRAME + CALL_FRAME * len(calls_of(message))
     return frame + sum(map(estimate_text, (*texts_in(message), reasoning_of(message)))) + media_tokens(message)
 
@@ -120,14 +122,14 @@ def media_tokens(message: BaseMessage) -> int:
 def text_features(text: str) -> Features:
     """Return the features of a text. A very long one is judged by evenly spaced slices."""
     if len(text) <= _SAMPLE_SLICES * _SLICE_CHARS:
-        return _scan(text)
+        return _count_features(text)
     starts = (index * (len(text) - _SLICE_CHARS) // (_SAMPLE_SLICES - 1) for index in range(_SAMPLE_SLICES))
     sample = "".join(text[start : start + _SLICE_CHARS] for start in starts)
-    return Features(*(count * len(text) / len(sample) for count in _scan(sample)))
+    return Features(*(count * len(text) / len(sample) for count in _count_features(sample)))
 
 
 @cached(LRUCache(16_384), key=lambda text: (len(text), hash(text)), lock=threading.Lock())  # holds on to no text
-def _scan(text: str) -> Features:
+def _count_features(text: str) -> Features:
     """Count every feature of a text."""
     data = b"." + text.encode(errors="surrogatepass")  # so that a run at the very start has an edge too
     letters, digits, blanks, kinds = (data.translate(table) for table in (_LETTERS, _DIGITS, _BLANKS, _KINDS))

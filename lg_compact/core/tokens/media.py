@@ -52,22 +52,24 @@ class Medium(NamedTuple):
 
 def media_in(message: BaseMessage) -> tuple[Medium, ...]:
     """Measure each of a message's attachments, in order."""
-    return () if isinstance(message.content, str) else _media_in(message)
+    return () if isinstance(message.content, str) else _measure_attachments(message)
 
 
 @per_message
-def _media_in(message: BaseMessage) -> tuple[Medium, ...]:
-    return tuple(map(_measure, attachments_of(message)))
+def _measure_attachments(message: BaseMessage) -> tuple[Medium, ...]:
+    """Measure each attachment of a message, once for each distinct content."""
+    return tuple(map(_measure_attachment, attachments_of(message)))
 
 
-def _measure(attachment: Attachment) -> Medium:
+def _measure_attachment(attachment: Attachment) -> Medium:
+    """Estimate an attachment's tokens and bytes: an image by its dimensions, a PDF by its pages, others by size."""
     content, size = attachment.base64, len(attachment.base64)
     if attachment.text:
         return Medium("document", 0, len(attachment.text.encode(errors="replace")), text=attachment.text)
     family = attachment.mime_type.partition("/")[0]
     kind = family if family in ("image", "audio", "video") else attachment.kind
     if kind == "image":
-        return _image(content)
+        return _measure_image(content)
     if kind in ("audio", "video"):
         return Medium(kind, max(_USUAL_IMAGE_TOKENS, size // _BASE64_CHARS_PER_TOKEN[kind]), size)
     if attachment.mime_type == "application/pdf" or content.startswith(_PDF_IN_BASE64):
@@ -78,7 +80,8 @@ def _measure(attachment: Attachment) -> Medium:
     return Medium("document", max(_PAGE_TOKENS, size // _BASE64_CHARS_PER_TOKEN["document"]), size)
 
 
-def _image(content: str) -> Medium:
+def _measure_image(content: str) -> Medium:
+    """Estimate a base64 image's tokens from its dimensions, or assume a usual size if they cannot be read."""
     sides = _image_sides(content)
     if sides is None:
         return Medium("image", _USUAL_IMAGE_TOKENS, len(content))
@@ -94,6 +97,7 @@ class _LimitedFile(BytesIO):
     reads = 0
 
     def read(self, size: int | None = -1, /) -> bytes:
+        """Read as usual, but raise `OSError` after too many reads."""
         self.reads += 1
         if self.reads > _MAX_READS:
             raise OSError(f"The file is damaged: its header was not found in {_MAX_READS:,} reads.")
@@ -108,13 +112,14 @@ def _cache_key(content: str) -> tuple[int, int]:
 @cached(LRUCache(4_096), key=_cache_key, lock=threading.Lock())
 def _image_sides(content: str) -> tuple[int, int] | None:
     """Read an image's width and height from its header. Return None for a broken file."""
-    width, height = imagesize.get(_LimitedFile(_decoded(content)))
+    width, height = imagesize.get(_LimitedFile(_decode_base64(content)))
     return (width, height) if min(width, height) > 0 else None
 
 
 @cached(LRUCache(4_096), key=_cache_key, lock=threading.Lock())
 def _pdf_pages(content: str) -> int:
-    data = _decoded(content)
+    """Return a base64 PDF's page count: as declared, or else by counting its page objects, and at least 1."""
+    data = _decode_base64(content)
     return _stated_pages(data) or len(_PDF_PAGE.findall(data)) or 1
 
 
@@ -131,7 +136,7 @@ def _stated_pages(data: bytes) -> int | None:
     return pages if 0 < pages < len(data) else None
 
 
-def _decoded(content: str) -> bytes:
+def _decode_base64(content: str) -> bytes:
     """Decode base64, or return no bytes if it is invalid or too large."""
     if len(content) > _MAX_CHARS_READ:
         return b""

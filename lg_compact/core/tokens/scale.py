@@ -19,12 +19,15 @@ _estimate = per_message(estimate_message)
 
 
 def estimated(messages: Sequence[BaseMessage]) -> int:
-    """Return the size by the fixed estimate, which no report changes."""
+    """Return the messages' tokens by the fixed estimate, which calibration never changes."""
     return sum(map(_estimate, messages))
 
 
 def as_read(messages: Sequence[BaseMessage]) -> Sequence[BaseMessage]:
-    """Drop what a provider keeps from its model: its programs' results, and all before its compaction block."""
+    """Return only the messages that the provider's model reads, for counting.
+
+    That leaves out the results of the provider's server-side programs, and all before its own compaction block.
+    """
     messages = without_program_results(messages)
     for index in reversed(range(len(messages))):
         content = messages[index].content
@@ -50,15 +53,15 @@ class Scale:
         self.counter.observe(as_read([*self.system, *view]), self.tools, reported, certain=certain)
 
     def fixed(self, leading: Sequence[BaseMessage]) -> int:
-        """Count a request that says nothing. It has a user turn, as some templates insist."""
+        """Count a request with only the system prompt, the tools, `leading` and an empty user turn."""
         return self.request([*leading, HumanMessage("")])
 
     def view(self, view: Sequence[BaseMessage], limit: int, fixed: int) -> int:
-        """Count a request. One that is plainly far past the limit is extrapolated from a sample."""
+        """Count a request with this view. One far past `limit` is extrapolated from a sample, plus `fixed` tokens."""
         view = as_read(view)
         rough = max(1, estimated(view))
         if rough > _FAR_TOO_LARGE * limit:
-            sample = _sample(view, _MAX_CHARS_PER_TOKEN * limit)
+            sample = _newest_text(view, _MAX_CHARS_PER_TOKEN * limit)
             counted = self.text(sample)
             if counted > limit:
                 self.ratio = counted / max(1, estimate_text(sample))
@@ -73,6 +76,7 @@ class Scale:
 
     @cached_property
     def _framing(self) -> int:
+        """The tokens of a request that has one empty user message."""
         return self.counter.count([HumanMessage("")], ())
 
     def guess(self, message: BaseMessage) -> int:
@@ -98,7 +102,7 @@ class Scale:
             chars = int(0.97 * min(chars, len(text)) * tokens / size)
 
 
-def _sample(view: Sequence[BaseMessage], chars: int) -> str:
+def _newest_text(view: Sequence[BaseMessage], chars: int) -> str:
     """Return about `chars` characters of the newest messages."""
     parts = []
     for message in reversed(view):

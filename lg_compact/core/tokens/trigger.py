@@ -53,7 +53,10 @@ class BudgetInputs:
 
     @property
     def large_task(self) -> int:
-        """The task, if it is too large for the slack in the other sizes. It then counts much as the fixed part does."""
+        """The task's tokens if it takes over a tenth of the window, and otherwise 0.
+
+        A task of that size is budgeted much as the system prompt is.
+        """
         return min(self.task, self.limit // 2) if self.task > _LARGE_TASK * self.window else 0
 
 
@@ -65,7 +68,7 @@ class Trigger:
     reason: str
     """Completes "The trigger is", for the user."""
     follows_prices: bool = False
-    """Then it may lie so far below the window that any task and any fixed part are large beside it."""
+    """Whether prices chose it. It may then be so low that any task or fixed part is large beside it."""
     postponed_by: int = 0
     """How far the view may pass `tokens` just now. No size in the budget follows it."""
 
@@ -74,8 +77,8 @@ def choose_trigger(settings: Settings, inputs: BudgetInputs, prices: Prices) -> 
     """Return the size of prompt past which to compact, with the reason for it."""
     window, limit, fixed = inputs.window, inputs.limit, inputs.fixed
     if settings.trigger == "cost":
-        usual = _usual(inputs, prices)
-        cheapest = _cheapest(fixed + inputs.task, prices, inputs.growth)
+        usual = _default_trigger(inputs, prices)
+        cheapest = _cheapest_trigger(fixed + inputs.task, prices, inputs.growth)
         trigger = cheapest if cheapest.tokens < usual.tokens else usual
         if inputs.compacts_at_end_of_turn and trigger is cheapest:
             # A compaction now would save only until the one that is coming anyway, so the turn gets a second stretch.
@@ -83,7 +86,7 @@ def choose_trigger(settings: Settings, inputs: BudgetInputs, prices: Prices) -> 
             postponed_by = max(0, min(stretch, min(usual.tokens, limit) - cheapest.tokens))
             trigger = replace(cheapest, reason=_POSTPONED, postponed_by=postponed_by)
     elif "trigger" not in settings.model_fields_set:
-        trigger = _usual(inputs, prices)
+        trigger = _default_trigger(inputs, prices)
     elif settings.trigger <= 1:
         trigger = Trigger(int(settings.trigger * window), f"set to {settings.trigger:.0%} of the window")
     else:
@@ -107,7 +110,7 @@ def pays_before_a_pause(tokens: int, standing: int, prices: Prices) -> bool:
     return saved > tokens * prices.cached + _SUMMARY_TOKENS * prices.output
 
 
-def _usual(inputs: BudgetInputs, prices: Prices) -> Trigger:
+def _default_trigger(inputs: BudgetInputs, prices: Prices) -> Trigger:
     """Return the default trigger: a share of the window, or less if that avoids a higher price tier."""
     tokens = inputs.large_task + int(DEFAULT_TRIGGER * (inputs.window - inputs.large_task))
     below_tier = int(_BELOW_A_TIER * (prices.dearer_above or 0))
@@ -119,7 +122,7 @@ def _usual(inputs: BudgetInputs, prices: Prices) -> Trigger:
     return Trigger(tokens, f"the default {DEFAULT_TRIGGER:.0%} of the window{beside}")
 
 
-def _cheapest(fixed: int, prices: Prices, growth: int) -> Trigger:
+def _cheapest_trigger(fixed: int, prices: Prices, growth: int) -> Trigger:
     """Return the trigger that minimizes the cost, by the formula in the module's docstring."""
     if min(prices.fresh, prices.cached) <= 0:  # a free model has no cheapest point
         prices = Prices()
