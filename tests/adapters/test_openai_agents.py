@@ -1,5 +1,6 @@
 import base64
 import json
+import re
 from dataclasses import make_dataclass
 
 import pytest
@@ -254,3 +255,23 @@ async def test_a_summary_request_keeps_the_agents_settings_but_not_its_form():
 async def test_a_separate_summarizer_stores_nothing_and_gets_none_of_the_agents_settings():
     for body in await summary_bodies(ModelSettings(extra_body={"key": "the agent's"}), separate=True):
         assert (body["store"], "key" in body) == (False, False)
+
+
+@pytest.mark.parametrize("source", ["user", "tool"])
+async def test_recall_does_not_announce_a_picture_that_cannot_be_sent(source):
+    content = [{"type": "input_text", "text": "The floor plan."}, PICTURE]
+    shown = [user(content)]
+    if source == "tool":
+        call = {"type": "function_call", "call_id": "look", "name": "read", "arguments": "{}"}
+        shown = [user("Look."), call, {"type": "function_call_output", "call_id": "look", "output": content}]
+    history = [*shown, {"role": "assistant", "content": "Seen."}, user(TASK), *rounds(30)]
+
+    def read_the_hit(text):
+        return [("recall", {"ref": re.search(r'ref="(\w+)">\n@0 The floor plan', text)[1]})]
+
+    script = Script([[("recall", {"grep": "floor plan"})], read_the_hit])
+    await SDK.run(Compaction(window=8192), script, "Where is the door?", history)
+    result = script.requests[-1][-1]
+    assert result["type"] == "function_call_output"
+    assert "[image image/png]" in result["output"]
+    assert "shown again" not in script.texts[-1]
