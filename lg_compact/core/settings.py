@@ -146,13 +146,15 @@ class Settings(BaseModel):
     @field_validator("strategy", mode="before")
     @classmethod
     def _strategy_by_name(cls, value: object) -> object:
+        """Look up a strategy that is given by name, and reject a value that is no strategy object."""
         strategy = BY_NAME.get(value) if isinstance(value, str) else value
         if not isinstance(strategy, Strategy) or isinstance(strategy, type):
             raise ValueError("not a strategy")
         return strategy
 
     @model_validator(mode="after")
-    def _fields_agree(self) -> Self:
+    def _check_consistency(self) -> Self:
+        """Reject settings that contradict each other, such as a target above the trigger."""
         if self.target and self.trigger != "cost":
             same_unit = (self.target < 1) == (self.trigger <= 1)
             if same_unit and self.target >= self.trigger:
@@ -175,7 +177,7 @@ class Settings(BaseModel):
         Raises:
             SettingsError: naming the setting and its range, or the nearest name to a misspelt one.
         """
-        values = {**_given(base), **values}
+        values = {**_explicit_values(base), **values}
         try:
             return cls(**values)
         except ValidationError as error:
@@ -195,7 +197,7 @@ class Settings(BaseModel):
         return SettingsError(f"`{name}` is not a setting. Did you mean `{nearest}`?")
 
 
-def _given(settings: Settings | None) -> dict[str, Any]:
+def _explicit_values(settings: Settings | None) -> dict[str, Any]:
     """Return only the settings that were set, because those keep their value while a default follows the window."""
     if settings is None:
         return {}

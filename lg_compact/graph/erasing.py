@@ -263,7 +263,7 @@ class _Caches:
         if engine.settings.cache is not get_store:
             return engine.cache
         store = self._thread.graph.store
-        return engine.cache.on(GraphStore(store) if store else engine.cache.fallback)
+        return engine.cache.with_store(GraphStore(store) if store else engine.cache.fallback)
 
     def _config_of_last_run(self) -> RunnableConfig:
         """Return the caller's config, completed from the checkpoint's metadata, since `cache_scope` may need more."""

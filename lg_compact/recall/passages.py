@@ -163,6 +163,7 @@ class PassageTable:
             at = text.lowered.find(spelling, self.rows[row].stop - text.offset)
 
     def _count_matches(self, phrase: str, rows: range) -> int:
+        """Count the rows in this range that match an FTS5 phrase."""
         [(hits,)] = self._database.execute(f"select count(*) {_MATCHING}", (phrase, rows.start, rows.stop))
         return int(hits)
 

@@ -110,4 +110,5 @@ def _json_spellings(texts: list[str]) -> list[str]:
 
 
 def _as_text(value: object) -> str:
+    """Convert to text a value that JSON cannot encode, so that it can be searched."""
     return value.decode(errors="replace") if isinstance(value, bytes) else str(value)

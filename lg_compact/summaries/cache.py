@@ -41,7 +41,7 @@ class Cache:
         """The store. With `cache=get_store` that is the running graph's, and outside a run this raises."""
         return self._store() if callable(self._store) else self._store
 
-    def on(self, store: Store) -> Self:
+    def with_store(self, store: Store) -> Self:
         """Return a copy of this cache that uses `store`, for code outside a run, where `get_store` would fail."""
         bound = copy(self)
         bound._store = store

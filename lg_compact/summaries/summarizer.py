@@ -268,6 +268,7 @@ class ModelSummarizer:
         return BUILT_IN["compact"] if is_cramped and self.prompt is BUILT_IN["full"] else self.prompt
 
     def _prompt_for(self, request: SummaryRequest) -> Prompt:
+        """Return the merge prompt for a merge, and otherwise the prompt for a chunk."""
         return MERGE if request.is_merge else self._usual_prompt
 
     def _fit_request(self, request: SummaryRequest) -> SummaryRequest:

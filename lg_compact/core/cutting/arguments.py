@@ -46,9 +46,8 @@ def _cut_arguments(arguments: Any, chars: int, pointer: Pointer) -> Any:
         shorter = _with_excerpt_names(cut_json(arguments, chars, pointer), arguments)
         excess = len(to_json(shorter)) - chars
         if excess > 0:
-            shorter = _with_excerpt_names(
-                cut_json(arguments, max(0, chars - excess - len(EXCERPT_SUFFIX)), pointer), arguments
-            )
+            room = max(0, chars - excess - len(EXCERPT_SUFFIX))
+            shorter = _with_excerpt_names(cut_json(arguments, room, pointer), arguments)
     except RecursionError:
         return excerpt_object(text, chars, pointer)
     return shorter if len(to_json(shorter)) < len(text) else arguments

@@ -52,6 +52,7 @@ def cut_text(text: str, chars: int, pointer: Pointer, *, offsets: bool = False) 
     """Cut a text to its head and tail. With `offsets`, the notice says where in the original to read on."""
 
     def gap_notice(missing: int, offset: int) -> str:
+        """Write the line that stands for `missing` characters, which began at `offset`."""
         return "\n" + pointer.notice(f"{missing:,} characters cut", offset if offsets else None) + "\n"
 
     room = max(0, chars - len(gap_notice(len(text), len(text))))

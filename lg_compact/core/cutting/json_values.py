@@ -45,9 +45,8 @@ def cut_json(value: Any, chars: int, pointer: Pointer, source: str = "") -> Any:
     def shrink_to_level(level: int) -> Any:
         return _Shrinker(document, chars, pointer).shrink(value, (), level)
 
-    return largest_fitting(shrink_to_level, chars, _MAX_LEVELS_PER_CHAR * chars) or excerpt_object(
-        whole, chars, pointer
-    )
+    fitting = largest_fitting(shrink_to_level, chars, _MAX_LEVELS_PER_CHAR * chars)
+    return fitting or excerpt_object(whole, chars, pointer)
 
 
 # A value is cut many times while its size is searched for. Few are kept, as each has an offset for every row.
@@ -130,6 +129,7 @@ class _Shrinker:
         return value
 
     def _shrink_string(self, text: str, level: int) -> str:
+        """Cut a string to about `level` characters. Short ones, such as ids and paths, stay whole."""
         chars = max(level, _MIN_STRING_CHARS)
         if len(text) <= chars:
             return text

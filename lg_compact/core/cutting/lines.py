@@ -190,13 +190,8 @@ class _Excerpt:
         following = at if is_new else at + 1
         after = self._lines[following] if following < len(self._lines) else len(self._starts) - 1
         if is_new:
-            cost = (
-                self._gap_cost(before, line)
-                + stop
-                - start
-                + len(self._count_suffix(line))
-                + self._gap_cost(stop, after)
-            )
+            cost = stop - start + len(self._count_suffix(line))
+            cost += self._gap_cost(before, line) + self._gap_cost(stop, after)
             cost -= self._gap_cost(before, after) if self._lines else 0
             cost -= skip - len(_OMITTED_STAMP) if skip else 0
         else:

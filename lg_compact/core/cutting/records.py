@@ -161,6 +161,7 @@ def _with_running_size(lines: Sequence[int], blocks: Sequence[PageBlock]) -> Ite
 
 
 def _is_paragraph(block: PageBlock) -> bool:
+    """Return whether a block is running text: long, and neither a link, a heading nor a form field."""
     return len(block.text) >= _PARAGRAPH_CHARS and not (block.is_link or block.is_heading or block.is_field)
 
 

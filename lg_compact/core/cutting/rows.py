@@ -81,9 +81,8 @@ def _survey_column(name: str, values: Sequence[Any]) -> tuple[str, list[list[int
     rare = _RARE_SHARE * len(values)
     if len(places) <= min(_MAX_CATEGORIES, len(values) // 3):
         commonest = sorted(places, key=lambda label: -len(places[label]))
-        total = ", ".join(
-            f"{label[:_MAX_NAME_CHARS]} x{len(places[label])}" for label in commonest[:_MAX_CATEGORIES_LISTED]
-        )
+        listed = commonest[:_MAX_CATEGORIES_LISTED]
+        total = ", ".join(f"{label[:_MAX_NAME_CHARS]} x{len(places[label])}" for label in listed)
         if len(places) > _MAX_CATEGORIES_LISTED:
             total += f" and {len(places) - _MAX_CATEGORIES_LISTED} more"
         if not others and len(places) > _MAX_CATEGORIES_LISTED:

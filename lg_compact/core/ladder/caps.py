@@ -176,13 +176,13 @@ def _edit_to_fit(
     def max_chars(message: BaseMessage, tokens: int, longest: int) -> int:
         """Return the most characters, up to `longest`, at which the cut message fits in `tokens`."""
 
-        def render(chars: int) -> str:
+        def text_cut_to(chars: int) -> str:
             return plain(edited(message, edit.replace(chars=chars), pointer))
 
         # In a wide round the bare notice may fill a result's share, and a search would only creep down to it.
-        if tokens < _MAX_NOTICE_TOKENS and context.scale.exceeds(render(0), tokens - 1):
+        if tokens < _MAX_NOTICE_TOKENS and context.scale.exceeds(text_cut_to(0), tokens - 1):
             return 0
-        return context.scale.fit(render, tokens, longest)[0]
+        return context.scale.fit(text_cut_to, tokens, longest)[0]
 
     blocks = list(filter(is_provider_block, blocks_of(message)))
     taken = sum(map(provider_block_chars, blocks))

@@ -65,4 +65,5 @@ def _archived_parts(archive: Archive, merged: Summary) -> list[Summary]:
 
 
 def _archive_key(summary: Summary) -> str:
+    """Return the key under which a merged entry's parts are archived."""
     return content_hash("parts", summary.hash, summary.text)

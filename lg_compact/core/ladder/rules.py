@@ -23,6 +23,7 @@ def tidy(context: Context, ledger: Ledger, older: range) -> Ledger:
             newest_copy[content] = ref
 
     def candidate_edits(position: int) -> Iterator[Edit]:
+        """Yield each edit that a rule could make to the message at this position."""
         ref, content = transcript.refs[position], transcript.messages[position].content
         edit = ledger.edit_of(ref)
         if transcript.roles[position] == "assistant":

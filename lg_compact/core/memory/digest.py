@@ -73,9 +73,8 @@ def digest(messages: Sequence[BaseMessage]) -> Callable[[int], str]:
             key = (who if role == "user" else "", line)
             if key not in seen:  # a tool's echo must not stand in for the user
                 seen.add(key)
-                lines.append(
-                    Line(f"- {without_secrets(line).removeprefix('- ')}", worth * _ROLE_WEIGHTS[role], (heading,))
-                )
+                bullet = f"- {without_secrets(line).removeprefix('- ')}"
+                lines.append(Line(bullet, worth * _ROLE_WEIGHTS[role], (heading,)))
     return choose_lines(lines)
 
 

@@ -80,6 +80,7 @@ def _newest_lines(transcript: Transcript, steps: Sequence[Step]) -> list[_Line]:
                     deleted.add(line.subject)
 
     def with_repeat_count(line: _Line) -> _Line:
+        """Append "(last of N)" to the line of a change that was made N times."""
         times = per_subject[line.subject]
         is_change = line.rank in (_FILE, _CHANGE) and line.subject not in deleted
         return replace(line, text=f"{line.text} (last of {times})") if is_change and times > 1 else line

@@ -131,10 +131,8 @@ class Dialogue:
         """Quote the start and end of a message in `tokens`. Return the tokens that this took: all, or 0 if too few."""
         if tokens < _MIN_CUT_TOKENS:
             return 0
-        text, pointer = (
-            self._text_without_reasoning(position),
-            Pointer(self._transcript.refs[position], self._ledger.recall_tool),
-        )
+        text = self._text_without_reasoning(position)
+        pointer = Pointer(self._transcript.refs[position], self._ledger.recall_tool)
         _, cut = self._context.scale.fit(partial(cut_text, text, pointer=pointer), tokens, len(text))
         self.quotes[position] = self._said_element(position, cut)
         return tokens

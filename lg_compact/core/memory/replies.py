@@ -35,11 +35,8 @@ def question_before(transcript: Transcript, position: int) -> str:
         calls = calls_of(transcript.messages[transcript.round_start(position)])
         answered = [call for call in calls if call["id"] == getattr(message, "tool_call_id", None)]
         return call_line(answered[0], _QUESTION_CHARS) if answered else ""
-    if (
-        position == 0
-        or transcript.roles[position - 1] != "assistant"
-        or not transcript.derived(position, _is_short_answer)
-    ):
+    follows_reply = position > 0 and transcript.roles[position - 1] == "assistant"
+    if not follows_reply or not transcript.derived(position, _is_short_answer):
         return ""
     return transcript.derived(position - 1, _closing_question)
 
