@@ -28,7 +28,7 @@ from lg_compact.engine.request import Request
 from lg_compact.engine.tools import attach_meter
 from lg_compact.providers.backend import Backend
 from lg_compact.providers.errors import is_dropped_connection
-from lg_compact.providers.quirks import forces_a_form
+from lg_compact.providers.quirks import forces_structured_output
 from lg_compact.providers.replies import prompt_tokens
 
 
@@ -53,7 +53,7 @@ class Exchange:
         command = command_in(self._engine.settings, request)
         # A caller that asks for a structured answer could not read a command's.
         is_structured = request.needs_structure or "ls_structured_output_format" in self._given.options
-        if command and not (is_structured or forces_a_form(self._given.model.bind(**self._given.options))):
+        if command and not (is_structured or forces_structured_output(self._given.model.bind(**self._given.options))):
             self._outgoing.start_caching(Ledger.load_or_empty(request.ledger))
             self.reply, self.call = yield from answer_command(self._engine, command)
             return Answer(self.reply)

@@ -92,12 +92,12 @@ def erase(graph: Graph, config: RunnableConfig, text: str, *, messages_key: str 
     Raises:
         CompactionError: if the text is shorter than three characters, or the thread is empty or in mid-run.
     """
-    return run(_erase(graph, config, text, messages_key))
+    return run(_erase_flow(graph, config, text, messages_key))
 
 
 async def aerase(graph: Graph, config: RunnableConfig, text: str, *, messages_key: str = MESSAGES_KEY) -> Erased:
     """The async twin of `erase`."""
-    return await arun(_erase(graph, config, text, messages_key))
+    return await arun(_erase_flow(graph, config, text, messages_key))
 
 
 @dataclass
@@ -115,6 +115,7 @@ class _Findings:
         return map_ledgers(values, self._visit_ledger)
 
     def _visit_ledger(self, ledger: StoredLedger) -> StoredLedger:
+        """Record a ledger's scope and whether it holds the text, and return it unchanged."""
         self.has_text = self.has_text or self.scrubber.finds_in_ledger(ledger)
         self.in_pin_or_correction |= self.scrubber.finds_in_ledger(ledger, "pins", "corrections")
         if ledger.get("scope") is not None:
@@ -122,11 +123,12 @@ class _Findings:
         return ledger
 
 
-def _erase(graph: Graph, config: RunnableConfig, text: str, messages_key: str) -> Flow[Erased]:
+def _erase_flow(graph: Graph, config: RunnableConfig, text: str, messages_key: str) -> Flow[Erased]:
+    """Run `erase`: find the text, clear the caches, rewrite the checkpoints, and report what was done."""
     if len(text.strip()) < _SHORTEST_TEXT:
         raise CompactionError(f"The text to erase must have at least {_SHORTEST_TEXT} characters.")
     check_stored(graph, config)
-    config = _at_the_latest_checkpoint(config)
+    config = _without_checkpoint_keys(config)
     thread_id = config["configurable"]["thread_id"]
     rows = rows_of(cast(BaseCheckpointSaver[Any], graph.checkpointer), thread_id)
     history = History(graph, thread_id)
@@ -138,7 +140,7 @@ def _erase(graph: Graph, config: RunnableConfig, text: str, messages_key: str) -
     scrubber = StateScrubber(text, graph.channels)
     findings = _Findings(scrubber)
     yield from rows.rewrite(findings.visit) if rows else history.read(findings.visit)
-    caches = _Caches(thread, findings)
+    caches = _CacheCleaner(thread, findings)
     caches.clear()
 
     dropped = 0
@@ -168,7 +170,8 @@ def _erase(graph: Graph, config: RunnableConfig, text: str, messages_key: str) -
     )
 
 
-def _at_the_latest_checkpoint(config: RunnableConfig) -> RunnableConfig:
+def _without_checkpoint_keys(config: RunnableConfig) -> RunnableConfig:
+    """Return the config without its checkpoint id and namespace, so that it names the thread's latest state."""
     named = {key: value for key, value in config["configurable"].items() if not key.startswith("checkpoint_")}
     return {**config, "configurable": named}
 
@@ -184,19 +187,20 @@ def _unaffected_entries(thread: StoredThread, findings: _Findings) -> Flow[list[
     kept: list[dict[str, Any]] = []
     for key in lists:
         listed = yield from load_thread(thread.graph, thread.config, key)
-        stored, is_clean = values[ledger_key(key)], _clean_test(listed, scrubber)
+        stored, is_clean = values[ledger_key(key)], _make_is_clean(listed, scrubber)
         kept += filter(is_clean, stored.get("corrections", ()))
-        if not was_shown and not scrubber.finds(_commands_in(listed)):
+        if not was_shown and not scrubber.finds(_command_texts(listed)):
             # The entries after a deleted one may have been told of it through the state.
             kept += takewhile(is_clean, stored.get("summaries", ()))
     return kept
 
 
-def _clean_test(thread: StoredThread, scrubber: StateScrubber) -> Callable[[dict[str, Any]], bool]:
+def _make_is_clean(thread: StoredThread, scrubber: StateScrubber) -> Callable[[dict[str, Any]], bool]:
     """Return a test of whether an entry, and every message that its writer saw, is free of the text."""
     transcript = Transcript.of(list(map(scrubber.message, thread.messages)))
 
     def is_clean(stored: dict[str, Any]) -> bool:
+        """Tell whether a stored summary neither holds the text nor was made from a message that does."""
         summary = Summary.model_validate(stored)
         if summary.saw is None:  # version 1 does not say what its summarizer saw
             return False
@@ -205,7 +209,7 @@ def _clean_test(thread: StoredThread, scrubber: StateScrubber) -> Callable[[dict
     return is_clean
 
 
-def _commands_in(thread: StoredThread) -> list[str]:
+def _command_texts(thread: StoredThread) -> list[str]:
     """Return the text of the thread's slash commands and their answers."""
     spoken = set(thread.transcript.sources)
     return [text_of(message) for index, message in enumerate(thread.messages) if index not in spoken]
@@ -217,7 +221,7 @@ def _count_parts(ledger: StoredLedger) -> int:
     return entries + bool(ledger.get("notes", {}).get("text"))
 
 
-class _Caches:
+class _CacheCleaner:
     """Clears one thread from every engine of the process, because a graph does not tell which is its own."""
 
     def __init__(self, thread: StoredThread, findings: _Findings) -> None:
@@ -227,6 +231,7 @@ class _Caches:
         self.errors: list[str] = []
 
     def clear(self) -> None:
+        """Clear the thread from each engine's caches, and collect the errors of those that fail."""
         for engine in Engine.all():
             try:
                 for scope in self._scopes_in(engine):

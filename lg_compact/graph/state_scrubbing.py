@@ -37,6 +37,7 @@ def map_ledgers(values: dict[str, Any], change: Callable[[StoredLedger], StoredL
     """Apply `change` to every ledger or update of one, also inside a subgraph's input or a `Send`."""
 
     def visit(key: Any, value: Any) -> Any:
+        """Apply `change` to this value if its key names a ledger, and otherwise look inside it."""
         return _map_ledger(value, change) if _is_ledger_key(key) else _map_children(value, visit)
 
     changed: dict[str, Any] = visit(None, values)
@@ -50,12 +51,14 @@ def without_summaries(values: dict[str, Any], kept: Sequence[object]) -> dict[st
     """
 
     def stripped(ledger: StoredLedger) -> StoredLedger:
+        """Return a ledger with only the fields that are safe to keep, and its leading summaries that are in `kept`."""
         left = {key: ledger[key] for key in _KEPT_IN_LEDGER if key in ledger}
         if "summaries" in ledger:
             left["summaries"] = list(takewhile(kept.__contains__, ledger["summaries"]))
         return ledger if left == ledger else left
 
     def visit(key: Any, value: Any) -> Any:
+        """Empty a stored view, strip a ledger, or look inside any other value."""
         if key == HOOK_KEY and value:
             return []
         return _map_ledger(value, stripped) if _is_ledger_key(key) else _map_children(value, visit)
@@ -75,6 +78,7 @@ class StateScrubber(Scrubber):
         """Scrub channel values. Pins and corrections that hold the text go, as do corrections that `kept` lacks."""
 
         def scrubbed_ledger(ledger: StoredLedger) -> StoredLedger:
+            """Return a ledger without the pins and corrections that must go."""
             left = dict(ledger)
             for key in ledger.keys() & {"pins", "corrections"}:
                 left[key] = [item for item in ledger[key] if not self.finds(item)]
@@ -83,12 +87,13 @@ class StateScrubber(Scrubber):
             return ledger if left == ledger else left
 
         def visit(key: Any, value: Any) -> Any:
+            """Return one value of the state with the text replaced, in the way that its type needs."""
             if _is_ledger_key(key) and _holds_ledger(value):
                 return _map_ledger(value, scrubbed_ledger)
             if isinstance(value, BaseMessage):
                 return self.message(value)
             if isinstance(value, dict):
-                return self._dict(value, visit)
+                return self._scrub_dict(value, visit)
             if isinstance(value, list | tuple) and len(value) == 2 and _is_role(value[0]):
                 return _map_children(value, lambda _, item: item if item is value[0] else visit(None, item))
             if isinstance(value, str | bytes) and not isinstance(value, Enum):
@@ -115,7 +120,7 @@ class StateScrubber(Scrubber):
             return self.message(value) is not value or self.finds([value.id or "", getattr(value, "tool_call_id", "")])
         return self.finds(value)
 
-    def _dict(self, value: dict[Any, Any], visit: _Visit) -> dict[Any, Any]:
+    def _scrub_dict(self, value: dict[Any, Any], visit: _Visit) -> dict[Any, Any]:
         """Scrub a dict's values and keys. One that is a message keeps its role and ids."""
         is_message = "content" in value and _is_role(value.get("role", value.get("type")))
         if is_message or value.get("role") == "tool":
@@ -124,10 +129,10 @@ class StateScrubber(Scrubber):
                 scrubbed["content"] = self._scrub_blocks(value["content"])
             return value if scrubbed == value else scrubbed
         changed: dict[Any, Any] = _map_children(value, _skipping_structure(value, visit))
-        keys = list(map(self._key, changed))
+        keys = list(map(self._scrub_key, changed))
         return changed if keys == list(changed) else dict(zip(keys, changed.values(), strict=True))
 
-    def _key(self, key: Any) -> Any:
+    def _scrub_key(self, key: Any) -> Any:
         """Scrub a key that is data, such as an address. A name that only contains the text is taken for a field."""
         is_field = not isinstance(key, str) or key in self._channels or (key.isidentifier() and key != self._text)
         return key if is_field else self._scrub_data(key)
@@ -149,14 +154,17 @@ def _skipping_structure(values: Mapping[Any, Any], visit: _Visit) -> _Visit:
 
 
 def _is_role(value: object) -> bool:
+    """Tell whether a value names the role of a user, assistant or system message."""
     return isinstance(value, str) and value in _ROLES
 
 
 def _is_ledger_key(key: object) -> bool:
+    """Tell whether a state key is `compaction`, or the ledger's key for another list of messages."""
     return isinstance(key, str) and (key == LEDGER_KEY or key.startswith(f"{LEDGER_KEY}_"))
 
 
 def _holds_ledger(value: Any) -> bool:
+    """Tell whether a value is a stored ledger, or wraps one."""
     return _map_ledger(value, dict) is not value
 
 

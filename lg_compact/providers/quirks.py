@@ -95,7 +95,7 @@ def for_summary(runnable: Any, max_tokens: int, server_fields: Fields | None) ->
     return rebuilt
 
 
-def forces_a_form(runnable: Any) -> bool:
+def forces_structured_output(runnable: Any) -> bool:
     """Tell whether the model must answer with a tool call or structured output, and so cannot write a summary."""
     model, bound = unwrap(runnable)
     fields = getattr(model, "__dict__", {})

@@ -32,7 +32,7 @@ from lg_compact.core.tokens.estimate import estimate_text
 from lg_compact.core.tokens.scale import Scale
 from lg_compact.providers.errors import is_refused_content
 from lg_compact.providers.lessons import Lessons
-from lg_compact.providers.quirks import forces_a_form
+from lg_compact.providers.quirks import forces_structured_output
 from lg_compact.providers.replies import prompt_tokens
 from lg_compact.summaries.answers import is_refusal, parse, ran_out_of_room, usable_text
 from lg_compact.summaries.cache import ScopedCache
@@ -135,7 +135,7 @@ class ModelSummarizer:
         if room < _answer_tokens(request):
             return None
         outgoing = self.agent_call.build_call(view)
-        if forces_a_form(outgoing.model):
+        if forces_structured_output(outgoing.model):
             return None
         key = content_hash(self.backend.identity, to_json(scale.tools), *map(fingerprint, outgoing.messages))
         limited = replace(outgoing, model=self._with_reply_limit(outgoing.model, room))
