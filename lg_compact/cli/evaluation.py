@@ -197,7 +197,10 @@ def _with_saved_questions(scenarios: Sequence[Scenario], path: Path) -> list[Sce
     try:
         return [scenario.with_facts(saved.get(scenario.name, ())) for scenario in scenarios]
     except ValueError as error:
-        raise CommandError(f"{path} does not suit the transcript. {error} Correct or remove that question.") from None
+        raise CommandError(
+            f"{path} does not suit the transcript. {error} Correct or remove that question. "
+            "If the transcript is a new one, give another --dir to have new questions written."
+        ) from None
 
 
 def _with_written_questions(
@@ -240,8 +243,8 @@ def announce_spending(
         say(f"Expect to send about {counted(len(requests), 'request')}: {_rough_usage(requests)}.", console=err)
     if searches:
         say(
-            f"Each answer that is missing from the view adds a search. If all {len(searches):,} are missing, "
-            f"that is about {_rough_usage(searches)} more.",
+            "Each answer that is missing from a view adds a search. If every answer were missing, in every setup, "
+            f"that would be about {_rough_usage(searches)} more.",
             console=err,
         )
     say("A provider's cache lowers these figures, and hidden reasoning raises them.", "dim", console=err)
@@ -271,9 +274,10 @@ def baseline_note(evaluation: Evaluation, scenarios: Sequence[Scenario], setups:
     if any(setup.name == BASELINE for setup in setups):
         return f'"{BASELINE}" is a baseline that sends the whole transcript. It is shown when that fits in {window}.'
     longest = max(scenarios, key=request_tokens)
+    unknown = " The model's own window is unknown." if evaluation.model and not evaluation.knows_model_window else ""
     return (
         f'There is no "{BASELINE}" row: the {request_tokens(longest):,} tokens of {longest.name} '
-        f"leave no room for questions in {window}."
+        f"leave no room for questions in {window}.{unknown}"
     )
 
 

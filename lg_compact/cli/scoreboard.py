@@ -135,7 +135,7 @@ def _answer_legend(comparison: Comparison) -> list[str]:
     return [
         *lines,
         "Each question counts at the end, and again after one more, forced compaction.",
-        "Within noise: a sign test at 5% finds no difference.",
+        "Within noise: a sign test at 5% finds no difference, over all these columns.",
     ]
 
 
@@ -175,7 +175,7 @@ def _show_lost(comparison: Comparison) -> None:
             line = f"{place}: {brief(answer.fact.question, 200)} {brief(answer.fact.answer)}"
             losers[line].append(f"{result.name} (found by search)" if answer.with_search else result.name)
     if losers:
-        say("\nLost from the view", "bold")
+        say("\nMissing from the view, at either moment", "bold")
     for line, names in islice(losers.items(), _MAX_LOST):
         say(f"  {line}")
         say(f"    by {', '.join(names)}", "dim")

@@ -15,7 +15,7 @@ from lg_compact.core.history.transcript import Transcript
 from lg_compact.core.settings import Settings
 from lg_compact.core.summarizing import Summarizer
 from lg_compact.core.tokens.budget import Budget
-from lg_compact.core.tokens.scale import Scale
+from lg_compact.core.tokens.sizer import Sizer
 from lg_compact.core.view import shown, view
 
 
@@ -59,7 +59,7 @@ class Context:
     budget: Budget
     budget_beside: Callable[[int], Budget]
     """The budget, given the size of the user's task."""
-    scale: Scale
+    sizer: Sizer
     summarizer: Summarizer | None
     archive: Archive
     describer: Describer
@@ -94,12 +94,12 @@ class Context:
         """Count the whole request under this ledger."""
         showing = self._cached_view(ledger)
         if showing.tokens is None:
-            showing.tokens = self.scale.view(showing.view, self.budget.limit, self.budget.fixed)
+            showing.tokens = self.sizer.count_view(showing.view, self.budget.limit, self.budget.fixed)
         return showing.tokens
 
     def guess(self, ledger: Ledger, positions: Sequence[int]) -> int:
         """Estimate the tokens of these messages as the view shows them."""
-        return sum(self.scale.guess(shown(self.transcript, ledger, position)) for position in positions)
+        return sum(self.sizer.estimate(shown(self.transcript, ledger, position)) for position in positions)
 
     def warn_once(self, ledger: Ledger, code: str, message: str) -> Flow[Ledger]:
         """Emit a warning unless the ledger records that it was given. Return the ledger with it recorded."""

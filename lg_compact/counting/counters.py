@@ -15,7 +15,7 @@ from lg_compact.core.notices import Notices
 from lg_compact.core.pause import Pause, rest_after
 from lg_compact.core.tokens.counting import Counter, ToolSchema
 from lg_compact.core.tokens.estimate import media_tokens
-from lg_compact.core.tokens.scale import estimated
+from lg_compact.core.tokens.sizer import estimated
 from lg_compact.counting.estimator import request_key
 from lg_compact.counting.outliers import OutlierFilter
 

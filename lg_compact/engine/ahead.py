@@ -65,7 +65,7 @@ def write_ahead(call: Call) -> Flow[bool]:
             warnings.append(event)
 
     summarizer = context.summarizer.apart(warnings.append)
-    apart = replace(context, summarizer=summarizer, scale=copy(context.scale), emit=keep_warning)
+    apart = replace(context, summarizer=summarizer, sizer=copy(context.sizer), emit=keep_warning)
     apart.last_prompt = warm_prompt(call)
     compaction = yield from begin(apart, call.ledger, "trigger", context.settings.strategy)
     writer, placed = compaction.writer, compaction.placed
@@ -108,9 +108,9 @@ def collect(call: Call, *, wait: bool) -> Flow[list[Placed]]:
 
 def _background_key(call: Call) -> str:
     """Return the cache key of the background work. It is constant between two compactions of a conversation."""
-    transcript, scale = call.transcript, call.context.scale
+    transcript, sizer = call.transcript, call.context.sizer
     start = call.ledger.hidden(transcript).stop
     log = (summary.model_dump_json() for summary in call.ledger.summaries)
-    system = (str(message.content) for message in scale.system)
+    system = (str(message.content) for message in sizer.system)
     first_in_view = transcript.refs[start : start + 3]
     return content_hash("ahead", call.request.thread_key, call.backend.identity, *system, *first_in_view, *log)

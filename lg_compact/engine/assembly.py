@@ -47,7 +47,7 @@ def build_context(call: Call) -> Context:
     if request.model and settings.summarizer != "digest":
         agent = None
         if request.build_call and settings.warm_prefix:
-            agent = AgentCall(limits.scale, request.build_call)
+            agent = AgentCall(limits.sizer, request.build_call)
         candidates.append(summarizer_on(request.model, call.backend, agent))
 
     def viewer() -> ModelSummarizer | None:
@@ -60,7 +60,7 @@ def build_context(call: Call) -> Context:
         settings=_without_concurrency(settings) if candidates and candidates[0].backend.shares_window else settings,
         budget=budget_beside(call.ledger.task_tokens),
         budget_beside=budget_beside,
-        scale=limits.scale,
+        sizer=limits.sizer,
         summarizer=candidates[0] if candidates else None,
         archive=cache,
         describer=AttachmentMemory(settings.attachment_memory, cache, viewer, call.warnings.append),

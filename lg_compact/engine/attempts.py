@@ -90,7 +90,7 @@ def _lower_limit(call: Call, overflow: Overflow) -> None:
     if is_about_tokens:
         call.backend.learn(overflow)
         if overflow.prompt_tokens:
-            call.context.scale.observe(call.view, overflow.prompt_tokens, certain=True)
+            call.context.sizer.observe(call.view, overflow.prompt_tokens, certain=True)
     informed = build_context(call)
     tokens = informed.tokens(call.ledger)
     if tokens > informed.budget.limit:

@@ -4,9 +4,9 @@ from collections.abc import Sequence
 
 from langchain_core.messages import AIMessage, BaseMessage
 
-from lg_compact.core.tokens.scale import as_read, estimated
+from lg_compact.core.tokens.sizer import as_read, estimated
 from lg_compact.engine.call import Call
-from lg_compact.engine.limits import scale_for
+from lg_compact.engine.limits import sizer_for
 from lg_compact.providers.replies import prompt_tokens
 from lg_compact.providers.truncation import Truncation
 
@@ -17,7 +17,7 @@ def calibrate(call: Call, view: Sequence[BaseMessage], reply: AIMessage) -> None
     reported = prompt_tokens(reply)
     if not reported:
         return
-    scale_for(call.request, call.lessons).observe(view, reported)
+    sizer_for(call.request, call.lessons).observe(view, reported)
     # A server that we know tells its window, and so gives a cut away at once.
     if not call.backend.self_hosted:
         truncation = call.lessons.truncation.add(estimated(as_read(view)), reported)

@@ -105,7 +105,7 @@ class Call:
     @property
     def page_tokens(self) -> int:
         """How many tokens `recall` can return without being cut."""
-        return int(_PAGE_SHARE * self.context.budget.page / max(1, self.context.scale.ratio))
+        return int(_PAGE_SHARE * self.context.budget.page / max(1, self.context.sizer.ratio))
 
     @property
     def growth(self) -> int:
@@ -119,12 +119,12 @@ class Call:
         context, ledger, transcript = self.context, self.ledger, self.transcript
         summaries = [summary for _, summary in ledger.placed(transcript)]
         in_view = (*range(transcript.start), *range(ledger.hidden(transcript).stop, len(transcript)))
-        uncut = context.scale.ratio * sum(transcript.derived(position, estimate_message) for position in in_view)
+        uncut = context.sizer.ratio * sum(transcript.derived(position, estimate_message) for position in in_view)
         summarizer, trigger = context.summarizer, threshold(context, ledger)
         return Usage(
             tokens=self.tokens,
-            exact=context.scale.counter.exact,
-            counter=context.scale.counter.name,
+            exact=context.sizer.counter.exact,
+            counter=context.sizer.counter.name,
             window=context.budget.window,
             limit=context.budget.limit,
             trigger=trigger,

@@ -58,7 +58,7 @@ class Exchange:
             self.reply, self.call = yield from answer_command(self._engine, command)
             return Answer(self.reply)
 
-        self.call = call = open_call(self._engine, request)
+        self.call = call = open_call(self._engine, request, self._outgoing.backend)
         self._outgoing.start_caching(call.ledger)
         attempts = Attempts(call)
         try:

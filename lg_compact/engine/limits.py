@@ -18,7 +18,7 @@ from lg_compact.core.history.transcript import Transcript
 from lg_compact.core.settings import Settings
 from lg_compact.core.tokens.budget import reply_reserve
 from lg_compact.core.tokens.estimate import estimate_text, media_tokens
-from lg_compact.core.tokens.scale import Scale, estimated
+from lg_compact.core.tokens.sizer import Sizer, estimated
 from lg_compact.engine.request import Request
 from lg_compact.providers.backend import Backend, Window
 from lg_compact.providers.lessons import Lessons
@@ -57,9 +57,9 @@ class Adjustments:
 
 @dataclass(frozen=True)
 class Limits:
-    """The sizes in tokens that bound one request, and the scale that measures it."""
+    """The sizes in tokens that bound one request, and the sizer that measures it."""
 
-    scale: Scale
+    sizer: Sizer
     window: int
     prompt: int
     """The largest prompt that may be sent."""
@@ -75,32 +75,32 @@ def limits_of(
     Raises:
         ContextFitError: if the system prompt and tools leave no room.
     """
-    scale = scale_for(request, lessons)
+    sizer = sizer_for(request, lessons)
     window = lessons.window()
     reserve = reserved_for_reply(settings, window, lessons.backend)
     known = window.tokens - reserve
-    if not scale.counter.exact:
+    if not sizer.counter.exact:
         known = int(_SAFE_SHARE_OF_AN_ESTIMATE * known)
     limit = min(known, lessons.ceiling or known, adjustments.ceiling or known)
 
     leading = transcript.messages[: transcript.start]
-    fixed = scale.fixed(leading)
+    fixed = sizer.count_fixed(leading)
     asked = transcript.request()
     is_settled = adjustments.refused or not adjustments.shortened.isdisjoint(transcript.refs[asked.start : asked.stop])
     if not is_settled and may_not_fit(transcript, fixed, limit):
         # Many providers let a reply stop early, so only a reserve that the user set rules a request out.
         most = window.tokens if settings.reply_tokens is None else window.tokens - reserve
-        trial = _trial_limit(transcript, scale, lessons, limit, known, most)
-        fixed = scale.fixed(leading)  # the provider's count may have corrected it
+        trial = _trial_limit(transcript, sizer, lessons, limit, known, most)
+        fixed = sizer.count_fixed(leading)  # the provider's count may have corrected it
         if adjustments.can_retry or fixed + _MIN_ROOM > limit:
             limit = max(limit, trial)
     if fixed + _MIN_ROOM > limit:
         raise ContextFitError(
-            f"The system prompt and {len(scale.tools)} tool schemas take {fixed:,} tokens, and a window of "
+            f"The system prompt and {len(sizer.tools)} tool schemas take {fixed:,} tokens, and a window of "
             f"{window.tokens:,} with {reserve:,} reserved for the reply allows a prompt of {limit:,}. "
             "Shorten the system prompt, bind fewer tools or use a larger window."
         )
-    return Limits(scale, window.tokens, limit, fixed)
+    return Limits(sizer, window.tokens, limit, fixed)
 
 
 def reserved_for_reply(settings: Settings, window: Window, backend: Backend) -> int:
@@ -110,9 +110,9 @@ def reserved_for_reply(settings: Settings, window: Window, backend: Backend) -> 
     return reply_reserve(settings, window.tokens, backend.reply_tokens)
 
 
-def scale_for(request: Request, lessons: Lessons) -> Scale:
-    """Return the scale that sizes views of this request, with its tools as far as the model reads them."""
-    return Scale(lessons.counter, request.system, lessons.backend.counted_tools(request.tools, request.messages))
+def sizer_for(request: Request, lessons: Lessons) -> Sizer:
+    """Return the sizer for views of this request, with its tools as far as the model reads them."""
+    return Sizer(lessons.counter, request.system, lessons.backend.counted_tools(request.tools, request.messages))
 
 
 def may_not_fit(transcript: Transcript, fixed: int, limit: int) -> bool:
@@ -120,24 +120,24 @@ def may_not_fit(transcript: Transcript, fixed: int, limit: int) -> bool:
     return fixed + _MAX_CORRECTION * estimated(_current_request(transcript)) + _ROOM_FOR_MEMORY > limit
 
 
-def _trial_limit(transcript: Transcript, scale: Scale, lessons: Lessons, limit: int, known: int, most: int) -> int:
+def _trial_limit(transcript: Transcript, sizer: Sizer, lessons: Lessons, limit: int, known: int, most: int) -> int:
     """Return a limit that would leave the user's current request whole, or 0 if that is sure not to fit.
 
     `limit` is the one in force, and `known` is that limit without guessed ceilings. A request that must take `most`
     tokens or more is not tried.
     """
     alone = [*transcript.messages[: transcript.start], *_current_request(transcript)]
-    tokens = scale.request(alone)
-    if scale.counter.exact:  # then only a guessed ceiling is in doubt
+    tokens = sizer.count_request(alone)
+    if sizer.counter.exact:  # then only a guessed ceiling is in doubt
         return min(known, _with_room_for_memory(transcript, tokens)) if tokens <= known else 0
     if _with_room_for_memory(transcript, tokens) <= limit:
         return limit
-    counted = lessons.count_at_provider([*scale.system, *alone], scale.tools) if alone else None
-    least = counted or _smallest_real_size(transcript, scale, tokens)
-    return _with_room_for_memory(transcript, scale.request(alone)) if least < most else 0
+    counted = lessons.count_at_provider([*sizer.system, *alone], sizer.tools) if alone else None
+    least = counted or _smallest_real_size(transcript, sizer, tokens)
+    return _with_room_for_memory(transcript, sizer.count_request(alone)) if least < most else 0
 
 
-def _smallest_real_size(transcript: Transcript, scale: Scale, tokens: int) -> float:
+def _smallest_real_size(transcript: Transcript, sizer: Sizer, tokens: int) -> float:
     """Return the smallest size that the current request can really have, given an estimate of `tokens`."""
     messages = _current_request(transcript)
     whole, media = max(1, estimated(messages)), sum(map(media_tokens, messages))
@@ -145,7 +145,7 @@ def _smallest_real_size(transcript: Transcript, scale: Scale, tokens: int) -> fl
     words = estimate_text(text.encode("ascii", "ignore").translate(None, b"0123456789").decode())
     other = max(0, whole - media - words)
     share = (words / _WORST_ON_WORDS + other / _WORST_ON_OTHER_TEXT + media / _WORST_ON_MEDIA) / whole
-    fixed = scale.fixed(transcript.messages[: transcript.start])
+    fixed = sizer.count_fixed(transcript.messages[: transcript.start])
     return fixed / _WORST_ON_SCHEMAS + share * (tokens - fixed)
 
 

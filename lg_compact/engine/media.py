@@ -57,12 +57,12 @@ def count_new_media(call: Call) -> None:
 
     They are estimated at Claude's rates, which are up to nine times those of others. It may block.
     """
-    transcript, scale = call.transcript, call.context.scale
+    transcript, sizer = call.transcript, call.context.sizer
     estimate = sum(
         medium.tokens for position in _unseen_positions(call) for medium in media_in(transcript.messages[position])
     )
     if estimate > _SHARE_WORTH_COUNTING * call.context.budget.trigger and call.is_due:
-        call.lessons.count_at_provider([*scale.system, *call.view], scale.tools)
+        call.lessons.count_at_provider([*sizer.system, *call.view], sizer.tools)
         call.context = build_context(call)
 
 
@@ -142,7 +142,8 @@ def _likeliest_oversize(call: Call, media: _Media, positions: Sequence[int]) -> 
 
 def _unseen_positions(call: Call) -> range:
     """Return the positions after the model's last reply."""
-    return range((call.transcript.last("assistant") or -1) + 1, len(call.transcript))
+    reply = call.transcript.last("assistant")
+    return range(0 if reply is None else reply + 1, len(call.transcript))
 
 
 def _retire_media(call: Call, positions: Sequence[int], why: str) -> None:

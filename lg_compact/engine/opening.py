@@ -15,16 +15,17 @@ from lg_compact.engine.engine import Engine
 from lg_compact.engine.ledgers import CachedLedgers
 from lg_compact.engine.limits import Adjustments
 from lg_compact.engine.request import Request
-from lg_compact.engine.tools import with_recall_answered
+from lg_compact.engine.tools import with_recall_answered, with_usage_answered
+from lg_compact.providers.backend import Backend
 
 
-def open_call(engine: Engine, request: Request) -> Call:
+def open_call(engine: Engine, request: Request, backend: Backend | None = None) -> Call:
     """Start a model call: read its transcript and ledger, settle the last call, and cap oversized messages.
 
     It may block on a server, so it belongs inside a flow.
     """
     thread = engine.thread(request.config)
-    lessons = thread.lessons(engine.backends.of(request.model), request.thread_key)
+    lessons = thread.lessons(backend or engine.backends.of(request.model), request.thread_key)
     window, renamed = lessons.window().tokens, (request.ledger or {}).get("renamed", {})
     transcript = read_given(request.messages, request.stored, thread.transcripts.read, window, renamed)
 
@@ -64,6 +65,7 @@ def open_call(engine: Engine, request: Request) -> Call:
     call.context = build_context(call)
     if engine.settings.enabled:
         call.ledger = with_recall_answered(call, thread.searcher)
+        call.ledger = with_usage_answered(call)
         call.ledger = cap_oversized(call.context, call.ledger, max(call.seen, call.ledger.hidden(transcript).stop))
     return call
 

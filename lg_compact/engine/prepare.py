@@ -124,7 +124,7 @@ def _attach_recalled(call: Call) -> None:
     skipped = [context.recall_tool] if context.recall_tool else []
     query, searcher = text_of(transcript.messages[-1]), call.engine.thread(call.request.config).searcher
     passages = matching_passages(searcher, transcript, query, hidden.stop, skip_tools=skipped)
-    edit = call.ledger.edit_of(ref).replace(recalled=context.scale.fit(passages, tokens)[1])
+    edit = call.ledger.edit_of(ref).replace(recalled=context.sizer.fit(passages, tokens)[1])
     attached = call.ledger.with_edits({ref: edit})
     if context.tokens(attached) <= context.budget.limit:
         call.ledger = attached

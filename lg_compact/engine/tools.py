@@ -47,6 +47,7 @@ PAGE_FOLLOWS = "[The model is shown this page, which is made from the messages t
 METER = "lg_compact_meter"
 """The `response_metadata` key under which the last call reaches a tool, where the state has no key for a ledger."""
 
+_USAGE_UNKNOWN = "Usage is unknown: no request has been measured."
 _KINDS = {RECALL_DESCRIPTION: "recall", USAGE_DESCRIPTION: "usage", COMPACT_DESCRIPTION: "compact"}
 # Before any request has been measured the window is unknown, and this fits a small one.
 _DEFAULT_PAGE_TOKENS = 1000
@@ -100,6 +101,16 @@ def with_recall_answered(call: Call, searcher: Searcher) -> Ledger:
     return ledger
 
 
+def with_usage_answered(call: Call) -> Ledger:
+    """Return the call's ledger with the figures filled in for a usage tool that had no graph state to read."""
+    transcript, ledger, last = call.transcript, call.ledger, call.previous.last_call
+    if not (last and call.seen):
+        return ledger
+    results = transcript.results_of(name_of_kind(call.request.tools, "usage"), call.seen)
+    refs = [transcript.refs[at] for at in results if transcript.messages[at].content == _USAGE_UNKNOWN]
+    return ledger.with_edits({ref: ledger.edit_of(ref).replace(page=last.usage.figures) for ref in refs})
+
+
 def meter_of(ledger: Ledger) -> StoredLedger:
     """Return the part of a ledger that our tools need, which is its record of the last call."""
     return ledger.changes_from(ledger.replace(last_call=None))
@@ -115,7 +126,7 @@ def attach_meter(reply: BaseMessage, call: Call) -> None:
 def usage_report(ledger: Mapping[str, Any] | None) -> str:
     """Return the usage tool's answer: the size of the request that the model is answering."""
     last = Ledger.load_or_empty(ledger).last_call
-    return last.usage.figures if last else "Usage is unknown: no request has been measured."
+    return last.usage.figures if last else _USAGE_UNKNOWN
 
 
 def _run_recall(
@@ -151,7 +162,7 @@ def _pictures_to_show(call: Call, ledger: Ledger, arguments: Arguments) -> tuple
         ref, pictures = transcript.refs[position], pictures_in(transcript.messages[position])
         edit = ledger.edit_of(ref)
         if pictures and (position in hidden or edit.no_media or edit.rule == "mask"):
-            room -= call.context.scale.guess(HumanMessage(pictures))
+            room -= call.context.sizer.estimate(HumanMessage(pictures))
             if room >= 0:
                 refs.append(ref)
     return tuple(refs[:_MAX_PICTURE_MESSAGES])

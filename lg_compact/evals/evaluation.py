@@ -91,8 +91,9 @@ class Evaluation:
         try:
             self.model_window = backend.window().tokens
             """How much the model can really read, which may be more than the window under test."""
+            self.knows_model_window = True
         except UnknownWindowError:
-            self.model_window = self.window
+            self.model_window, self.knows_model_window = self.window, False
         self.replies = Replies(Path(replies) if replies else None)
         self._given_model = given
         self._concurrency = 1 if backend.shares_window else concurrency

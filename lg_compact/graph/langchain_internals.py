@@ -1,8 +1,11 @@
 """All that we use of LangChain beyond its stable, public interface. Nothing here may fail at import."""
 
-from collections.abc import Callable
+import inspect
+import traceback
+from collections.abc import Callable, Sequence
 from typing import Any
 
+from langchain.agents import create_agent
 from langchain.agents.middleware import types
 from langchain_core.callbacks import Callbacks
 from langchain_core.runnables import Runnable, RunnableConfig
@@ -10,6 +13,16 @@ from langchain_core.runnables.configurable import DynamicRunnable
 
 PRIVATE: object = getattr(types, "PrivateStateAttr", None)
 """Marks a state key that stays out of an agent's input and output, and out of its subagents."""
+
+
+def middleware_being_assembled() -> Sequence[object]:
+    """Return the middleware that the calling `create_agent` was given, or () if no such call is on the stack.
+
+    Of two tools with one name it keeps the later, and tells a middleware nothing of its neighbours.
+    """
+    frames = (frame for frame, _ in traceback.walk_stack(inspect.currentframe()))
+    caller = next((frame for frame in frames if frame.f_code is create_agent.__code__), None)
+    return caller.f_locals.get("middleware", ()) if caller else ()
 
 
 def configured(model: Runnable[Any, Any], config: RunnableConfig) -> Runnable[Any, Any]:

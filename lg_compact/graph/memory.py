@@ -13,7 +13,7 @@ from lg_compact.core.view import log_of, memory_of
 from lg_compact.engine.drivers import arun, run
 from lg_compact.engine.request import thread_id_in
 from lg_compact.graph.state import MESSAGES_KEY
-from lg_compact.graph.threads import Graph, load_thread, snapshot_of, write_state
+from lg_compact.graph.threads import Graph, check_holds_ledger, load_thread, snapshot_of, write_state
 
 
 @dataclass(frozen=True)
@@ -41,7 +41,7 @@ def read_memory(graph: Graph, config: RunnableConfig, *, messages_key: str = MES
         messages_key: The list of messages, in a graph that compacts several.
 
     Raises:
-        CompactionError: if the graph has no checkpointer, or the thread is empty.
+        CompactionError: if the graph has no checkpointer or keeps no ledger in its state, or the thread is empty.
     """
     return run(_read_memory_flow(graph, config, messages_key))
 
@@ -111,12 +111,14 @@ async def acarry_over(graph: Graph, old: RunnableConfig, new: RunnableConfig) ->
 def _read_memory_flow(graph: Graph, config: RunnableConfig, messages_key: str) -> Flow[Memory]:
     """Load a stored thread, and return its memory."""
     thread = yield from load_thread(graph, config, messages_key)
+    check_holds_ledger(graph, thread.snapshot, messages_key)
     return _build_memory(thread.transcript, thread.ledger)
 
 
 def _correct_memory_flow(graph: Graph, config: RunnableConfig, ref: str, text: str, messages_key: str) -> Flow[Memory]:
     """Replace the summary `ref` of a stored thread with `text`, save the ledger, and return the new memory."""
     thread = yield from load_thread(graph, config, messages_key)
+    check_holds_ledger(graph, thread.snapshot, messages_key)
     known = [*_build_memory(thread.transcript, thread.ledger).summaries]
     if not known:
         raise CompactionError(f"The thread {thread_id_in(config)!r} has no summary yet.")

@@ -1,6 +1,6 @@
 """Compaction for `create_agent` and deepagents. It wraps the model call, and so adds no step to the graph."""
 
-from collections.abc import Awaitable, Callable, Coroutine
+from collections.abc import Awaitable, Callable, Coroutine, Sequence
 from dataclasses import replace
 from typing import Any, Unpack, cast
 
@@ -8,6 +8,7 @@ from langchain.agents.middleware import AgentMiddleware, ModelRequest, ModelResp
 from langchain.agents.middleware.types import ExtendedModelResponse, ToolCallRequest
 from langchain_core.messages import ToolMessage
 from langchain_core.runnables import ensure_config
+from langchain_core.tools import BaseTool
 from langgraph.types import Command
 
 from lg_compact.core.keywords import SettingsKeywords
@@ -15,6 +16,7 @@ from lg_compact.core.settings import Settings
 from lg_compact.engine.engine import Engine, EngineOwner
 from lg_compact.engine.intercept import intercepting
 from lg_compact.engine.request import Request
+from lg_compact.graph.langchain_internals import middleware_being_assembled
 from lg_compact.graph.scope import Scope, subgraph_name
 from lg_compact.graph.state import LEDGER_KEY, MESSAGES_KEY, MiddlewareState, current_stream
 from lg_compact.graph.tools import build_tools, names_of_others
@@ -53,14 +55,21 @@ class CompactionMiddleware(AgentMiddleware[MiddlewareState, Any, Any], EngineOwn
         **keywords: Unpack[SettingsKeywords],
     ) -> None:
         self._name, self._engine = name, Engine(Settings.of(keywords, settings))
-        self.tools = build_tools(self._engine)
-        renamed = build_tools(self._engine, taken={tool.name for tool in self.tools})
-        self._renamed = {usual.name: other for usual, other in zip(self.tools, renamed, strict=True)}
+        self._tools = build_tools(self._engine)
+        renamed = build_tools(self._engine, taken={tool.name for tool in self._tools})
+        self._renamed = {usual.name: other for usual, other in zip(self._tools, renamed, strict=True)}
         """Each of our tools under another name, by its usual one, for an agent that has a tool of that name."""
 
     @property
     def name(self) -> str:
         return self._name
+
+    @property
+    def tools(self) -> Sequence[BaseTool]:  # type: ignore[override]
+        """The tools that the agent registers for us. One that would displace another middleware's is left out."""
+        others = (each for each in middleware_being_assembled() if not isinstance(each, CompactionMiddleware))
+        taken = names_of_others(tool for each in others for tool in getattr(each, "tools", ()))
+        return [tool for tool in self._tools if tool.name not in taken]
 
     def wrap_model_call(
         self, request: _Request, handler: Callable[[_Request], _Response]

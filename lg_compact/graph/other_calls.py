@@ -2,11 +2,11 @@
 
 from lg_compact.core.flow import Flow
 from lg_compact.core.settings import SMALLEST_WINDOW
-from lg_compact.core.tokens.scale import estimated
+from lg_compact.core.tokens.sizer import estimated
 from lg_compact.engine.engine import Engine
 from lg_compact.engine.exchange import Exchange
 from lg_compact.engine.intercept import Answer, ModelCall, Transmit
-from lg_compact.engine.limits import reserved_for_reply, scale_for
+from lg_compact.engine.limits import reserved_for_reply, sizer_for
 from lg_compact.engine.reporting import Stream
 from lg_compact.engine.request import Request
 from lg_compact.graph.langgraph_internals import graph_path
@@ -46,4 +46,4 @@ def _is_too_large(engine: Engine, call: ModelCall, backend: Backend) -> bool:
     lessons = engine.lessons(request, backend)
     window = lessons.window()
     limit = window.tokens - reserved_for_reply(engine.settings, window, backend)
-    return scale_for(request, lessons).request(call.messages) > limit
+    return sizer_for(request, lessons).count_request(call.messages) > limit

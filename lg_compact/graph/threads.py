@@ -58,6 +58,16 @@ def check_stored(graph: Graph, config: RunnableConfig) -> None:
         raise CompactionError("A stored thread needs a checkpointer, and a config with its `thread_id`.")
 
 
+def check_holds_ledger(graph: Graph, snapshot: StateSnapshot, messages_key: str) -> None:
+    """Raise `CompactionError` if the graph's state has no key for the ledger of these messages."""
+    key = ledger_key(messages_key)
+    if key not in graph.channels and key not in snapshot.values:
+        raise CompactionError(
+            f"This graph's state has no `{key}` key, so its checkpoints hold neither memory nor usage. Give it one "
+            "with CompactionMiddleware or add_compaction, or collect the events with a hook."
+        )
+
+
 def check_finished(snapshot: StateSnapshot) -> None:
     """Raise `CompactionError` if the thread is running, or is waiting to be resumed."""
     if snapshot.next:

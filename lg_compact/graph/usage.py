@@ -4,14 +4,13 @@ from dataclasses import dataclass
 
 from langchain_core.runnables import RunnableConfig
 
-from lg_compact.core.errors import CompactionError
 from lg_compact.core.flow import Flow
 from lg_compact.core.history.ledger import Ledger
 from lg_compact.core.tokens.bill import Bill
 from lg_compact.core.usage import Usage
 from lg_compact.engine.drivers import arun, run
 from lg_compact.graph.state import MESSAGES_KEY, ledger_key
-from lg_compact.graph.threads import Graph, snapshot_of
+from lg_compact.graph.threads import Graph, check_holds_ledger, snapshot_of
 
 
 @dataclass(frozen=True)
@@ -50,12 +49,7 @@ async def aread_usage(graph: Graph, config: RunnableConfig, *, messages_key: str
 
 def _read_usage_flow(graph: Graph, config: RunnableConfig, messages_key: str) -> Flow[ThreadUsage]:
     """Load a stored thread's ledger, and return its last request's size and its bill."""
-    key = ledger_key(messages_key)
     snapshot = yield from snapshot_of(graph, config)
-    if key not in graph.channels and key not in snapshot.values:
-        raise CompactionError(
-            f"This graph's state has no `{key}` key, so its checkpoints hold no usage. Give it one with "
-            "CompactionMiddleware or add_compaction, or collect the `lg_compact.usage` events with a hook."
-        )
-    ledger = Ledger.load(snapshot.values.get(key))
+    check_holds_ledger(graph, snapshot, messages_key)
+    ledger = Ledger.load(snapshot.values.get(ledger_key(messages_key)))
     return ThreadUsage(ledger.last_call.usage if ledger.last_call else None, ledger.bill)

@@ -17,7 +17,7 @@ from lg_compact.core.errors import UnknownWindowError
 from lg_compact.core.notices import Notices
 from lg_compact.core.pause import Expiring, Pause
 from lg_compact.core.tokens.counting import Counter, ToolSchema
-from lg_compact.core.tokens.scale import as_read
+from lg_compact.core.tokens.sizer import as_read
 from lg_compact.counting.estimator import request_key
 from lg_compact.providers.backend import Backend, Window
 from lg_compact.providers.errors import Overflow

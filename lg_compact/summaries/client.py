@@ -15,7 +15,7 @@ from lg_compact.core.pause import rest_after
 from lg_compact.core.settings import Settings
 from lg_compact.core.summarizing import Spending, SummaryError
 from lg_compact.core.tokens.bill import Charges
-from lg_compact.core.tokens.scale import estimated
+from lg_compact.core.tokens.sizer import estimated
 from lg_compact.providers.errors import is_refused_content, is_transient, overflow_in, seconds_to_wait, status_of
 from lg_compact.providers.lessons import Lessons
 from lg_compact.providers.replies import charges_for

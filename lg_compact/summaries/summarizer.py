@@ -29,7 +29,7 @@ from lg_compact.core.summarizing import (
     Written,
 )
 from lg_compact.core.tokens.estimate import estimate_text
-from lg_compact.core.tokens.scale import Scale
+from lg_compact.core.tokens.sizer import Sizer
 from lg_compact.providers.errors import is_refused_content
 from lg_compact.providers.lessons import Lessons
 from lg_compact.providers.quirks import forces_structured_output
@@ -55,7 +55,7 @@ _REFUSED = "the summarizer refused this part of the history"
 class AgentCall:
     """How the agent calls its model, so that a summary request can share its cached prefix."""
 
-    scale: Scale
+    sizer: Sizer
     build_call: BuildCall
 
 
@@ -129,15 +129,15 @@ class ModelSummarizer:
         """Prepare a request that extends the agent's last prompt. Return None if it would not fit or not work."""
         if not self.agent_call or not self.can_continue_prompts:
             return None
-        scale, request = self.agent_call.scale, self._fit_request(request)
+        sizer, request = self.agent_call.sizer, self._fit_request(request)
         view = [*prompt.messages, HumanMessage(warm_instruction(self._usual_prompt, prompt, request))]
-        room = min(_USUAL_ROOM * _answer_tokens(request), self._room_after(scale.request(view)))
+        room = min(_USUAL_ROOM * _answer_tokens(request), self._room_after(sizer.count_request(view)))
         if room < _answer_tokens(request):
             return None
         outgoing = self.agent_call.build_call(view)
         if forces_structured_output(outgoing.model):
             return None
-        key = content_hash(self.backend.identity, to_json(scale.tools), *map(fingerprint, outgoing.messages))
+        key = content_hash(self.backend.identity, to_json(sizer.tools), *map(fingerprint, outgoing.messages))
         limited = replace(outgoing, model=self._with_reply_limit(outgoing.model, room))
         return partial(self._ask_on_prompt, key, limited, request)
 

@@ -1,12 +1,16 @@
 import re
+from functools import partial
 
 import pytest
+from langchain.agents import create_agent
+from langchain.agents.middleware import AgentMiddleware
 from langchain_core.messages import AIMessage, HumanMessage, ToolMessage
 from langchain_core.tools import tool
 from langgraph.checkpoint.memory import InMemorySaver
 
-from lg_compact import SettingsError, context_tools
+from lg_compact import CompactionMiddleware, SettingsError, context_tools
 from tests.support.agents import (
+    SETTINGS,
     TASK,
     WAYS,
     call,
@@ -99,8 +103,19 @@ def recall_product(product: str) -> str:
     return f"{product} is recalled."
 
 
+def from_a_middleware(model, tools, ours_is_first):
+    """An agent whose tools another middleware supplies."""
+    supplier = AgentMiddleware()
+    supplier.tools = tools
+    ours = CompactionMiddleware(**SETTINGS)
+    return create_agent(model, middleware=[ours, supplier] if ours_is_first else [supplier, ours])
+
+
+FROM_A_MIDDLEWARE = [partial(from_a_middleware, ours_is_first=first) for first in (True, False)]
+
+
 @pytest.mark.parametrize("mode", ["sync", "async"])
-@pytest.mark.parametrize("way", [with_middleware, prebuilt])
+@pytest.mark.parametrize("way", [with_middleware, prebuilt, *FROM_A_MIDDLEWARE])
 def test_an_apps_own_recall_keeps_its_name_and_ours_takes_another(way, mode):
     theirs = AIMessage("", tool_calls=[call("recall", "theirs", product="Kettle")])
     model = scripted([theirs, asking("context_recall", query="shelf3")], summarize=lambda _: "Shelves were read.")

@@ -27,11 +27,26 @@ from lg_compact import (
     SettingsError,
     add_compaction,
     context_tools,
+    read_memory,
+    read_usage,
     with_compaction,
 )
 from lg_compact.engine import intercept
 from lg_compact.summaries.stores import open_store
-from tests.support.agents import SYSTEM, TASK, THREAD, call, fact, history, of_type, read, readings, rounds, say
+from tests.support.agents import (
+    SYSTEM,
+    TASK,
+    THREAD,
+    call,
+    fact,
+    history,
+    of_type,
+    read,
+    reading,
+    readings,
+    rounds,
+    say,
+)
 from tests.support.model import ScriptedModel, count, scripted, streaming, text
 from tests.support.providers import Anthropic
 
@@ -220,3 +235,23 @@ def test_a_langchain_that_calls_models_in_another_way_is_named(monkeypatch):
     monkeypatch.setattr(BaseChatModel, "stream", lambda self, prompt: None)
     with pytest.raises(CompactionError, match=r"has changed BaseChatModel\.stream"):
         with_compaction(scripted())
+
+
+def test_the_usage_tool_answers_in_a_loop_with_no_graph():
+    model = scripted([reading(0), AIMessage("", tool_calls=[call("get_context_usage", "u")]), reading(1)])
+    tools = {tool.name: tool for tool in [read, *context_tools()]}
+    bound, messages = with_compaction(model).bind_tools([*tools.values()]), [HumanMessage(TASK)]
+    while (reply := bound.invoke(messages)).tool_calls:
+        messages += [reply, *(tools[made["name"]].invoke(made) for made in reply.tool_calls)]
+    assert "Transcript: 3 messages" in model.requests[2][-1].content
+    assert model.requests[3][:5] == model.requests[2]
+
+
+@pytest.mark.parametrize("function", [read_memory, read_usage])
+def test_a_ledger_in_the_cache_is_not_read_as_an_empty_one(function):
+    model = with_compaction(scripted())
+    graph = StateGraph(MessagesState).add_node("think", lambda state: {"messages": [model.invoke(state["messages"])]})
+    agent = graph.add_edge(START, "think").compile(InMemorySaver())
+    agent.invoke({"messages": history(30)}, THREAD)
+    with pytest.raises(CompactionError, match="no `compaction` key"):
+        function(agent, THREAD)

@@ -118,7 +118,7 @@ class Session:
         saved = read_saved_result(response, None if outcome.answers else event["transcript_path"])
         text = saved or "\n".join(strings_in(response))
         context = open_call(self.engine, Request(messages=(), config=self.config)).context
-        if not (saved or context.scale.exceeds(text, context.budget.result)):
+        if not (saved or context.sizer.exceeds(text, context.budget.result)):
             return None
         ref = Transcript.of([*self.messages, ToolMessage(text, tool_call_id=call_id)]).refs[-1]
         pointer = Pointer(ref, self.recall_tool)
@@ -130,7 +130,7 @@ class Session:
             """Return the text of the result when it is cut to `chars` characters."""
             return "\n".join(strings_in(cut_result(response, chars, pointer)))
 
-        chars, _ = context.scale.fit(render, context.budget.result, len(text))
+        chars, _ = context.sizer.fit(render, context.budget.result, len(text))
         capped = cut_result(response, chars, pointer)
         return None if capped == response else capped
 

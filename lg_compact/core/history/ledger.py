@@ -161,7 +161,7 @@ class Edit(_Record):
     recalled: str = ""
     """Passages attached to a user message."""
     page: str = ""
-    """What `recall` answers from the messages that the model is given, in place of the stored result."""
+    """The answer of one of our tools, where the tool could not work it out. It is shown for the stored result."""
     pictures: tuple[str, ...] = ()
     """The refs of the messages whose pictures are shown again with this result of `recall`."""
 

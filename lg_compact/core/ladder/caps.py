@@ -107,12 +107,12 @@ def _may_be_within_cap(context: Context, ledger: Ledger, results: Sequence[int])
     A small window gets no such benefit of the doubt, since memory would pay for it.
     """
     settings = context.settings
-    if context.scale.counter.exact or "max_tool_result_tokens" in settings.model_fields_set:
+    if context.sizer.counter.exact or "max_tool_result_tokens" in settings.model_fields_set:
         return False
     if context.budget.result <= settings.max_tool_result_tokens:
         return False
     text = "\n".join(plain(shown(context.transcript, ledger, position)) for position in results)
-    return not context.scale.exceeds(text, int(_USUAL_OVERESTIMATE * context.budget.result))
+    return not context.sizer.exceeds(text, int(_USUAL_OVERESTIMATE * context.budget.result))
 
 
 def _is_workspace_result(message: BaseMessage) -> bool:
@@ -126,7 +126,7 @@ def _may_stay_intact(context: Context, ledger: Ledger, positions: range) -> bool
         return False
     together = sorted({*context.transcript.request(positions.stop), *positions})
     text = "\n".join(plain(shown(context.transcript, ledger, position)) for position in together)
-    return not context.scale.exceeds(text, context.budget.intact)
+    return not context.sizer.exceeds(text, context.budget.intact)
 
 
 def cut_together(
@@ -142,15 +142,17 @@ def cut_together(
 
     `each` also caps every single message. With `arriving`, a provider's own blocks are neither counted nor cut.
     """
-    transcript, scale = context.transcript, context.scale
+    transcript, sizer = context.transcript, context.sizer
     each = total if each is None else min(each, total)
     messages = {position: shown(transcript, ledger, position) for position in positions}
     if arriving:
         messages = {position: _without_provider_blocks(message) for position, message in messages.items()}
     texts = {position: plain(message) for position, message in messages.items()}
     sealed = {position: sealed_tokens(message) for position, message in messages.items()}
-    if len(texts) > 1 and scale.exceeds("\n".join(texts.values()), max(0, total - sum(sealed.values()))):
-        sizes = [each if scale.exceeds(text, each) else scale.text(text) + sealed[at] for at, text in texts.items()]
+    if len(texts) > 1 and sizer.exceeds("\n".join(texts.values()), max(0, total - sum(sealed.values()))):
+        sizes = [
+            each if sizer.exceeds(text, each) else sizer.count_text(text) + sealed[at] for at, text in texts.items()
+        ]
         if sum(sizes) > total:
             each = min(each, share_out(total, sizes))
     edits = {}
@@ -158,9 +160,9 @@ def cut_together(
         message, ref = transcript.messages[position], transcript.refs[position]
         edit = ledger.edit_of(ref)
         stays_whole = arriving and any(map(is_provider_block, blocks_of(message)))
-        if not stays_whole and scale.exceeds(reasoning_of(message), each):
+        if not stays_whole and sizer.exceeds(reasoning_of(message), each):
             edits[ref] = edit = edit.replace(no_reasoning=True)
-        if sealed[position] > each or scale.exceeds(text, each - sealed[position]):
+        if sealed[position] > each or sizer.exceeds(text, each - sealed[position]):
             pointer = Pointer(ref, ledger.recall_tool)
             edits[ref] = _edit_to_fit(
                 context, message, edit.replace(recalled=""), pointer, each, len(text), arriving=arriving
@@ -180,9 +182,9 @@ def _edit_to_fit(
             return plain(edited(message, edit.replace(chars=chars), pointer))
 
         # In a wide round the bare notice may fill a result's share, and a search would only creep down to it.
-        if tokens < _MAX_NOTICE_TOKENS and context.scale.exceeds(text_cut_to(0), tokens - 1):
+        if tokens < _MAX_NOTICE_TOKENS and context.sizer.exceeds(text_cut_to(0), tokens - 1):
             return 0
-        return context.scale.fit(text_cut_to, tokens, longest)[0]
+        return context.sizer.fit(text_cut_to, tokens, longest)[0]
 
     blocks = list(filter(is_provider_block, blocks_of(message)))
     taken = sum(map(provider_block_chars, blocks))
@@ -190,7 +192,7 @@ def _edit_to_fit(
         return edit.replace(chars=max_chars(message, tokens, longest))
     cost = 0
     if not arriving:
-        cost = context.scale.text("\n".join(map(block_text, blocks))) + sealed_tokens(message)
+        cost = context.sizer.count_text("\n".join(map(block_text, blocks))) + sealed_tokens(message)
     # In a tight spot the blocks may have half of the room, so that they never crowd out the words beside them.
     if cost <= tokens // 2:
         return edit.replace(chars=taken + max_chars(_without_provider_blocks(message), tokens - cost, longest))

@@ -71,7 +71,7 @@ def compact(
         "tokens_before": before,
         "tokens_after": after,
         "tokens_saved": before - after,
-        "exact": context.scale.counter.exact,
+        "exact": context.sizer.counter.exact,
         "messages_before": messages_before,
         "messages_after": len(context.view(result)),
         "chunks": compaction.writer.progress.done,

@@ -52,7 +52,7 @@ def consolidate(writer: SummaryWriter, placed: list[Placed], tokens: int) -> Flo
 
 def _entry_tokens(context: Context, entry: Placed) -> int:
     span, summary = entry
-    return context.scale.text(record(summary, context.transcript.span_ref(span)) + "\n")
+    return context.sizer.count_text(record(summary, context.transcript.span_ref(span)) + "\n")
 
 
 def _run_to_merge(placed: Sequence[Placed], sizes: Sequence[int], least: float) -> range:

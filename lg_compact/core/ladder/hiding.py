@@ -70,7 +70,7 @@ def _sizes_after_hiding(writer: SummaryWriter, ledger: Ledger, chunks: Sequence[
     context, transcript, budget = writer.context, writer.context.transcript, writer.context.budget
     live = context.guess(ledger, range(chunks[0].start, len(transcript)))
     notes = budget.state + budget.index + budget.user_words + context.guess(ledger, transcript.request(chunks[-1].stop))
-    log = context.scale.text("\n".join(summary.text for summary in ledger.summaries))
+    log = context.sizer.count_text("\n".join(summary.text for summary in ledger.summaries))
     left = []
     for taken, gone in enumerate(accumulate(context.guess(ledger, chunk) for chunk in chunks), 1):
         left.append(budget.fixed + live - gone + notes + min(budget.summaries, log + taken * budget.summary))

@@ -101,7 +101,7 @@ def _is_too_wide(context: Context, ledger: Ledger, newest: Sequence[int]) -> boo
         return False
     bare = _cut_messages(context, ledger, newest, 0)
     messages = paired([HumanMessage(""), *(shown(transcript, bare, position) for position in newest)])
-    return context.scale.request(messages) > context.budget.limit
+    return context.sizer.count_request(messages) > context.budget.limit
 
 
 def _with_round_hidden(writer: SummaryWriter, ledger: Ledger, spare: int, task_share: float) -> Flow[Ledger | None]:

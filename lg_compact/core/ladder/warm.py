@@ -81,7 +81,7 @@ def summarize_warm(writer: SummaryWriter, warm: WarmRequest, earlier: Sequence[P
     """Send a request on the cached prompt and return the log entry, or None if the model gives no usable answer."""
     began, span = time.monotonic(), warm.span
     written = yield from warm.ask()
-    if not written or writer.context.scale.text(written.entry) >= writer.size_in_view(span):
+    if not written or writer.context.sizer.count_text(written.entry) >= writer.size_in_view(span):
         return None
     writer.progress.total += 1 + len(warm.cut_rounds)
     yield from writer.report_progress(written, began)

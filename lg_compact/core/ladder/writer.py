@@ -102,7 +102,9 @@ class SummaryWriter:
         readable = [part for part in parts if part.text and not part.refused]
         if self.summarizer and readable:
             request = self.chunker.merge_request(readable, aim)
-            outcome = yield from self._try_summarizer(self.summarizer, request, self.context.scale.text(merged.text))
+            outcome = yield from self._try_summarizer(
+                self.summarizer, request, self.context.sizer.count_text(merged.text)
+            )
         if isinstance(outcome, Written):
             merged = merged.replace(text=self.condense_to(outcome.entry, most), author="model", refused=False)
         else:
@@ -140,7 +142,7 @@ class SummaryWriter:
         """Return the summary, or the error if it fails or is no shorter than `replaced` tokens. Warn once per error."""
         try:
             written = yield from summarizer.write(request)
-            if self.context.scale.text(written.entry) < replaced:
+            if self.context.sizer.count_text(written.entry) < replaced:
                 return written
             failure = SummaryError(NO_SHORTER, outage=False)
         except SummaryError as error:
@@ -157,7 +159,7 @@ class SummaryWriter:
         context = self.context
         tokens = min(context.budget.summary, int(_DIGEST_SHARE * self.size_in_view(chunk)))
         messages = [without_inline_thinking(context.memory_source.messages[position]) for position in chunk]
-        summary = self._new_summary(chunk, context.scale.fit(digest(messages), tokens)[1], "digest")
+        summary = self._new_summary(chunk, context.sizer.fit(digest(messages), tokens)[1], "digest")
         return summary.replace(provisional=failure.outage, refused=failure.refused) if failure else summary
 
     def _dependencies(self, chunk: range, request: SummaryRequest, written: Written) -> Dependencies:
@@ -193,8 +195,8 @@ class SummaryWriter:
 
     def condense_to(self, text: str, tokens: int) -> str:
         """Return the text, reduced to its most informative lines if it is over `tokens`."""
-        scale = self.context.scale
-        return scale.fit(condense(text), tokens, len(text))[1] if scale.exceeds(text, tokens) else text
+        sizer = self.context.sizer
+        return sizer.fit(condense(text), tokens, len(text))[1] if sizer.exceeds(text, tokens) else text
 
     def _without_echoes(self, text: str, span: range, earlier: Sequence[Placed]) -> str:
         """Drop lines copied from earlier entries, where they name something that this range never mentions."""
@@ -217,7 +219,7 @@ class SummaryWriter:
             first=transcript.identities[span.start],
             count=len(span),
             hash=transcript.span_hash(span),
-            tokens=sum(map(self.context.scale.guess, transcript.messages[span.start : span.stop])),
+            tokens=sum(map(self.context.sizer.estimate, transcript.messages[span.start : span.stop])),
             text=text,
             author=author,
             saw=Dependencies(),

@@ -95,11 +95,11 @@ def score_lines(lines: Sequence[str]) -> list[float]:
     words = [set(_WORD.findall(line.lower())) for line in lines]
     spread = Counter(word for found in words for word in found)
     prose = list(map(_prose_score, lines))
-    prose_share, scale = sum(prose) / max(1, len(lines)), math.log(max(2, len(lines)))
+    prose_share, sizer = sum(prose) / max(1, len(lines)), math.log(max(2, len(lines)))
     forms: Counter[str] = Counter()
     worths = []
     for line, found, sentence in zip(lines, words, prose, strict=True):
-        rarity = sum(1 - math.log(spread[word]) / scale for word in found) / (len(found) + 2)
+        rarity = sum(1 - math.log(spread[word]) / sizer for word in found) / (len(found) + 2)
         exact, stands_out = _specificity_score(line), 1 - prose_share
         telling = 0.6 + 1.5 * exact + stands_out * (rarity + exact) + 0.5 * bool(_KEY_WORD.search(line))
         worth = 0.5 * rarity + 0.5 * exact + sentence * telling + 2.5 * reports_error(line)

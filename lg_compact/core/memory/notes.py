@@ -40,10 +40,10 @@ def check_pins(context: Context) -> None:
     transcript = context.transcript
     text = "\n".join([*context.settings.pins, *(plain(transcript.messages[at]) for at in transcript.pinned)])
     allowed = int(_MAX_PINNED_SHARE * context.budget.room)
-    if context.scale.exceeds(text, allowed):
+    if context.sizer.exceeds(text, allowed):
         raise ContextFitError(
-            f"The pins take {context.scale.text(text):,} tokens, and at most {allowed:,} can be pinned in a window of "
-            f"{context.budget.window:,}. Unpin or shorten some, or use a larger window."
+            f"The pins take {context.sizer.count_text(text):,} tokens, and at most {allowed:,} can be pinned in a "
+            f"window of {context.budget.window:,}. Unpin or shorten some, or use a larger window."
         )
 
 
@@ -91,7 +91,7 @@ def with_notes(
     ledger, pictured = _with_task_pictures(context, ledger, dialogue, min(spare, int(share * budget.room) // 4))
     shown_again = [(at, attachment) for at, attachment in attached if at in pictured and attachment.kind == "image"]
     described = [each for each in attached if each not in documents and each not in shown_again]
-    beside_whole = int(share * budget.kept) - sum(map(context.scale.text, whole.values()))
+    beside_whole = int(share * budget.kept) - sum(map(context.sizer.count_text, whole.values()))
 
     parts = [_index_element(context, ledger, [*request, *whole, *dialogue.quotes], int(share * budget.index))]
     parts += yield from _describe_attachments(context, described, int(share * budget.attachments))
@@ -120,7 +120,7 @@ def _with_task_pictures(context: Context, ledger: Ledger, dialogue: Dialogue, to
     positions: list[int] = []
     for position in dialogue.recent:
         pictures = pictures_in(transcript.messages[position]) if position in dialogue.quotes else []
-        size = context.scale.guess(HumanMessage(pictures)) if pictures else 0
+        size = context.sizer.estimate(HumanMessage(pictures)) if pictures else 0
         if 0 < size <= tokens and len(positions) < _MAX_MESSAGES_WITH_PICTURES:
             positions.append(position)
             tokens -= size
@@ -134,13 +134,13 @@ def _index_element(context: Context, ledger: Ledger, in_full: Collection[int], t
     """Write the `<index>` of the hidden tool calls in about `tokens`. Ids in the messages at `in_full` are left out."""
     if "index_tokens" not in context.settings.model_fields_set:
         # Early in a thread the log leaves room, and the ids of a short support call are worth it.
-        log = context.scale.text("\n".join(summary.text for summary in ledger.summaries))
+        log = context.sizer.count_text("\n".join(summary.text for summary in ledger.summaries))
         tokens += min(tokens, max(0, context.budget.summaries - log) // 2)
     # An index of a few short messages would be larger than they were.
     tokens = min(tokens, sum(summary.tokens for summary in ledger.summaries) // 3)
     if not tokens:
         return ""
-    return context.scale.fit(index(context.memory_source, ledger.hidden(context.transcript), in_full), tokens)[1]
+    return context.sizer.fit(index(context.memory_source, ledger.hidden(context.transcript), in_full), tokens)[1]
 
 
 def _kept_state_elements(context: Context, tokens: int) -> list[str]:
@@ -148,7 +148,7 @@ def _kept_state_elements(context: Context, tokens: int) -> list[str]:
     values = list(kept_state(context.memory_source, context.state, context.settings)) if tokens else []
     parts = []
     for key, text in values:
-        _, shown = context.scale.fit(partial(shorten, text, pointer=Pointer()), tokens // len(values), len(text))
+        _, shown = context.sizer.fit(partial(shorten, text, pointer=Pointer()), tokens // len(values), len(text))
         parts.append(quoted("kept_state", shown, key=key))
     return parts
 
@@ -161,9 +161,9 @@ def _quote_whole(context: Context, positions: Sequence[int], tokens: int) -> dic
         labels = {"by": speaker(message), "ref": transcript.refs[position]}
         if is_pinned(context.transcript.messages[position]):
             whole[position] = quoted("pinned", plain(message), **labels)
-        elif context.scale.guess(message) <= 2 * tokens:  # or it is not worth counting
+        elif context.sizer.estimate(message) <= 2 * tokens:  # or it is not worth counting
             text = quoted("said", plain(message), **labels)
-            size = context.scale.text(text)
+            size = context.sizer.count_text(text)
             if size <= tokens:
                 whole[position] = text
                 tokens -= size
@@ -175,23 +175,23 @@ def _quote_documents(context: Context, attached: Sequence[_Attached], tokens: in
     documents = {}
     for each in attached:
         text = context.describer.whole_text(each[1])
-        if text and not context.scale.exceeds(text, tokens):
+        if text and not context.sizer.exceeds(text, tokens):
             documents[each] = _attachment_element(context, each, text)
-            tokens -= context.scale.text(documents[each])
+            tokens -= context.sizer.count_text(documents[each])
     return documents
 
 
 def _describe_attachments(context: Context, attached: Sequence[_Attached], tokens: int) -> Flow[list[str]]:
     """Describe the newest attachments within `tokens`, each with an equal share of what the newer ones have left."""
-    scale = context.scale
+    sizer = context.sizer
     newest = attached[::-1][: min(_MAX_ATTACHMENTS, tokens // _TOKENS_PER_ATTACHMENT)]
     parts: list[str] = []
     for each in newest:
         description = yield from context.describer.describe(each[1], ask_model=context.summarizer is not None)
-        markup = scale.text(_attachment_element(context, each, " "))
-        _, text = scale.fit(description, tokens // (len(newest) - len(parts)) - markup)
+        markup = sizer.count_text(_attachment_element(context, each, " "))
+        _, text = sizer.fit(description, tokens // (len(newest) - len(parts)) - markup)
         parts.insert(0, _attachment_element(context, each, text))
-        tokens -= scale.text(parts[0])
+        tokens -= sizer.count_text(parts[0])
     return parts
 
 

@@ -112,7 +112,7 @@ class Dialogue:
         transcript, reply = self._transcript, answer - 1
         if reply not in self._gone or (transcript.roles[reply], transcript.roles[answer]) != ("assistant", "user"):
             return None
-        is_short = self._context.scale.guess(transcript.messages[answer]) <= _MAX_ANSWER_TOKENS
+        is_short = self._context.sizer.estimate(transcript.messages[answer]) <= _MAX_ANSWER_TOKENS
         return reply if is_short and self._text_without_reasoning(reply).strip() else None
 
     def _question_position(self, answer: int) -> int:
@@ -122,10 +122,10 @@ class Dialogue:
     def _add_whole(self, position: int, tokens: int) -> int:
         """Quote a message if it fits, and return the tokens that this took."""
         element = self._said_element(position, self._text_without_reasoning(position))
-        if position in self.quotes or self._context.scale.exceeds(element, tokens):
+        if position in self.quotes or self._context.sizer.exceeds(element, tokens):
             return 0
         self.quotes[position] = element
-        return self._context.scale.text(element)
+        return self._context.sizer.count_text(element)
 
     def _add_cut(self, position: int, tokens: int) -> int:
         """Quote the start and end of a message in `tokens`. Return the tokens that this took: all, or 0 if too few."""
@@ -133,17 +133,17 @@ class Dialogue:
             return 0
         text = self._text_without_reasoning(position)
         pointer = Pointer(self._transcript.refs[position], self._ledger.recall_tool)
-        _, cut = self._context.scale.fit(partial(cut_text, text, pointer=pointer), tokens, len(text))
+        _, cut = self._context.sizer.fit(partial(cut_text, text, pointer=pointer), tokens, len(text))
         self.quotes[position] = self._said_element(position, cut)
         return tokens
 
     def _add_question(self, answer: int, asked_at: int, question: str, tokens: int) -> int:
         """Put a question before its quoted answer if it fits, and return the tokens that this took."""
         element = self._said_element(asked_at, question)
-        if asked_at in self.quotes or self._context.scale.exceeds(element, tokens):
+        if asked_at in self.quotes or self._context.sizer.exceeds(element, tokens):
             return 0
         self.quotes[answer] = f"{element}\n{self.quotes[answer]}"
-        return self._context.scale.text(element)
+        return self._context.sizer.count_text(element)
 
     def _text_without_reasoning(self, position: int) -> str:
         return text_of(without_inline_thinking(self._transcript.messages[position]))

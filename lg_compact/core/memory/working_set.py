@@ -47,9 +47,9 @@ def working_set(context: Context, ledger: Ledger, gone: Collection[int], tokens:
             if position in gone and tokens >= _MIN_CUT_TOKENS:
                 ref = transcript.refs[position]
                 cut = partial(cut_text, text, pointer=Pointer(ref, ledger.recall_tool))
-                _, shown = context.scale.fit(cut, min(tokens, _MAX_TOKENS_EACH), len(text))
+                _, shown = context.sizer.fit(cut, min(tokens, _MAX_TOKENS_EACH), len(text))
                 elements.append(quoted(tag, shown, name=name, ref=ref))
-                tokens -= context.scale.text(elements[-1])
+                tokens -= context.sizer.count_text(elements[-1])
     if for_files >= _MIN_TOKENS_FOR_FILES:
         elements += _quote_files(context, steps[:_MAX_STEPS_SINCE_READ], gone, min(tokens, for_files))
     return elements
@@ -97,10 +97,10 @@ def _quote_files(context: Context, steps: Sequence[Step], gone: Collection[int],
         text = text_of(transcript.messages[position])
         status = "" if changed_at is None else f"changed since, by {transcript.refs[changed_at]}"
         element = quoted("loaded_file", text, name=path, ref=transcript.refs[position], status=status)
-        fits = len(elements) < _MAX_FILES and not context.scale.exceeds(element, min(tokens, _MAX_TOKENS_EACH))
+        fits = len(elements) < _MAX_FILES and not context.sizer.exceeds(element, min(tokens, _MAX_TOKENS_EACH))
         if position in gone and fits and without_secrets(text) == text:
             elements.append(element)
-            tokens -= context.scale.text(element)
+            tokens -= context.sizer.count_text(element)
     return elements
 
 

@@ -36,7 +36,7 @@ def as_read(messages: Sequence[BaseMessage]) -> Sequence[BaseMessage]:
     return messages
 
 
-class Scale:
+class Sizer:
     """Sizes requests that share a system prompt and tools."""
 
     def __init__(self, counter: Counter, system: Sequence[BaseMessage], tools: Sequence[ToolSchema]) -> None:
@@ -44,7 +44,7 @@ class Scale:
         self.ratio = 1.0
         """Counted tokens for each estimated one, in the view that was measured last."""
 
-    def request(self, view: Sequence[BaseMessage]) -> int:
+    def count_request(self, view: Sequence[BaseMessage]) -> int:
         """Count a request made of the system prompt, the tools and this view."""
         return self.counter.count(as_read([*self.system, *view]), self.tools)
 
@@ -52,25 +52,25 @@ class Scale:
         """Calibrate the counter with the provider's count of this view."""
         self.counter.observe(as_read([*self.system, *view]), self.tools, reported, certain=certain)
 
-    def fixed(self, leading: Sequence[BaseMessage]) -> int:
+    def count_fixed(self, leading: Sequence[BaseMessage]) -> int:
         """Count a request with only the system prompt, the tools, `leading` and an empty user turn."""
-        return self.request([*leading, HumanMessage("")])
+        return self.count_request([*leading, HumanMessage("")])
 
-    def view(self, view: Sequence[BaseMessage], limit: int, fixed: int) -> int:
+    def count_view(self, view: Sequence[BaseMessage], limit: int, fixed: int) -> int:
         """Count a request with this view. One far past `limit` is extrapolated from a sample, plus `fixed` tokens."""
         view = as_read(view)
         rough = max(1, estimated(view))
         if rough > _FAR_TOO_LARGE * limit:
             sample = _newest_text(view, _MAX_CHARS_PER_TOKEN * limit)
-            counted = self.text(sample)
+            counted = self.count_text(sample)
             if counted > limit:
                 self.ratio = counted / max(1, estimate_text(sample))
                 return fixed + max(counted, int(rough * self.ratio))
-        tokens = self.request(view)
+        tokens = self.count_request(view)
         self.ratio = max(1, tokens - fixed) / rough
         return tokens
 
-    def text(self, text: str) -> int:
+    def count_text(self, text: str) -> int:
         """Count a text's tokens, without those that frame a message."""
         return max(0, self.counter.count([HumanMessage(text)], ()) - self._framing) if text else 0
 
@@ -79,7 +79,7 @@ class Scale:
         """The tokens of a request that has one empty user message."""
         return self.counter.count([HumanMessage("")], ())
 
-    def guess(self, message: BaseMessage) -> int:
+    def estimate(self, message: BaseMessage) -> int:
         """Estimate a message's tokens, scaled by the last real count."""
         return round(_estimate(message) * self.ratio)
 
@@ -88,7 +88,7 @@ class Scale:
         if estimate_text(text) * _WORST_UNDERESTIMATE <= tokens:
             return False
         probe = text[: _MAX_CHARS_PER_TOKEN * (tokens + 1)]
-        return self.text(probe) > tokens or (len(probe) < len(text) and self.text(text) > tokens)
+        return self.count_text(probe) > tokens or (len(probe) < len(text) and self.count_text(text) > tokens)
 
     def fit(self, render: Callable[[int], str], tokens: int, longest: int | None = None) -> tuple[int, str]:
         """Find about the most characters for which `render` stays within `tokens`. Returns them and its text."""
@@ -96,7 +96,7 @@ class Scale:
         chars = chars if longest is None else min(chars, longest)
         while True:
             text = render(chars)
-            size = self.text(text) if chars else 0
+            size = self.count_text(text) if chars else 0
             if chars == 0 or size <= tokens:
                 return chars, text
             chars = int(0.97 * min(chars, len(text)) * tokens / size)
