@@ -26,7 +26,7 @@ _LITTLE_REASONING = (False, "disabled", "none", "minimal", "low")
 
 
 def summary_settings(settings: Mapping[str, Any]) -> dict[str, Any]:
-    """Return the settings for a summary request, given those of the agent's call."""
+    """Return the agent's model settings without those that do not suit a summary, such as long reasoning."""
     kept = {}
     for key, value in settings.items():
         name = _PROVIDER_PREFIX.sub("", key)

@@ -155,7 +155,7 @@ def _inspect(
             return
         chosen = replace(checkpoints, subgraph=subgraph)
         stored = inspection.find_thread(chosen, thread)
-        sent = inspection.recorded_requests(chosen, thread, stored)
+        sent = inspection.rebuild_requests(chosen, thread, stored)
     replaying = any((replaying, window, model, settings_file))
     played = None
     if replaying or not sent:

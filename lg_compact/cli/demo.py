@@ -79,7 +79,7 @@ class _Run:
 def run_demo(
     folder: Path | None, model: BaseChatModel | None, characters: int | None, settings: dict[str, Any]
 ) -> bool:
-    """Run the demo and print its figures. Return whether the agent recalled the line correctly."""
+    """Have an agent read a folder and then recall one early line. Print the figures, and return whether it did."""
     began, reader = time.monotonic(), model or ScriptedReader()
     if model:
         settings = {"window": settings.get("window") or min(_REAL_WINDOW, window_of(model, settings))} | settings

@@ -168,7 +168,10 @@ def _is_checkpointer(source: str) -> bool:
 
 
 def _default_window(model: BaseChatModel | None, last_window: int | None, *, seeded: bool) -> int:
-    """Choose the window where the user gave none."""
+    """Return the model's window, or else a stored thread's `last_window`, for a user who gave none.
+
+    The `seeded` scenarios get a small window, or the model's if that is smaller.
+    """
     if seeded:
         # The scenarios are several windows long, which in a hosted model's window would be costly.
         try:

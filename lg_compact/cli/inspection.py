@@ -48,8 +48,11 @@ def list_threads(checkpoints: Checkpoints, *, as_json: bool) -> None:
     say(f"{counted(len(checkpoints.threads), 'thread')}, the newest first. Choose one with --thread.", "dim")
 
 
-def recorded_requests(checkpoints: Checkpoints, thread_id: str, thread: ThreadState) -> Recorded | None:
-    """Rebuild the thread's real requests. Return None if no checkpoint has a record of a call."""
+def rebuild_requests(checkpoints: Checkpoints, thread_id: str, thread: ThreadState) -> Recorded | None:
+    """Rebuild the requests that the model was sent from the thread's checkpoints, and show a progress bar.
+
+    Return None if the thread has no record of an answered call.
+    """
     if not thread.ledger.last_call:
         return None
     lineages = checkpoints.lineages(thread_id)

@@ -41,7 +41,7 @@ class Trace:
 
 
 def trace(timeline: Timeline, phrase: str) -> Trace:
-    """Find where the phrase is at each step."""
+    """Return where the phrase is over the timeline's steps, in view or out of it, and whether `recall` finds it."""
     pattern = _phrase_pattern(phrase)
     finder = _Finder(timeline.views, pattern)
     stretches: list[Stretch] = []

@@ -144,7 +144,10 @@ def _reply_position(call: LastCall, transcript: Transcript) -> int | None:
 
 
 def _numbered_prefix(stored: Transcript, length: int, earlier: Transcript) -> Transcript:
-    """Return the first `length` messages, numbered. Reuse the earlier step's objects, so that each is hashed once."""
+    """Return the first `length` messages of `stored`, with their positions as ids.
+
+    Those that `earlier` already holds are reused, so that each is hashed once.
+    """
     kept = earlier.messages if stored.fingerprints[:length][: len(earlier)] == earlier.fingerprints else []
     added = numbered(stored.messages[len(kept) : length], len(kept))
     return earlier.continued([*kept, *added], unchanged=len(kept))

@@ -190,14 +190,18 @@ def _open_sqlite(source: str, serde: JsonPlusSerializer) -> Iterator[Checkpoints
             raise CommandError(f"{source} cannot be read as a checkpointer: {error}. Check the path.") from None
         database.set_authorizer(_keep_the_journal_mode)
 
-        def list_checkpoints(thread_id: str) -> list[Any]:
+        def read_parent_rows(thread_id: str) -> list[Any]:
+            """Return a row of (namespace, id, parent id) for each of the thread's checkpoints, oldest first."""
             return database.execute(_PARENTS.format("?"), [thread_id]).fetchall()
 
-        yield Checkpoints(SqliteSaver(database, serde=serde), threads, list_checkpoints)
+        yield Checkpoints(SqliteSaver(database, serde=serde), threads, read_parent_rows)
 
 
 def _keep_the_journal_mode(action: int, name: str | None, *_: object) -> int:
-    """Ignore the saver's switch to a write-ahead log, which would fail on a read-only copy that has none."""
+    """Tell SQLite, as its authorizer, to ignore `PRAGMA journal_mode` and allow everything else.
+
+    The saver switches to a write-ahead log, which would fail on a read-only copy that has none.
+    """
     return sqlite3.SQLITE_IGNORE if (action, name) == (sqlite3.SQLITE_PRAGMA, "journal_mode") else sqlite3.SQLITE_OK
 
 
@@ -215,10 +219,11 @@ def _open_postgres(source: str, serde: JsonPlusSerializer) -> Iterator[Checkpoin
             database.read_only = True
             threads: dict[str, int] = dict(database.execute(_THREADS).fetchall())
 
-            def list_checkpoints(thread_id: str) -> list[Any]:
+            def read_parent_rows(thread_id: str) -> list[Any]:
+                """Return a row of (namespace, id, parent id) for each of the thread's checkpoints, oldest first."""
                 return database.execute(_PARENTS.format("%s"), [thread_id]).fetchall()
 
-            yield Checkpoints(PostgresSaver(database, serde=serde), threads, list_checkpoints)  # type: ignore[arg-type]
+            yield Checkpoints(PostgresSaver(database, serde=serde), threads, read_parent_rows)  # type: ignore[arg-type]
     except psycopg.errors.UndefinedTable:
         raise CommandError("That database has no LangGraph checkpoints. Check its name and search_path.") from None
     except psycopg.Error as error:

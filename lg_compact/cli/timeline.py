@@ -33,7 +33,10 @@ class Step:
 
     @property
     def limit(self) -> int:
-        """The prompt limit. The engine's own can pass the window, to let the provider judge a doubtful estimate."""
+        """The most tokens that the request may take: the engine's limit, capped at the window.
+
+        The engine's limit can pass the window, to let the provider judge a doubtful estimate.
+        """
         return min(self.usage.limit, self.usage.window)
 
 

@@ -145,7 +145,11 @@ class Views:
         }
 
     def _memory_parts(self, text: str, transcript: Transcript, ledger: Ledger) -> list[list[int]]:
-        """Split the memory's text into `Altered.parts`. A summary that it lacks gets an empty part, to link from."""
+        """Split the memory's text around its summaries, and return the pieces as `Altered.parts`.
+
+        Each is its text's number, followed for a summary by the start and stop of the messages that it covers. A
+        summary that the text lacks gets an empty piece, to link from.
+        """
         parts = []
         for span, summary in ledger.placed(transcript):
             words = _as_quoted(summary.text)

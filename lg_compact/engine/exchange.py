@@ -36,6 +36,7 @@ class Exchange:
     """One call to a chat model, made on a view that fits. Construction may block."""
 
     def __init__(self, engine: Engine, given: ModelCall, known: Request) -> None:
+        """Take the app's call, `given`. `known` adds what the entry point knows, such as the ledger and the state."""
         self._engine, self._given = engine, given
         self._outgoing = OutgoingCall(engine, given, known)
         self.call: Call | None = None
@@ -69,7 +70,10 @@ class Exchange:
         return Answer(message, partial(self._finish, attempts))
 
     def _send(self, attempts: Attempts, transmit: Transmit) -> Flow[AIMessage]:
-        """Call the model until it answers on the whole view, or nothing is left to change."""
+        """Send the view and return the reply. Adjust the request and retry if the provider refuses or truncates it.
+
+        Raises `ContextFitError` once the attempts have run out.
+        """
         call, cause, tokens = attempts.call, None, 0
         # A provider's built-in tools run on its side, where a dropped connection may hide that they already did.
         may_repeat = all("function" in tool for tool in call.request.tools)

@@ -80,6 +80,7 @@ class Marker(BaseCallbackHandler):
         """Gives the handler of a call, from the one that is active where the call is made."""
 
     def __deepcopy__(self, memo: object) -> Self:
+        """Return this same marker, so that a deep copy of a model keeps its handler."""
         return self
 
 
@@ -250,7 +251,10 @@ def _as_only_chunk(message: AIMessage) -> AIMessageChunk:
 
 
 def _finish_stream(answer: Answer, chunks: list[Any]) -> Flow[list[AIMessageChunk]]:
-    """Give the handler the whole reply. Returns one more chunk if it has added to the reply's metadata."""
+    """Join the chunks, and pass the whole reply to `answer.finish`.
+
+    Return one more chunk to stream if that added to the reply's metadata, or else none.
+    """
     # A model that cannot stream gives its whole reply as the one chunk.
     whole = add_ai_message_chunks(*chunks) if len(chunks) > 1 else chunks[0]
     known = set(whole.response_metadata)

@@ -20,9 +20,10 @@ from lg_compact.providers.backend import Backend
 
 
 def open_call(engine: Engine, request: Request, backend: Backend | None = None) -> Call:
-    """Start a model call: read its transcript and ledger, settle the last call, and cap oversized messages.
+    """Start a model call: read its transcript and ledger, bill the last reply, and cap oversized messages.
 
-    It may block on a server, so it belongs inside a flow.
+    `backend` is that of the request's model, if the caller has looked it up already. This function may block on a
+    server, so it belongs inside a flow.
     """
     thread = engine.thread(request.config)
     lessons = thread.lessons(backend or engine.backends.of(request.model), request.thread_key)
@@ -71,7 +72,7 @@ def open_call(engine: Engine, request: Request, backend: Backend | None = None) 
 
 
 def _recall_to_name(request: Request, ledger: Ledger) -> str:
-    """Return the tool that the view's refs point to.
+    """Return the name by which the view mentions the `recall` tool, or "" if it should not mention it.
 
     A tool selector offers `recall` only now and then, and each change of the view's wording spoils the provider's
     cache. So a view that has stopped naming it does so again only from the next compaction.

@@ -54,7 +54,7 @@ class OutgoingCall:
             self._leave_out_our_tools()
 
     def request(self) -> Request:
-        """Return the call as the engine reads it."""
+        """Return the engine's `Request` for this call, with its model, its tool schemas and the name of `recall`."""
         tools, declared = self._tool_schemas(), self._known.declared_recall_tool
         is_offered = declared in map(name_of, tools)  # though the app may have reworded it
         return replace(
@@ -66,7 +66,7 @@ class OutgoingCall:
         )
 
     def start_caching(self, ledger: Ledger) -> None:
-        """Decide whether this call gets our cache markers."""
+        """Set `markers`, if the provider takes prompt-cache markers, ours are enabled and the app has set none."""
         if not self._engine.settings.prompt_caching or self._lessons.cache_marker.active:
             return
         rules = self.backend.cache_rules
@@ -74,7 +74,7 @@ class OutgoingCall:
             self.markers = CacheMarkers(rules, ledger.cache_history)
 
     def for_agent(self, call: Call) -> ModelCall:
-        """Return the agent's own request, made from the call's view."""
+        """Return the model call to send: the app's own, with the view as its conversation and any cache markers."""
         outgoing = self._with_view(call.view)
         return self.markers.mark_agent_call(outgoing, call) if self.markers else outgoing
 

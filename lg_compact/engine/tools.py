@@ -153,7 +153,7 @@ def _call_arguments(transcript: Transcript, result: int) -> Mapping[str, object]
 
 
 def _pictures_to_show(call: Call, ledger: Ledger, arguments: Arguments) -> tuple[str, ...]:
-    """Return the refs of the messages that a call reads whose pictures have left the view, as many as fit."""
+    """Return the refs of the messages whose pictures a `recall` call should bring back into view, as many as fit."""
     if call.request.model is None or not call.context.can_show_pictures or arguments.offset:
         return ()
     transcript, hidden = call.transcript, ledger.hidden(call.transcript)

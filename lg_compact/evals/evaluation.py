@@ -129,9 +129,10 @@ class Evaluation:
         return [scenario.with_facts(choose_questions(scenario, written[scenario], count)) for scenario in scenarios]
 
     def usual_setups(self, scenarios: Sequence[Scenario], *others: AnySetup) -> list[AnySetup]:
-        """List the default, `trigger="cost"`, digests, any others, LangChain's, and no compaction.
+        """List the setups to compare: the default, `trigger="cost"`, digests, `others`, LangChain's and no compaction.
 
-        No compaction is a baseline that runs in `model_window`. It is left out unless every scenario fits there.
+        Digests and LangChain's are left out if there is no model. No compaction is a baseline that runs in
+        `model_window`. It is left out unless every scenario fits there.
         """
         setups: list[AnySetup] = [Setup("default"), Setup('trigger="cost"', trigger="cost")]
         if self.model:

@@ -71,7 +71,10 @@ class _Author:
         return self.tool_round("list_records", self.lines(random_record), page=self.pick.randint(1, 500))
 
     def decide(self, subject: str, *options: str) -> None:
-        """Add a fact about a choice that the agent mentions only in passing, so only a summary or a digest keeps it."""
+        """Pick one of the options, and add a fact about it and a passing remark in which the agent states it.
+
+        Only a summary or a digest keeps such a remark.
+        """
         choice = self.pick.choice(options)
         self.decisions.append(Fact(f"What was chosen for {subject}?", choice, kind="decision"))
         self._remarks.append(f"I have weighed the options. For {subject} I chose {choice}.")
@@ -113,6 +116,7 @@ def _coding_agent(author: _Author) -> Scenario:
         return f"tests/test_{pick.choice(_NOUNS)}.py::test_{pick.choice(_VERBS)} PASSED"
 
     def routine_round() -> _Round:
+        """Return a filler tool call and its result: a passing test run, or a file of random functions."""
         if pick.random() < 0.3:
             return author.tool_round(
                 "run", author.lines(passed_test_line), command=f"pytest -v -k {pick.choice(_NOUNS)}"
@@ -160,6 +164,7 @@ def _research(author: _Author) -> Scenario:
         return f"{pick.choice(subjects)} {pick.choice(stances)} {pick.choice(topics)} and {pick.choice(topics)}."
 
     def routine_round() -> _Round:
+        """Return a filler tool call and its result: a web page of random sentences."""
         return author.tool_round(
             "open_page", author.lines(random_sentence), url=f"https://news.example/{pick.randint(1000, 9999)}"
         )
@@ -196,6 +201,7 @@ def _contradictory_updates(author: _Author) -> Scenario:
         return f"{kind} on day {day}: {pick.randint(20, 400)} euros, {pick.choice(('free', 'on hold', 'taken'))}"
 
     def routine_round() -> _Round:
+        """Return a filler tool call and its result: a page of random offers."""
         return author.tool_round("list_offers", author.lines(random_offer), page=pick.randint(1, 500))
 
     events = [
@@ -235,6 +241,7 @@ def _tool_spam(author: _Author) -> Scenario:
         return f"\x1b[32m{clock} INFO\x1b[0m GET /{pick.choice(_NOUNS)}/health 200 in {pick.randint(2, 90)} ms"
 
     def routine_round() -> _Round:
+        """Return a filler tool call and its result: the same status again, or random log lines."""
         return (
             author.tool_round("status", unchanged)
             if pick.random() < 0.5

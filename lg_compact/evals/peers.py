@@ -111,13 +111,16 @@ class _PeerThread:
 
     @property
     def tokens(self) -> int:
+        """The estimated size of the next request."""
         return tokens_in(self.view, self.tools)
 
     @property
     def fits(self) -> bool:
+        """Whether the window has room for the next request."""
         return self.tokens <= (self.agent.window or 0)
 
     def extended(self, messages: Sequence[BaseMessage], *, force: bool = False) -> Self:
+        """Return the thread after the middleware has run on these new messages. `force` makes it compact."""
         later, system = paired(messages), self.system
         while not self.state and later and isinstance(later[0], SystemMessage):
             texts = map(text_of, filter(None, (system, later.pop(0))))
@@ -134,9 +137,11 @@ class _PeerThread:
         return self._run_step(step, self.forced_graph if force else self.graph)
 
     def branched(self) -> Self:
+        """Return this same thread, since a call never changes it."""
         return self
 
     def after_tools(self, reply: BaseMessage) -> Self:
+        """Return the thread with the reply added and its calls answered, by the middleware's tools or a refusal."""
         invalid = getattr(reply, "invalid_tool_calls", ())
         refusals = [ToolMessage(TOOL_UNAVAILABLE, tool_call_id=call["id"]) for call in invalid]
         if not getattr(reply, "tool_calls", None):

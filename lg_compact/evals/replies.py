@@ -158,6 +158,7 @@ class _ReplyCache(BaseCache, BaseCallbackHandler):
         self._release()
 
     def clear(self, **kwargs: Any) -> None:
+        """Raise `NotImplementedError`, since the saved replies are cleared by deleting their file."""
         raise NotImplementedError("Delete the file of replies instead.")
 
     def _release(self) -> None:

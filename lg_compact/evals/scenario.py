@@ -45,6 +45,7 @@ class Fact:
     ref: str = ""
 
     def __post_init__(self) -> None:
+        """Turn `stale` into a tuple, also where it was given as one string."""
         object.__setattr__(self, "stale", _as_tuple(self.stale))
 
 

@@ -178,17 +178,21 @@ class CompactorThread:
 
     @property
     def tokens(self) -> int:
+        """The size of the next request, or 0 for an empty thread."""
         return self.usage.tokens if self.usage else 0
 
     @property
     def fits(self) -> bool:
+        """Whether the next request is within the prompt limit and the window."""
         return self.usage is None or self.usage.tokens <= min(self.usage.limit, self.usage.window)
 
     @property
     def can_search(self) -> bool:
+        """Whether compaction is on and the model is offered `recall`."""
         return self.settings.enabled and any(tool_name(tool) == self.settings.recall_tool for tool in self.bound)
 
     def extended(self, messages: Sequence[BaseMessage], *, force: bool = False) -> Self:
+        """Return the thread with these messages added, and compacted if that is due or `force` is set."""
         transcript = [*self.messages, *messages]
 
         def prepare(_: None) -> CompactionResult:
@@ -199,10 +203,12 @@ class CompactorThread:
         return replace(self, messages=transcript, view=result.view, ledger=result.ledger, usage=result.usage)
 
     def branched(self) -> Self:
+        """Return a copy under a new thread id, so that its calls affect no other copy."""
         # A compactor calibrates its estimate for each thread, so questions that shared one would depend on their order.
         return replace(self, thread_id=uuid4().hex)
 
     def after_tools(self, reply: BaseMessage) -> Self:
+        """Return the thread with the reply added and its calls answered, by `recall` or a refusal."""
         results = [
             ToolMessage(self._run_tool(call), tool_call_id=call["id"], name=call["name"]) for call in calls_of(reply)
         ]

@@ -160,7 +160,11 @@ class _Nodes:
         return {"messages": [reply], LEDGER_KEY: ledger} if ledger else {"messages": [reply]}
 
     def distill(self, state: _State, config: RunnableConfig) -> Flow[Command[str]]:
-        """Cap the results that have just arrived, and end the pass if it is time."""
+        """Cap the tool results that have just arrived, and choose the next node.
+
+        That is the end if only `return_direct` tools were called, `compact` if the view is past the trigger or
+        `rounds_per_pass` is reached, and otherwise `model`.
+        """
         calls = next(message.tool_calls for message in reversed(state["messages"]) if message.type == "ai")
         if all(made["name"] in self.final_tools for made in calls):
             return Command(goto=END)
@@ -186,7 +190,7 @@ class _Nodes:
         return OutgoingCall(self.engine, call, self._node_request(state, config)).request()
 
     def _node_request(self, state: _State, config: RunnableConfig) -> Request:
-        """Return what the node knows beside the model call: the ledger, the state and the tools."""
+        """Return a `Request` that holds the ledger, the state and the tools, but no model yet."""
         return Request(
             ledger=state.get("compaction"),
             ledger_name=subgraph_name(config),

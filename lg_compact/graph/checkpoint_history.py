@@ -55,7 +55,10 @@ class History:
         return len(namespaces) - len(kept)
 
     def finish_move(self) -> Flow[None]:
-        """Move the checkpoints under the spare id back to the thread, if there are any."""
+        """Replace the thread with the checkpoints that `keep_latest` put under a spare id, and delete the spare.
+
+        A thread that has run since then is left as it is.
+        """
         spare: list[CheckpointTuple] = []
         yield from self._for_each_checkpoint(self._spare_id, spare.append)
         root = next((saved for saved in spare if _namespace(saved) == _ROOT), None)

@@ -86,7 +86,7 @@ def task_of(config: RunnableConfig) -> str:
 
 
 def graph_path(config: RunnableConfig, *inner: str) -> str:
-    """Return the names of the nodes that the running graph is nested in, and then these, joined into one name."""
+    """Return the names of the nodes that the running graph is nested in, and then `inner`, as in `team|writer`."""
     above = [level.partition(":")[0] for level in task_of(config).split("|")[:-1]]
     return "|".join([*above, *inner])
 

@@ -23,7 +23,10 @@ def is_one_text(call: ModelCall) -> bool:
 
 
 def answer_other(engine: Engine, call: ModelCall, transmit: Transmit, stream: Stream | None) -> Flow[Answer]:
-    """Send the call as it is. Only a conversation that cannot fit is compacted, with a ledger of its own."""
+    """Send a model call that is not the thread's own, such as a guard's, and return its answer.
+
+    It goes unchanged unless it is a conversation that cannot fit, which is compacted with a ledger of its own.
+    """
     backend = engine.backends.of(call.model)
     if is_one_text(call) or not _is_too_large(engine, call, backend):
         try:

@@ -155,7 +155,7 @@ class Scope:
 
 
 def _redaction_table(call: Call) -> dict[str, str]:
-    """Return the ledger's `renamed` table, which is empty unless the app redacts its messages."""
+    """Map each stored message that the app redacted to its redacted form, by hash, for the ledger's `renamed`."""
     if not call.transcript.is_redacted:
         return {}
     read = call.engine.thread(call.request.config).transcripts.read
@@ -169,5 +169,8 @@ def current_scope() -> Scope | None:
 
 
 def subgraph_name(config: RunnableConfig) -> str | None:
-    """Return the name under which a subgraph caches its ledger, since each visit may start with an empty state."""
+    """Return the path of the nodes that the running graph is nested in, as in `team|writer`, or None at the top level.
+
+    A subgraph caches its ledger under this name, since each visit may start with an empty state.
+    """
     return graph_path(config) or None

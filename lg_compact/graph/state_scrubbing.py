@@ -45,7 +45,7 @@ def map_ledgers(values: dict[str, Any], change: Callable[[StoredLedger], StoredL
 
 
 def without_summaries(values: dict[str, Any], kept: Sequence[object]) -> dict[str, Any]:
-    """Remove all that may tell a text in other words: stored views, and the ledgers' notes and summaries.
+    """Return the values without what may paraphrase an erased text: stored views, notes and summaries.
 
     Each log stays up to its first summary that is not in `kept`.
     """
@@ -75,7 +75,10 @@ class StateScrubber(Scrubber):
         self.text, self._channels = text, channels
 
     def state(self, values: dict[str, Any], kept: Sequence[object] | None = None) -> dict[str, Any]:
-        """Scrub channel values. Pins and corrections that hold the text go, as do corrections that `kept` lacks."""
+        """Return a checkpoint's channel values with the text replaced, or the same object if nothing changes.
+
+        Pins and corrections that hold the text are dropped. If `kept` is given, so are the corrections not in it.
+        """
 
         def scrubbed_ledger(ledger: StoredLedger) -> StoredLedger:
             """Return a ledger without the pins and corrections that must go."""
@@ -133,7 +136,7 @@ class StateScrubber(Scrubber):
         return changed if keys == list(changed) else dict(zip(keys, changed.values(), strict=True))
 
     def _scrub_key(self, key: Any) -> Any:
-        """Scrub a key that is data, such as an address. A name that only contains the text is taken for a field."""
+        """Return a dict's key with the text replaced, unless the key looks like a field's name rather than data."""
         is_field = not isinstance(key, str) or key in self._channels or (key.isidentifier() and key != self._text)
         return key if is_field else self._scrub_data(key)
 

@@ -85,7 +85,11 @@ def snapshot_of(graph: Graph, config: RunnableConfig) -> Flow[StateSnapshot]:
 
 
 def write_state(graph: Graph, config: RunnableConfig, values: dict[str, Any], like: StateSnapshot) -> Flow[None]:
-    """Write a finished checkpoint. LangGraph takes an update as the output of a node, here the last one of `like`."""
+    """Write `values` to the thread as a checkpoint with no node left to run.
+
+    LangGraph takes an update as the output of a node, here the one that ran last in `like`. Raises
+    `CompactionError` if `like` is in mid-run.
+    """
     check_finished(like)  # a new checkpoint would drop what the run waits for, and repeat its finished tools
     node = yield from _last_node(graph, like)
     written = yield from _update_state(graph, config, values, node)

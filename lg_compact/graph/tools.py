@@ -68,7 +68,10 @@ def build_tools(engine: Engine, messages_key: str | None = None, taken: Collecti
     )
 
     def recall(config: RunnableConfig, **arguments: object) -> str:
-        """Answer from the stored messages if the model was given exactly those. Otherwise the next call answers."""
+        """Return a page of `recall` results, or a placeholder that the next model call fills in.
+
+        The stored messages are read only if the model was given exactly those.
+        """
         messages, ledger = _messages_and_ledger(config, recall_name, messages_key)
         searcher, last = engine.thread(config).searcher, Ledger.load_or_empty(ledger).last_call
         stored = searcher.transcripts.read(messages)
@@ -140,7 +143,7 @@ def names_of_others(tools: Iterable[Any]) -> set[str]:
 
 
 def check_names(tools: Sequence[ToolSchema]) -> None:
-    """Refuse a list that holds both one of `context_tools` and a tool of the app's with its name."""
+    """Raise `SettingsError` if one of our tools has the same name as one of the app's."""
     theirs = {name_of(tool) for tool in tools if not answers.kind_of(tool)}
     for tool in tools:
         kind = answers.kind_of(tool)

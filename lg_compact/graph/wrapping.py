@@ -170,7 +170,10 @@ class _WrappedNode:
             yield from scope.engine.warn_once(scope.node, f"node {self.name}", "node_not_compacted", message)
 
     def _with_ledger(self, result: Any, scope: Scope, is_thread: bool) -> Any:
-        """Return the node's result with the ledger's update added, and remember which models were guards."""
+        """Return the node's result with the ledger's update added, and remember which models were guards.
+
+        No update is added unless `is_thread`, which says that the node was given the thread's own messages.
+        """
         returned = self._returned_ids(result)
         self.guards = scope.guards_seen(returned)
         ledger = scope.update(returned) if is_thread else {}

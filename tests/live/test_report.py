@@ -73,7 +73,7 @@ def open_thread(page, path, tmp_path):
 
     def opened(phrase=None):
         with open_checkpoints(str(tmp_path / "agent.sqlite")) as checkpoints:
-            recorded = inspection.recorded_requests(checkpoints, "one", inspection.find_thread(checkpoints, "one"))
+            recorded = inspection.rebuild_requests(checkpoints, "one", inspection.find_thread(checkpoints, "one"))
         write_report(path, "Thread one", recorded, phrase and trace(recorded, phrase))
         page.goto(path.as_uri())
         return recorded

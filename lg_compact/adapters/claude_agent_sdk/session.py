@@ -83,7 +83,11 @@ class Session:
         self.journal.append(self.cache, **entry)
 
     def record_prompt(self, event: Mapping[str, Any], outcome: HookOutcome) -> None:
-        """Record a prompt, unless a hook blocked it. If that is unknown, wait for `confirm_prompt`."""
+        """Start a turn, and record its prompt unless a hook blocked it.
+
+        If that is unknown, a prompt that opens a turn is held for `confirm_prompt`. The uncut results that an
+        interrupted turn left behind are recorded first.
+        """
         turn = self.turn
         # An interrupted turn never reports its last results, but Claude will see their refs.
         for call_id, original in turn.originals.items():

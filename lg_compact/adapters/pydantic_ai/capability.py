@@ -76,6 +76,7 @@ class Compaction(AbstractCapability[Any], Adapter):
 
     @classmethod
     def get_serialization_name(cls) -> None:
+        """Return None, which tells Pydantic AI that this capability cannot be built from an agent spec."""
         return
 
     def get_ordering(self) -> CapabilityOrdering:
@@ -83,14 +84,17 @@ class Compaction(AbstractCapability[Any], Adapter):
         return CapabilityOrdering(position="innermost")
 
     async def for_run(self, ctx: RunContext[Any]) -> Self:
+        """Return a copy for one run, so that runs share the engine but not their conversations."""
         return copy(self)
 
     def get_toolset(self) -> FunctionToolset[Any]:
+        """Return the recall and usage tools, as far as the settings enable them."""
         return FunctionToolset([self._to_sdk_tool(tool) for tool in self._compaction_tools()], id="lg_compact")
 
     async def prepare_model_request(
         self, ctx: RunContext[Any], request_context: ModelRequestContext
     ) -> ModelRequestContext:
+        """Replace the request's messages with the view, compacting if needed."""
         if not self._engine.settings.enabled:
             return request_context
         history, recall = request_context.messages, self._engine.settings.recall_tool
@@ -116,6 +120,7 @@ class Compaction(AbstractCapability[Any], Adapter):
     async def after_model_request(
         self, ctx: RunContext[Any], *, request_context: ModelRequestContext, response: ModelResponse
     ) -> ModelResponse:
+        """Record that the model accepted a prompt of this size, and return the response unchanged."""
         if self._attempts:
             self._attempts.accepted(self._attempts.call.tokens, prompt_tokens(response_to_message(response)))
         return response
@@ -123,6 +128,7 @@ class Compaction(AbstractCapability[Any], Adapter):
     async def on_model_request_error(
         self, ctx: RunContext[Any], *, request_context: ModelRequestContext, error: Exception
     ) -> ModelResponse:
+        """Ask for a retry if a smaller view, or one without stale reasoning, may succeed. Otherwise raise the error."""
         self._retrying = await in_worker(self._prepare_retry, error)
         if not self._retrying:
             raise error

@@ -44,7 +44,7 @@ class Builder:
         return len(self._unanswered)
 
     def add(self, turn: Fields, item: object) -> None:
-        """Add a turn. `item` is what the file holds for it, and gives notes their line number."""
+        """Convert a turn to messages and add them. `item` is its source in the file, for the line number in notes."""
         self._item = item
         role = role_in(turn)
         if role == "assistant":
