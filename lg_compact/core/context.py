@@ -87,11 +87,11 @@ class Context:
         return self.transcript.results_of(self.recall_tool, start)
 
     def view(self, ledger: Ledger) -> list[BaseMessage]:
-        """Return the view under this ledger."""
+        """Return the messages that the model would be sent under this ledger."""
         return self._cached_view(ledger).view
 
     def tokens(self, ledger: Ledger) -> int:
-        """Count the whole request under this ledger."""
+        """Count the tokens of the request under this ledger: the system prompt, the tools and the view."""
         showing = self._cached_view(ledger)
         if showing.tokens is None:
             showing.tokens = self.sizer.count_view(showing.view, self.budget.limit, self.budget.fixed)

@@ -77,6 +77,7 @@ class _Validated:
     """The base of strategies whose fields must be whole numbers from 0, or None."""
 
     def __post_init__(self) -> None:
+        """Raise `SettingsError` if a field is neither None nor a whole number from 0."""
         for name, value in vars(self).items():
             if value is not None and (not isinstance(value, int) or value < 0):
                 raise SettingsError(f"{type(self).__name__}: `{name}` must be a whole number from 0, not {value!r}.")

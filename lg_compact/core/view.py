@@ -92,7 +92,10 @@ def holds_memory(messages: Sequence[BaseMessage]) -> bool:
 
 
 def _provider_lead(transcript: Transcript, ledger: Ledger, hidden: range, stop: int) -> tuple[list[BaseMessage], int]:
-    """Return the messages that must precede memory, and the position from which the view goes on after it."""
+    """Return the messages that must precede memory, and the position from which the view goes on after it.
+
+    They carry the provider's own newest compaction block. Without such a block the list is empty.
+    """
     blocks_at = [position for position in transcript.provider_summaries if position < stop]
     if not blocks_at:
         return [], hidden.stop
@@ -174,7 +177,7 @@ def memory_of(transcript: Transcript, ledger: Ledger, placed: Sequence[Placed]) 
 
 
 def _join_messages(messages: Sequence[BaseMessage]) -> BaseMessage:
-    """Join several messages into one."""
+    """Join messages into a copy of the last one. If their names differ, each text is led by its speaker."""
     if len(messages) == 1:
         return messages[0]
     if len({message.name for message in messages}) > 1:

@@ -18,6 +18,7 @@ class HuggingFaceTokenizer(Tokenizer):
     """The tokenizer and chat template of a Hugging Face model, given by its name or folder."""
 
     def __init__(self, source: str | Path) -> None:
+        """Load a tokenizer by its name or path. Raise `SettingsError` if that fails or it has no chat template."""
         try:
             from transformers import AutoTokenizer
         except ImportError as error:

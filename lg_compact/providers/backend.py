@@ -138,7 +138,10 @@ class Backend:
         return self._description.profile_images if said is None else said
 
     def window(self) -> Window:
-        """Find the window in the settings, server, profile or price table, unless an error stated a smaller one."""
+        """Return the window from the settings, server, profile or price table, or a smaller one that an error stated.
+
+        Raise `UnknownWindowError` if none of them gives one.
+        """
         known = [window for window in (self._declared_window(), self._stated_window()) if window]
         if known:
             return min(known, key=self._tightness)
@@ -249,7 +252,7 @@ class Backend:
         return listed_window(self._description)
 
     def _declared_window(self) -> Window | None:
-        """Return the window from the settings, the server, the profile or the price table, ignoring refusals."""
+        """Return the window from the settings, server, profile or price table, or None. Refusals are ignored."""
         if self._window_setting:
             return Window(self._window_setting, input_only=False)
         finding = self._discovery.current()

@@ -208,13 +208,13 @@ def _has_marker(value: object) -> bool:
 
 
 def _end_of_system(messages: Sequence[BaseMessage]) -> int | None:
-    """Return the position of the last of the leading system messages."""
+    """Return the position of the last of the leading system messages, or None if there are none."""
     count = next((at for at, message in enumerate(messages) if not isinstance(message, SystemMessage)), len(messages))
     return count - 1 if count else None
 
 
 def _end_of_last_request(messages: Sequence[BaseMessage]) -> int | None:
-    """Return the position of the message that the model's last reply answers."""
+    """Return the position of the message that the model's last reply answers, or None if it has not replied."""
     for position in reversed(range(len(messages) - 1)):
         if isinstance(messages[position + 1], AIMessage) and isinstance(messages[position], HumanMessage | ToolMessage):
             return position

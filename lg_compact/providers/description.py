@@ -161,7 +161,7 @@ def limits_input_only(name: str, limit: int) -> bool:
 
 
 def _server_url(family: Family, model: Any, fields: Mapping[str, Any]) -> str:
-    """Return the server's address, without credentials or query."""
+    """Return the server's address without credentials or query, or "" if it is unknown."""
     if family == "ollama":
         url = client_internals.ollama_url(model)
     elif family == "openai":
@@ -183,7 +183,10 @@ def _credentials_hash(family: Family, model: Any, fields: Mapping[str, Any]) -> 
 
 
 def _aws_identity(credentials: object) -> object:
-    """Identify AWS credentials without `getattr`, which may fetch new ones."""
+    """Return the access key of AWS credentials, or else their `id()`.
+
+    It reads their `__dict__`, because reading the attribute may fetch new ones.
+    """
     return getattr(credentials, "__dict__", {}).get("access_key") or id(credentials)
 
 

@@ -111,7 +111,10 @@ def _token_overflow(text: str) -> Overflow:
 
 
 def _allowance_overflow(text: str, metered: int) -> Overflow | None:
-    """Return an overflow if this one request exceeds the account's tokens per minute, so waiting cannot help."""
+    """Return an overflow if this one request exceeds the account's tokens per minute, or else None.
+
+    `metered` is the request's size in tokens, for an error whose `text` does not give it.
+    """
     allowance = number_in(text, wordings.ALLOWANCE)
     # This is the rate limiter's estimate of prompt and reply together, so it is not kept as `prompt_tokens`.
     requested = number_in(text, wordings.REQUESTED) or metered

@@ -83,7 +83,7 @@ class Lessons:
 
     @property
     def ceiling(self) -> int | None:
-        """A guess at the largest prompt, after a refusal that the known window does not explain."""
+        """A guess at the most tokens that a prompt may have, or None unless an unexplained refusal came lately."""
         guess = self._guess.get()
         return guess.tokens if guess else None
 
@@ -104,7 +104,10 @@ class Lessons:
         return silent_limit if silent_limit and silent_limit.tokens < window.tokens else window
 
     def count_at_provider(self, messages: Sequence[BaseMessage], tools: Sequence[ToolSchema]) -> int | None:
-        """Ask for the provider's own count, once for each prompt, and calibrate the counter with it."""
+        """Return the provider's own count of a request, or None if it gives none.
+
+        Each prompt is asked about only once, and the answer calibrates the counter.
+        """
         key = request_key(messages, tools)
         with self._lock:
             if key in self._provider_counts:

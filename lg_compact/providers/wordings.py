@@ -3,7 +3,8 @@
 To support a new provider's overflow error:
 
 1. Add its phrase or code to `TOO_MANY_TOKENS`, `TOO_MANY_BYTES` or `TOO_MANY_MEDIA`.
-2. If it gives figures, add their phrases to `INPUT_LIMIT` or `TOTAL_LIMIT`, and to `PROMPT_TOKENS`.
+2. If it gives figures, add their phrases. A limit on tokens goes in `INPUT_LIMIT` or `TOTAL_LIMIT`, and the prompt's
+   size in `PROMPT_TOKENS`. A limit on bytes goes in `MAX_BYTES`, and one on attachments or pages in `MAX_MEDIA`.
 3. Add the real response to the cases of `tests/models/test_errors.py`.
 
 In a pattern, `<N>` captures a number. A gap between two phrases has a bounded length, so every search is linear.

@@ -71,7 +71,7 @@ def _exact_match(text: str, passage: Passage, query: str) -> range:
 
 
 def _best_piece(text: str, passage: Passage, query: str) -> range:
-    """Find the line or phrase with the most of the query's terms. Those that are rare in the passage count most."""
+    """Return the range of the passage's line or phrase with the most query terms. Rare terms count most."""
     pieces = list(_PIECE.finditer(text, passage.start, passage.stop))
     if not pieces:
         return range(0)

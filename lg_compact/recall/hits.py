@@ -42,7 +42,10 @@ class Hit:
 
 
 def matches_by_subquery(query: str, search: Callable[[str], list[Passage]]) -> dict[str, list[Passage]]:
-    """Search for each side of a `|` on its own, unless the query occurs just as it is, like `int | None`."""
+    """Split a query at each `|`, and return the passages that `search` finds for each part.
+
+    A query that occurs just as it is, like `int | None`, is not split.
+    """
     whole = search(query)
     subqueries = [subquery.strip() for subquery in _SEPARATOR.split(query) if subquery.strip()]
     if subqueries in ([], [query]) or any(passage.exact for passage in whole):

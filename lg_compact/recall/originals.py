@@ -40,6 +40,7 @@ class Originals:
         self._texts: dict[int, str] = {}
 
     def __getitem__(self, position: int) -> str:
+        """Return the full text of the message at `position`, as `recall` shows it."""
         if position not in self._texts:
             self._texts[position] = original(self.transcript, position)
         return self._texts[position]

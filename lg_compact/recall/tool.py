@@ -151,7 +151,7 @@ def _positions_of_ref(transcript: Transcript, ref: str) -> range:
 def _not_found_note(matches: dict[str, list[Passage]]) -> str:
     """Write a line that names the subqueries that were not found, or "" if all were.
 
-    Without it, the model would take the hits for the others for theirs.
+    Without it, the model would think that the other subqueries' hits answer these too.
     """
     missing = []
     for subquery, passages in matches.items():

@@ -107,6 +107,7 @@ class Prompt:
     """A summary prompt: a Jinja template over `transcript`, `request`, `earlier` and `words`."""
 
     def __init__(self, source: str, *, asks_for_state: bool = False, closing: str = "") -> None:
+        """Compile a Jinja template. Raise `SettingsError` if it is invalid or uses the wrong variables."""
         try:
             used = meta.find_undeclared_variables(_environment.parse(source))
             self._template = _environment.from_string(source)

@@ -72,6 +72,7 @@ class ModelSummarizer:
     agent_call: AgentCall | None = None
 
     def __post_init__(self) -> None:
+        """Create the client, and start with nothing spent and no answer yet."""
         self.spending = Spending()
         self.proven = False
         self.backend = self.lessons.backend

@@ -12,5 +12,10 @@ To support a new kind of record, write a function in `records` that returns a `R
 other text, and call it from `texts._rank_lines`. There the first ranking wins, in this order: commits, tables,
 accessibility trees, logs, search results, JSON Lines, source code. A format with a marker of its own goes beside
 `rank_commits`, before logs. One that a log or a test report may quote goes beside `rank_source`, after logs.
-Its test goes in tests/core/test_record_cuts.py.
+
+A text with fewer than eight line breaks never reaches `_rank_lines`. A format that may come on one line needs a pair of
+functions in `texts._rank_text` instead, as XML has: `split_xml` divides the text into pieces that join up to it again,
+and `rank_xml` ranks those.
+
+The new format's test goes in tests/core/test_record_cuts.py.
 """

@@ -24,6 +24,7 @@ def with_cut_arguments(message: AIMessage, chars: int, pointer: Pointer) -> AIMe
     whole = provider_call_ids(message)
 
     def cut_call(call: Mapping[str, Any]) -> Mapping[str, Any]:
+        """Return the call with its arguments cut, unless it is of a provider's own kind."""
         return call if call["id"] in whole else {**call, "args": _cut_arguments(call["args"], chars, pointer)}
 
     calls = list(map(cut_call, message.tool_calls))
@@ -60,7 +61,10 @@ def _with_excerpt_names(shorter: dict[str, Any], whole: Mapping[str, Any]) -> di
 
 
 def _with_arguments(block: Block, arguments: Mapping[Any, Any]) -> Block:
-    """Update the arguments in a content block that repeats a tool call. Some clients send this copy."""
+    """Return a block that repeats a tool call with that call's new `arguments`, which are given by call id.
+
+    Some clients send this copy. Any other block is returned as it is.
+    """
     if isinstance(block, str) or not is_call(block):
         return block
     call_id = block.get("call_id", block.get("id"))

@@ -72,6 +72,7 @@ def excerpt_object(text: str, chars: int, pointer: Pointer) -> dict[str, str]:
     """Return an object that holds the head and tail of JSON whose structure cannot be kept."""
 
     def excerpt_of_size(level: int) -> dict[str, str]:
+        """Return `{"excerpt": ...}` with the text cut to `level` characters."""
         return {"excerpt": cut_text(text, level, pointer)}
 
     return largest_fitting(excerpt_of_size, chars) or excerpt_of_size(0)

@@ -139,6 +139,7 @@ def _cut_message(message: BaseMessage, chars: int, pointer: Pointer, *, offsets:
 
 
 def _text_sizes(blocks: list[Block]) -> list[int]:
+    """Return the length in characters of each text block, skipping the other blocks."""
     return [len(block_text(block)) for block in blocks if is_text(block)]
 
 
@@ -160,6 +161,7 @@ def _without_media(message: BaseMessage, pointer: Pointer) -> BaseMessage:
     """Replace each attachment with a notice."""
 
     def notice_for_media(block: Block) -> Block:
+        """Return a "not shown" notice in place of a media block, and any other block as it is."""
         if isinstance(block, dict) and is_media(block):
             return {"type": "text", "text": pointer.notice(f"{attachment_in(block).label} not shown")}
         return block
@@ -189,6 +191,7 @@ def _without_reasoning(message: BaseMessage, pointer: Pointer) -> BaseMessage:
     provider = str(message.response_metadata.get("model_provider"))
 
     def is_required_by_provider(block: Block) -> bool:
+        """Return whether the provider would refuse the reply without this reasoning block."""
         # OpenAI refuses a message without its reasoning item, and Gemini a call without its thought signature.
         return isinstance(block, dict) and (str(block.get("id")).startswith("rs_") or provider.startswith("google"))
 

@@ -43,6 +43,7 @@ def cut_json(value: Any, chars: int, pointer: Pointer, source: str = "") -> Any:
     document = _Document(whole, source if pointer.recall_tool else "")
 
     def shrink_to_level(level: int) -> Any:
+        """Return the value at a level of detail, which is about the length allowed for a string."""
         return _Shrinker(document, chars, pointer).shrink(value, (), level)
 
     fitting = largest_fitting(shrink_to_level, chars, _MAX_LEVELS_PER_CHAR * chars)
@@ -166,6 +167,7 @@ class _Shrinker:
         """Shrink each field. A wide object keeps only its first and last keys, with a notice between them."""
 
         def shrink_fields(start: int, stop: int) -> dict[str, Any]:
+            """Return the fields at indexes `start` up to `stop`, with their values shrunk."""
             return {key: self.shrink(item, (*path, key), level) for key, item in islice(fields.items(), start, stop)}
 
         kept = _KEYS_PER_ITEM * max(level // _CHARS_PER_ITEM, 2)

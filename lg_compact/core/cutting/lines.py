@@ -155,6 +155,7 @@ class _Excerpt:
         return self._pointer.notice(what, offset if self._offsets else None)
 
     def has_taken(self, lines: Iterable[int]) -> bool:
+        """Return whether all these lines are in the excerpt, whole or in part."""
         return all(line in self._stops for line in lines)
 
     def take_ranked(self, ends: float, stamps: Mapping[int, int]) -> None:

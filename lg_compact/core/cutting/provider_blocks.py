@@ -74,7 +74,7 @@ def _is_removable(blocks: Sequence[Block], at: int) -> bool:
 
 
 def _server_call_id(block: dict[str, Any]) -> object:
-    """Return the id that a server tool's call shares with its result."""
+    """Return the id that a server tool's call shares with its result, or None if the block has no such id."""
     if block.get("type") in _SERVER_CALLS:
         return block.get("id")
     return block.get("tool_use_id") or block.get("tool_call_id") or block.get("call_id")

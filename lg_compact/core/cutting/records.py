@@ -51,7 +51,7 @@ _MARK_CHARS = 20
 
 
 def rank_commits(lines: Sequence[str]) -> Ranking | None:
-    """Rank a diff or git's log: commits with their subjects, then files, then hunks."""
+    """Rank a diff or git's log: commits with their subjects, then files, then hunks. Return None for other text."""
     lines = list(_without_graph(lines))
     hunks = [at for at, line in enumerate(lines) if _HUNK.match(line)]
     commits = [at for at, line in enumerate(lines) if _COMMIT.match(line)]
@@ -73,7 +73,10 @@ def rank_commits(lines: Sequence[str]) -> Ranking | None:
 
 
 def rank_grep_output(lines: Sequence[str]) -> Ranking | None:
-    """Rank the output of grep or ripgrep: each file's name, then its matches."""
+    """Rank the output of grep or ripgrep: each file's name, then its matches.
+
+    Return None for any other text, and for matches in only one file.
+    """
     heads: dict[str, Head] = {}
     matches: dict[str, list[int]] = defaultdict(list)
     path, strays = "", 0
@@ -99,7 +102,10 @@ def rank_grep_output(lines: Sequence[str]) -> Ranking | None:
 
 
 def rank_accessibility_tree(lines: Sequence[str]) -> Ranking | None:
-    """Rank a page's accessibility tree: its controls and headings, with the roles taking turns."""
+    """Rank a page's accessibility tree: its controls and headings, one role after another in turn.
+
+    Return None for any other text.
+    """
     roles = {at: node[1] for at, node in enumerate(map(_NODE.match, lines)) if node}
     by_role: dict[str, list[int]] = defaultdict(list)
     for at, role in roles.items():
@@ -112,7 +118,7 @@ def rank_accessibility_tree(lines: Sequence[str]) -> Ranking | None:
 
 
 def split_xml(text: str) -> list[str]:
-    """Split XML into lines, and a line at each element. Return nothing for any other text."""
+    """Split XML at each line and before each element. Return an empty list for any other text."""
     is_xml = _XML_START.search(text, 0, _PREAMBLE_CHARS)
     return list(filter(None, _BEFORE_ELEMENT.split(text))) if is_xml else []
 

@@ -74,7 +74,7 @@ def _survey_column(name: str, values: Sequence[Any]) -> tuple[str, list[list[int
     places: dict[str, list[int]] = defaultdict(list)
     for at, value in enumerate(values):
         places[_category_of(value)].append(at)
-    numbers = {at: value for at, value in enumerate(values) if _is_number(value)}
+    numbers = {at: value for at, value in enumerate(values) if _is_summable_number(value)}
     others = [at for at in range(len(values)) if at not in numbers]
     # A code with a leading zero, or an amount such as "1,200", would be missing from a range or a sum.
     is_numeric = len(numbers) > len(others) and not any(_DIGIT.search(_category_of(values[at])) for at in others)
@@ -115,10 +115,12 @@ def _category_of(value: Any) -> str:
 
 
 def _is_error_value(label: str) -> bool:
+    """Return whether the start of a cell's text mentions an error."""
     return mentions_error(label[:_MAX_CHARS_SCANNED])
 
 
-def _is_number(value: Any) -> bool:
+def _is_summable_number(value: Any) -> bool:
+    """Return whether a value is an int or a float that is small enough to be summed. A bool is not."""
     return type(value) in (int, float) and abs(value) < _MAX_NUMBER
 
 

@@ -48,7 +48,7 @@ def distil(envelope: Envelope, pointer: Pointer) -> Envelope:
 
 
 def distil_to(envelope: Envelope, chars: int, pointer: Pointer) -> Any:
-    """Return as much of the result as fits in `chars` of JSON."""
+    """Cut a workspace result to `chars` of JSON: first its bulky texts, then all its prose, then its data."""
     distiller = _Distiller(envelope, pointer)
     for stage in (distiller.without_bulk, distiller.without_prose):
         fitting = largest_fitting(stage, chars)

@@ -144,7 +144,7 @@ def span_of(entries: Sequence[Placed]) -> range:
 
 
 def end_of_log(transcript: Transcript, placed: Sequence[Placed]) -> int:
-    """Return the first position after these entries."""
+    """Return the first position after these log entries, or the conversation's start if there are none."""
     return span_of(placed).stop if placed else transcript.start
 
 

@@ -226,7 +226,7 @@ def calls_of(message: BaseMessage) -> list[Mapping[str, Any]]:
 
 
 def tool_behind(result: BaseMessage, calls: Iterable[Mapping[str, Any]]) -> str:
-    """Return the name of the tool that gave a result, which often only the call has."""
+    """Return the name of the tool that gave a result: from the result, else from its call in `calls`, else ""."""
     call_id = getattr(result, "tool_call_id", None)
     return result.name or next((call["name"] or "" for call in calls if call["id"] == call_id), "")
 

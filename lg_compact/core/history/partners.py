@@ -41,7 +41,7 @@ def _is_memory(message: BaseMessage) -> bool:
 
 
 def needs(block: Block) -> set[str]:
-    """Return the ids of the blocks that must come before this one."""
+    """Return the ids of the earlier blocks that this one refers to, such as the call that a result answers."""
     fields = _with_extras(unwrapped(block))
     ids = [fields.get(key) for key in ("tool_use_id", "tool_call_id", "approval_request_id")]
     if str(fields.get("type")).endswith("_output"):
@@ -51,13 +51,16 @@ def needs(block: Block) -> set[str]:
 
 
 def offers(block: Block) -> set[str]:
-    """Return the ids by which later blocks know this one."""
+    """Return a block's own `id` and `call_id`, by which later blocks may refer to it."""
     fields = unwrapped(block)
     return {fields[key] for key in ("id", "call_id") if isinstance(fields.get(key), str)}
 
 
 def exchange_start(messages: Sequence[BaseMessage], earliest: int, start: int) -> int:
-    """Return the first position, from `earliest` on, that the messages from `start` on cannot do without."""
+    """Move `start` back to include the blocks that the messages from there on refer to, and return it.
+
+    Such a block may be a server tool's call or an approval request. None before `earliest` is looked for.
+    """
     blocks = [block for message in messages[start:] if message.type != "tool" for block in blocks_of(message)]
     missing = set().union(*map(needs, blocks)) - set().union(*map(offers, blocks))
     for position in reversed(range(earliest, start if missing else earliest)):

@@ -137,7 +137,7 @@ class Transcript:
         return new
 
     def _append(self, message: BaseMessage, source: int, own: str) -> None:
-        """Index one more message, whose fingerprint is `own`, while the transcript is being built."""
+        """Index one more message. `source` is its index in the list that was read, and `own` its fingerprint."""
         role, seed = role_of(message), own
         # A repeated message, or one whose short hash is taken, gets its ref from the message before it too.
         while f"m{seed[:6]}" in self.positions:
@@ -161,7 +161,7 @@ class Transcript:
         self._derived.append({})
 
     def known_as(self, refs: list[str], identities: list[str]) -> Self:
-        """Return the same messages under other refs and identities."""
+        """Return a copy in which the same messages have other refs, and other fingerprints in the ledger."""
         positions = {ref: position for position, ref in enumerate(refs)}
         unknown: dict[str, Any] = {"placements": {}, "_span_hashes": {}, "_inherited_hashes": {}}
         return replace(self, refs=refs, identities=identities, positions=positions, **unknown)
@@ -231,7 +231,7 @@ class Transcript:
             return None
 
     def request(self, before: int | None = None) -> range:
-        """Return the positions of the newest run of user messages, or of the newest before `before`."""
+        """Return the positions of the newest run of user messages, before `before` if given. It may be empty."""
         last = self.last("user", before)
         return range(0) if last is None else range(self.round_start(last), last + 1)
 

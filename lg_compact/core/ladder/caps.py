@@ -66,7 +66,10 @@ def shorten_steps(context: Context, ledger: Ledger, span: range) -> Ledger:
 
 
 def _cuttable_positions(context: Context, positions: range) -> list[int]:
-    """Return the messages of a round, except the user's request and those that are pinned or exempt."""
+    """Return the positions in a round that may be cut.
+
+    That leaves out the user's request, pinned and exempt messages, and results that a server's program reads.
+    """
     transcript = context.transcript
     request = transcript.request()
     # A server's program would choke on a cut result, and the model does not read it.
@@ -81,7 +84,10 @@ def _cuttable_positions(context: Context, positions: range) -> list[int]:
 
 
 def _edits_for_caps(context: Context, ledger: Ledger, results: Sequence[int], free: Sequence[int]) -> dict[str, Edit]:
-    """Return the edits that bring a round's results, and its other messages in `free`, within their caps."""
+    """Return edits, by ref, that cap a round's `results` together and each other message in `free` by itself.
+
+    `free` holds the positions that may be cut. A user message that still applies is spared.
+    """
     transcript, budget = context.transcript, context.budget
     edits = {}
     if not _may_be_within_cap(context, ledger, results):
@@ -179,6 +185,7 @@ def _edit_to_fit(
         """Return the most characters, up to `longest`, at which the cut message fits in `tokens`."""
 
         def text_cut_to(chars: int) -> str:
+            """Render the message as text, as it would be shown if cut to `chars`."""
             return plain(edited(message, edit.replace(chars=chars), pointer))
 
         # In a wide round the bare notice may fill a result's share, and a search would only creep down to it.

@@ -70,7 +70,7 @@ class Chunker:
         return SummaryRequest(
             sources=tuple((speaker(messages[position]), self._text_and_tokens(position)[0]) for position in chunk),
             task=self._task_text(chunk.start),
-            tokens=self._entry_tokens(chunk),
+            tokens=self._tokens_to_ask_for(chunk),
             overlap=self._overlap_text(chunk.start),
             focus=self._focus,
             lineage=content_hash("".join(self._transcript.fingerprints[self._transcript.start : chunk.stop])),
@@ -101,7 +101,7 @@ class Chunker:
         density = min(max(density, _MIN_TOKENS_PER_WORD), _MAX_TOKENS_PER_WORD)
         return SummaryRequest(sources, "", _rounded_down(tokens), density, focus=self._focus, is_merge=True)
 
-    def _entry_tokens(self, span: range) -> int:
+    def _tokens_to_ask_for(self, span: range) -> int:
         """Return how many tokens to ask for in a span's summary. Speech earns more than tool calls and results."""
         worth = 0.0
         for position in span:

@@ -89,7 +89,10 @@ def compact(
 def begin(
     context: Context, ledger: Ledger, reason: Reason, strategy: Strategy[Any], focus: str = ""
 ) -> Flow[Compaction]:
-    """Plan a compaction. Nothing in the view changes yet, except that oversized messages are capped."""
+    """Ask the strategy for its plan, and return a `Compaction` that is ready to run.
+
+    Nothing in the view changes yet, except that oversized messages are capped.
+    """
     placed = place(context.transcript, context.archive, ledger.summaries)
     covered = end_of_log(context.transcript, placed)
     ledger = cap_oversized(context, ledger, covered)

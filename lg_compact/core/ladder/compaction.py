@@ -45,7 +45,7 @@ class Compaction:
 
     @property
     def planned_stop(self) -> int:
-        """The position before which the strategy wants all hidden, moved to a round's start and short of the newest."""
+        """The position up to which the strategy asks to hide: a round's start, and at most the newest round's."""
         stop = min(max(self.plan.hide_before, self.covered), self.newest_round)
         return self.context.transcript.round_start(stop)
 

@@ -51,12 +51,16 @@ def consolidate(writer: SummaryWriter, placed: list[Placed], tokens: int) -> Flo
 
 
 def _entry_tokens(context: Context, entry: Placed) -> int:
+    """Count the tokens of a log entry as the view shows it, with its `<record>` tags."""
     span, summary = entry
     return context.sizer.count_text(record(summary, context.transcript.span_ref(span)) + "\n")
 
 
 def _run_to_merge(placed: Sequence[Placed], sizes: Sequence[int], least: float) -> range:
-    """Choose two or more adjacent entries of at least `least` tokens together, sparing the newest if possible."""
+    """Return the indexes of two or more adjacent log entries to merge, whose `sizes` sum to at least `least`.
+
+    The newest entry is spared. If no such run is left without it, the range covers the whole log.
+    """
     originals = [summary.tokens for _, summary in placed]
 
     def detail_for_its_age(run: range) -> float:

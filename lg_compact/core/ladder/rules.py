@@ -41,7 +41,7 @@ def tidy(context: Context, ledger: Ledger, older: range) -> Ledger:
 
 
 def mask(context: Context, ledger: Ledger, positions: Iterable[int]) -> Ledger:
-    """Replace these tool results by their refs, where that saves tokens."""
+    """Return the ledger with edits that show these tool results as only their refs, where that saves tokens."""
     results = (position for position in positions if context.transcript.roles[position] == "tool")
     return _apply_smallest_edits(context, ledger, ((position, [Edit(rule="mask")]) for position in results))
 
@@ -63,7 +63,10 @@ def _apply_smallest_edits(context: Context, ledger: Ledger, candidates: Iterable
 
 
 def without_reasoning(transcript: Transcript, ledger: Ledger) -> Ledger:
-    """Hide all reasoning in the view, because signed reasoning goes stale when anything before it changes."""
+    """Return the ledger with edits that hide the reasoning of every message in view.
+
+    Signed reasoning goes stale when anything before it changes.
+    """
     in_view = range(ledger.hidden(transcript).stop, len(transcript))
     refs = [transcript.refs[at] for at in in_view if any(map(is_reasoning, blocks_of(transcript.messages[at])))]
     return ledger.with_edits({ref: ledger.edit_of(ref).replace(no_reasoning=True) for ref in refs})

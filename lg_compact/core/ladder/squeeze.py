@@ -72,7 +72,7 @@ def squeeze(writer: SummaryWriter, ledger: Ledger) -> Flow[Ledger]:
 
 
 def _min_room_beside_request(context: Context, ledger: Ledger, newest: Sequence[int]) -> float:
-    """Return the fewest tokens beside the user's request in which the model sees enough of its results to go on."""
+    """Return the fewest tokens to keep for memory and the `newest` round, even if the user's request must be cut."""
     if not newest:
         return 0
     room = context.budget.room
@@ -83,7 +83,10 @@ def _min_room_beside_request(context: Context, ledger: Ledger, newest: Sequence[
 def _fit_beside_request(
     writer: SummaryWriter, ledger: Ledger, newest: Sequence[int], spare: int, task_share: float
 ) -> Flow[Ledger | None]:
-    """Try ever smaller shares of `spare` for the newest round and memory. Return the first that fits, or None."""
+    """Cut the `newest` round and memory to ever smaller shares of `spare` tokens, until the view fits.
+
+    Return that ledger, or None if none fits. `task_share` scales the budget of the user's quoted words.
+    """
     context = writer.context
     for share in _SHARES:
         for_newest = min(context.guess(ledger, newest), int(_NEWEST_ROUND_SHARE * share * spare))

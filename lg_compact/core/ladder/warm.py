@@ -56,7 +56,7 @@ def is_warm(context: Context, ledger: Ledger, span: range) -> bool:
     size = context.guess(ledger, span)
     if "chunk_tokens" in context.settings.model_fields_set and ceil(size / context.budget.chunk) > _MAX_CHUNKS:
         return False
-    cut_rounds = _cut_rounds(context, ledger, span)
+    cut_rounds = _rounds_shown_shortened(context, ledger, span)
     whole = size - sum(context.guess(ledger, positions) for positions in cut_rounds)
     # Each cut round takes a request of its own, which reads its originals.
     read_again = sum(min(context.guess(Ledger(), positions), context.budget.chunk) for positions in cut_rounds)
@@ -74,7 +74,7 @@ def warm_request(writer: SummaryWriter, ledger: Ledger, earlier: Sequence[Placed
     if not ask:
         return None
     saw = Dependencies.of_all(transcript, span.stop, reply + 1)
-    return WarmRequest(span, ask, _cut_rounds(context, ledger, span), saw)
+    return WarmRequest(span, ask, _rounds_shown_shortened(context, ledger, span), saw)
 
 
 def summarize_warm(writer: SummaryWriter, warm: WarmRequest, earlier: Sequence[Placed]) -> Flow[Placed | None]:
@@ -94,7 +94,10 @@ def summarize_warm(writer: SummaryWriter, warm: WarmRequest, earlier: Sequence[P
 
 
 def _prompt_with_reply(context: Context, ledger: Ledger, reply: int, stop: int) -> WarmPrompt:
-    """Extend the last prompt with the model's reply to it, which is at position `reply`."""
+    """Return the model's last prompt followed by its reply, which is at position `reply`.
+
+    The summary will cover the messages before `stop`. A reply that is not among them is shortened to its text.
+    """
     has_memory = bool(ledger.hidden(context.transcript))
     if reply < stop:
         return WarmPrompt([*context.last_prompt, shown(context.transcript, ledger, reply)], None, "", has_memory)
@@ -108,18 +111,19 @@ def _prompt_with_reply(context: Context, ledger: Ledger, reply: int, stop: int) 
 
 
 def _end_of_seen_messages(transcript: Transcript) -> int:
-    """Return the end of the model's last prompt, or of its reply if that waits for no tool result."""
+    """Return the position after the model's last reply, or the reply's own if it is empty or calls a tool."""
     position = transcript.last("assistant") or 0
     reply = transcript.messages[position]
     is_complete = bool(text_of(reply).strip()) and not calls_of(reply) and not provider_call_ids(reply)
     return position + 1 if is_complete else position
 
 
-def _cut_rounds(context: Context, ledger: Ledger, span: range) -> list[range]:
+def _rounds_shown_shortened(context: Context, ledger: Ledger, span: range) -> list[range]:
     """Return the rounds that the model saw shortened, which must be summarized from their originals."""
     transcript = context.transcript
 
     def was_shown_shortened(position: int) -> bool:
+        """Return whether a message is masked, or is cut to less than a separate summary request would show."""
         edit = ledger.edit_of(transcript.refs[position])
         # A request of its own would show no more than a chunk of it.
         is_cut = edit.chars is not None and context.guess(ledger, [position]) < context.budget.chunk

@@ -30,6 +30,7 @@ def corrected(transcript: Transcript, ledger: Ledger, ref: str, text: str) -> Le
         )
 
     def has_the_ref(entry: Placed) -> bool:
+        """Return whether `ref` names this entry's span."""
         span, _ = entry
         return transcript.span_ref(span) == ref
 

@@ -61,7 +61,7 @@ def index(transcript: Transcript, hidden: range, quoted_at: Collection[int] = ()
 
 
 def _newest_lines(transcript: Transcript, steps: Sequence[Step]) -> list[_Line]:
-    """Return the lines for these steps, newest first, one for each subject."""
+    """Return the index lines for these tool calls, newest first, with only the newest for each file or subject."""
     lines: dict[str, _Line] = {}
     per_rank: Counter[int] = Counter()
     per_subject: Counter[str] = Counter()
@@ -90,7 +90,7 @@ def _newest_lines(transcript: Transcript, steps: Sequence[Step]) -> list[_Line]:
 
 
 def _scratch_files(steps: Sequence[Step], deleted: Collection[str]) -> Iterator[str]:
-    """Yield the deleted files that the first call to name them had written by redirection."""
+    """Yield the `deleted` paths that were temporary: the first call to name each was a shell command that wrote it."""
     for path in deleted:
         name = path.rpartition("/")[2]
         first = next((step.action for step in reversed(steps) if name in step.action.line), None)

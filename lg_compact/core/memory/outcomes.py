@@ -98,7 +98,7 @@ def _is_error_object(data: object) -> bool:
 
 
 def _status_fields(data: object) -> str:
-    """Return the fields of a JSON result that say how it went, and its own id."""
+    """Return a JSON result's status fields and its first id as `key=value` pairs on one line, or "" if it has none."""
     fields = data.items() if isinstance(data, dict) else ()
     status = [f"{key}={value}" for key, value in fields if key in _RESULT_KEYS and value not in (None, "")]
     ids = [f"{key}={value}" for key, value in fields if key.lower().endswith("id") and isinstance(value, str | int)]
@@ -134,7 +134,10 @@ def values_of(data: object) -> str:
 
 
 def workspace_state(result: object) -> list[str]:
-    """Return the lines that an `agentic-workspace/v1` result wants remembered. Any other value has none."""
+    """Return the lines to remember of a workspace result: its summary, facts, error, ids and paths.
+
+    The list is empty for any value that is not an `agentic-workspace/v1` result.
+    """
     if not is_envelope(result):
         return []
     retention = result.get("retention")

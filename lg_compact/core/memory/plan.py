@@ -41,7 +41,7 @@ def _last_argument(transcript: Transcript, name: str, tool: str) -> object:
 
 
 def _todo_lines(items: list[dict[str, object]]) -> str:
-    """List the open items first, since a cut keeps the head. A list that is all done gives no lines."""
+    """Write a to-do list, one item a line, or return "" if all are done. Open items lead, so a cut keeps them."""
     open_items = [item for item in items if item["status"] != "completed"]
     done = [item for item in items if item["status"] == "completed"]
     return "\n".join(f"- [{item['status']}] {item['content']}" for item in (*open_items, *done) if open_items)
@@ -60,6 +60,7 @@ def _is_todo_list(value: object) -> TypeGuard[list[dict[str, object]]]:
 
 
 def _is_job_table(value: object) -> TypeGuard[dict[str, dict[str, object]]]:
+    """Return whether a value is deepagents' table of background jobs, each with a `task_id` and a `status`."""
     return isinstance(value, dict) and all(
         isinstance(job, dict) and job.keys() >= {"task_id", "status"} for job in value.values()
     )

@@ -29,7 +29,10 @@ def is_plan(message: BaseMessage) -> bool:
 
 
 def question_before(transcript: Transcript, position: int) -> str:
-    """Return the question that a short answer replies to, or the call that an answer at an interrupt decides."""
+    """Return the question that the short answer at `position` replies to, or "" if there is none.
+
+    For an answer given at an interrupt, return the tool call that it decides, on one line.
+    """
     message = transcript.messages[position]
     if is_user_answer(message):
         calls = calls_of(transcript.messages[transcript.round_start(position)])

@@ -93,7 +93,10 @@ class UserWords:
         return reading.is_reminder or (reading.is_long and self._times_said[reading.wording] > 1)
 
     def recent(self, verdict: Verdict, budget: Budget) -> list[int]:
-        """Return the positions that the verdict keeps, and the newest others within the allowance, newest first."""
+        """Return the positions of the user's messages that are likely to still apply, newest first.
+
+        They are those that the summarizer's verdict keeps, and as many of the newest others as the budget allows.
+        """
         refs = self._transcript.refs
         spoken = [at for at in self.newest_first(len(refs)) if refs[at] not in verdict.finished]
         binding = self._repeat_keys_of(verdict.binding)
@@ -132,7 +135,7 @@ class UserWords:
         return [(refs[at], excerpts[at]) for at in sorted(excerpts)]
 
     def _newest_within_allowance(self, newest_first: Iterable[int], verdict: Verdict, budget: Budget) -> Iterator[int]:
-        """Yield messages until the allowance is spent, and then the older short ones that await a verdict.
+        """Yield the newest positions until their token budget is spent, then older short ones that are not judged yet.
 
         Only long messages are passed over, so a rule comes with the remark that lifts it.
         """
@@ -198,6 +201,7 @@ def _user_positions(transcript: Transcript) -> Iterator[int]:
 
 
 def _has_content(message: BaseMessage) -> bool:
+    """Return whether a message has an attachment or any text that is not blank."""
     return bool(text_of(message).strip() or attachments_of(message))
 
 

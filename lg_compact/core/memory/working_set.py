@@ -56,7 +56,7 @@ def working_set(context: Context, ledger: Ledger, gone: Collection[int], tokens:
 
 
 def _submitted_plan(transcript: Transcript, steps: Sequence[Step]) -> list[_Loaded]:
-    """Return the newest plan that was passed to a tool such as `ExitPlanMode` and not refused."""
+    """Return the newest plan that a tool such as `ExitPlanMode` accepted, in a list that is empty if there is none."""
     for step in steps:
         if "plan" in step.action.tool.lower() and not step.outcome.failed:
             calls = [call for call in calls_of(transcript.messages[step.position]) if call["id"] == step.action.call_id]

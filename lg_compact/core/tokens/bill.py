@@ -27,7 +27,11 @@ class Charges:
     def of(
         cls, fresh: int, cached: int, output: int, prices: Prices, written: int | None = None, long_written: int = 0
     ) -> Self:
-        """Price one call. Unless `written` is given, all fresh input is written where that costs extra."""
+        """Price one call from its uncached, cached and output tokens.
+
+        `written` is the part of `fresh` that was written to the cache, and `long_written` the part of that with the
+        long lifetime. By default all of `fresh` is written, if the provider charges extra for that.
+        """
         if written is None:
             written = fresh if prices.write_premium else 0
         if not prices.in_dollars:
@@ -66,6 +70,7 @@ class Bill:
 
     @property
     def total(self) -> Charges:
+        """The agent's charges and the summarizer's together."""
         return self.agent + self.summarizer
 
     @property

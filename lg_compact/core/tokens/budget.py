@@ -212,7 +212,10 @@ def _target_tokens(settings: Settings, window: int, trigger: int) -> int:
 
 
 def _space_for_unset_sizes(settings: Settings, space: int, below_target: int) -> int:
-    """Return the space that unset sizes divide. It yields to a target or a newest part that the user has set."""
+    """Return the tokens to divide among the parts whose sizes are left at their defaults.
+
+    That is `space`, adjusted if the user has set `target`, `keep_tokens` or a high `keep_messages`.
+    """
     if settings.target:
         space = max(below_target, space // 4)
     if _is_set(settings, "keep_tokens"):
@@ -223,7 +226,7 @@ def _space_for_unset_sizes(settings: Settings, space: int, below_target: int) ->
 
 
 def _bounded_setting(settings: Settings, name: str, whole: int) -> int:
-    """Return a setting's size in tokens, bounded by its shares of `whole`."""
+    """Return the size setting `name` in tokens, held within the shares of `whole` that `_SHARES` allows it."""
     value: int = getattr(settings, name)
     shares = _SHARES[name]
     if _is_set(settings, name):

@@ -120,7 +120,7 @@ def media_tokens(message: BaseMessage) -> int:
 
 
 def text_features(text: str) -> Features:
-    """Return the features of a text. A very long one is judged by evenly spaced slices."""
+    """Count what tokenizers charge for in a text, such as words and digits. A very long text is sampled."""
     if len(text) <= _SAMPLE_SLICES * _SLICE_CHARS:
         return _count_features(text)
     starts = (index * (len(text) - _SLICE_CHARS) // (_SAMPLE_SLICES - 1) for index in range(_SAMPLE_SLICES))
@@ -130,7 +130,7 @@ def text_features(text: str) -> Features:
 
 @cached(LRUCache(16_384), key=lambda text: (len(text), hash(text)), lock=threading.Lock())  # holds on to no text
 def _count_features(text: str) -> Features:
-    """Count every feature of a text."""
+    """Count the words, digits, punctuation and other `Features` of a whole text, without sampling."""
     data = b"." + text.encode(errors="surrogatepass")  # so that a run at the very start has an edge too
     letters, digits, blanks, kinds = (data.translate(table) for table in (_LETTERS, _DIGITS, _BLANKS, _KINDS))
     marks = b"_" + data[1:].translate(_MARKS)

@@ -76,7 +76,7 @@ class Discovery:
             self._fresh_until = 0.0
 
     def ask_for_window(self) -> int | None:
-        """Ask a hosted API or a gateway for the window, as a last resort. The answer is kept for an hour."""
+        """Return the window that a hosted API or a gateway lists, or None. The answer is kept for an hour."""
         description = self._description
         if not _has_client(description) or _is_under_domain(description, _HOSTED_WITHOUT_WINDOWS):
             return None

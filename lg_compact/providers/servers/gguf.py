@@ -43,6 +43,7 @@ class Vocabulary:
     """A tokenizer built from GGUF metadata. Construction raises `ValueError` for a kind that it cannot rebuild."""
 
     def __init__(self, metadata: Mapping[str, Any]) -> None:
+        """Build a tokenizer from a GGUF file's metadata. Raise `ValueError` if it has no vocabulary of a known kind."""
         fields = {key.removeprefix("tokenizer.ggml."): value for key, value in metadata.items()}
         kind, tokens = fields.get("model"), fields.get("tokens")
         if not tokens or kind not in ("gpt2", "llama", "gemma4"):

@@ -13,7 +13,7 @@ _WINDOW_FIELDS = ("max_input_tokens", "context_length", "context_window", "max_c
 
 
 def window_in(cards: Iterable[Mapping[str, Any]], name: str) -> int | None:
-    """Return the window that these model cards give for a name, or the smallest if it has several deployments."""
+    """Return the smallest window that a server's list of models gives for this name, or None if it gives none."""
     by_name: dict[str, list[Mapping[str, Any]]] = {}
     for card in cards:
         by_name.setdefault(card["id"], []).append(card)
@@ -24,13 +24,16 @@ def window_in(cards: Iterable[Mapping[str, Any]], name: str) -> int | None:
 
 
 def ask_hosted_api(endpoint: Endpoint, description: Description) -> int | None:
-    """Ask a hosted API for the window. Raises `ServerError`."""
+    """Return the window that a hosted API lists for the model, or None. Raises `ServerError`."""
     if description.host == "ollama.com":  # its list of models has no windows
         return trained_window(endpoint.ask("/api/show", {"model": description.name}))
     return window_in(endpoint.ask("/v1/models")["data"], description.name)
 
 
 def ask_litellm(endpoint: Endpoint, description: Description) -> int | None:
-    """Ask a LiteLLM proxy that is too old to put windows in its list of models. Raises `ServerError`."""
+    """Return the window in a LiteLLM proxy's `/v1/model/info`, or None. Raises `ServerError`.
+
+    This is for a proxy that is too old to put windows in its list of models.
+    """
     deployments = endpoint.ask("/v1/model/info")["data"]
     return window_in(({**each["model_info"], "id": each["model_name"]} for each in deployments), description.name)

@@ -76,7 +76,7 @@ class Ollama(Server, Tokenizer):
         return self._vocabulary().adapt(self._rendered_prompt(messages, tools), reported)
 
     def _loaded_window(self, show_response: Mapping[str, Any]) -> int | None:
-        """Load the model as the agent's request will, and return the window that Ollama gave it."""
+        """Load the model as the agent's request will. Return the window that Ollama gave it, or None if unlisted."""
         self._post_chat({"messages": []})
         loaded = self.endpoint.ask("/api/ps")["models"]
         name = self.description.name.lower()
@@ -107,7 +107,7 @@ class Ollama(Server, Tokenizer):
         return Vocabulary(show_response["model_info"])
 
     def _rendered_prompt(self, messages: Sequence[BaseMessage], tools: Sequence[ToolSchema]) -> str:
-        """Return the rendered prompt. A single user message needs no request of its own."""
+        """Return the prompt that the chat template makes. For a single user message, fill in a cached one."""
         match messages:
             case [HumanMessage(content=str(text))] if not tools:
                 return self._lone_message_prompt.replace(_PLACEHOLDER, text)
@@ -146,7 +146,7 @@ class Ollama(Server, Tokenizer):
 
 
 def trained_window(show_response: Mapping[str, Any]) -> int | None:
-    """Read the model's own window from an answer of `/api/show`. A local server may load it with less."""
+    """Return the model's own window from an answer of `/api/show`, or None. A local server may load it with less."""
     details = show_response.get("model_info") or {}
     return details.get(f"{details.get('general.architecture')}.context_length")
 
@@ -157,7 +157,7 @@ def _have_the_same_weights(first: Mapping[str, Any], second: Mapping[str, Any]) 
 
 
 def _translated_request(messages: Sequence[BaseMessage], tools: Sequence[ToolSchema]) -> dict[str, Any]:
-    """Build the native request that Ollama makes of one to `/v1`, where each block becomes a message."""
+    """Build the `/api/chat` request into which Ollama converts an OpenAI-style one: a message for each block."""
     turns: list[dict[str, Any]] = []
     names: dict[str | None, str] = {}
     for message in messages:
