@@ -56,7 +56,10 @@ class Chat:
     _line_is_open: bool = False
 
     def run(self, files: Sequence[Path] = ()) -> None:
-        """Chat until the user leaves. `files` are attached to the first message."""
+        """Chat until the user leaves. `files` are attached to the first message.
+
+        Creates the database and its folder if they are missing.
+        """
         self._attached = [*map(attachment, files)]
         window = window_of(self.model, self.settings)
         self.database.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
@@ -92,7 +95,10 @@ class Chat:
         return agent
 
     def _converse(self, send: Callable[[HumanMessage], None]) -> None:
-        """Read lines and send them until `/exit` or the end of input."""
+        """Read lines and send them until `/exit` or the end of input.
+
+        Ctrl-C or an expected error is printed, and ends only the turn.
+        """
         read = _line_reader()
         while True:
             try:
@@ -113,7 +119,10 @@ class Chat:
                 say(f"Error: {explain(error)}", "red", console=err)
 
     def _message_for(self, text: str) -> HumanMessage | None:
-        """Return the message to send, or None if the text is a command that was answered here."""
+        """Return the message to send, moving any waiting attachments into it.
+
+        Run `/attach` and `/help` here, and return None. Raise `CommandError` for an unknown command.
+        """
         word, _, rest = text.partition(" ")
         if _is_agent_command(text):
             return HumanMessage(text)
@@ -148,7 +157,10 @@ class Chat:
             await agent.aupdate_state(self._thread_config, {"messages": [answer]}, as_node="model")
 
     async def _stream_turn(self, agent: Any, message: HumanMessage) -> None:
-        """Send one message, and print the reply and the compaction events as they arrive."""
+        """Send one message, and print the reply and the compaction events as they arrive.
+
+        Then print the meter if it is on, and after `/usage` the details and the bill.
+        """
         status, reply = Status(meter=self.meter, notices=self.notices), None
         stream = agent.astream(
             {"messages": [message]}, self._thread_config, stream_mode=["custom", "messages", "updates"]

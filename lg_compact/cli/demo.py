@@ -79,7 +79,11 @@ class _Run:
 def run_demo(
     folder: Path | None, model: BaseChatModel | None, characters: int | None, settings: dict[str, Any]
 ) -> bool:
-    """Have an agent read a folder and then recall one early line. Print the figures, and return whether it did."""
+    """Have an agent read a folder and then recall one early line. Print the figures, and return whether it did.
+
+    Without `model`, a scripted agent reads. Raise `CommandError` if there is no line to ask about, no page is read, or
+    the model fails.
+    """
     began, reader = time.monotonic(), model or ScriptedReader()
     if model:
         settings = {"window": settings.get("window") or min(_REAL_WINDOW, window_of(model, settings))} | settings
@@ -166,7 +170,10 @@ def _library_modules(library: Path) -> Iterator[Path]:
 
 
 def _split_into_pages(files: Iterator[Path], characters: int, page_tokens: int) -> Iterator[_Page]:
-    """Split the text files into pages at line ends, until about `characters` have been yielded."""
+    """Split the text files into pages at line ends, until about `characters` have been yielded.
+
+    Files that are unreadable, binary or not UTF-8 are skipped.
+    """
     for file in files:
         try:
             text = file.read_text("utf-8")
@@ -186,7 +193,10 @@ def _split_into_pages(files: Iterator[Path], characters: int, page_tokens: int) 
 
 
 def _quotable_lines(page: _Page) -> list[str]:
-    """Return the lines that can be identified by their first half, the longest first."""
+    """Return the lines that can be identified by their first half, the longest first.
+
+    Only lines of four words or more, at most 160 characters and no `<` count.
+    """
     lines = (line.strip() for line in page.text.split("\n") if len(line) <= 160 and "<" not in line)
     usable = (line for line in lines if len(line.split()) >= 4 and page.text.count(_first_half(line)) == 1)
     return sorted(usable, key=len, reverse=True)

@@ -129,7 +129,10 @@ def _load_setup(path: Path, window: int | None) -> Setup:
 
 
 def _read_scenarios(sources: Sequence[str], threads: Sequence[str], subgraph: str) -> tuple[list[Scenario], int | None]:
-    """Read the conversations. Also return the window of a stored thread's last call, if there is one."""
+    """Read the conversations. Also return the window of a stored thread's last call, if there is one.
+
+    `threads` with no source are the chat's. Raise `CommandError` unless threads come with exactly one checkpointer.
+    """
     if threads and not sources:
         sources = [str(options.chat_database())]
     stores = [source for source in sources if _is_checkpointer(source)]
@@ -170,7 +173,8 @@ def _is_checkpointer(source: str) -> bool:
 def _default_window(model: BaseChatModel | None, last_window: int | None, *, seeded: bool) -> int:
     """Return the model's window, or else a stored thread's `last_window`, for a user who gave none.
 
-    The `seeded` scenarios get a small window, or the model's if that is smaller.
+    The `seeded` scenarios get a small window, or the model's if that is smaller. For others, raise `CommandError` or
+    `UnknownWindowError` if no window is known.
     """
     if seeded:
         # The scenarios are several windows long, which in a hosted model's window would be costly.
@@ -195,7 +199,10 @@ def _seeded_scenarios_for(window: int) -> list[Scenario]:
 
 
 def _with_saved_questions(scenarios: Sequence[Scenario], path: Path) -> list[Scenario]:
-    """Return the scenarios with the questions that the file holds for each, if any."""
+    """Return the scenarios with the questions that the file holds for each, if any.
+
+    Raise `SettingsError` if the file is invalid, and `CommandError` if a question does not suit its transcript.
+    """
     saved = load_questions(path)
     try:
         return [scenario.with_facts(saved.get(scenario.name, ())) for scenario in scenarios]
@@ -209,7 +216,10 @@ def _with_saved_questions(scenarios: Sequence[Scenario], path: Path) -> list[Sce
 def _with_written_questions(
     evaluation: Evaluation, scenarios: Sequence[Scenario], count: int, path: Path
 ) -> list[Scenario]:
-    """Have questions written for the scenarios that have none, and add them to the file."""
+    """Return the scenarios, with questions written by the model for those that have none.
+
+    New questions are saved to the file. Print a line for each such scenario, or a warning if it got none.
+    """
     bare = [scenario for scenario in scenarios if not scenario.facts]
     written = dict(zip(bare, evaluation.write_questions(bare, count), strict=True))
     for scenario in written.values():
@@ -231,7 +241,7 @@ def announce_spending(
 ) -> None:
     """Print what the run will spend. With `ask`, have a user at a terminal confirm before money is spent.
 
-    `count` questions will be written for each scenario that has none.
+    `count` questions will be written for each scenario that has none. Exit if the user declines.
     """
     with Status(err) as status:
         show = progress_callback(status)
@@ -300,7 +310,7 @@ def progress_callback(status: Status) -> Callable[[str, int, int], None]:
 
 @contextmanager
 def reporting_outcome(evaluation: Evaluation, model: BaseChatModel | None, folder: Path) -> Iterator[None]:
-    """Explain a provider's failure or Ctrl-C, and say what was spent however the run ends."""
+    """Turn a provider's failure into a `CommandError`, exit on Ctrl-C, and print what was spent in any case."""
     try:
         with explaining_model_errors(model) if model else nullcontext():
             yield

@@ -22,7 +22,10 @@ _IMAGE_TYPES = ("image/png", "image/jpeg", "image/gif", "image/webp")
 
 
 def attachment(path: Path) -> Block:
-    """Return a file as a content block. An image stays an image; a document becomes text, which every model takes."""
+    """Return a file as a content block. An image stays an image; a document becomes text, which every model takes.
+
+    Raise `CommandError` if it is empty, too large or in an unreadable format.
+    """
     mime_type = mimetypes.guess_type(path)[0]
     if mime_type in _IMAGE_TYPES:
         return {"type": "image", "base64": _read_base64(path), "mime_type": mime_type}
@@ -84,14 +87,17 @@ class Folder:
                 yield f"{file.relative_to(self._root)}:{number}: {line.strip()[:200]}"
 
     def _is_allowed(self, path: Path) -> bool:
-        """Tell whether a path is inside the folder once its links are followed."""
+        """Tell whether a path exists, is inside the folder and is not hidden, once its links are followed."""
         try:
             return self._is_inside(_resolve_links(path))
         except (OSError, RecursionError):
             return False
 
     def _resolve_inside(self, path: str) -> Path:
-        """Return the real path of a file in the folder, or raise `ToolException` for one outside it."""
+        """Return the real path of a file in the folder, or raise `ToolException` for one outside it.
+
+        A hidden or unresolvable path counts as outside. A missing one inside raises `FileNotFoundError`.
+        """
         try:
             real = _resolve_links(self._root / path)
         except FileNotFoundError as error:

@@ -20,7 +20,10 @@ VERSION = 2
 
 
 def find_thread(checkpoints: Checkpoints, thread_id: str) -> ThreadState:
-    """Read a thread's newest state, or raise `CommandError` with the names to try instead."""
+    """Read a thread's newest state, or raise `CommandError` with the names to try instead.
+
+    A thread with no messages is an error too. Print a note if it has subgraphs and none was chosen.
+    """
     if thread_id not in checkpoints.threads:
         nearest = get_close_matches(thread_id, checkpoints.threads, n=1)
         hint = f" Did you mean {nearest[0]!r}?" if nearest else ""
@@ -73,7 +76,10 @@ def rebuild_requests(checkpoints: Checkpoints, thread_id: str, thread: ThreadSta
 def play(
     thread: ThreadState, model: BaseChatModel | None, settings: dict[str, Any], *, required: bool
 ) -> replay.Replay | None:
-    """Replay the thread, by default in its last call's window. With no window, return None unless `required`."""
+    """Replay the thread without a cache, by default in the model's window or else its last call's.
+
+    With no window, return None, or raise `CommandError` if `required`.
+    """
     settings = {**settings, "cache": None}  # the cache may live in the very file that is being read
     last = thread.ledger.last_call
     if last and not (model or settings.get("window")):

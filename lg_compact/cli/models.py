@@ -25,7 +25,10 @@ _FIXES: dict[int | None, str] = {
 
 
 def open_model(name: str, base_url: str | None, settings: Mapping[str, Any]) -> BaseChatModel:
-    """Create the model and check that its server answers. Raise `CommandError` if either fails."""
+    """Create the model and, where its server can be asked about it, check that it answers.
+
+    Raise `CommandError` or `CompactionError` if either fails. With `base_url`, a bare name is taken as OpenAI's API.
+    """
     options: dict[str, Any] = {}
     if base_url:
         if not base_url.startswith(("http://", "https://")):
@@ -54,14 +57,20 @@ def open_model(name: str, base_url: str | None, settings: Mapping[str, Any]) -> 
 
 
 def optional_model(name: str | None, base_url: str | None, settings: Mapping[str, Any]) -> BaseChatModel | None:
-    """Open the model that `--model` names, or return None if it was not given."""
+    """Open the model that `--model` names, or return None if it was not given.
+
+    Raise `CommandError` if `base_url` is given without a name.
+    """
     if base_url and not name:
         raise CommandError("--base-url says where a model is. Name the model with --model.")
     return open_model(name, base_url, settings) if name else None
 
 
 def window_of(model: BaseChatModel, settings: Mapping[str, Any]) -> int:
-    """Return the model's context window, in tokens."""
+    """Return the window in tokens, from the `window` setting or the model, which may mean asking its server.
+
+    Raise `UnknownWindowError` if neither is known.
+    """
     return Backends(settings.get("window")).of(model).window().tokens
 
 

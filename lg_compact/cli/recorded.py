@@ -109,7 +109,10 @@ def _with_uncompacted_sizes(steps: list[Step], estimates: list[Estimates]) -> It
 
 
 def _tokens_per_estimate(steps: list[Step], estimates: list[Estimates]) -> float:
-    """Return the model's tokens for each estimated one, judged by how requests grew between compactions."""
+    """Return the model's tokens for each estimated one, judged by how requests grew between compactions.
+
+    Return 1 if none grew enough to tell.
+    """
     ratios = [
         (step.usage.tokens - previous.usage.tokens) / (now.view - before.view)
         for (previous, before), (step, now) in pairwise(zip(steps, estimates, strict=True))
@@ -119,7 +122,10 @@ def _tokens_per_estimate(steps: list[Step], estimates: list[Estimates]) -> float
 
 
 def _answered_requests(history: Iterable[ThreadState]) -> Iterator[_Request]:
-    """Yield each model call of the history once, at the first checkpoint that holds its reply."""
+    """Yield each model call of the history once, at the first checkpoint that holds its reply.
+
+    Calls that were never answered, or whose record cannot reproduce their view, are skipped.
+    """
     last: LastCall | None = None
     unanswered = False
     for thread in history:
@@ -136,7 +142,10 @@ def _answered_requests(history: Iterable[ThreadState]) -> Iterator[_Request]:
 
 
 def _reply_position(call: LastCall, transcript: Transcript) -> int | None:
-    """Return the position of the reply to a call, or None if the transcript does not hold it."""
+    """Return the position of the reply to a call, or None if the transcript does not hold it.
+
+    If the call's last message is not in the transcript, the newest assistant message is taken as the reply.
+    """
     if call.after not in transcript.positions:  # other middleware ended the request with a message of its own
         return transcript.last("assistant")
     position = transcript.positions[call.after] + 1

@@ -68,7 +68,10 @@ class Replay(Timeline):
 
 
 def play(conversation: Conversation, model: BaseChatModel | None, settings: Mapping[str, Any]) -> Replay:
-    """Compact the conversation before each reply. `model` summarizes; without it, digests are used."""
+    """Compact the conversation before each reply. `model` summarizes; without it, digests are used.
+
+    Shows a progress bar, and ignores the `hooks` setting. Raise `CommandError` with neither a model nor a window.
+    """
     if not (model or settings.get("window")):
         raise CommandError("A replay needs a window. Give its size in tokens, as in --window 32768.")
     # Recorded usage would mislead the counter.
@@ -132,7 +135,10 @@ def show(replay: Replay) -> None:
 def _tools_that_fit(
     replay: Replay, conversation: Conversation, model: BaseChatModel | None, settings: Mapping[str, Any]
 ) -> tuple[list[Any], int]:
-    """Return the tools to replay with, and the size of a request that holds only them and the system prompt."""
+    """Return the tools to replay with, and the size of a request that holds only them and the system prompt.
+
+    If the conversation's tools do not fit, leave them all out, and record that and a warning in `replay`.
+    """
     ours = _middleware_tools(conversation, settings)
     tools = [*conversation.tools, *ours]
     try:
@@ -149,7 +155,10 @@ def _tools_that_fit(
 def _empty_request_tokens(
     transcript: Transcript, model: BaseChatModel | None, tools: list[Any], settings: Mapping[str, Any]
 ) -> int:
-    """Count a request that holds only the system prompt, these tools and an empty user message."""
+    """Count a request that holds only the system prompt, these tools and an empty user message.
+
+    Raise `ContextFitError` if they leave no room in the window.
+    """
     empty = [*transcript.messages[: transcript.start], HumanMessage("")]
     return Compactor(model, tools=tools, **settings).maybe_compact(empty).usage.tokens
 

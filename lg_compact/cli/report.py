@@ -37,7 +37,7 @@ def check_destination(path: Path | None, source: Path) -> None:
 
 
 def write_report(path: Path, title: str, timeline: Timeline, found: Trace | None = None) -> None:
-    """Write the report. With `found`, it opens on the search for that phrase."""
+    """Write the report for its owner alone to read, and print its path. With `found`, it opens on that search."""
     environment = Environment(autoescape=True, undefined=StrictUndefined)
     environment.policies["json.dumps_kwargs"] = {"separators": (",", ":"), "ensure_ascii": False}
     script = "\n".join(map(_read_page_file, _SCRIPTS))
@@ -68,7 +68,7 @@ def _read_page_file(name: str) -> str:
 
 
 def _page_data(timeline: Timeline, found: Trace | None) -> dict[str, Any]:
-    """Return the JSON that page/data.js reads."""
+    """Add the view after the last call to `timeline.views`, and return the JSON that page/data.js reads."""
     views = timeline.views
     transcript = Transcript.of(numbered(timeline.transcript.messages))
     end = views.add(transcript, timeline.ledger, view(transcript, timeline.ledger))

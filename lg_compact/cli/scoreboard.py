@@ -26,7 +26,7 @@ class _Table(NamedTuple):
 
 
 def show(comparison: Comparison) -> None:
-    """Print the tables, the lost questions and the recommendation."""
+    """Print the tables, the notes and warnings, the lost questions and the recommendation."""
     say(_title(comparison), "bold")
     for table in _tables(comparison):
         say()
@@ -41,7 +41,10 @@ def show(comparison: Comparison) -> None:
 
 
 def write_page(path: Path, comparison: Comparison) -> None:
-    """Write the comparison as an HTML page, with every setup's reply to every question."""
+    """Write the comparison as an HTML page, with every setup's reply to every question.
+
+    Only its owner can read the file. Its path is printed.
+    """
     played = [result for result in comparison.results if not result.failure]
     questions: dict[tuple[Scenario, Fact], dict[str, list[Answer]]] = defaultdict(lambda: defaultdict(list))
     for result in played:
@@ -164,7 +167,7 @@ def _warnings(comparison: Comparison) -> Iterator[str]:
 
 
 def _show_lost(comparison: Comparison) -> None:
-    """List each lost rule and question once, with the setups that lost it. The first setup's losses come first."""
+    """Print the first 20 lost rules and questions, each with the setups that lost it, in the setups' order."""
     losers: dict[str, list[str]] = defaultdict(list)
     for result in comparison.results:
         for playback in result.playbacks:

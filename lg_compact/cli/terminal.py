@@ -28,7 +28,7 @@ def printable(text: object) -> str:
 
 
 def brief(text: object, width: int = 100) -> str:
-    """Return the text on one line of at most `width` characters."""
+    """Return the text on one line, cut to `width` characters, and then with its control characters escaped."""
     line = " ".join(str(text)[: 4 * width].split())
     return printable(line if len(line) <= width else line[: width - 1] + "…")
 

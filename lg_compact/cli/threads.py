@@ -103,7 +103,7 @@ def _lineage(parents: dict[str, str | None]) -> list[str]:
 
 
 def read_thread(saver: BaseCheckpointSaver[Any], thread_id: str, namespace: str = "") -> ThreadState:
-    """Read the thread at its newest checkpoint."""
+    """Read the thread at its newest checkpoint. Raise `CommandError` if it cannot be decoded."""
     config: RunnableConfig = {"configurable": {"thread_id": thread_id, "checkpoint_ns": namespace}}
     with _explaining_read_errors(thread_id):
         state = _reader_graph(saver).get_state(with_checkpointer(config, saver))
@@ -113,7 +113,7 @@ def read_thread(saver: BaseCheckpointSaver[Any], thread_id: str, namespace: str 
 def read_history(
     saver: BaseCheckpointSaver[Any], thread_id: str, namespace: str, lineage: list[str]
 ) -> Iterator[ThreadState]:
-    """Yield the thread at each of these checkpoints.
+    """Yield the thread at each of these checkpoints, up to a deleted one. Raise `CommandError` if one is unreadable.
 
     For a delta channel, `get_state` would replay all the writes since the last snapshot, at every checkpoint. Going
     forward, each write is applied once.
@@ -165,7 +165,7 @@ def _explaining_read_errors(thread_id: str) -> Iterator[None]:
 
 @contextmanager
 def open_checkpoints(source: str) -> Iterator[Checkpoints]:
-    """Open a SQLite file or a `postgresql://` URL for reading."""
+    """Open a SQLite file or a `postgresql://` URL for reading, or raise `CommandError`."""
     # No class that a checkpoint names is imported, beyond LangGraph's own safe list.
     try:
         serde = JsonPlusSerializer(allowed_msgpack_modules=None)

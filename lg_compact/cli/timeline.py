@@ -62,11 +62,11 @@ class Timeline:
 
     @property
     def first_overflow(self) -> int | None:
-        """The step at which the whole transcript would no longer have left room for the reply."""
+        """The first step, from 1, at which the whole transcript would have left no room for the reply, or None."""
         return next((number for number, step in enumerate(self.steps, 1) if step.uncompacted > step.limit), None)
 
     def size_warnings(self) -> Iterator[str]:
-        """Warn of requests that are larger than the window even after compaction."""
+        """Yield one warning if any request is larger than the window even after compaction."""
         over = [number for number, step in enumerate(self.steps, 1) if step.usage.tokens > step.usage.window]
         if over:
             usage = self.steps[over[0] - 1].usage

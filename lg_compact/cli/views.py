@@ -127,7 +127,10 @@ class Views:
         return Estimates(transcript=sum(sizes), view=sum(shown))
 
     def _entry_for(self, message: BaseMessage, transcript: Transcript, ledger: Ledger) -> Entry:
-        """Return a message's position if the view shows it unchanged, or else a record of how it differs."""
+        """Return a message's position if the view shows it unchanged, or else a record of how it differs.
+
+        The record's texts are added to `texts`.
+        """
         text, positions = readable(message), _positions_of(message, transcript, ledger)
         if len(positions) == 1 and self._original_text(positions[0]) == text:
             return positions[0]

@@ -61,11 +61,14 @@ class Asker:
         self._model: Any = backend.for_summary(model, limit) if backend.self_hosted else model
 
     def say(self, prompt: str) -> str:
-        """Send one user message, and return the text of the reply."""
+        """Send one user message, and return the text of the reply, or "" if the message is too large."""
         return reply_text(self._send([HumanMessage(encodable(prompt))]))
 
     def from_view(self, thread: Thread, facts: Sequence[Fact]) -> list[str]:
-        """Return the model's answer to each fact's question from the thread's view, with no tool and no compaction."""
+        """Return the model's answer to each fact's question from the thread's view, with no tool and no compaction.
+
+        If the request is too large for the model, the answers are empty.
+        """
 
         def send(questions: str) -> str:
             """Ask these questions. If the model calls tools, refuse them and ask once more."""
@@ -77,7 +80,10 @@ class Asker:
         return ask_together(facts, send)
 
     def with_search(self, thread: Thread, fact: Fact) -> Searched:
-        """Ask one question, and run the model's searches. The reply is empty if it never stops calling tools."""
+        """Ask one question, and run the model's searches.
+
+        The reply is empty if the model still calls tools in its fourth reply, or a request is too large.
+        """
         question = HumanMessage(SEARCH_PROMPT.format(fact.question))
         thread = thread.branched().extended([*pause_after(thread.view), question])
         calls = 0

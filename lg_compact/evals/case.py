@@ -63,7 +63,7 @@ def cases_of(result: Result) -> list[LLMTestCase]:
 
 
 def playback_of(case: LLMTestCase) -> Playback:
-    """Return the playback that a case was made from."""
+    """Return the playback that a case was made from. Raise `TypeError` for any other test case."""
     if not isinstance(case, _CompactionCase):
         raise TypeError("This metric measures a compaction. Make its test case with compaction_case().")
     return case._playback

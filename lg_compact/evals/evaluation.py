@@ -179,7 +179,10 @@ class Evaluation:
         return Judge(self._asker.say)
 
     def _play_all(self, scenarios: Sequence[Scenario], setups: Sequence[AnySetup]) -> list[Result]:
-        """Play every scenario under every setup, and return each setup's result, still without answers."""
+        """Play every scenario under every setup, and return each setup's result, still without answers.
+
+        A setup other than the first that runs out of room gets a `failure`. Any other error is raised.
+        """
         total = len(setups) * sum(len(scenario.messages) for scenario in scenarios)
         done, lock = 0, threading.Lock()
 
@@ -193,7 +196,10 @@ class Evaluation:
                 self._progress("Playing", done, total)
 
         def play(job: tuple[Scenario, AnySetup]) -> Playback | str:
-            """Play one scenario under one setup. If it runs out of room, return the reason instead."""
+            """Play one scenario under one setup. If it runs out of room, return the reason instead.
+
+            For the first setup, that error is raised, as is any other.
+            """
             scenario, setup = job
             agent = Agent(self.model, self.window, scenario.tools, self.replies)
             try:
@@ -261,7 +267,8 @@ class Evaluation:
     def _run_concurrently(self, stage: str | None, work: Callable[[T], R], jobs: Sequence[T]) -> list[R]:
         """Return `work(job)` for each job, and report the progress under the name `stage`, if one is given.
 
-        After an error or Ctrl-C, requests that are under way finish and are saved.
+        An error or Ctrl-C cancels the other jobs and is raised, once the requests under way have finished and are
+        saved.
         """
         if stage and jobs:
             self._progress(stage, 0, len(jobs))
@@ -282,7 +289,10 @@ class Evaluation:
         return [future.result() for future in futures]
 
     def _caveats(self, results: Sequence[Result]) -> list[str]:
-        """List what is missing from these results, or limits their meaning."""
+        """List what is missing from these results, or limits their meaning.
+
+        This may call the model, to check its grading.
+        """
         notes, asked = [], any(result.answers for result in results)
         if not self.model:
             notes.append(

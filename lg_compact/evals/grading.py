@@ -41,11 +41,17 @@ class Judge:
 
     @cached_property
     def is_reliable(self) -> bool:
-        """Whether the model grades four control replies correctly. A weak one says yes to everything."""
+        """Whether the model grades four control replies correctly. The first read asks it.
+
+        A weak model says yes to everything.
+        """
         return self.rulings(list(CONTROLS)) == list(CONTROLS.values())
 
     def grade(self, attempts: Sequence[Attempt]) -> list[bool]:
-        """Tell which replies are right. Where the model gives no usable ruling, a reply must contain the answer."""
+        """Tell which replies are right, asking the model about those that are neither exact nor "unknown".
+
+        Where it is unreliable or gives no usable ruling, a reply must contain the answer.
+        """
         doubtful = [attempt for attempt in attempts if needs_ruling(attempt)]
         rulings = dict(zip(doubtful, self.rulings(doubtful), strict=True)) if doubtful and self.is_reliable else {}
         grades = []

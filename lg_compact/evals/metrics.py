@@ -61,7 +61,10 @@ class CompactionMetric(BaseMetric):
         """Return the metric's score for a playback, and the reason for it."""
 
     def _score_share(self, failures: Sequence[str], total: int, things: str, outcome: str) -> ScoreAndReason:
-        """Score the share of `total` that did not fail. The reason reads "3 of 4 <things> <outcome>"."""
+        """Score the share of `total` that did not fail. The reason reads "3 of 4 <things> <outcome>".
+
+        Raise `MissingTestCaseParamsError` if `total` is 0.
+        """
         if not total:
             raise MissingTestCaseParamsError(f"{self.title} has nothing to measure: there are no {things}.")
         named = "; ".join(list(dict.fromkeys(failures))[:_MAX_FAILURES_NAMED])

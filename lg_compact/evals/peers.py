@@ -149,7 +149,10 @@ class _PeerThread:
         return self._run_step(_Step(dict(self.state), self.system, reply, {}, refusals), self.graph)
 
     def _run_step(self, step: _Step, graph: Runnable[Any, Any]) -> Self:
-        """Run the graph on one step, and return the thread with the state and the request that result."""
+        """Run the graph on one step, and return the thread with the state and the request that result.
+
+        The agent's model is not called, but the middleware may call its summarizer.
+        """
         # deepagents names its files after the thread, and a saved reply is found only if the name is the same.
         graph.invoke({"messages": []}, {"configurable": {"thread_id": "eval"}}, context=step)
         tools = {tool_name(tool): tool for tool in [*self.agent.tools, *step.tools]}

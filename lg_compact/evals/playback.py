@@ -88,13 +88,19 @@ class Playback:
 
     @cached_property
     def repeat_problems(self) -> list[str]:
-        """For each compaction, how doing it again differed, or "" if it did not."""
+        """For each compaction, how doing it again differed, or "" if it did not.
+
+        Unless the playback was made with `repeat`, the first read plays the scenario again, which may call the model.
+        """
         played = self if self._repeat else Playback(self.scenario, self.setup, self.agent, repeat=True)
         return played._repeat_problems
 
     @cached_property
     def consolidated(self) -> Sequence[BaseMessage]:
-        """The view after one more turn, in which the log outgrows its budget and is merged."""
+        """The view after one more turn, in which the log outgrows its budget and is merged.
+
+        The first read may call the summarizer. With no summaries, or under another library, it is the compacted view.
+        """
         thread = self.compacted
         if not isinstance(thread, CompactorThread):
             return thread.view
@@ -120,7 +126,10 @@ class Playback:
         return thread
 
     def _advance(self, before: Thread, start: int, stop: int, *, force: bool = False) -> Thread:
-        """Add the messages from `start` to `stop` to the thread, and record the next request as a step."""
+        """Return the thread with the messages from `start` to `stop` added, and record its next request as a step.
+
+        `force` makes it compact. With `repeat`, a compaction is done again, and any difference recorded.
+        """
         added = self.messages[start:stop]
         thread = before.extended(added, force=force)
         compacted = shared_length(before.view, thread.view) < len(before.view)
@@ -136,7 +145,10 @@ def pause_after(messages: Sequence[BaseMessage]) -> list[BaseMessage]:
 
 
 def _repeat_problem(redo: Callable[[], Thread], first: CompactorThread) -> str:
-    """Repeat a compaction, as a retry would. Return how it differed from the first, or "" if it did not."""
+    """Repeat a compaction, as a retry would. Return how it differed from the first, or "" if it did not.
+
+    Calling the summarizer again counts as a difference. With estimated counts, two repeats are compared instead.
+    """
     # The summarizer's replies have just recalibrated an estimate, so two later attempts are compared.
     view = first.view if first.usage and first.usage.exact else redo().view
     calls = first.compactor.stats.summarizer_calls

@@ -48,7 +48,10 @@ class ProbeMetric(CompactionMetric):
         return self._score_share(wrong, len(playback.scenario.facts), "questions", "were answered rightly")
 
     def _is_right(self, fact: Fact, reply: str) -> bool:
-        """Grade a reply with the judge, or without one by whether it contains the answer."""
+        """Grade a reply with the judge, or without one by whether it contains the answer.
+
+        Raise `ValueError` if the judge says neither yes nor no.
+        """
         if self.judge is None or is_unknown(reply):
             return mentions(reply, fact.answer)
         judge, said = self.judge, list[str]()

@@ -60,7 +60,7 @@ def load_questions(path: Path) -> dict[str, list[Fact]]:
 
 
 def add_questions(path: Path, transcript: str, written: Sequence[Fact]) -> None:
-    """Add one transcript's questions to the file, which is replaced in one step."""
+    """Set one transcript's questions in the file, which is written anew in one step, without a user's comments."""
     questions = {**load_questions(path), transcript: written}
     transcripts = {
         name: [{key: getattr(fact, key) for key in _Question.model_fields} for fact in facts]

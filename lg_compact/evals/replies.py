@@ -82,7 +82,10 @@ class Replies:
         return changed_copy(model, {"cache": cache, "callbacks": [*own, cache]})
 
     def claim(self, request: Request) -> SavedReply | None:
-        """Return the saved reply. If there is none, return None and block every equal request until `release`."""
+        """Return the saved reply. If there is none, return None and block every equal request until `release`.
+
+        Wait while an equal request is under way. Raise `KeyboardInterrupt` once `stopped` is set.
+        """
         with self._lock:
             request_lock = self._request_locks[request.key]
         request_lock.acquire()
@@ -131,7 +134,10 @@ class _ReplyCache(BaseCache, BaseCallbackHandler):
         self._current.began = None
 
     def lookup(self, prompt: str, llm_string: str) -> RETURN_VAL_TYPE | None:
-        """Return the saved reply to this thread's request, or None to have it sent."""
+        """Return the saved reply to this thread's request, or None to have it sent.
+
+        This claims the request, so it may wait or raise as `Replies.claim` does.
+        """
         saved = self._replies.claim(self._current.request)
         if saved is None:
             self._current.began = time.time()
@@ -140,7 +146,7 @@ class _ReplyCache(BaseCache, BaseCallbackHandler):
         return [ChatGeneration(message=reply, generation_info={INTERVAL_KEY: (saved.began, saved.ended)})]
 
     def update(self, prompt: str, llm_string: str, return_val: Sequence[Any]) -> None:
-        """Save the reply to this thread's request, with the time that it took."""
+        """Save the reply to this thread's request, stamp it with the time that it took, and release the request."""
         key, began, generation = self._current.request.key, self._current.began, return_val[0]
         saved = SavedReply(key=key, began=began, ended=time.time(), reply=generation.message.model_copy())
         generation.generation_info = {**(generation.generation_info or {}), INTERVAL_KEY: (saved.began, saved.ended)}

@@ -193,7 +193,11 @@ class Comparison:
 
     @property
     def recommendation(self) -> Recommendation:
-        """The first setup, unless another answers clearly more, or loses nothing and costs a tenth less."""
+        """The first setup, unless another answers clearly more, or loses nothing and costs a tenth less.
+
+        A baseline, or a setup that overflows or keeps fewer rules, never replaces it. Cost counts only with a model and
+        enough right answers.
+        """
         first = self.results[0]
         usable = [each for each in self.results if each.setup.code and not (each.failure or each.overflows)]
         better = [each for each in usable if self.verdict(each) == "better" and each.rules >= first.rules]
@@ -227,7 +231,10 @@ class Comparison:
         }
 
     def _saves_without_loss(self, result: Result) -> bool:
-        """Tell whether a setup costs at least a tenth less than the first, with as many answers and rules kept."""
+        """Tell whether a setup costs at least a tenth less than the first, with as many answers and rules kept.
+
+        Return False if there is no model, or neither setup compacted.
+        """
         first = self.results[0]
         # Without a model there are no summaries, and where nothing was compacted every setup is the same.
         if not (self.model and first.compactions + result.compactions):

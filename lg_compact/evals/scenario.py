@@ -100,7 +100,7 @@ class Scenario:
         return [fact for fact in self.facts if mentions(self.text, fact.answer)]
 
     def ref_of(self, fact: Fact) -> str:
-        """Return the ref that the fact cites, or else that of the first message to hold its answer."""
+        """Return the ref that the fact cites, or else that of the first message to hold its answer, or else ""."""
         if fact.ref:
             return fact.ref
         messages = zip(self.transcript.refs, self.transcript.messages, strict=True)
@@ -109,8 +109,8 @@ class Scenario:
     def is_kept(self, fact: Fact, text: str) -> bool:
         """Tell whether a text holds the fact's answer, near a word that says what it means.
 
-        That word may come from the question, or from beside the answer in the transcript. An answer that is a whole
-        clause explains itself.
+        That word may come from the question, or from beside the answer in the transcript. None is needed for an answer
+        that is a whole clause, or that stood alone in the transcript.
         """
         if not mentions(text, fact.answer):
             return False
@@ -123,7 +123,7 @@ class Scenario:
         return bool(words_beside(text, fact.answer) & meaning)
 
     def with_facts(self, facts: Sequence[Fact]) -> "Scenario":
-        """Return a copy with these facts in place of its own."""
+        """Return a copy with these facts in place of its own. Raise `ValueError` if one belongs to no message."""
         return Scenario(self.name, self.messages, facts=facts, constraints=self.constraints, tools=self.tools)
 
     def with_seeded_facts(self, count: int = 10, *, seed: int = 0) -> "Scenario":

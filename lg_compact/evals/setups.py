@@ -148,7 +148,7 @@ class Setup:
         return CompactorThread(compactor, settings, tools, warnings)
 
     def _tools_to_bind(self, agent: Agent) -> list[Any]:
-        """List the agent's tools and those that the middleware would add."""
+        """List the agent's tools and, if compaction is on, the middleware's, which replace any of the same name."""
         if not self.settings.enabled:
             return list(agent.tools)
         ours = context_tools(recall_tool=self.settings.recall_tool, usage_tool=self.settings.usage_tool)

@@ -68,7 +68,7 @@ class Builder:
         self._reply = None
 
     def _add_result(self, content: Any, call_id: object, name: str | None, failed: bool) -> None:
-        """Add a tool's result. One with no id answers the oldest open call."""
+        """Add a tool's result, and note it if it has no call. One with no id answers the oldest open call."""
         call_id = self._oldest_open_call(name) if call_id in (None, "") else str(call_id)
         if call_id not in self._call_ids:
             self._source.note("a tool result has no call before it", self._item)
@@ -77,7 +77,10 @@ class Builder:
         self._append(ToolMessage(content, tool_call_id=call_id, name=name, status="error" if failed else "success"))
 
     def _oldest_open_call(self, name: str | None) -> str:
-        """Return the id of the call that a result with no id answers. Such results come in the order of the calls."""
+        """Return the id of the oldest unanswered call, to the tool `name` if that is given.
+
+        If there is none, return a new id, or without a name raise `KeyError`.
+        """
         for call_id, tool in self._unanswered.items():
             if not name or name == tool:
                 return call_id
@@ -86,7 +89,10 @@ class Builder:
         raise KeyError("tool_call_id")
 
     def _add_reply(self, turn: Fields) -> None:
-        """Add an assistant turn, or join it to the reply that it continues."""
+        """Add an assistant turn, or join it to the reply that it continues.
+
+        A new reply closes the calls that are still unanswered, with a note for each.
+        """
         calls = list(map(self._convert_call, _calls_in(turn)))
         may_lack_content = calls or turn.get("refusal")
         content = turn.get("content") if may_lack_content else turn["content"]
@@ -124,7 +130,10 @@ class Builder:
         return is_adjacent and (FRAGMENT in turn or FRAGMENT in self._reply_turn)
 
     def _convert_call(self, call: Fields) -> Fields:
-        """Convert a tool call in any format to LangChain's, and give it an id if it has none."""
+        """Convert a tool call in any format to LangChain's, and give it an id if it has none.
+
+        Raise `UnreadableError` if its name is not text.
+        """
         function = call.get("function") or call.get("custom") or call
         if not isinstance(function["name"], str):
             raise UnreadableError("this message has a tool call without a name")

@@ -20,7 +20,10 @@ def is_pair(item: object) -> bool:
 
 
 def flattened(item: Any) -> Fields:
-    """Return the item with `role` and `content` at its top level."""
+    """Unwrap a pair or a serialized LangChain message to a dict of its fields. Any other dict stays as it is.
+
+    Raise `UnreadableError` if the item is neither a pair nor a dict.
+    """
     if is_pair(item):
         return {"role": item[0], "content": item[1]}
     if not isinstance(item, dict):
@@ -33,7 +36,7 @@ def flattened(item: Any) -> Fields:
 
 
 def role_in(turn: Fields) -> str:
-    """Return the turn's role as `user`, `assistant`, `system` or `tool`."""
+    """Return the turn's role as `user`, `assistant`, `system` or `tool`, or raise `UnreadableError`."""
     named = turn.get("role") or turn.get("type")
     if not named:
         raise UnreadableError("this object has no `role`")

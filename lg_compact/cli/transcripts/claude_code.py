@@ -16,7 +16,10 @@ def is_message(record: object) -> bool:
 
 
 def main_thread(records: list[Any], source: Source) -> list[Fields]:
-    """Return the messages that the main agent's model was sent, as if it had never been compacted."""
+    """Return the messages that the main agent's model was sent, as if it had never been compacted.
+
+    The records are changed in place, and those that are left out are noted in `source`.
+    """
     for record in records:
         _unwrap_queued(record)
     kept = _without_rewound(list(_records_sent_to_model(records, source)), source)

@@ -23,7 +23,10 @@ class Request:
 
 
 def request_in(source: Source) -> Request:
-    """Find the file's messages, system prompt and tools. Raise `UnreadableError` if it has two conversations."""
+    """Find the file's messages, system prompt and tools. Raise `UnreadableError` if it has two conversations.
+
+    Of several LangSmith runs, only the one with the most messages is read.
+    """
     items = [item for value in source.values for item in _as_list(value)]
     wrappers = list(filter(_is_wrapper, items))
     if not wrappers:
@@ -65,7 +68,10 @@ def _as_list(value: object) -> list[Any]:
 
 
 def _read_request_body(body: Fields, source: Source) -> Request:
-    """Read the messages, system prompt and tools of a provider's request or a thread's state."""
+    """Read the messages, system prompt and tools of a provider's request or a thread's state.
+
+    Add a note to `source` if the provider holds earlier messages.
+    """
     items = _first_value(body, _MESSAGE_KEYS) or []
     if isinstance(items, str):
         items = [{"role": "user", "content": items}]
@@ -105,7 +111,7 @@ def _runs_in(batch: Fields) -> list[Fields]:
 
 
 def _longest_run(runs: list[Fields], source: Source) -> Request:
-    """Return the run with the most messages, since the runs of one trace repeat each other's."""
+    """Read the run or child run with the most messages, since a trace's runs repeat each other. Note the others."""
     pending = list(runs)
     found = []
     for run in pending:
@@ -121,7 +127,10 @@ def _longest_run(runs: list[Fields], source: Source) -> Request:
 
 
 def _read_run(run: Fields, source: Source) -> Request:
-    """Read a LangSmith run's inputs and outputs as one conversation."""
+    """Read a LangSmith run's inputs and outputs as one conversation.
+
+    Outputs that hold a user's message are taken as the whole of it. A side with no message is noted in `source`.
+    """
     request = _read_request_body(run.get("inputs") or {}, source)
     if request.items and isinstance(request.items[0], list) and not chat.is_pair(request.items[0]):
         # A LangChain model's run lists its prompts, and has one.

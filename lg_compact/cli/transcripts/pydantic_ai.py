@@ -22,7 +22,10 @@ def instructions_in(items: list[Any]) -> str | None:
 
 
 def turns_of(item: Fields, source: Source) -> list[Fields]:
-    """Convert a response to one turn in the common shape, or a request to a turn for each part."""
+    """Convert a response to one turn in the common shape, or a request to a turn for each part.
+
+    A request's part of an unknown kind is left out, and noted in `source`.
+    """
     if item["kind"] == "response":
         return [{"role": "assistant", "content": list(map(_reply_block, item["parts"]))}]
     turns = []

@@ -81,7 +81,7 @@ class Source:
         self._first_items.setdefault(what, item)
 
     def notes(self) -> list[str]:
-        """Return one line for each kind of note, with its count and its first line number."""
+        """Return a line for each of the first 20 kinds of note, with its count and first line, and one for the rest."""
         counts = list(self._counts.items())
         notes = []
         for what, count in counts[:_MAX_NOTES]:
@@ -93,7 +93,10 @@ class Source:
         return notes
 
     def line_of(self, item: object) -> int:
-        """Return the line where an object begins, or for any other item the top-level value that holds it."""
+        """Return the line where an object begins, or for any other item the top-level value that holds it.
+
+        Return 1 if the item cannot be found.
+        """
         if isinstance(item, _Object):
             start = self._object_starts[item.ordinal]
         else:
