@@ -36,7 +36,7 @@ def pictures_in(message: BaseMessage) -> list[Block]:
 
 
 def with_pictures(result: BaseMessage, transcript: Transcript, edit: Edit) -> BaseMessage:
-    """Append to a message the pictures of the messages that its edit names, unless that edit hides them."""
+    """Append to a message the pictures of the messages that its edit names, unless it has `no_media` or a rule."""
     if edit.no_media or edit.rule:
         return result
     added: list[Block] = []

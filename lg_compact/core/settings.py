@@ -198,7 +198,10 @@ class Settings(BaseModel):
 
 
 def _explicit_values(settings: Settings | None) -> dict[str, Any]:
-    """Return only the settings that were set, because those keep their value while a default follows the window."""
+    """Return only the settings that were set, because those keep their value while a default follows the window.
+
+    Raises `SettingsError` if `settings` is neither a `Settings` nor None.
+    """
     if settings is None:
         return {}
     if not isinstance(settings, Settings):

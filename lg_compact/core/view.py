@@ -120,7 +120,10 @@ def carried_request(transcript: Transcript, hidden: range) -> range:
 
 
 def shown(transcript: Transcript, ledger: Ledger, position: int) -> BaseMessage:
-    """Return one message as the view shows it, with its edit applied."""
+    """Return one message as the view shows it, with its edit applied.
+
+    Lone surrogates are replaced, even if it has no edit.
+    """
     message, ref = transcript.messages[position], transcript.refs[position]
     edit = ledger.edits.get(ref)
     if position in transcript.sent_as:
@@ -136,7 +139,10 @@ def shown(transcript: Transcript, ledger: Ledger, position: int) -> BaseMessage:
 
 
 def _edited_fields(message: BaseMessage, edit: Edit, pointer: Pointer) -> dict[str, Any]:
-    """Return the fields that an edit changes in a message, with their new values."""
+    """Return the fields that an edit changes in a message, with their new values.
+
+    Fields whose lone surrogates are replaced are included.
+    """
     changed = edited(message, edit, pointer)
     return {name: value for name, value in changed if value is not getattr(message, name)} | _surrogate_repairs(changed)
 

@@ -37,7 +37,10 @@ def with_cut_arguments(message: AIMessage, chars: int, pointer: Pointer) -> AIMe
 
 
 def _cut_arguments(arguments: Any, chars: int, pointer: Pointer) -> Any:
-    """Cut one call's arguments to `chars` of JSON. Those of an invalid call are a string, and are cut as text."""
+    """Cut one call's arguments to `chars` of JSON. Those of an invalid call are a string, and are cut as text.
+
+    Shortened ones get the excerpt suffix. Arguments that are short, or that a cut would not shrink, stay whole.
+    """
     text = to_json(arguments)
     if len(text) <= max(chars, _MIN_CHARS_TO_CUT):
         return arguments

@@ -49,7 +49,10 @@ class Pointer:
 
 
 def cut_text(text: str, chars: int, pointer: Pointer, *, offsets: bool = False) -> str:
-    """Cut a text to its head and tail. With `offsets`, the notice says where in the original to read on."""
+    """Cut a text to its head and tail. With `offsets`, the notice says where in the original to read on.
+
+    A text that fits in `chars`, or is no longer than the notice, stays whole. The notice alone may exceed `chars`.
+    """
 
     def gap_notice(missing: int, offset: int) -> str:
         """Write the line that stands for `missing` characters, which began at `offset`."""

@@ -109,7 +109,8 @@ def _map_text(message: BaseMessage, change: Callable[[str], str]) -> BaseMessage
 def _cut_message(message: BaseMessage, chars: int, pointer: Pointer, *, offsets: bool) -> BaseMessage:
     """Cut a message to `chars`, shared among its texts and its calls' arguments.
 
-    A provider's own blocks are kept whole, or removed if they alone exceed `chars`.
+    A provider's own blocks are kept whole, or removed if they alone exceed `chars`. Except in a reply, many text blocks
+    are joined first.
     """
     arguments = [len(to_json(call["args"])) for call in calls_of(message)]
     blocks = blocks_of(message)
@@ -158,7 +159,10 @@ def _join_text_blocks(blocks: list[Block]) -> list[Block]:
 
 
 def _without_media(message: BaseMessage, pointer: Pointer) -> BaseMessage:
-    """Replace each attachment with a notice."""
+    """Replace each attachment with a notice.
+
+    If one is a provider's own block, all of the provider's removable blocks leave with it.
+    """
 
     def notice_for_media(block: Block) -> Block:
         """Return a "not shown" notice in place of a media block, and any other block as it is."""
@@ -187,7 +191,10 @@ def _blank_screenshot(result: BaseMessage) -> BaseMessage:
 
 
 def _without_reasoning(message: BaseMessage, pointer: Pointer) -> BaseMessage:
-    """Remove a reply's reasoning, except what its provider requires back."""
+    """Remove a reply's reasoning, except what its provider requires back.
+
+    A reply that would be left empty gets a notice instead.
+    """
     provider = str(message.response_metadata.get("model_provider"))
 
     def is_required_by_provider(block: Block) -> bool:

@@ -32,7 +32,7 @@ _BETWEEN_VALUES = re.compile(r"[\s,:]*")
 
 
 def cut_json(value: Any, chars: int, pointer: Pointer, source: str = "") -> Any:
-    """Shorten a parsed value until its JSON fits in `chars`.
+    """Shorten a parsed value until its JSON fits in `chars`, or else return `{"excerpt": ...}` with its text cut.
 
     Given the `source` text that it was parsed from, each notice has the offset of its gap in that text.
     """
@@ -130,7 +130,10 @@ class _Shrinker:
         return value
 
     def _shrink_string(self, text: str, level: int) -> str:
-        """Cut a string to about `level` characters. Short ones, such as ids and paths, stay whole."""
+        """Cut a string to about `level` characters. Short ones, such as ids and paths, stay whole.
+
+        Its notice has the ref only if no earlier notice of this cut has given it.
+        """
         chars = max(level, _MIN_STRING_CHARS)
         if len(text) <= chars:
             return text

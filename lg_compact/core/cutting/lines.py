@@ -112,7 +112,10 @@ def from_both_ends(items: Sequence[T]) -> list[T]:
 
 
 def count_opening_tag_lines(lines: Sequence[str]) -> int:
-    """Count the lines of tags, such as `<output>`, that a tool has put before its output."""
+    """Count the lines up to the last tag, such as `<output>`, that a tool has put before its output.
+
+    Return 0 unless the first line starts with `<`.
+    """
     if not lines[0].startswith("<"):
         return 0
     opening = [at for at, line in enumerate(lines[:_MAX_TAG_LINES]) if _OPENING_TAG.fullmatch(line)]
@@ -159,7 +162,10 @@ class _Excerpt:
         return all(line in self._stops for line in lines)
 
     def take_ranked(self, ends: float, stamps: Mapping[int, int]) -> None:
-        """Take the start, the end, and then the ranked lines that fit. Those in `stamps` lose their time stamps."""
+        """Take the start, the end, and then the ranked lines that fit. Those in `stamps` lose their time stamps.
+
+        It stops at the first head, or line of running text, that does not fit.
+        """
         room = self.room
         longest = min(MAX_LINE_CHARS, room // 3)
         self.take(0, longest)
@@ -207,7 +213,10 @@ class _Excerpt:
         return True
 
     def take_run(self, lines: Iterable[int], chars: int) -> None:
-        """Add these lines in order, until they have used `chars` or one does not fit."""
+        """Add these lines in order, until they have used `chars` or one does not fit.
+
+        A long line that would pass `chars` may be added in part.
+        """
         floor = self.room - chars
         for line in lines:
             length = self._starts[line + 1] - self._starts[line]

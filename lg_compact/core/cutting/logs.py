@@ -230,7 +230,10 @@ def _severity_of(line: str) -> _Severity:
 
 
 def _time_stamp_length(line: str) -> int:
-    """Return the length of the time stamp and all else before a line's log level, or 0 if there is no stamp."""
+    """Return the length of the time stamp and all else before a line's log level, or 0 if there is no stamp.
+
+    A line of JSON, or one with no level, also gives 0.
+    """
     level = _LEVEL.search(line)
     if level is None or line.startswith("{") or not _TIME.search(line, 0, level.start()):
         return 0

@@ -37,7 +37,8 @@ def provider_block_chars(block: Block) -> int:
 def without_provider_blocks(message: BaseMessage, pointer: Pointer, room: int = 0) -> BaseMessage:
     """Replace a message's removable provider blocks with one notice.
 
-    In any message but a reply, the first blocks stay as long as they fit in `room` characters.
+    A reply also loses the reasoning and citations that depend on them. In any other message, the first blocks stay as
+    long as they fit in `room` characters.
     """
     blocks = blocks_of(message)
     leaving = [at for at in range(len(blocks)) if _is_removable(blocks, at)]
@@ -56,7 +57,10 @@ def without_provider_blocks(message: BaseMessage, pointer: Pointer, room: int = 
 
 
 def _is_removable(blocks: Sequence[Block], at: int) -> bool:
-    """Return whether a block can be removed without breaking a pair or a later message."""
+    """Return whether a block is a provider's own, and can be removed without breaking a pair or a later message.
+
+    A compaction block never can.
+    """
     block = unwrapped(blocks[at])
     if not is_provider_block(blocks[at]) or is_provider_compaction(block) or block.get("type") in _NEEDED_LATER:
         return False

@@ -16,7 +16,7 @@ _LOOKS_LIKE_JSON = re.compile(r'\s*[\[{"]')
 
 
 def shorten(text: str, chars: int, pointer: Pointer, *, offsets: bool = False, ends: float = END_SHARE) -> str:
-    """Cut any text to `chars`, in the way that suits its format. JSON stays valid.
+    """Cut any text to `chars`, in the way that suits its format. JSON stays valid, and a notice is never cut.
 
     With `offsets`, notices say where to read on. `ends` is the least share of the room for the start of a text that is
     cut by lines, and for its end too.
@@ -52,7 +52,10 @@ def distilled(text: str, pointer: Pointer) -> str:
 
 
 def without_terminal_noise(text: str, pointer: Pointer) -> str:
-    """Remove colour codes and overwritten progress from terminal output, and count its repeated lines."""
+    """Remove colour codes and overwritten progress from terminal output, and count its repeated lines.
+
+    A notice is appended. JSON, and a text that would get no shorter, are returned as they are.
+    """
     if _LOOKS_LIKE_JSON.match(text) and text.rstrip().endswith(("]", "}", '"')):
         return text
     lines = [line.rstrip("\r").rpartition("\r")[2] for line in TERMINAL_CODE.sub("", text).split("\n")]

@@ -31,7 +31,10 @@ _NUMBER = re.compile(r"-?(?:0|[1-9]\d{0,17})(\.\d+)?")
 
 
 def rank_table(lines: Sequence[str]) -> Ranking | None:
-    """Rank a table's untruncated lines: the header, then broken and unusual rows. Return None for any other text."""
+    """Rank a table's untruncated lines: the header, then broken and unusual rows. Return None for any other text.
+
+    A table of fewer than `MIN_ROWS` rows also gives None.
+    """
     for delimiter in _DELIMITERS:
         try:
             header = _find_header(lines[:_LINES_TRIED], delimiter)
@@ -43,7 +46,10 @@ def rank_table(lines: Sequence[str]) -> Ranking | None:
 
 
 def rank_json_lines(lines: Sequence[str]) -> Ranking | None:
-    """Rank the untruncated lines of JSON Lines, unusual rows first. Return None for any other text."""
+    """Rank the untruncated lines of JSON Lines, unusual rows first. Return None for any other text.
+
+    Fewer than `MIN_ROWS` objects also give None.
+    """
     objects = [at for at, line in enumerate(lines) if line.startswith("{")]
     if len(objects) < max(MIN_ROWS, _MIN_REGULAR_SHARE * len(lines)):
         return None
@@ -55,7 +61,10 @@ def rank_json_lines(lines: Sequence[str]) -> Ranking | None:
 
 
 def split_printed_rows(text: str) -> list[str]:
-    """Split a printed Python list of tuples or dicts into its rows. Return nothing for any other text."""
+    """Split a printed Python list of tuples or dicts into its rows. Return nothing for any other text.
+
+    A list of fewer than `MIN_ROWS` rows, or of over a million characters, also gives nothing.
+    """
     is_list = text.startswith(("[(", "[{'")) and len(text) <= _MAX_PRINTED_CHARS
     pieces = _BEFORE_PRINTED_ROW.split(text) if is_list else []
     return pieces if len(pieces) >= MIN_ROWS else []
@@ -112,7 +121,10 @@ def _rank_rows(rows: dict[int, Any], first: list[int], broken: int = 0) -> Ranki
 
 
 def _find_header(lines: Sequence[str], delimiter: str) -> int | None:
-    """Return the index of the first line with the usual number of cells, or None unless they look like column names."""
+    """Return the index of the first line with the usual number of cells, or None unless they look like column names.
+
+    It is also None if the lines are not regular enough for a table, or that line is not among the first ten.
+    """
     records = dict(_parse_records(lines, delimiter))
     widths = Counter(map(len, records.values()))
     width = max(widths, key=widths.__getitem__, default=0)

@@ -98,7 +98,10 @@ def _rank_page(content: Content) -> tuple[list[str], Ranking]:
 
 
 def _rank_text(text: str) -> tuple[list[str], Ranking | None]:
-    """Split a text into its lines, or into its records where many share a line, and rank them."""
+    """Split a text into its lines, or into its records where many share a line, and rank them.
+
+    The ranking is None for prose or an unknown format, and for too few or too many lines.
+    """
     for split, rank in ((tables.split_printed_rows, tables.rank_printed_rows), (records.split_xml, records.rank_xml)):
         pieces = split(text)
         ranking = rank(pieces) if _MIN_LINES <= len(pieces) <= _MAX_LINES else None

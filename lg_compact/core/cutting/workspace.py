@@ -83,7 +83,10 @@ class _Distiller:
         return self._with_texts_cut(lambda path: len(path) == 1, level, resume=resume)
 
     def _with_texts_cut(self, selects: Callable[[tuple[str, ...]], bool], level: int, *, resume: bool) -> Envelope:
-        """Cut each text under the paths that `selects` accepts to `level` characters, except ids and the like."""
+        """Cut each text under the paths that `selects` accepts to `level` characters, except ids and the like.
+
+        An `omitted` field says how much is gone. Without `resume`, a notice replaces an approval's resume call.
+        """
 
         def reduce_value(value: Any, path: tuple[str, ...], reducing: bool) -> Any:
             """Cut the texts in a value. `reducing` says that a field above it was selected."""

@@ -106,7 +106,7 @@ def _without_base64(text: str, opening: int) -> Content:
 
 
 def _page_content(text: str) -> Content | None:
-    """Extract the readable text of a web page, or return None if the text is not mostly HTML.
+    """Extract the readable text of a web page, or return None if the text is not mostly HTML or has little to read.
 
     What stands before and after the page, such as HTTP headers, stays.
     """

@@ -36,7 +36,11 @@ _USUAL_OVERESTIMATE = 1.35
 
 
 def cap_oversized(context: Context, ledger: Ledger, start: int) -> Ledger:
-    """Return the ledger with edits that cut each message from `start` on to its cap. The user's task is spared."""
+    """Return the ledger with edits that cut each message from `start` on to its cap.
+
+    It spares the user's task, pinned and exempt messages, and rounds that fit in `budget.intact`. Workspace results are
+    cut even in those rounds.
+    """
     transcript, budget = context.transcript, context.budget
     for positions in transcript.rounds(transcript.round_start(start), len(transcript)):
         free = [position for position in _cuttable_positions(context, positions) if position >= start]
@@ -52,7 +56,10 @@ def cap_oversized(context: Context, ledger: Ledger, start: int) -> Ledger:
 
 
 def shorten_steps(context: Context, ledger: Ledger, span: range) -> Ledger:
-    """Cut the tool calls and results in a span, which the model has already seen, to a few lines each."""
+    """Return the ledger with edits that cut the long tool calls and results in a span that the model has seen.
+
+    Pinned and exempt messages stay whole.
+    """
     transcript, budget = context.transcript, context.budget
     edits: dict[str, Edit] = {}
     for positions in transcript.rounds(span.start, span.stop):
@@ -84,9 +91,10 @@ def _cuttable_positions(context: Context, positions: range) -> list[int]:
 
 
 def _edits_for_caps(context: Context, ledger: Ledger, results: Sequence[int], free: Sequence[int]) -> dict[str, Edit]:
-    """Return edits, by ref, that cap a round's `results` together and each other message in `free` by itself.
+    """Return edits, by ref, that cap a round's `results` together, and each user message or reply in `free` by itself.
 
-    `free` holds the positions that may be cut. A user message that still applies is spared.
+    `free` holds the positions that may be cut. A user message that still applies is spared, and so are results that may
+    be within the cap.
     """
     transcript, budget = context.transcript, context.budget
     edits = {}
@@ -110,7 +118,8 @@ def _is_open_request(context: Context, ledger: Ledger, position: int) -> bool:
 def _may_be_within_cap(context: Context, ledger: Ledger, results: Sequence[int]) -> bool:
     """Return whether the results may be within the default cap, given that estimates run high.
 
-    A small window gets no such benefit of the doubt, since memory would pay for it.
+    Always False with an exact counter, a cap that the user set, or a small window, where memory would pay for the
+    benefit of the doubt.
     """
     settings = context.settings
     if context.sizer.counter.exact or "max_tool_result_tokens" in settings.model_fields_set:
@@ -127,7 +136,10 @@ def _is_workspace_result(message: BaseMessage) -> bool:
 
 
 def _may_stay_intact(context: Context, ledger: Ledger, positions: range) -> bool:
-    """Return whether a round and its request are small enough to escape the caps."""
+    """Return whether a round and its request are small enough to escape the caps.
+
+    Always False if `budget.intact` is 0.
+    """
     if not context.budget.intact:
         return False
     together = sorted({*context.transcript.request(positions.stop), *positions})
@@ -147,6 +159,7 @@ def cut_together(
     """Return the edits that bring these messages within `total` tokens together, cutting the largest first.
 
     `each` also caps every single message. With `arriving`, a provider's own blocks are neither counted nor cut.
+    Oversized reasoning is hidden, and a message that is cut loses its recalled passages.
     """
     transcript, sizer = context.transcript, context.sizer
     each = total if each is None else min(each, total)
@@ -179,7 +192,11 @@ def cut_together(
 def _edit_to_fit(
     context: Context, message: BaseMessage, edit: Edit, pointer: Pointer, tokens: int, longest: int, *, arriving: bool
 ) -> Edit:
-    """Return `edit` with the largest `chars`, up to `longest`, that keeps the message within `tokens`."""
+    """Return `edit` with the largest `chars`, up to `longest`, that keeps the message within `tokens`.
+
+    A provider's own blocks stay, on top of `longest`, if they take at most half of `tokens`. With `arriving` they
+    always stay, uncounted.
+    """
 
     def max_chars(message: BaseMessage, tokens: int, longest: int) -> int:
         """Return the most characters, up to `longest`, at which the cut message fits in `tokens`."""

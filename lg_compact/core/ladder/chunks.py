@@ -126,7 +126,7 @@ class Chunker:
         return UserWords(self._transcript)
 
     def _task_positions(self, before: int) -> list[int]:
-        """Return the positions of the user's latest messages before a position.
+        """Return the positions of the user's latest messages before a position, except repeats and routine ones.
 
         Later messages would change the request, and so miss the cache of summaries that are already paid for.
         """
@@ -146,7 +146,10 @@ class Chunker:
         return "\n".join(f"{speaker(messages[position])}: {text}" for position, text in self._overlap_messages(start))
 
     def _overlap_messages(self, start: int) -> list[tuple[int, str]]:
-        """Return the position and text of the messages before `start` that fit in the overlap."""
+        """Return the position and text of the messages before `start` that fit in the overlap.
+
+        The earliest of them may be cut to fit.
+        """
         found: list[tuple[int, str]] = []
         room = self._overlap
         for position in reversed(range(self._transcript.start, start)):

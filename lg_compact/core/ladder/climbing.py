@@ -30,9 +30,10 @@ def compact(
     focus: str = "",
     prepared: Sequence[Placed] = (),
 ) -> Flow[tuple[Ledger, FinishedEvent]]:
-    """Compact the view, and return the new ledger with the event that reports it.
+    """Compact the view, emit its events, and return the new ledger with the finished event.
 
-    `focus` says what the summarizer must keep, and `prepared` is a log that was written in the background.
+    `focus` says what the summarizer must keep, and `prepared` is a log that was written in the background. A compaction
+    that gains nothing is discarded, except after an edit. Raises `ContextFitError` if the view cannot fit.
     """
     began = time.monotonic()
     check_pins(context)
@@ -91,7 +92,8 @@ def begin(
 ) -> Flow[Compaction]:
     """Ask the strategy for its plan, and return a `Compaction` that is ready to run.
 
-    Nothing in the view changes yet, except that oversized messages are capped.
+    Nothing in the view changes yet, except that oversized messages are capped. It resets `context.budget` to make room
+    for the task, and clears `context.summarizer` if the plan wants no summaries.
     """
     placed = place(context.transcript, context.archive, ledger.summaries)
     covered = end_of_log(context.transcript, placed)
@@ -108,7 +110,10 @@ def begin(
 
 
 def _prune_ledger(context: Context, ledger: Ledger) -> Ledger:
-    """Drop the edits and corrections of messages that are gone, and hide reasoning whose signature is stale."""
+    """Drop the edits of messages that are out of view, and the corrections that no longer match the transcript.
+
+    With `context.binds_reasoning` it also hides all reasoning in view, whose signatures are now stale.
+    """
     transcript = context.transcript
     if context.binds_reasoning:
         ledger = without_reasoning(transcript, ledger)

@@ -56,7 +56,10 @@ class Compaction:
         yield from self.adopt(placed)
 
     def adopt(self, placed: list[Placed]) -> Flow[None]:
-        """Make `placed` the ledger's log, and write the notes for what it hides."""
+        """Make `placed` the ledger's log, and write the notes for what it hides.
+
+        It also clears `context.last_prompt`, which no longer matches the view.
+        """
         self.placed = placed
         self.ledger = yield from with_notes(self.context, self.ledger.with_summaries(placed), self.plan.keep)
         self.context.last_prompt = ()

@@ -23,14 +23,20 @@ _SLACK = 0.1
 
 
 def log_budget(context: Context) -> int:
-    """Return the tokens that the log may take. A chat without tool calls has no index, so the log gets that room."""
+    """Return the tokens that the log may take. A chat without tool calls has no index, so the log gets that room.
+
+    It does not if the user set `summary_budget_tokens`.
+    """
     is_set = "summary_budget_tokens" in context.settings.model_fields_set
     has_index = "tool" in context.transcript.roles
     return context.budget.summaries + (0 if is_set or has_index else context.budget.index)
 
 
 def consolidate(writer: SummaryWriter, placed: list[Placed], tokens: int) -> Flow[list[Placed]]:
-    """Merge entries of the log until it takes at most `tokens`, and return the new log."""
+    """Merge entries of the log until it takes at most `tokens`, and return the new log.
+
+    It may call the summarizer. It stops once one entry is left, even if that is still too large.
+    """
     context = writer.context
     while placed:
         sizes = [_entry_tokens(context, entry) for entry in placed]

@@ -13,7 +13,10 @@ from lg_compact.core.ladder.writer import SummaryWriter
 
 
 def hide(writer: SummaryWriter, placed: list[Placed], stop: int, warm: WarmRequest | None = None) -> Flow[list[Placed]]:
-    """Extend the log to `stop`, summarizing only what `placed` does not cover yet, and keep it within its budget."""
+    """Extend the log to `stop`, summarizing only what `placed` does not cover yet, and keep it within its budget.
+
+    `warm` is tried first. Digests from an outage are written again if the summarizer is back.
+    """
     context = writer.context
     whole = range(context.transcript.start, stop)
     if warm:
@@ -31,7 +34,10 @@ def hide(writer: SummaryWriter, placed: list[Placed], stop: int, warm: WarmReque
 
 
 def drop(writer: SummaryWriter, placed: list[Placed], stop: int) -> Flow[list[Placed]]:
-    """Extend the log to `stop` with entries that hold a ref and no summary."""
+    """Extend the log to `stop` with entries that hold a ref and no summary.
+
+    If the last two entries are both of that kind, they are merged.
+    """
     missing = gaps(placed, range(writer.context.transcript.start, stop))
     placed = _sorted_by_position([*placed, *map(writer.drop, missing)])
     if len(placed) > 1 and placed[-1][1].author == placed[-2][1].author == "none":
@@ -41,10 +47,10 @@ def drop(writer: SummaryWriter, placed: list[Placed], stop: int) -> Flow[list[Pl
 
 
 def worth_hiding(writer: SummaryWriter, ledger: Ledger, span: range, *, forced: bool) -> tuple[int, bool]:
-    """Return the position in `span` up to which to summarize now, and whether that leaves work for the next call.
+    """Return the position in `span` up to which to summarize now, and whether `max_chunks` leaves work for later.
 
-    As a rule it is the whole span, since a deep compaction puts the next one far off. Settings can ask for less, but
-    never for less than makes the request fit.
+    As a rule it is the whole span, since a deep compaction puts the next one far off. It can be less, down to
+    `span.start`, by the settings or to spare a chunk that is still growing, but never less than makes the request fit.
     """
     context, settings, budget = writer.context, writer.context.settings, writer.context.budget
     if not span or (len(span) < settings.min_messages and context.tokens(ledger) <= budget.limit):
@@ -78,7 +84,10 @@ def _sizes_after_hiding(writer: SummaryWriter, ledger: Ledger, chunks: Sequence[
 
 
 def _summarize_gaps(writer: SummaryWriter, placed: list[Placed], whole: range) -> Flow[list[Placed]]:
-    """Summarize what the log lacks of `whole`, concurrently. The newest chunk goes last, and writes the state too."""
+    """Return the log with what it lacks of `whole` summarized, concurrently once the summarizer has answered.
+
+    A chunk that ends `whole` goes last, and writes the state too.
+    """
     chunks = [chunk for gap in gaps(placed, whole) for chunk in writer.chunker.split(gap)]
     writer.progress.total += len(chunks)
     newest = chunks.pop() if chunks and chunks[-1].stop == whole.stop else None

@@ -22,7 +22,10 @@ def newest_start(transcript: Transcript, covered: int) -> int:
 
 
 def recent_start(context: Context, ledger: Ledger, covered: int) -> int:
-    """Return where the newest messages begin: as many whole rounds as the `keep` settings and the target allow."""
+    """Return where the newest messages begin: as many whole rounds as the `keep` settings and the target allow.
+
+    The newest round is always among them, unless the log, which ends at `covered`, has it.
+    """
     transcript, budget = context.transcript, context.budget
     room = _room_for_messages(context, ledger)
     start = newest = newest_start(transcript, covered)

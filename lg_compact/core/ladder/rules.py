@@ -14,7 +14,10 @@ from lg_compact.core.view import shown
 
 
 def tidy(context: Context, ledger: Ledger, older: range) -> Ledger:
-    """Shrink each message in `older` by the rule that saves most, such as removing a repeat or terminal noise."""
+    """Shrink each message in `older` by the rule that saves most, such as removing a repeat or terminal noise.
+
+    It returns a ledger with those edits. The user's request and pinned or exempt messages are spared.
+    """
     transcript = context.transcript
     newest_copy: dict[str, str] = {}
     for position in range(older.start, len(transcript)):
@@ -41,7 +44,10 @@ def tidy(context: Context, ledger: Ledger, older: range) -> Ledger:
 
 
 def mask(context: Context, ledger: Ledger, positions: Iterable[int]) -> Ledger:
-    """Return the ledger with edits that show these tool results as only their refs, where that saves tokens."""
+    """Return the ledger with edits that show these tool results as only their refs, where that saves a tenth.
+
+    Pinned and exempt results are spared, and so are messages that are not results.
+    """
     results = (position for position in positions if context.transcript.roles[position] == "tool")
     return _apply_smallest_edits(context, ledger, ((position, [Edit(rule="mask")]) for position in results))
 

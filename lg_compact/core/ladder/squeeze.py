@@ -38,7 +38,8 @@ _MIN_WIDE_ROUND = 10  # messages; trying every share on fewer is quick
 def squeeze(writer: SummaryWriter, ledger: Ledger) -> Flow[Ledger]:
     """Cut the newest round and memory ever harder until the view fits, or raise `ContextFitError`.
 
-    The writer must have no summarizer, since most attempts are discarded.
+    As last resorts it hides the newest round, and cuts the user's request with a warning. The writer must have no
+    summarizer, since most attempts are discarded.
     """
     context = writer.context
     transcript, budget = context.transcript, context.budget
@@ -72,7 +73,10 @@ def squeeze(writer: SummaryWriter, ledger: Ledger) -> Flow[Ledger]:
 
 
 def _min_room_beside_request(context: Context, ledger: Ledger, newest: Sequence[int]) -> float:
-    """Return the fewest tokens to keep for memory and the `newest` round, even if the user's request must be cut."""
+    """Return the fewest tokens to keep for memory and the `newest` round, even if the user's request must be cut.
+
+    It is 0 if `newest` is empty.
+    """
     if not newest:
         return 0
     room = context.budget.room
@@ -98,7 +102,10 @@ def _fit_beside_request(
 
 
 def _is_too_wide(context: Context, ledger: Ledger, newest: Sequence[int]) -> bool:
-    """Return whether the newest round has so many calls that not even their refs fit."""
+    """Return whether the newest round has so many calls that not even their refs fit.
+
+    Always False for a round of under ten messages, or one that opens with a user message.
+    """
     transcript = context.transcript
     if len(newest) < _MIN_WIDE_ROUND or transcript.roles[newest[0]] == "user":
         return False

@@ -25,10 +25,10 @@ _DEEP_REASONS = ("forced", "pause")
 
 
 def shrink(compaction: Compaction, prepared: Sequence[Placed]) -> Flow[bool]:
-    """Run the steps of a compaction, mildest first, until the view is small enough.
+    """Run the steps of a compaction on `compaction`, mildest first, until the view is small enough.
 
-    `prepared` is a log that was written in the background. Returns whether the compaction tried all that it could to
-    reach its target.
+    `prepared` is a log that was written in the background. Returns False if an early step was enough or `max_chunks`
+    left work for later, and True if it tried all that it could. Raises `ContextFitError` if the view cannot fit.
     """
     context, budget = compaction.context, compaction.context.budget
 
@@ -64,7 +64,10 @@ def shrink(compaction: Compaction, prepared: Sequence[Placed]) -> Flow[bool]:
 
 
 def _rewrite_after_edit(compaction: Compaction) -> Flow[None]:
-    """Write again the entries of the log that were made from messages that have since changed."""
+    """Write again the entries of the log that were made from messages that have since changed.
+
+    It also removes recalled passages and masks the pages of `recall`, which may quote the old text.
+    """
     context, ledger = compaction.context, compaction.ledger
     # Recalled passages and pages may quote what was changed or removed.
     edits = {ref: edit.replace(recalled="") for ref, edit in ledger.edits.items()}
@@ -75,7 +78,11 @@ def _rewrite_after_edit(compaction: Compaction) -> Flow[None]:
 
 
 def _apply_rules(compaction: Compaction) -> bool:
-    """Apply the strategy's masks and the lossless rules. Returns whether that has reached the target."""
+    """Apply the strategy's masks and, if it asks, the lossless rules. Returns whether the compaction can stop here.
+
+    That is never so without the rules, or when it is forced or at a pause. The rules' edits are discarded if the plan
+    goes on to hide messages.
+    """
     context, plan = compaction.context, compaction.plan
     seen = range(compaction.covered, compaction.newest_round)
     compaction.ledger = rules.mask(context, compaction.ledger, [at for at in plan.mask if at in seen])
@@ -92,7 +99,8 @@ def _apply_rules(compaction: Compaction) -> bool:
 def _shorten_instead_of_summarizing(compaction: Compaction) -> bool:
     """Cut the calls and results that the model has seen, if they are too few for a summary. Returns whether it did.
 
-    This costs no model call and leaves the start of the prompt cached. The next summary is made from the originals.
+    It acts only at the trigger in a small window, with a plan that tidies and summarizes, and if the cut saves two
+    thirds of them and meets the trigger. It calls no model, and the next summary is made from the originals.
     """
     context, plan = compaction.context, compaction.plan
     if compaction.reason != "trigger" or not (plan.tidy and plan.summarize and context.budget.seen_result):

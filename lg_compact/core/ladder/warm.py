@@ -46,7 +46,8 @@ class WarmRequest:
 def is_warm(context: Context, ledger: Ledger, span: range) -> bool:
     """Return whether a span can be summarized on the model's cached prompt, and more cheaply than on its own.
 
-    The model must have just read the span, most of it uncut, as the first messages after memory.
+    The model must have just read the span, most of it uncut, as the first messages after memory. If the user set
+    `chunk_tokens`, the span may be two chunks at most.
     """
     transcript = context.transcript
     if not context.last_prompt or span.stop > _end_of_seen_messages(transcript):
@@ -78,7 +79,10 @@ def warm_request(writer: SummaryWriter, ledger: Ledger, earlier: Sequence[Placed
 
 
 def summarize_warm(writer: SummaryWriter, warm: WarmRequest, earlier: Sequence[Placed]) -> Flow[Placed | None]:
-    """Send a request on the cached prompt and return the log entry, or None if the model gives no usable answer."""
+    """Send a request on the cached prompt and return the log entry, or None if the model gives no usable answer.
+
+    Each round that the model saw shortened takes a further request, and its lines are added. It emits progress events.
+    """
     began, span = time.monotonic(), warm.span
     written = yield from warm.ask()
     if not written or writer.context.sizer.count_text(written.entry) >= writer.size_in_view(span):

@@ -50,9 +50,10 @@ class SummaryWriter:
         self._reported: set[str] = set()
 
     def summarize(self, chunk: range, earlier: Sequence[Placed] | None = None, noted: str = "") -> Flow[Placed]:
-        """Write a chunk's log entry: the summarizer's, or a digest if there is none or it fails.
+        """Write a chunk's log entry: the summarizer's, or a digest if there is none or it fails. Emit a progress event.
 
-        With `earlier`, the log before the chunk, it also writes the state. It leaves out what `noted` already says.
+        With `earlier`, the log before the chunk, the summarizer also writes the state. It leaves out what `noted`
+        already says.
         """
         began, outcome = time.monotonic(), None
         if self.summarizer:
@@ -76,7 +77,11 @@ class SummaryWriter:
     def build_entry(
         self, span: range, written: Written, saw: Dependencies, earlier: Sequence[Placed] | None
     ) -> Summary:
-        """Turn the summarizer's answer into an entry of the log, within its budgets."""
+        """Turn the summarizer's answer into an entry of the log, within its budgets.
+
+        With `earlier`, the log before the span, it also holds the state and the verdict, and drops lines wrongly copied
+        from that log.
+        """
         budget = self.context.budget
         text = self._without_echoes(written.entry, span, earlier or ())
         summary = self._new_summary(span, self.condense_to(text, budget.summary), "model").replace(saw=saw)
@@ -91,7 +96,11 @@ class SummaryWriter:
         return span, self._new_summary(span, "", "none")
 
     def merge(self, group: Sequence[Placed], aim: int, most: int) -> Flow[Placed]:
-        """Merge several log entries into one. The summarizer is asked for `aim` tokens, and is cut to `most`."""
+        """Merge several log entries into one. The summarizer is asked for `aim` tokens, and is cut to `most`.
+
+        If there is no summarizer or it fails, code condenses them to `aim`. Unless they have no text, it also archives
+        the parts and emits a progress event.
+        """
         began, outcome = time.monotonic(), None
         span, merged = self._concatenate(group)
         parts = [summary for _, summary in group]
@@ -163,7 +172,10 @@ class SummaryWriter:
         return summary.replace(provisional=failure.outage, refused=failure.refused) if failure else summary
 
     def _dependencies(self, chunk: range, request: SummaryRequest, written: Written) -> Dependencies:
-        """Return the messages outside the chunk that the summarizer saw. An edit to any of them voids the entry."""
+        """Return the messages outside the chunk that the summarizer saw. An edit to any of them voids the entry.
+
+        If the answer may draw on the whole history, that is every message up to the chunk's end.
+        """
         transcript, state = self.context.transcript, request.state
         if written.saw_lineage:
             return Dependencies.of_all(transcript, chunk.stop, chunk.stop)

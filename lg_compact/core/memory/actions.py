@@ -118,7 +118,7 @@ def _action_of(call: Mapping[str, Any]) -> Action:
 
 
 def _verb_in(name: str) -> str:
-    """Return the verb that says what a tool does.
+    """Return the verb that says what a tool does, "todos" for a todo list's tool, or "" if it has no known verb.
 
     It is the first known one, so that `get_book` only looks and `book_flight` does not. Where the name has a second
     step that changes something, as in `get_or_create` and `search_replace`, it is that step's.

@@ -17,7 +17,11 @@ _MAX_SHARE_OF_PROMPT = 0.25
 
 
 def corrected(transcript: Transcript, ledger: Ledger, ref: str, text: str) -> Ledger:
-    """Return the ledger with `text` in place of the log entry or correction at `ref`, or of the state for `STATE`."""
+    """Return the ledger with `text` in place of the log entry or correction at `ref`, or of the state for `STATE`.
+
+    `ref` must exist. An empty `text` withdraws a correction and leaves its entry blank. Raises `CompactionError` if the
+    corrections would be too large.
+    """
     text = encodable(text).replace("\0", "").strip()
     placed, corrections = ledger.placed(transcript), ledger.placed_corrections(transcript)
     _check_size(ledger, [text, *(old.text for span, old in corrections if transcript.span_ref(span) != ref)])
@@ -45,7 +49,10 @@ def corrected(transcript: Transcript, ledger: Ledger, ref: str, text: str) -> Le
 
 
 def _check_size(ledger: Ledger, texts: list[str]) -> None:
-    """Raise `CompactionError` if these corrections would take over a quarter of the thread's prompt."""
+    """Raise `CompactionError` if these corrections would take over a quarter of the thread's prompt.
+
+    Nothing is checked if the ledger records no call.
+    """
     if not ledger.last_call:
         return
     tokens, allowed = estimate_text("\n".join(texts)), int(_MAX_SHARE_OF_PROMPT * ledger.last_call.usage.limit)

@@ -126,7 +126,10 @@ def _scored_text_lines(text: str, allowance: int) -> Iterator[tuple[str, float]]
 
 
 def _json_lines(data: object, allowance: int) -> Iterator[str]:
-    """Turn JSON into lines. Short fields share a line, record by record, and text gets lines of its own."""
+    """Turn JSON into lines. Short fields share a line, record by record, and text gets lines of its own.
+
+    Credential fields are masked, and beyond `allowance` characters only the start and the end are kept.
+    """
     lines: list[str] = []
     fields: dict[str, str] = {}
     for key, value in masked_fields(leaves(data)):

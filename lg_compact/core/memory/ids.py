@@ -36,10 +36,10 @@ class Id(NamedTuple):
 
 
 def ranked_ids(transcript: Transcript, steps: Sequence[Step], in_view: Sequence[int]) -> list[Id]:
-    """Return the ids that these steps' results hold, the likeliest to be reused first.
+    """Return the ids in the results of the first 200 `steps`, which come newest first, ranked by likely reuse.
 
-    `steps` come newest first. Ids in the messages at `in_view` are left out. An agent reuses what it has used before,
-    what it saw last, and what keeps coming up.
+    Shell, file and workspace calls are skipped, and so are ids in the short messages at `in_view`. An agent reuses what
+    it has used before, what it saw last, and what keeps coming up.
     """
     need: dict[str, float] = defaultdict(float)
     found: dict[str, Id] = {}
@@ -59,7 +59,7 @@ def ranked_ids(transcript: Transcript, steps: Sequence[Step], in_view: Sequence[
 
 
 def _ids_in_result(result: BaseMessage) -> dict[str, str]:
-    """Return each id in a result, with its field's name."""
+    """Return the first 200 ids in a result, each with its field's name or "". Secrets are left out."""
     text = text_of(result)
     data = json_in(text)
     pairs = _ids_in_text(without_secrets(ends_of(text, _MAX_CHARS_READ))) if data is None else _ids_in_data(data)

@@ -61,7 +61,10 @@ def index(transcript: Transcript, hidden: range, quoted_at: Collection[int] = ()
 
 
 def _newest_lines(transcript: Transcript, steps: Sequence[Step]) -> list[_Line]:
-    """Return the index lines for these tool calls, newest first, with only the newest for each file or subject."""
+    """Return the index lines for these tool calls, newest first, with only the newest for each file or subject.
+
+    Each rank has a limit on its lines. Scratch files, and edits that a later call made moot, are left out.
+    """
     lines: dict[str, _Line] = {}
     per_rank: Counter[int] = Counter()
     per_subject: Counter[str] = Counter()
@@ -99,7 +102,10 @@ def _scratch_files(steps: Sequence[Step], deleted: Collection[str]) -> Iterator[
 
 
 def _lines_for_step(step: Step, ref: str) -> Iterator[_Line]:
-    """Yield the index lines for one tool call: its workspace state, the files that it changed, or the call itself."""
+    """Yield the index lines for one tool call: its workspace state, the files that it changed, or the call itself.
+
+    A call that only looks yields nothing but its workspace state.
+    """
     action, outcome = step.action, step.outcome
     for state in reversed(outcome.state):
         yield _Line(f"tool state: {state}", _STATE, state)

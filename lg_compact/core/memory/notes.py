@@ -36,7 +36,7 @@ _Attached = tuple[int, Attachment]
 
 
 def check_pins(context: Context) -> None:
-    """Raise `ContextFitError` if the pins would leave the conversation no room."""
+    """Raise `ContextFitError` if the pins would take over 60% of the conversation's room."""
     transcript = context.transcript
     text = "\n".join([*context.settings.pins, *(plain(transcript.messages[at]) for at in transcript.pinned)])
     allowed = int(_MAX_PINNED_SHARE * context.budget.room)
@@ -48,7 +48,10 @@ def check_pins(context: Context) -> None:
 
 
 def are_stale(context: Context, ledger: Ledger) -> bool:
-    """Return whether the notes must be written again, because the hidden messages or their pins have changed."""
+    """Return whether the notes must be written again, because the hidden messages or their pins have changed.
+
+    A change to a later message that the notes drew on counts too. Always False if nothing is hidden.
+    """
     transcript, notes = context.transcript, ledger.notes
     hidden = ledger.hidden(transcript)
     if not hidden:
@@ -62,10 +65,10 @@ def are_stale(context: Context, ledger: Ledger) -> bool:
 def with_notes(
     context: Context, ledger: Ledger, keep: Collection[int] = (), share: float = 1, task_share: float = 1
 ) -> Flow[Ledger]:
-    """Return the ledger with notes for what it now hides.
+    """Return the ledger with notes for what it now hides. It may warn, and call a model to describe attachments.
 
     `keep` holds the positions that a strategy wants quoted whole. `task_share` scales the budget of the user's words,
-    and `share` the budgets of all other parts.
+    and `share` the budgets of all other parts. The open task's hidden pictures are attached again.
     """
     transcript, budget = context.transcript, context.budget
     hidden = ledger.hidden(transcript)
@@ -110,7 +113,10 @@ def with_notes(
 
 
 def _with_task_pictures(context: Context, ledger: Ledger, dialogue: Dialogue, tokens: int) -> tuple[Ledger, list[int]]:
-    """Attach the open task's hidden pictures to the user turn that follows memory. Also return their positions."""
+    """Attach the open task's hidden pictures to the user turn that follows memory. Also return their positions.
+
+    It takes those of up to three messages, within `tokens`, and none if pictures cannot be shown in that turn.
+    """
     transcript = context.transcript
     hidden = ledger.hidden(transcript)
     request = carried_request(transcript, hidden)
@@ -131,7 +137,11 @@ def _with_task_pictures(context: Context, ledger: Ledger, dialogue: Dialogue, to
 
 
 def _index_element(context: Context, ledger: Ledger, in_full: Collection[int], tokens: int) -> str:
-    """Write the `<index>` of the hidden tool calls in about `tokens`. Ids in the messages at `in_full` are left out."""
+    """Write the `<index>` of the hidden tool calls in about `tokens`. Ids in the messages at `in_full` are left out.
+
+    Unless the user set `index_tokens`, room that the log leaves can double `tokens`. It never takes over a third of the
+    hidden messages' size, and is "" if nothing fits.
+    """
     if "index_tokens" not in context.settings.model_fields_set:
         # Early in a thread the log leaves room, and the ids of a short support call are worth it.
         log = context.sizer.count_text("\n".join(summary.text for summary in ledger.summaries))
@@ -182,7 +192,10 @@ def _quote_documents(context: Context, attached: Sequence[_Attached], tokens: in
 
 
 def _describe_attachments(context: Context, attached: Sequence[_Attached], tokens: int) -> Flow[list[str]]:
-    """Describe the newest attachments within `tokens`, each with an equal share of what the newer ones have left."""
+    """Describe the newest attachments within `tokens`, each with an equal share of what the newer ones have left.
+
+    It may call a model for them, if the context has a summarizer.
+    """
     sizer = context.sizer
     newest = attached[::-1][: min(_MAX_ATTACHMENTS, tokens // _TOKENS_PER_ATTACHMENT)]
     parts: list[str] = []

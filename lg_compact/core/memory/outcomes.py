@@ -106,7 +106,7 @@ def _status_fields(data: object) -> str:
 
 
 def json_in(text: str) -> Any:
-    """Parse the text as a JSON object or list. Return None if it is neither."""
+    """Parse the text as a JSON object or list. Return None if it is neither, or is over two million characters."""
     if len(text) > _MAX_JSON_CHARS or not text[:100].lstrip().startswith(("{", "[")):
         return None
     try:
@@ -155,7 +155,10 @@ def workspace_state(result: object) -> list[str]:
 
 
 def call_line(call: Mapping[str, Any], limit: int) -> str:
-    """Write a call on one line, without secrets. Short arguments come first, since those say what it acted on."""
+    """Write a call on one line, without secrets. Short arguments come first, since those say what it acted on.
+
+    Only 16 arguments are shown, cut to `limit` characters together.
+    """
     arguments = [(key, str(value)) for key, value in masked_fields(leaves(call["args"]))]
     arguments.sort(key=lambda pair: len(pair[1]) > 80)
     shown, previous = [], None

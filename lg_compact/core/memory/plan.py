@@ -13,7 +13,11 @@ _ENDED_STATUSES = ("success", "error", "cancelled", "timeout", "interrupted")  #
 
 
 def kept_state(transcript: Transcript, state: Mapping[str, object], settings: Settings) -> Iterator[tuple[str, str]]:
-    """Yield each key in the `keep_state` setting that has something to show, with its value as text."""
+    """Yield each key in the `keep_state` setting that has something to show, with its value as text.
+
+    Unless the user set `keep_state`, only a todo list or a table of jobs is shown. Todos that `state` lacks are read
+    from the last `write_todos` call.
+    """
     for key in settings.keep_state:
         value = state.get(key)
         if value is None and key == _TODOS:

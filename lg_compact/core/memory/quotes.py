@@ -33,7 +33,7 @@ def hidden_task(context: Context, placed: Sequence[Placed], stop: int) -> list[i
 
 
 def task_tokens(context: Context, ledger: Ledger, placed: Sequence[Placed]) -> int:
-    """Estimate the room that the user's words will take after a compaction, beyond memory's usual budget.
+    """Estimate the tokens of the user's request, plus the earlier open messages if they exceed memory's usual budget.
 
     The next verdict is likely to retire most of the messages that are still in view, so only the longest counts.
     """
@@ -120,7 +120,7 @@ class Dialogue:
         return self._transcript.round_start(answer) if self._transcript.roles[answer] == "tool" else answer - 1
 
     def _add_whole(self, position: int, tokens: int) -> int:
-        """Quote a message if it fits, and return the tokens that this took."""
+        """Quote a message, and return the tokens that this took: 0 if it does not fit or is already quoted."""
         element = self._said_element(position, self._text_without_reasoning(position))
         if position in self.quotes or self._context.sizer.exceeds(element, tokens):
             return 0
@@ -138,7 +138,7 @@ class Dialogue:
         return tokens
 
     def _add_question(self, answer: int, asked_at: int, question: str, tokens: int) -> int:
-        """Put a question before its quoted answer if it fits, and return the tokens that this took."""
+        """Put a question before its quoted answer. Return its tokens: 0 if it does not fit or is already quoted."""
         element = self._said_element(asked_at, question)
         if asked_at in self.quotes or self._context.sizer.exceeds(element, tokens):
             return 0

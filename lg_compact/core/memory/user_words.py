@@ -192,7 +192,10 @@ class UserWords:
 
 
 def _user_positions(transcript: Transcript) -> Iterator[int]:
-    """Yield the positions of the non-empty user messages, answers at interrupts, and later system messages."""
+    """Yield the positions of the non-empty user messages, answers at interrupts, and later system messages.
+
+    Messages that only load a skill are left out.
+    """
     for position in range(transcript.start, len(transcript)):
         message, role = transcript.messages[position], transcript.roles[position]
         is_spoken = role in ("user", "system") and not pinned_skill(message)

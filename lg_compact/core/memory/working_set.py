@@ -36,7 +36,10 @@ class _Loaded(NamedTuple):
 
 
 def working_set(context: Context, ledger: Ledger, gone: Collection[int], tokens: int) -> list[str]:
-    """Quote the plan, skills and recently read files that the messages at `gone` held, within `tokens`."""
+    """Quote the plan, skills and recently read files that the messages at `gone` held, within `tokens`.
+
+    A plan or a skill is cut to fit. Files get a fifth of `tokens`, and are left out if that is too little.
+    """
     transcript = context.memory_source
     steps = list(steps_in(transcript, range(transcript.start, len(transcript))))
     for_files = int(_SHARE_FOR_FILES * tokens)
@@ -90,7 +93,10 @@ def pinned_skill(message: BaseMessage) -> str:
 
 
 def _quote_files(context: Context, steps: Sequence[Step], gone: Collection[int], tokens: int) -> list[str]:
-    """Quote the files that these steps read, newest first, where they fit whole and hold no secret."""
+    """Quote up to five files that these steps read, newest first, where they fit whole and hold no secret.
+
+    Only results at the positions in `gone` are quoted.
+    """
     transcript = context.memory_source
     elements: list[str] = []
     for path, position, changed_at in _last_file_reads(steps):
@@ -105,7 +111,10 @@ def _quote_files(context: Context, steps: Sequence[Step], gone: Collection[int],
 
 
 def _last_file_reads(steps: Sequence[Step]) -> Iterator[tuple[str, int, int | None]]:
-    """Yield each file's path, the position of its last read, and that of the newest call to change it since, if any."""
+    """Yield each file's path, the position of its last read, and that of the newest call to change it since, if any.
+
+    Skills, failed reads and reads of several files at once are skipped.
+    """
     changed_at: dict[str, int] = {}
     seen = set()
     for step in steps:
