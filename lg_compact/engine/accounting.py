@@ -14,7 +14,10 @@ from lg_compact.providers.replies import charges_for
 
 
 def bill_reply(call: Call, reply: AIMessage) -> None:
-    """Bill the ledger's last call, which this reply answers, unless it is already billed."""
+    """Bill the ledger's last call, which this reply answers, unless it is already billed.
+
+    With no reported usage it is estimated. What the call would have cost without compaction is billed beside it.
+    """
     last, bill = call.ledger.last_call, call.ledger.bill
     if not last or last.is_entered:
         return

@@ -41,7 +41,10 @@ class _Prepared(BaseModel):
 
 
 def write_ahead(call: Call) -> Flow[bool]:
-    """Start summarizing in the background if the trigger is near. Returns whether that work is still running."""
+    """Start summarizing in the background if the trigger is near. Returns whether that work is still running.
+
+    It starts nothing without a summarizer, on a window that the agent shares, or if the result is already cached.
+    """
     context = call.context
     due_at = threshold(context, call.ledger)
     lead = max(call.growth, _CALLS_TO_WAIT * call.growth - (context.budget.limit - due_at))
@@ -88,7 +91,10 @@ def write_ahead(call: Call) -> Flow[bool]:
 
 
 def collect(call: Call, *, wait: bool) -> Flow[list[Placed]]:
-    """Return the log that was written in the background, or [] if none is usable, and bill its cost."""
+    """Return the log that was written in the background, or [] if none is usable, and bill its cost.
+
+    With `wait`, it first waits for work that is still running. The warnings of a usable log are queued on the call.
+    """
     context, key = call.context, _background_key(call)
     if wait:
         yield from call.engine.background.wait(key)

@@ -28,7 +28,8 @@ from lg_compact.summaries.summarizer import AgentCall, ModelSummarizer
 def build_context(call: Call) -> Context:
     """Build the core's `Context` from what is known of the call now: its limits, budget, summarizer and cache.
 
-    Nothing in it may refer back to the call: the cycle would hold the transcript until the garbage collector runs.
+    It may block on the provider, and raises `ContextFitError` if the system prompt and tools leave no room. Nothing in
+    it may refer back to the call: the cycle would hold the transcript until the garbage collector runs.
     """
     engine, request, settings = call.engine, call.request, call.engine.settings
     limits = limits_of(settings, request, call.transcript, call.lessons, call.adjustments)

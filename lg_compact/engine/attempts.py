@@ -35,7 +35,10 @@ class Attempts:
         return self.refusals >= _MAX_REFUSALS
 
     def prepare(self) -> Flow[None]:
-        """Build the view for the next attempt, compacting if needed, and emit its usage event."""
+        """Build the view for the next attempt, and emit its usage event. Raises `ContextFitError` if none fits.
+
+        It compacts if needed, and records the call in the ledger.
+        """
         if self._limits_are_stale:
             self.call.context = build_context(self.call)
         reason, self._reason, self._limits_are_stale = self._reason, None, True
@@ -45,7 +48,8 @@ class Attempts:
     def shrink(self, overflow: Overflow, *, what: str = "refused") -> bool:
         """Make the next attempt smaller after an overflow. Returns False if nothing that could be removed would help.
 
-        `what` is the warning's word for what the provider did to the request.
+        It counts the refusal, learns its limit and queues a warning, which says `what` the provider did to the request.
+        True does not mean that attempts are left: see `exhausted`.
         """
         call = self.call
         self.refusals += 1
@@ -62,7 +66,7 @@ class Attempts:
         return True
 
     def drop_stale_reasoning(self, error: BaseException) -> bool:
-        """Take all reasoning out of the view if the error is about that. Returns whether there was any."""
+        """If the error refuses stale reasoning, take all reasoning out of the view and warn. Returns whether it did."""
         call, before = self.call, self.call.ledger
         if refuses_reasoning(error, call.view):
             call.ledger = without_reasoning(call.transcript, before)

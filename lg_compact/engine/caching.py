@@ -22,7 +22,7 @@ class CacheMarkers:
         self._plan, self._sent_at = CachePlan(), 0.0
 
     def mark_agent_call(self, outgoing: ModelCall, call: Call) -> ModelCall:
-        """Return the agent's request with the markers that are likely to pay."""
+        """Return the agent's request with the markers that are likely to pay, and keep the plan for `record`."""
         self._sent_at = time.time()
         self._plan = self._history.plan(self._sent_at, self._rules.lifetime, answers_user=_answers_user(call))
         last = call.ledger.last_call

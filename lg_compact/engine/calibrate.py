@@ -12,7 +12,10 @@ from lg_compact.providers.truncation import Truncation
 
 
 def calibrate(call: Call, view: Sequence[BaseMessage], reply: AIMessage) -> None:
-    """Calibrate the token counter from the prompt size that the reply reports, and watch for silent truncation."""
+    """Calibrate the token counter from the prompt size that the reply reports, and watch for silent truncation.
+
+    Truncation queues a warning, and may lower the limit. The thread counts as calibrated even if no size is reported.
+    """
     call.lessons.is_calibrated = True
     reported = prompt_tokens(reply)
     if not reported:

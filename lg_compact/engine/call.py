@@ -153,7 +153,10 @@ class Call:
         self.ledger = self.ledger.replace(bill=self.ledger.bill + bill)
 
     def keep_in_cache(self) -> None:
-        """Store the ledger in the cache, if the caller has no lasting place for it. It may block."""
+        """Store the ledger in the cache, if the caller has no lasting place for it. It may block.
+
+        Nothing is stored if the ledger that the call found was unreadable.
+        """
         if self.cached and self.stored is not None:
             self.cached.keep(self.ledger.dump())
 

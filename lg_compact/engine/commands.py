@@ -43,7 +43,7 @@ def is_command_reply(message: BaseMessage) -> bool:
 
 
 def command_in(settings: Settings, request: Request) -> Command | None:
-    """Return the command that the user's newest message holds, if it is one."""
+    """Return the command in the newest message, or None if that is no user's command or commands are off."""
     # As stored, since the app may have added to that message, or put one of its own after it.
     stored = request.stored or request.messages
     if not (settings.commands and request.messages and role_of(stored[-1]) == "user"):
@@ -62,7 +62,10 @@ def command_in(settings: Settings, request: Request) -> Command | None:
 
 
 def answer_command(engine: Engine, command: Command) -> Flow[tuple[AIMessage, Call | None]]:
-    """Run a slash command. Return its answer, and the call that holds the new ledger, or None if that is unchanged."""
+    """Run a slash command. Return its answer, and the call that holds the new ledger, or None if that is unchanged.
+
+    A `ContextFitError` is not raised: its text becomes the answer.
+    """
     changed = None
     try:
         call = open_call(engine, command.request)
@@ -79,7 +82,10 @@ def answer_command(engine: Engine, command: Command) -> Flow[tuple[AIMessage, Ca
 
 
 def _run_compact_command(call: Call, focus: str) -> Flow[str]:
-    """Run `/compact`, and return the text of its answer."""
+    """Run `/compact`, and return the text of its answer.
+
+    A `focus` of "rules" compacts by rules alone. One that is too long is refused, and nothing is compacted.
+    """
     if len(focus) > _LONGEST_FOCUS:
         return f"Nothing was compacted: say what to keep in at most {_LONGEST_FOCUS:,} characters."
     if focus.lower() == "rules":

@@ -66,7 +66,10 @@ def _from_environment(environ: Mapping[str, str]) -> dict[str, str]:
 
 
 def _parse_variable(key: str, text: str) -> object:
-    """Parse a variable's text as JSON if it is a list or a table. Validation converts numbers and booleans later."""
+    """Parse a variable's text as JSON if it is a list or a table. Validation converts numbers and booleans later.
+
+    Other text, and any `summary_prompt`, is returned as it is. Invalid JSON raises `SettingsError`.
+    """
     if key == "summary_prompt" or not text.startswith(("[", "{")):
         return text
     try:
@@ -76,7 +79,10 @@ def _parse_variable(key: str, text: str) -> object:
 
 
 def _from_file(path: Path) -> dict[str, Any]:
-    """Return a file's settings, with its version checked and its paths resolved against its folder."""
+    """Return a file's settings, with its version checked and its paths resolved against its folder.
+
+    Raises `SettingsError` if the file cannot be read, holds no table or has another version.
+    """
     document = _parse_file(path)
     if not isinstance(document, dict):
         raise SettingsError("the file must hold a table of settings, such as `window: 32768`.")
@@ -94,7 +100,7 @@ def _from_file(path: Path) -> dict[str, Any]:
 
 
 def _parse_file(path: Path) -> object:
-    """Parse a YAML or TOML file, chosen by its suffix."""
+    """Read and parse a YAML or TOML file, by its suffix. An empty one gives {}, and a bad one `SettingsError`."""
     suffix = path.suffix.lower()
     if suffix not in (".yaml", ".yml", ".toml"):
         raise SettingsError("a settings file must be named *.yaml, *.yml or *.toml.")
@@ -113,7 +119,7 @@ def _parse_file(path: Path) -> object:
 
 
 def _read_text(path: Path) -> str:
-    """Read a Unicode text file of bounded size, with its newlines normalized."""
+    """Read a file with its newlines normalized. Raises `SettingsError` if it is unreadable, too big or not Unicode."""
     try:
         with path.open("rb") as file:
             data = file.read(_MAX_BYTES + 1)
@@ -127,7 +133,10 @@ def _read_text(path: Path) -> str:
 
 
 def _to_python_values(values: dict[str, Any], folder: Path) -> dict[str, Any]:
-    """Convert a file's spellings to Python values: "null", a prompt's file name and a strategy's table."""
+    """Convert a file's spellings to Python values: "null", a prompt's file name and a strategy's table.
+
+    The prompt's file is read, from `folder`. Raises `SettingsError` for a bad file or strategy, or for two prompts.
+    """
     values = {key: None if value == "null" else value for key, value in values.items()}  # TOML has no null
     template = values.pop(_TEMPLATE_FILE, None)
     if template is not None:
@@ -140,7 +149,7 @@ def _to_python_values(values: dict[str, Any], folder: Path) -> dict[str, Any]:
 
 
 def _build_strategy(parameters: dict[str, Any]) -> object:
-    """Build a strategy from a table of its name and parameters."""
+    """Build a strategy from a table, popping its `name`. Raises `SettingsError` for an unknown name or parameter."""
     name = parameters.pop("name", None)
     strategy: Any = BY_NAME.get(str(name))
     if strategy is None:

@@ -86,7 +86,10 @@ class Engine:
             yield from self.emit(request, event)
 
     def forget(self, *, scope: str | None, thread_id: str | None) -> list[ThreadCache]:
-        """Drop the in-process caches of a thread or a scope, here and in `context_tools`, and return them."""
+        """Drop the in-process caches of a thread or a scope, here and in `context_tools`, and return them.
+
+        None matches any. The tools know no scopes, so theirs are dropped by `thread_id` alone.
+        """
         dropped = self.threads.drop(scope=scope, thread_id=thread_id)
         for tools in filter(attrgetter("serves_tools"), Engine.all()):
             dropped += tools.threads.drop(thread_id=thread_id)
@@ -156,7 +159,10 @@ class EngineOwner:
         return sum(cache.clear(thread_id=thread, scope=scope, expired_only=expired_only) for cache in caches)
 
     def _scope_to_clear(self, thread_id: str | None) -> str | None:
-        """Return the scope that `clear_cache` means when it is given none, or None for all."""
+        """Return the scope that `clear_cache` means when it is given none, or None for all.
+
+        Raises `CompactionError` if several scopes have a thread of this id.
+        """
         engine = self._engine
         if isinstance(engine.settings.cache_scope, str):
             return engine.settings.cache_scope

@@ -49,7 +49,11 @@ class Exchange:
         return self._engine.backends.of(self._given.model)
 
     def answer(self, transmit: Transmit) -> Flow[Answer]:
-        """Answer a slash command without the model, or else send the call."""
+        """Answer a slash command without the model, or else send the call.
+
+        It sets `call`, and raises `ContextFitError` if no view fits. The answer's `finish` bills the reply. A call that
+        awaits structured output is never taken for a command.
+        """
         request = self._outgoing.request()
         command = command_in(self._engine.settings, request)
         # A caller that asks for a structured answer could not read a command's.
@@ -72,7 +76,8 @@ class Exchange:
     def _send(self, attempts: Attempts, transmit: Transmit) -> Flow[AIMessage]:
         """Send the view and return the reply. Adjust the request and retry if the provider refuses or truncates it.
 
-        Raises `ContextFitError` once the attempts have run out.
+        A dropped connection is retried once. Raises `ContextFitError` if no view fits or the attempts run out, and the
+        provider's own error if nothing can remedy it.
         """
         call, cause, tokens = attempts.call, None, 0
         # A provider's built-in tools run on its side, where a dropped connection may hide that they already did.

@@ -92,20 +92,23 @@ _originals: dict[str, Callable[..., Any]] = {}
 
 @contextmanager
 def intercepting(handler: Handler) -> Iterator[None]:
-    """Send the model calls that are made in this block, and in its tasks and LangChain's threads, to `handler`."""
+    """Send the model calls that are made in this block, and in its tasks and LangChain's threads, to `handler`.
+
+    The first use patches `BaseChatModel` for the whole process, and for good. See `install`, which may raise.
+    """
     install()
     with _using_value(_active, handler):
         yield
 
 
 def active_handler() -> Handler | None:
-    """Return the handler of the innermost `intercepting` block."""
+    """Return the handler of the innermost `intercepting` block, or None outside one or while a call is handled."""
     handler = _active.get()
     return None if handler == "handling" else handler
 
 
 def install() -> None:
-    """Wrap the methods of `BaseChatModel`, once.
+    """Wrap the methods of `BaseChatModel` for the whole process, once and for good.
 
     Raises:
         CompactionError: if this release of langchain-core calls models in a way that is not known here.
@@ -149,7 +152,10 @@ def _using_value(variable: ContextVar[Any], value: object) -> Iterator[None]:
 
 
 def _handler_for(model: BaseChatModel, config: RunnableConfig | None) -> Handler | None:
-    """Return the handler that intercepts this call, or None if it goes straight through."""
+    """Return the handler that intercepts this call, or None if it goes straight through.
+
+    A model's `Marker` comes before the active handler. Our own calls, nested ones and a router's go through.
+    """
     active = _active.get()
     if active == "handling" or (config and OWN_CALL_TAG in (config.get("tags") or ())):
         return None

@@ -45,7 +45,10 @@ class CachedLedgers:
         self._name = content_hash(self._thread_id, request.ledger_name or "", backend.identity, owner)
 
     def best(self) -> Mapping[str, Any] | None:
-        """Return the ledger to go on from: the caller's, this agent's last, or a better one of another agent."""
+        """Return the ledger to go on from: the caller's, this agent's last, or a better one of another agent.
+
+        Returns None if there is none. An unreadable one is returned as it is, for `open_call` to report.
+        """
         held = self._request.ledger
         try:
             if held and self._is_up_to_date(Ledger.load(held)):
@@ -56,7 +59,10 @@ class CachedLedgers:
             return held or self.find()
 
     def find(self) -> StoredLedger | None:
-        """Return the ledger that this agent last cached for this conversation, or None."""
+        """Return the ledger that this agent last cached for this conversation, or None.
+
+        Without a thread id, another run's ledger comes with its bill reset, and only if its summaries still match.
+        """
         ends = [*islice(self._reply_ends(), REPLIES_TO_LOOK_BACK), self._transcript.start + 1]
         found = next(filter(None, (load_filed(self._archive, self._cache_key(end)) for end in ends)), None)
         if found and not self._thread_id and self._is_another_run(Ledger.load_or_empty(found)):
@@ -65,7 +71,7 @@ class CachedLedgers:
         return found
 
     def keep(self, ledger: StoredLedger) -> None:
-        """Store the ledger for this agent's next call, and for the other agents of the thread."""
+        """Store the ledger for this agent's next call and, if it has summaries, for the thread's other agents."""
         bulk = json.dumps({name: ledger[name] for name in _BULKY_FIELDS if name in ledger})
         bulk_key = content_hash("ledger bulk", self._request.thread_id, bulk)
         if self._archive.get(bulk_key) is None:

@@ -124,7 +124,7 @@ def _trial_limit(transcript: Transcript, sizer: Sizer, lessons: Lessons, limit: 
     """Return a limit that would leave the user's current request whole, or 0 if that is sure not to fit.
 
     `limit` is the one in force, and `known` is that limit without guessed ceilings. A request that must take `most`
-    tokens or more is not tried.
+    tokens or more is not tried. It may block on the provider's count, which also calibrates the counter.
     """
     alone = [*transcript.messages[: transcript.start], *_current_request(transcript)]
     tokens = sizer.count_request(alone)

@@ -34,7 +34,10 @@ _MEASURES: dict[str, Callable[[Medium], int]] = {
 
 
 def keep_media_within_limits(call: Call) -> None:
-    """Remove from the view the media that would break a documented limit, or one that a refusal has stated."""
+    """Remove media from the view, with a warning, if they break a documented limit or one that a refusal stated.
+
+    The oldest go first, down to half of the limit.
+    """
     limits = call.lessons.media_limits
     if limits == MediaLimits():
         return
@@ -55,7 +58,8 @@ def keep_media_within_limits(call: Call) -> None:
 def count_new_media(call: Call) -> None:
     """Ask the provider for its count, if new media are about to start a compaction or be withheld.
 
-    They are estimated at Claude's rates, which are up to nine times those of others. It may block.
+    They are estimated at Claude's rates, which are up to nine times those of others. It may block, and it rebuilds the
+    call's context with the corrected counter.
     """
     transcript, sizer = call.transcript, call.context.sizer
     estimate = sum(
@@ -67,7 +71,10 @@ def count_new_media(call: Call) -> None:
 
 
 def retire_refused_media(call: Call, overflow: Overflow) -> bool:
-    """Remove from the view the media that probably caused this refusal. Returns whether there were any."""
+    """Remove from the view the media that probably caused this refusal, and warn. Returns whether it removed any.
+
+    After a refusal for bytes it removes none if they are only a small part of the request.
+    """
     media = _media_in_view(call)
     unit = "byte" if overflow.kind == "bytes" else overflow.medium or "attachment"
     amounts = _amounts_by_position(media, unit)
@@ -147,7 +154,10 @@ def _unseen_positions(call: Call) -> range:
 
 
 def _retire_media(call: Call, positions: Sequence[int], why: str) -> None:
-    """Remove these messages' media from the view, and warn of it."""
+    """Remove these messages' media from the view, and warn of it.
+
+    Where the provider binds reasoning to what came before it, all reasoning leaves the view too.
+    """
     transcript, ledger = call.transcript, call.ledger
     refs = [transcript.refs[position] for position in positions]
     ledger = ledger.with_edits({ref: ledger.edit_of(ref).replace(no_media=True) for ref in refs})

@@ -22,8 +22,8 @@ from lg_compact.providers.backend import Backend
 def open_call(engine: Engine, request: Request, backend: Backend | None = None) -> Call:
     """Start a model call: read its transcript and ledger, bill the last reply, and cap oversized messages.
 
-    `backend` is that of the request's model, if the caller has looked it up already. This function may block on a
-    server, so it belongs inside a flow.
+    It also fills in our tools' answers. `backend` is that of the request's model, if already looked up. It may block on
+    a server, so it belongs inside a flow, and raises `ContextFitError` if the system prompt and tools leave no room.
     """
     thread = engine.thread(request.config)
     lessons = thread.lessons(backend or engine.backends.of(request.model), request.thread_key)
@@ -87,7 +87,10 @@ def _count_seen(transcript: Transcript, ledger: Ledger) -> int:
 
 
 def _settle_last_call(call: Call) -> None:
-    """Bill the last reply and learn from it, unless this process did so when it arrived."""
+    """Bill the last reply and learn from it, unless this process did so when it arrived.
+
+    It does nothing if that call went to another model, or its reply is not in the transcript.
+    """
     last, transcript = call.previous.last_call, call.transcript
     if not last or (last.is_entered and call.lessons.is_calibrated) or last.usage.model != call.backend.name:
         return

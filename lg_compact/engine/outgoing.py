@@ -79,7 +79,10 @@ class OutgoingCall:
         return self.markers.mark_agent_call(outgoing, call) if self.markers else outgoing
 
     def withdraw(self, error: BaseException, sent: Sequence[BaseMessage]) -> bool:
-        """Stop sending our tools or our cache markers, if the error refuses them. Returns whether it did."""
+        """Stop sending our tools or our cache markers, if the error refuses them. Returns whether it did.
+
+        The thread remembers the refusal. Our tools are withdrawn only if the app has bound none of its own.
+        """
         if self._bound_tools and all(map(_is_our_tool, self._bound_tools)) and refuses_tools(error, sent):
             self._lessons.learn_tools_refused()
             self._leave_out_our_tools()

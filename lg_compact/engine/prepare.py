@@ -28,7 +28,11 @@ _TWO_COMPACTORS_WARNING = (
 
 
 def prepare(call: Call, reason: Reason | None = None) -> Flow[Usage]:
-    """Make the view fit, and return its size. A `reason` forces a compaction."""
+    """Make the view fit, attach recalled passages, record the call in the ledger, and return its size.
+
+    It may remove media and compact, and emits the queued warnings. A `reason` forces a compaction. Raises
+    `ContextFitError` if the view is still over the limit.
+    """
     keep_media_within_limits(call)
     count_new_media(call)
     settings, focus = call.engine.settings, _requested_focus(call)
@@ -58,7 +62,10 @@ def announce(call: Call, usage: Usage) -> Flow[None]:
 
 
 def compact(call: Call, reason: Reason, strategy: Strategy[Any], focus: str = "") -> Flow[FinishedEvent]:
-    """Compact the call's ledger, and return the `finished` event. `focus` says what the summarizer must keep."""
+    """Compact the call's ledger, and return the `finished` event. `focus` says what the summarizer must keep.
+
+    It bills the summarizer and emits the queued warnings. At the trigger it waits for any background summaries.
+    """
 
     def flow() -> Flow[FinishedEvent]:
         """Take over any summaries written in the background, run the ladder, and bill the summarizer."""
@@ -111,7 +118,10 @@ def _reason_to_compact(call: Call) -> Flow[Reason | None]:
 
 
 def _attach_recalled(call: Call) -> None:
-    """Put the hidden passages that match a new user message before it."""
+    """Put the hidden passages that match a new user message before it, as far as they fit.
+
+    A message that was already sent, or already has passages, is left as it is.
+    """
     context, transcript, last = call.context, call.transcript, call.ledger.last_call
     hidden = call.ledger.hidden(transcript)
     if not hidden or transcript.roles[-1] != "user":
@@ -131,7 +141,10 @@ def _attach_recalled(call: Call) -> None:
 
 
 def _record_last_call(call: Call) -> Usage:
-    """Record in the ledger what this call sends, for the next call and for our tools. Returns its size."""
+    """Record in the ledger what this call sends, for the next call and for our tools. Returns its size.
+
+    Nothing is recorded for an empty transcript.
+    """
     usage, context, ledger = call.usage, call.context, call.ledger
     if not call.transcript.refs:
         return usage

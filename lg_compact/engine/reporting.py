@@ -54,7 +54,10 @@ class Reporter:
         self._add_to_stats({"bill": bill})
 
     def emit(self, stream: Stream | None, origin: Origin, event: Event) -> Flow[None]:
-        """Send an event to the stream, the hooks, the log and the statistics."""
+        """Send an event to the stream, the hooks, the log and the statistics.
+
+        It waits for async hooks. A hook's error is not raised, but reported as a `hook_failed` warning.
+        """
         event = cast(Event, event | origin)
         self._record(stream, event)
         for hook in self._hooks:

@@ -36,7 +36,7 @@ class ThreadCache:
         self._lock = threading.Lock()
 
     def lessons(self, backend: Backend, conversation: str) -> Lessons:
-        """Return what was learned of a model. `conversation` tells apart the runs that have no thread id."""
+        """Return what was learned of a model, which starts empty. `conversation` tells apart runs with no thread id."""
         with self._lock:
             lessons = self._lessons.get((backend, conversation)) or Lessons(backend)
             self._lessons[backend, conversation] = lessons  # which starts its time anew

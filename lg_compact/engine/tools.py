@@ -55,7 +55,7 @@ _MAX_PICTURE_MESSAGES = 4
 
 
 def kind_of(tool: ToolSchema) -> str | None:
-    """Return `recall`, `usage` or `compact` for one of our tools, whatever it is named."""
+    """Return `recall`, `usage` or `compact` for one of our tools, known by its description, or else None."""
     return _KINDS.get(tool.get("function", tool).get("description"))
 
 
@@ -80,7 +80,8 @@ def recall_page(
 def with_recall_answered(call: Call, searcher: Searcher) -> Ledger:
     """Return the call's ledger with the pages and pictures of its `recall` calls filled in.
 
-    They are made from the messages that the model is given, so they show nothing that the app has redacted.
+    They are made from the messages that the model is given, so they show nothing that the app has redacted. If earlier
+    messages have changed, the pages are made again and the passages of `auto_recall` are dropped.
     """
     transcript, ledger = call.transcript, call.ledger
     has_changed = not call.seen and call.previous.last_call is not None
@@ -146,14 +147,17 @@ def _recall_as_of(asked: int, call: Call, searcher: Searcher, ledger: Ledger, ar
 
 
 def _call_arguments(transcript: Transcript, result: int) -> Mapping[str, object]:
-    """Return the arguments of the call that a result answers."""
+    """Return the arguments of the call that a result answers, or {} if it is missing or they are unparsable."""
     call_id = vars(transcript.messages[result])["tool_call_id"]
     calls = calls_of(transcript.messages[transcript.round_start(result)])
     return next((each["args"] for each in calls if each["id"] == call_id and isinstance(each["args"], dict)), {})
 
 
 def _pictures_to_show(call: Call, ledger: Ledger, arguments: Arguments) -> tuple[str, ...]:
-    """Return the refs of the messages whose pictures a `recall` call should bring back into view, as many as fit."""
+    """Return the refs of the messages whose pictures a `recall` call should bring back into view, as many as fit.
+
+    There are none for a page after the first, or where the model cannot be sent pictures.
+    """
     if call.request.model is None or not call.context.can_show_pictures or arguments.offset:
         return ()
     transcript, hidden = call.transcript, ledger.hidden(call.transcript)

@@ -126,7 +126,7 @@ class _Nodes:
     """The names of the tools whose result ends the run."""
 
     def compact(self, state: _State, config: RunnableConfig) -> Flow[Command[str]]:
-        """Answer a slash command, or compact if the view has passed the trigger."""
+        """Answer a slash command and end the run, or else prepare the view, compacting if due, and go to `model`."""
         if not self.engine.settings.enabled:
             return Command(goto="model")
         request = yield from self._next_request(state, config)

@@ -42,7 +42,7 @@ class History:
     def keep_latest(self, change: Change) -> Flow[int]:
         """Replace the thread by its changed latest state, and that of each subgraph that keeps one.
 
-        Returns how many checkpoints were dropped.
+        All other checkpoints and all pending writes are deleted. Returns how many checkpoints were dropped.
         """
         namespaces: list[str] = []
         yield from self._for_each_checkpoint(self._thread_id, lambda saved: namespaces.append(_namespace(saved)))
@@ -57,7 +57,7 @@ class History:
     def finish_move(self) -> Flow[None]:
         """Replace the thread with the checkpoints that `keep_latest` put under a spare id, and delete the spare.
 
-        A thread that has run since then is left as it is.
+        A thread that has run since then is left as it is. If it was emptied first, this raises `CompactionError`.
         """
         spare: list[CheckpointTuple] = []
         yield from self._for_each_checkpoint(self._spare_id, spare.append)
@@ -68,7 +68,10 @@ class History:
             yield from self._delete_thread(self._spare_id)
 
     def _is_current(self, checkpoint_id: str) -> Flow[bool]:
-        """Tell whether the thread has had no run since this checkpoint was put aside."""
+        """Tell whether the thread has had no run since this checkpoint was put aside.
+
+        Raises `CompactionError` if it was started again after an interrupted `erase` had emptied it.
+        """
         latest = yield from self._get_checkpoint(_checkpoint_config(self._thread_id, _ROOT))
         if latest is None or latest.checkpoint["id"] <= checkpoint_id:
             return True
@@ -80,7 +83,10 @@ class History:
         )
 
     def _standalone_latest(self, namespace: str, change: Change) -> Flow[CheckpointTuple]:
-        """Return a namespace's latest checkpoint with `change` applied, in a form that needs no ancestor."""
+        """Return a namespace's latest checkpoint with `change` applied, in a form that needs no ancestor.
+
+        Raises `CompactionError` for a subgraph whose state LangGraph cannot load.
+        """
         config = _checkpoint_config(self._thread_id, namespace)
         saved = cast(CheckpointTuple, (yield from self._get_checkpoint(config)))
         values, metadata = saved.checkpoint["channel_values"], dict(saved.metadata)

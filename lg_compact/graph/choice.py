@@ -33,7 +33,7 @@ class ModelChoice:
             self._takes_config = _second_parameter(given) == "config"
 
     def in_config(self, config: RunnableConfig) -> Runnable[Any, Any] | None:
-        """Return the model for this config. Raises `SettingsError` if choosing it needs a graph's state."""
+        """Return the model for this config, or None if none was given. Raises `SettingsError` if it needs a state."""
         if self._given is None:
             return None
         if not isinstance(self._given, Runnable):
@@ -44,7 +44,10 @@ class ModelChoice:
         return configured(self._given, config)
 
     def in_state(self, state: object, config: RunnableConfig) -> Flow[Runnable[Any, Any] | None]:
-        """Return the model for this state and config, calling the app's function if it gave one."""
+        """Return the model for this state and config, calling the app's function if it gave one.
+
+        Returns None if no model was given. Raises `SettingsError` if the function returns neither a model nor a name.
+        """
         if self._given is None or isinstance(self._given, Runnable):
             return self.in_config(config)
         chosen = self._given(state, config if self._takes_config else get_runtime())

@@ -171,7 +171,10 @@ class Compactor(EngineOwner):
         return recall_page(searcher, convert_to_messages(messages), ledger, self._recall_tool or "recall", arguments)
 
     def _view_flow(self, state: object, scope: Scope | None) -> Flow[list[BaseMessage]]:
-        """Run `view`: compact now inside a node of `add_compaction`, or else apply the ledger that `node` stored."""
+        """Run `view`: compact now inside a node of `add_compaction`, or else apply the ledger that `node` stored.
+
+        Raises `CompactionError` if the state has no ledger. If that is unreadable, it compacts afresh.
+        """
         messages, config = self._messages_in(state), ensure_config()
         if not self._engine.settings.enabled:
             return messages
@@ -198,7 +201,7 @@ class Compactor(EngineOwner):
     def _request_from_state(
         self, state: object, ledger: Mapping[str, Any] | None, config: RunnableConfig
     ) -> Flow[Request]:
-        """Return the request of a node that was given this state."""
+        """Return the request of a node that was given this state, and warn once if its checkpoints grow costly."""
         model = yield from self._model.in_state(state, config)
         request = self._build_request(model, self._messages_in(state), ledger, config)
         yield from check_storage(self._engine, request, self._messages_key)
@@ -229,7 +232,10 @@ class Compactor(EngineOwner):
         return Outgoing(model.bind_tools(self._tools) if self._tools else model, [*self._system, *view])
 
     def _prepare_call(self, request: Request, force: bool) -> Flow[Call]:
-        """Open a call, make its view fit, and emit its events."""
+        """Open a call, make its view fit, cache its ledger if need be, and emit its events.
+
+        Raises `ContextFitError` if no view can fit.
+        """
         call = open_call(self._engine, request)
         usage = yield from prepare(call, "forced" if force else None)
         call.keep_in_cache()

@@ -124,7 +124,10 @@ class _Findings:
 
 
 def _erase_flow(graph: Graph, config: RunnableConfig, text: str, messages_key: str) -> Flow[Erased]:
-    """Run `erase`: find the text, clear the caches, rewrite the checkpoints, and report what was done."""
+    """Run `erase`: find the text, clear the caches, rewrite the checkpoints, and report what was done.
+
+    Raises `CompactionError` if the text is too short, or the thread is empty or in mid-run.
+    """
     if len(text.strip()) < _SHORTEST_TEXT:
         raise CompactionError(f"The text to erase must have at least {_SHORTEST_TEXT} characters.")
     check_stored(graph, config)
@@ -200,7 +203,10 @@ def _make_is_clean(thread: StoredThread, scrubber: StateScrubber) -> Callable[[d
     transcript = Transcript.of(list(map(scrubber.message, thread.messages)))
 
     def is_clean(stored: dict[str, Any]) -> bool:
-        """Tell whether a stored summary neither holds the text nor was made from a message that does."""
+        """Tell whether a stored summary neither holds the text nor was made from a message that does.
+
+        One from ledger version 1, which did not record what its writer saw, never counts as clean.
+        """
         summary = Summary.model_validate(stored)
         if summary.saw is None:  # version 1 does not say what its summarizer saw
             return False
@@ -231,7 +237,7 @@ class _CacheCleaner:
         self.errors: list[str] = []
 
     def clear(self) -> None:
-        """Clear the thread from each engine's caches, and collect the errors of those that fail."""
+        """Clear the thread from each engine's caches if it holds the text, and collect their errors."""
         for engine in Engine.all():
             try:
                 for scope in self._scopes_in(engine):
@@ -243,7 +249,10 @@ class _CacheCleaner:
                 self.errors.append(repr(error))
 
     def _scopes_in(self, engine: Engine) -> set[str]:
-        """Return the scopes that the thread's ledgers name, or else the one that this engine would give it."""
+        """Return the scopes that the thread's ledgers name, or else the one that this engine would give it.
+
+        If `cache_scope` raises `KeyError` there are none, unless the engine has cached this thread: then it is raised.
+        """
         try:
             return self._findings.scopes or {engine.scope_of(self._config_of_last_run())}
         except KeyError:
@@ -252,7 +261,10 @@ class _CacheCleaner:
             return set()
 
     def _forget(self, engine: Engine, scope: str) -> None:
-        """Drop the thread's in-process caches, and count the search passages that held the text."""
+        """Drop the thread's in-process caches, and count the search passages that held the text.
+
+        The cache that the scope's runs with no thread id share is dropped too.
+        """
         for remembered in engine.forget(scope=scope, thread_id=self._thread_id):
             self.passages += remembered.searcher.count_passages_with(self._findings.scrubber.text)
         engine.forget(scope=scope, thread_id="")  # `Compactor.recall` may have been given the thread without its id

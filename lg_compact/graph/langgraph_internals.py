@@ -57,7 +57,10 @@ def channels_written_before() -> Mapping[str, object]:
 
 
 def read_channel(config: RunnableConfig, key: str) -> Any:
-    """Return one key of the running graph's state, even where the node's own schema or a `Send` leaves it out."""
+    """Return one key of the running graph's state, even where the node's own schema or a `Send` leaves it out.
+
+    Returns None outside a graph, or if it has no such key.
+    """
     with suppress(KeyError):  # no such key, or no graph
         return config["configurable"][_READ](key, False)
     return None

@@ -109,14 +109,17 @@ async def acarry_over(graph: Graph, old: RunnableConfig, new: RunnableConfig) ->
 
 
 def _read_memory_flow(graph: Graph, config: RunnableConfig, messages_key: str) -> Flow[Memory]:
-    """Load a stored thread, and return its memory."""
+    """Load a stored thread, and return its memory. Raises `CompactionError` if it is empty or keeps no ledger."""
     thread = yield from load_thread(graph, config, messages_key)
     check_holds_ledger(graph, thread.snapshot, messages_key)
     return _build_memory(thread.transcript, thread.ledger)
 
 
 def _correct_memory_flow(graph: Graph, config: RunnableConfig, ref: str, text: str, messages_key: str) -> Flow[Memory]:
-    """Replace the summary `ref` of a stored thread with `text`, save the ledger, and return the new memory."""
+    """Replace the summary `ref` of a stored thread with `text`, save the ledger, and return the new memory.
+
+    Raises `CompactionError` if there is no such summary, the text would crowd the window, or a run is under way.
+    """
     thread = yield from load_thread(graph, config, messages_key)
     check_holds_ledger(graph, thread.snapshot, messages_key)
     known = [*_build_memory(thread.transcript, thread.ledger).summaries]
@@ -130,7 +133,10 @@ def _correct_memory_flow(graph: Graph, config: RunnableConfig, ref: str, text: s
 
 
 def _carry_over_flow(graph: Graph, old: RunnableConfig, new: RunnableConfig) -> Flow[None]:
-    """Copy the latest state of the thread `old` to the empty thread `new`."""
+    """Copy the latest state of the thread `old` to the empty thread `new`.
+
+    Raises `CompactionError` if `old` is empty or in mid-run, or `new` is not empty.
+    """
     source = yield from snapshot_of(graph, old)
     target = yield from snapshot_of(graph, new)
     if not source.metadata:

@@ -80,7 +80,10 @@ class _Compaction:
         return partial(outer, engine=self._engine) if isinstance(outer, Scope) else self._answer
 
     def _answer(self, call: ModelCall, transmit: Transmit) -> Flow[Answer]:
-        """Compact a call that no `Scope` encloses, with its ledger kept in the cache."""
+        """Compact a call that no `Scope` encloses, with its ledger kept in the cache.
+
+        A view that a `Compactor` has already made is sent as it is.
+        """
         if holds_memory(call.conversation):  # a `Compactor` has made this view
             return Answer((yield from transmit(call)))
         known = Request(
@@ -93,7 +96,7 @@ class _Compaction:
 
 
 def _mark_models(runnable: Any, marker: Marker) -> Runnable[Any, Any]:
-    """Return a copy in which each chat model carries the marker."""
+    """Return a copy in which each chat model carries the marker. Raises `SettingsError` for any other runnable."""
     # First, because older releases build such a model as soon as `isinstance` looks at it.
     configurable = with_callback_when_built(runnable, partial(_with_marker, marker=marker))
     if configurable is not None:

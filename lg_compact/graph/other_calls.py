@@ -41,7 +41,10 @@ def answer_other(engine: Engine, call: ModelCall, transmit: Transmit, stream: St
 
 
 def _is_too_large(engine: Engine, call: ModelCall, backend: Backend) -> bool:
-    """Tell whether a call is known not to fit its model. A `window` that is one number covers only the agent's."""
+    """Tell whether a call is known not to fit its model. A `window` that is one number covers only the agent's.
+
+    It may block on the model's server, for its window and count.
+    """
     has_agents_window = isinstance(engine.settings.window, int) and backend not in engine.agent_backends
     if has_agents_window or estimated(call.messages) < SMALLEST_WINDOW // 2:
         return False

@@ -48,7 +48,10 @@ class Scope:
         """The error of a call that was too large, and that held no conversation to compact."""
 
     def __call__(self, call: ModelCall, transmit: Transmit, engine: Engine | None = None) -> Flow[Answer]:
-        """Handle one model call. `engine` is that of a `with_compaction` model, whose settings override the node's."""
+        """Compact and send a call that carries the thread, and pass any other to `answer_other`.
+
+        `engine` is that of a `with_compaction` model, whose settings override the node's.
+        """
         engine = engine or self.engine
         if not self._carries_the_thread(call):
             return (yield from self._answer_other(engine, call, transmit))
@@ -68,7 +71,10 @@ class Scope:
         return next((reply for reply in replies if reply and is_command_reply(reply)), None)
 
     def note_view(self, call: Call) -> None:
-        """Remember the call behind `Compactor.view`, whose view the node sends by itself, to keep its ledger."""
+        """Remember the call behind `Compactor.view`, whose view the node sends by itself, to keep its ledger.
+
+        Later calls in this scope no longer count as carrying the thread.
+        """
         self._mark_compacted()
         self._viewed = call
 
@@ -76,6 +82,7 @@ class Scope:
         """Return the update for the state's ledger, with the bill of every call in this scope.
 
         `returned` holds the ids of the messages that the node returns. The ledger is that of the model which wrote one.
+        The update is {} if no call carried the thread, or the stored ledger is unreadable.
         """
         calls = [exchange.call for exchange in self._exchanges if exchange.call]
         if not calls:
@@ -90,7 +97,10 @@ class Scope:
         return ledger.changes_from(first.stored)
 
     def guards_seen(self, returned: Collection[str | None]) -> set[Backend]:
-        """Return the guards: models that were shown the thread, but whose reply is not among the `returned` ids."""
+        """Return the guards: models that were shown the thread, but whose reply is not among the `returned` ids.
+
+        Earlier guards are included. If no model's reply was returned, the set is empty.
+        """
         answered = {exchange.backend: exchange.reply.id for exchange in self._exchanges if exchange.reply}
         if not any(reply in returned for reply in answered.values()):
             return set()
@@ -120,7 +130,11 @@ class Scope:
         return messages_in_state(call.config, self._messages_key)
 
     def _carries_the_thread(self, call: ModelCall) -> bool:
-        """Tell whether a call sends the thread's conversation to the agent's model, and so is to be compacted."""
+        """Tell whether a call sends the thread's conversation to the agent's model, and so is to be compacted.
+
+        It does if it binds the node's tools, or shares messages with the state and is no guard's. A view that is
+        already compacted does not, nor does any call after `Compactor.view`.
+        """
         given, stored = call.conversation, without_leading_system(self.node.stored)
         if self._viewed or "lc_internal_call" in call.config.get("metadata", {}) or holds_memory(given):
             return False

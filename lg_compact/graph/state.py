@@ -77,7 +77,7 @@ def ledger_schema(messages_key: str) -> type:
 
 
 def field_of(state: object, key: str) -> Any:
-    """Return one key of a state, be it a dict, a dataclass or a Pydantic model."""
+    """Return one key of a state, be it a dict, a dataclass or a Pydantic model, or None if it is missing."""
     return state.get(key) if isinstance(state, Mapping) else getattr(state, key, None)
 
 

@@ -21,7 +21,7 @@ _BYTES_AROUND_A_MESSAGE = 300
 
 
 def check_storage(engine: Engine, request: Request, messages_key: str) -> Flow[None]:
-    """Warn if these messages are stored whole at every step, and have grown costly."""
+    """Warn, once for each engine and key, if these messages are stored whole at every step and have grown costly."""
     topic, channel = f"storage of {messages_key}", channels_of(request.config).get(messages_key)
     if topic in engine.notices or channel is None or stores_deltas(channel) or not saves_every_step(request.config):
         return

@@ -34,13 +34,13 @@ class StoredThread:
     ledger: Ledger
 
     def save(self, ledger: Ledger) -> Flow[None]:
-        """Write a new checkpoint with this ledger."""
+        """Write a new checkpoint with this ledger. Raises `CompactionError` if the thread is in mid-run."""
         values = {ledger_key(self.messages_key): ledger.dump()}
         yield from write_state(self.graph, self.config, values, like=self.snapshot)
 
 
 def load_thread(graph: Graph, config: RunnableConfig, messages_key: str) -> Flow[StoredThread]:
-    """Load the thread that `config` names. Raise `CompactionError` if it has no messages."""
+    """Load the thread that `config` names. Raise `CompactionError` if it is missing, empty or has a bad ledger."""
     snapshot = yield from snapshot_of(graph, config)
     values = snapshot.values or {}
     if not values.get(messages_key):
@@ -79,7 +79,10 @@ def check_finished(snapshot: StateSnapshot) -> None:
 
 
 def snapshot_of(graph: Graph, config: RunnableConfig) -> Flow[StateSnapshot]:
-    """Return the graph's state at the checkpoint that `config` names."""
+    """Return the graph's state at the checkpoint that `config` names.
+
+    Raises `CompactionError` if the graph has no checkpointer, or the config no thread id.
+    """
     check_stored(graph, config)
     return (yield from wait_on(partial(graph.get_state, config), partial(graph.aget_state, config)))
 

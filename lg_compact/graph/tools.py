@@ -59,7 +59,7 @@ def context_tools(
 def build_tools(engine: Engine, messages_key: str | None = None, taken: Collection[str] = ()) -> list[BaseTool]:
     """Return the tools that the engine's settings name. They take any arguments, since small models invent some.
 
-    One whose name is `taken` by a tool of the app's gets the prefix `context_`.
+    One whose name is `taken` by a tool of the app's gets the prefix `context_`. There are none with `enabled=False`.
     """
     settings = engine.settings
     recall_name, usage_name, compact_name = (

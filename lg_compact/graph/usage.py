@@ -48,7 +48,10 @@ async def aread_usage(graph: Graph, config: RunnableConfig, *, messages_key: str
 
 
 def _read_usage_flow(graph: Graph, config: RunnableConfig, messages_key: str) -> Flow[ThreadUsage]:
-    """Load a stored thread's ledger, and return its last request's size and its bill."""
+    """Load a stored thread's ledger, and return its last request's size and its bill.
+
+    Raises `CompactionError` if the graph has no checkpointer, or its ledger is unreadable or has no key in the state.
+    """
     snapshot = yield from snapshot_of(graph, config)
     check_holds_ledger(graph, snapshot, messages_key)
     ledger = Ledger.load(snapshot.values.get(ledger_key(messages_key)))

@@ -108,7 +108,11 @@ class _WrappedNode:
     guards: Collection[Backend] = ()
 
     def run(self, state: object, config: RunnableConfig) -> Flow[Any]:
-        """Run the node, and return its result with the ledger's update."""
+        """Run the node, and return its result with the ledger's update.
+
+        After a slash command its answer replaces the result, and later wrapped nodes are skipped. It warns if the node
+        never sends the thread, and raises `ContextFitError` if it sent one oversized text instead.
+        """
         compactor = self.compactor
         messages = compactor._messages_in(state)
         if messages and is_command_reply(messages[-1]):
@@ -187,7 +191,10 @@ class _WrappedNode:
 
 
 def _add_ledger_write(result: Any, key: str, ledger: StoredLedger) -> Any:
-    """Return a node's result, in whichever form it came, with the ledger's update in place of any that it held."""
+    """Return a node's result, in whichever form it came, with the ledger's update in place of any that it held.
+
+    A command for the parent graph is returned as it is.
+    """
     if isinstance(result, Command):
         if result.graph == Command.PARENT:
             return result

@@ -61,7 +61,7 @@ class TranscriptCache:
         self._lock = threading.Lock()
 
     def read(self, messages: Sequence[BaseMessage], variant: str = "") -> Transcript:
-        """Return the transcript of these messages. `variant` keeps two transcripts of one conversation apart."""
+        """Return the transcript of these messages, and cache it. `variant` keeps two of one conversation apart."""
         key = (opening_of(messages), variant)
         with self._lock:
             known = self._entries.get(key) or _Entry(Transcript(), [], 0)
@@ -89,7 +89,10 @@ def opening_of(messages: Sequence[BaseMessage]) -> int:
 
 
 def _count_unchanged(copies: list[dict[str, Any]], messages: Sequence[BaseMessage]) -> int:
-    """Return how many of the first messages equal their copies, but for ids, which a caller may make anew."""
+    """Return how many of the first messages equal their copies, but for ids, which a caller may make anew.
+
+    It writes the new ids into `copies`. Returns 0 if the messages cannot be compared.
+    """
     fields = list(map(_FIELDS, islice(messages, len(copies))))
     try:
         if copies == fields:  # the usual case, in one comparison

@@ -238,7 +238,10 @@ class Ledger(_Record):
 
     @classmethod
     def load(cls, stored: Mapping[str, Any] | None) -> Self:
-        """Parse a stored ledger. Raises `UnreadableLedgerError` if it is damaged or of an unknown version."""
+        """Parse a stored ledger. Raises `UnreadableLedgerError` if it is damaged or of an unknown version.
+
+        None or {} gives an empty ledger.
+        """
         if not stored:
             return cls()
         if stored.get("version") not in _READABLE_VERSIONS:

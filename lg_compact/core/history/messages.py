@@ -55,7 +55,7 @@ class Attachment:
 
 
 def role_of(message: BaseMessage) -> str:
-    """Return `user`, `assistant`, `tool` or `system`."""
+    """Return `user`, `assistant`, `tool` or `system`. A message of any other kind counts as `system`."""
     if isinstance(message, AIMessage):
         return "assistant"
     if isinstance(message, ToolMessage):
@@ -174,7 +174,10 @@ def provider_call_ids(message: BaseMessage) -> list[str]:
 
 
 def block_text(block: Block) -> str:
-    """Return a block's readable text. For a provider's own block that is its JSON, without ciphertext."""
+    """Return a block's readable text. For a provider's own block that is its JSON, without ciphertext.
+
+    Reasoning, tool calls and media give "".
+    """
     if isinstance(block, str):
         return block
     kind, fields = _block_type(block), unwrapped(block)

@@ -23,7 +23,10 @@ from lg_compact.core.history.partners import without_orphans
 
 
 def paired(messages: Iterable[BaseMessage]) -> list[BaseMessage]:
-    """Return the messages with each tool call followed by exactly one result."""
+    """Return the messages with each tool call followed by exactly one result.
+
+    Late results move up, placeholders stand in for missing calls and results, and orphaned provider blocks are removed.
+    """
     kept = list(without_orphans(messages))
     # Nearly every view is sound, and checking that is far cheaper than building it again.
     return kept if _are_paired(kept) else list(_repair_pairs(kept))
@@ -54,7 +57,10 @@ def _call_ids(message: BaseMessage) -> list[str]:
 
 
 def _repair_pairs(messages: Sequence[BaseMessage]) -> Iterator[BaseMessage]:
-    """Yield the messages with each result after its call, and with placeholders for missing calls and results."""
+    """Yield the messages with each result after its call, and with placeholders for missing calls and results.
+
+    Results of one call are joined. A late result that follows a plain reply leaves a user's notice where it arrived.
+    """
     exchanges: list[_Exchange] = []
     # Some models use the same ids in every reply, so a result belongs to the newest call with its id.
     callers: dict[str, _Exchange] = {}

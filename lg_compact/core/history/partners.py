@@ -113,7 +113,10 @@ class _BlocksInView:
     search_results: int = 0
 
     def drop_orphans(self, message: BaseMessage) -> BaseMessage:
-        """Return the message without its orphaned blocks and citations, and record what it offers to later ones."""
+        """Return the message without its orphaned blocks and citations, and record what it offers to later ones.
+
+        A reply gets one notice in their place. In other messages they become plain text.
+        """
         blocks = blocks_of(message)
         kept: dict[int, Block] = {}
         orphans: dict[int, Block] = {}
@@ -180,7 +183,10 @@ def _as_direct_call(block: Block) -> Block:
 
 
 def detached(blocks: dict[int, Block], reply: AIMessage) -> dict[int, Block]:
-    """Return a reply's remaining blocks without the ids, citations and reasoning that tie them to removed ones."""
+    """Return a reply's remaining blocks without the ids, citations and reasoning that tie them to removed ones.
+
+    Reasoning that a remaining provider's block needs is kept. Google's blocks are returned as they are.
+    """
     if str(reply.response_metadata.get("model_provider")).startswith("google"):
         return blocks  # its reasoning holds the signatures that its calls need
     # OpenAI's own calls need their id, and with it the reasoning before them.

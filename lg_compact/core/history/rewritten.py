@@ -44,8 +44,8 @@ def read_given(
 ) -> Transcript:
     """Return the transcript of the messages that a model is `given`, with the app's additions set aside.
 
-    `stored` is the state's messages, to compare with. `renamed` is the ledger's table of redacted messages, which
-    identifies a result that was redacted before it was cleared.
+    `stored` is the state's messages, to compare with. `renamed`, the ledger's table, identifies a result that was
+    redacted before it was cleared. Additions too large for their share of `window` are read as ordinary text.
     """
     stored = without_leading_system(stored)
     if not stored or are_the_same(given, stored):
@@ -99,7 +99,10 @@ def renamed_in(given: Transcript, stored: Transcript) -> dict[str, str]:
 def _added_indexes(
     given: Sequence[BaseMessage], stored: Sequence[BaseMessage], by_id: Mapping[str, BaseMessage]
 ) -> set[int]:
-    """Return the indexes of the given user and system messages that the app added, which the state does not hold."""
+    """Return the indexes of the given user and system messages that the app added, which the state does not hold.
+
+    Where stored messages are missing, only those after the last stored one count, and none if that is missing too.
+    """
     held = [index for index, message in enumerate(given) if message.id in by_id]
     if not held:
         return _added_indexes_by_text(given, stored)

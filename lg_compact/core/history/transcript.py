@@ -45,7 +45,10 @@ def content_hash(*parts: str) -> str:
 
 
 def fingerprint(message: BaseMessage) -> str:
-    """Return a short hash of a message's role, content and tool calls, which is the same in every process."""
+    """Return a short hash of a message's role, content and tool calls, which is the same in every process.
+
+    Raises `CompactionError` if the content is nested too deep to serialize.
+    """
 
     def canonical(value: object) -> str:
         """Return a string as it is, and any other value as JSON with sorted keys."""
@@ -255,7 +258,7 @@ class Transcript:
         return known
 
     def given_hash(self, stop: int) -> str:
-        """Return a hash of the conversation before `stop`, exactly as it was given."""
+        """Return a hash of the conversation before `stop`, exactly as it was given, or "" if that is empty."""
         return self._running_hashes[_HASH_CHARS * (stop - 1) : _HASH_CHARS * stop].decode() if stop > self.start else ""
 
     def span_ref(self, span: range) -> str:

@@ -62,7 +62,10 @@ _SHARES = {
 
 
 def reply_reserve(settings: Settings, window: int, model_reply: int | None) -> int:
-    """Return the tokens to reserve for the reply: the setting, or the model's limit, up to half of the window."""
+    """Return the tokens to reserve for the reply: the setting, or the model's limit, up to half of the window.
+
+    With neither, it is 2,000 tokens, up to a quarter of the window.
+    """
     asked = model_reply if settings.reply_tokens is None else settings.reply_tokens
     if asked is None:
         return min(_DEFAULT_REPLY, window // 4)

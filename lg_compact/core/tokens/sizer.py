@@ -57,7 +57,10 @@ class Sizer:
         return self.count_request([*leading, HumanMessage("")])
 
     def count_view(self, view: Sequence[BaseMessage], limit: int, fixed: int) -> int:
-        """Count a request with this view. One far past `limit` is extrapolated from a sample, plus `fixed` tokens."""
+        """Count a request with this view. One far past `limit` is extrapolated from a sample, plus `fixed` tokens.
+
+        It also updates `ratio`, by which `estimate` scales.
+        """
         view = as_read(view)
         rough = max(1, estimated(view))
         if rough > _FAR_TOO_LARGE * limit:

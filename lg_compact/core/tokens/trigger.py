@@ -74,7 +74,10 @@ class Trigger:
 
 
 def choose_trigger(settings: Settings, inputs: BudgetInputs, prices: Prices) -> Trigger:
-    """Return the size of prompt past which to compact, with the reason for it."""
+    """Return the size of prompt past which to compact, with the reason for it.
+
+    Even one that the user set is held to the limit, and raised if the system prompt and tools fill half of the window.
+    """
     window, limit, fixed = inputs.window, inputs.limit, inputs.fixed
     if settings.trigger == "cost":
         usual = _default_trigger(inputs, prices)
