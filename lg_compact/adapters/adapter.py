@@ -76,7 +76,7 @@ class Adapter(EngineOwner):
         return call
 
     async def _prepare_view(self, attempts: Attempts) -> None:
-        """Build the view for the next attempt, and store its ledger."""
+        """Build the view for the next attempt, compacting if needed. Then cache its ledger and emit its warnings."""
         await arun(self._prepare_flow(attempts))
 
     def _prepare_flow(self, attempts: Attempts) -> Flow[None]:

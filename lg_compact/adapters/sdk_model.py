@@ -42,7 +42,10 @@ class SdkModel(Runnable[Sequence[BaseMessage], AIMessage]):
         return await self._ask("\n\n".join(map(text_of, input)))
 
     def invoke(self, input: Sequence[BaseMessage], config: RunnableConfig | None = None, **kwargs: Any) -> AIMessage:
-        """Run the request on the agent's event loop and wait. Background summaries call this from their threads."""
+        """Run the request on the agent's event loop and wait. Background summaries call this from their threads.
+
+        Raises `RuntimeError` if that loop is stopped, or stops before the reply.
+        """
         loop = self.loop
         if loop.is_running():
             future = Context().run(asyncio.run_coroutine_threadsafe, self.ainvoke(input), loop)

@@ -44,7 +44,10 @@ def _newest_ledger(archive: Archive, transcript: Transcript) -> StoredLedger | N
 
 
 def _with_current_refs(stored: StoredLedger, earlier: Transcript, transcript: Transcript) -> StoredLedger:
-    """Return the ledger with the refs and hashes of `earlier` replaced by those of `transcript`."""
+    """Return the ledger with the refs and hashes of `earlier` replaced by those of `transcript`.
+
+    A ledger that cannot be read is returned unchanged.
+    """
     try:
         ledger = Ledger.load(stored)
     except UnreadableLedgerError:  # `open_call` reports it

@@ -65,7 +65,7 @@ class FunctionCounter(_CounterWithFallback):
         self._function = function
 
     def count(self, messages: Sequence[BaseMessage], tools: Sequence[ToolSchema] = ()) -> int:
-        """Count a request with the user's function, or estimate it if that raises."""
+        """Count a request with the user's function. If that raises, warn and return an estimate."""
         try:
             tokens = math.ceil(self._function(list(messages), list(tools)))
         except Exception as error:
@@ -96,7 +96,10 @@ class TokenizerCounter(_CounterWithFallback):
         self._server_down = Pause()
 
     def count(self, messages: Sequence[BaseMessage], tools: Sequence[ToolSchema] = ()) -> int:
-        """Count a request with the tokenizer, or estimate it if the tokenizer cannot."""
+        """Count a request with the tokenizer, scaled up by past reports and with its media estimated.
+
+        If the tokenizer cannot count it, all is estimated.
+        """
         tokens = self._tokenize(messages, tools)
         if tokens is None:
             return self._estimate(messages, tools)
@@ -107,7 +110,11 @@ class TokenizerCounter(_CounterWithFallback):
     def observe(
         self, messages: Sequence[BaseMessage], tools: Sequence[ToolSchema], reported: int, *, certain: bool = False
     ) -> None:
-        """Learn from the provider's count: adapt the tokenizer to it, or else scale later counts up."""
+        """Learn from the provider's count: adapt the tokenizer to it, or else scale later counts up.
+
+        A repeated report is ignored. One with media, or off by a factor of two, calibrates only the fallback. An
+        outlier changes the scale only if it is `certain` or confirms the one before.
+        """
         report = (request_key(messages, tools), reported)
         if report == self._last_report:
             return
@@ -126,7 +133,10 @@ class TokenizerCounter(_CounterWithFallback):
             self._scale = max(1.0, reported / tokens)  # a smaller report may come from a cut prompt
 
     def _tokenize(self, messages: Sequence[BaseMessage], tools: Sequence[ToolSchema]) -> int | None:
-        """Count a request without its media. Returns None if it is empty or huge, or the tokenizer fails."""
+        """Count a request without its media. Returns None if it is empty or huge, or the tokenizer fails.
+
+        Counts are cached. A failure queues a warning, and a server that is down is not asked for a while.
+        """
         if not messages or estimated(messages) > _MAX_TO_TOKENIZE:
             return None
         key = request_key(messages, tools)

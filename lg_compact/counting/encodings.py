@@ -77,7 +77,7 @@ class TiktokenCounter:
 def load_feature_set(encoding_name: str) -> Future[FeatureSet]:
     """Start loading a tiktoken encoding in a thread, and return a future of its feature set.
 
-    The first call for an encoding waits up to `WAIT_SECONDS` for it.
+    The first call for an encoding waits up to `WAIT_SECONDS` for it. Later ones get the same future, even if it failed.
     """
     loaded: Future[FeatureSet] = Future()
 

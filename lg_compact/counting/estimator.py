@@ -204,7 +204,7 @@ class Estimator:
             self._fit(features, unevenness, report.added_tokens)
 
     def _longest_reported(self, keys: Sequence[int]) -> tuple[int, int]:
-        """Return the length in parts and the size in tokens of the longest prefix that was reported."""
+        """Return the length in parts and the size in tokens of the longest prefix that was reported, or (0, 0)."""
         for length in range(len(keys), 0, -1):
             if keys[length - 1] in self._reports:
                 return length, self._reports[keys[length - 1]]

@@ -154,7 +154,7 @@ class Backend:
     def overflow_in(
         self, error: BaseException, sent: Sequence[BaseMessage], tokens: int = 0, read_before: int = 0
     ) -> Overflow | None:
-        """Return the overflow that an error reports. On some servers an empty stream is one.
+        """Return the overflow that an error reports, or None. On some servers an empty stream is one.
 
         `sent` is the refused request, `tokens` our count of it, and `read_before` that of the thread's last one.
         """
@@ -165,7 +165,10 @@ class Backend:
         return overflow
 
     def learn(self, overflow: Overflow) -> None:
-        """Record the token limit that the provider stated in refusing a request, if it did."""
+        """Record for an hour the token limit that a refusal stated, or else the server's window, which is asked anew.
+
+        A tighter earlier limit stays. Ignored are limits on bytes or media, tiny ones, and Anthropic's rate limit.
+        """
         if overflow.kind in ("bytes", "media"):
             return
         if overflow.kind == "allowance" and not self._meters_cached_tokens:  # a prompt may still grow past it
@@ -188,7 +191,10 @@ class Backend:
         return Estimator(self._feature_set)
 
     def new_counter(self, estimator: Estimator, notices: Notices) -> Counter | None:
-        """Return a counter for one thread, or `None` while the choice waits on a server that does not answer."""
+        """Return a counter for one thread, or `None` while the choice waits on a server that does not answer.
+
+        It may ask the server or load a tokenizer, and raises `SettingsError` if a named one does not load.
+        """
         setting = self._counter_setting
         if callable(setting):
             return FunctionCounter(setting, estimator, notices)
@@ -215,7 +221,11 @@ class Backend:
         return None if self.self_hosted else count_at_provider(self._description, messages, tools)
 
     def silent_cut(self, counted: int, reply: AIMessage, *, exact: bool = False) -> Overflow | None:
-        """Return an overflow if the server silently read only part of a prompt of `counted` tokens."""
+        """Return an overflow if the server silently read only part of a prompt of `counted` tokens, or else None.
+
+        Only servers known to truncate are checked, and on some an empty reply counts. A low report, judged more
+        strictly if the count is `exact`, makes it ask the server for its window again.
+        """
         server, reported = self._discovery.current().server, prompt_tokens(reply)
         if server is None or not server.cuts_silently:
             return None
@@ -237,7 +247,10 @@ class Backend:
         return adapted
 
     def for_summary(self, model: Runnable[Any, Any], max_tokens: int) -> Runnable[Any, Any]:
-        """Return the model set to write at most `max_tokens` of plain text, with as little reasoning as it allows."""
+        """Return the model set to write at most `max_tokens` of plain text, with as little reasoning as it allows.
+
+        A model of an unknown integration is returned unchanged, with no limit.
+        """
         finding = self._discovery.current()
         server_fields = finding.server.no_thinking(finding.facts) if finding.server else None
         return quirks.for_summary(model, max_tokens, server_fields)
@@ -290,7 +303,10 @@ class Backend:
         return server is not None and server.answers_overflow_with_nothing
 
     def _shared_tokenizer(self, source: str | Path | None) -> Tokenizer | None:
-        """Return the tokenizer that all threads share: Hugging Face's for `source`, or else the server's, if any."""
+        """Return the tokenizer that all threads share: Hugging Face's for `source`, or else the server's, if any.
+
+        The first call loads it, and raises `SettingsError` if `source` does not load.
+        """
         with self._lock:
             if self._tokenizer is None and source is not None:
                 self._tokenizer = HuggingFaceTokenizer(source)
@@ -325,7 +341,10 @@ class Backends:
 
 
 def resolve_model(model: str | BaseChatModel, **kwargs: Any) -> BaseChatModel:
-    """Return the model itself, or the one that a name such as `ollama:qwen3` stands for."""
+    """Return the model itself, or the one that a name such as `ollama:qwen3` stands for.
+
+    Ollama's address defaults to `OLLAMA_BASE_URL`. Raises `SettingsError` if the model cannot be set up.
+    """
     if not isinstance(model, str):
         return model
     if (kwargs.get("model_provider") == "ollama" or model.startswith("ollama:")) and os.getenv("OLLAMA_BASE_URL"):
@@ -340,7 +359,10 @@ def resolve_model(model: str | BaseChatModel, **kwargs: Any) -> BaseChatModel:
 
 
 def _setting_for_model(setting: _T | Mapping[str, _T] | None, name: str) -> _T | None:
-    """Return a setting's value for this model. In a table, its name may have a provider's prefix or lack `:latest`."""
+    """Return a setting's value for this model: from a table its own entry, else the "default" one, else None.
+
+    In a table, its name may have a provider's prefix or lack `:latest`.
+    """
     if not isinstance(setting, Mapping):
         return setting
     bare = name.removeprefix("models/").removesuffix(":latest")

@@ -91,7 +91,7 @@ class CacheRules:
             tools[loaded[-1]] = {**tools[loaded[-1]], **_CACHE_CONTROL}
 
     def _mark_last_request(self, request: MarkedRequest, position: int) -> bool:
-        """Put a marker on the message that ended the last request. Returns False if it can take none."""
+        """Put a marker on the message that ended the last request. Returns False unless it ends in a user's text."""
         return isinstance(request.messages[position], HumanMessage) and request.mark_text(position, _CACHE_CONTROL)
 
     def _mark_end(self, request: MarkedRequest, *, write: bool) -> None:
@@ -214,7 +214,7 @@ def _end_of_system(messages: Sequence[BaseMessage]) -> int | None:
 
 
 def _end_of_last_request(messages: Sequence[BaseMessage]) -> int | None:
-    """Return the position of the message that the model's last reply answers, or None if it has not replied."""
+    """Return the position of the last user message or tool result that a reply directly follows, or None."""
     for position in reversed(range(len(messages) - 1)):
         if isinstance(messages[position + 1], AIMessage) and isinstance(messages[position], HumanMessage | ToolMessage):
             return position

@@ -146,7 +146,7 @@ def _cloud_of(model: Any, url: str) -> Cloud | None:
 
 
 def _is_input_limit(model: Any, name: str, limit: int | None) -> bool:
-    """Tell whether the profile's limit applies to the prompt alone."""
+    """Tell whether the profile's limit applies to the prompt alone. One that the user wrote always does."""
     if limit is None:
         return False
     listed = client_internals.listed_profile(model)

@@ -50,7 +50,10 @@ class SentText:
         return any(map(pattern.search, self._strings))
 
     def _echo_length(self, text: str, words: list[re.Match[str]], first: int) -> int:
-        """Return how many words of the error, from `first` on, repeat one string of the request."""
+        """Return how many words of the error, from `first` on, repeat one string of the request.
+
+        It is 0 at the start of the provider's own message, and for a short match that is not introduced as a quote.
+        """
         first_words = tuple(word[0] for word in words[first : first + _SHORTEST_ECHO_WORDS])
         if first_words not in self._by_first_words:
             return 0

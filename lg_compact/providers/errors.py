@@ -111,7 +111,7 @@ def _token_overflow(text: str) -> Overflow:
 
 
 def _allowance_overflow(text: str, metered: int) -> Overflow | None:
-    """Return an overflow if this one request exceeds the account's tokens per minute, or else None.
+    """Return an overflow if this one request exceeds the tokens per minute that the error states, or else None.
 
     `metered` is the request's size in tokens, for an error whose `text` does not give it.
     """

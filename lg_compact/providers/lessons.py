@@ -76,7 +76,10 @@ class Lessons:
 
     @property
     def counter(self) -> Counter:
-        """This thread's token counter. It is the estimator for as long as the server has not answered."""
+        """This thread's token counter. It is the estimator for as long as the server has not answered.
+
+        The first use may ask the server or load a tokenizer, and so may block or raise `SettingsError`.
+        """
         with self._lock:
             self._counter = self._counter or self.backend.new_counter(self._estimator, self.notices)
             return self._counter or self._estimator
@@ -93,7 +96,10 @@ class Lessons:
         return self._media_limits.get() or self.backend.media_limits
 
     def window(self) -> Window:
-        """Return the window to plan by. Raises `UnknownWindowError` only if there is no model to learn it from."""
+        """Return the window to plan by. Raises `UnknownWindowError` only if there is no model to learn it from.
+
+        An unknown window is otherwise guessed, with a warning. A smaller limit seen from silent truncation wins.
+        """
         try:
             window = self.backend.window()
         except UnknownWindowError as error:
@@ -120,7 +126,11 @@ class Lessons:
         return tokens
 
     def learn_ceiling(self, tokens: int, refused: int) -> None:
-        """Guess that prompts must stay within `tokens`, since one of `refused` tokens did not fit."""
+        """Guess that prompts must stay within `tokens`, since one of `refused` tokens did not fit.
+
+        No guess is made if the user set the window, a prompt as large was answered since the last refusal, or this is a
+        first refusal far below a known window. The guess expires, and is never below that answered size.
+        """
         accepted, self._largest_accepted = self._largest_accepted, 0
         window = self.window()
         is_plausible = (
@@ -150,11 +160,11 @@ class Lessons:
         self.notices.add("caching", message)
 
     def learn_silent_limit(self, tokens: int) -> None:
-        """Note that the provider seems to read no more than this of a prompt."""
+        """Cap this thread's window at `tokens` for an hour, since the provider seems to read no more of a prompt."""
         self._silent_limit.set(Window(tokens, input_only=True), _FIGURE_SECONDS)
 
     def learn_media_limit(self, overflow: Overflow) -> None:
-        """Record the limit on bytes or attachments that a refusal stated, if it did."""
+        """Apply for an hour the limit on bytes or attachments that a refusal stated, if it did."""
         name = "request_bytes" if overflow.kind == "bytes" else _MEDIA_LIMITS.get(overflow.medium or "")
         if name and overflow.most:
             self._media_limits.set(replace(self.media_limits, **{name: overflow.most}), _FIGURE_SECONDS)

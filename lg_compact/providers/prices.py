@@ -94,7 +94,7 @@ def _prices_above(size: int, listed: "ModelPrice", *, has_cache: bool) -> Prices
 
 
 def _rate_at(price: Any, size: int) -> float:
-    """Return the price per million tokens for a prompt of `size`. `price` is None, a number, or has tiers."""
+    """Return the price per million tokens for a prompt of `size`. `price` is a number, has tiers, or is None for 0."""
     rate = getattr(price, "base", price)
     for tier in _tiers(price):
         if tier.start <= size:

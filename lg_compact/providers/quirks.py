@@ -65,7 +65,8 @@ def for_agent(runnable: Any, *, self_hosted: bool) -> Any:
 def for_summary(runnable: Any, max_tokens: int, server_fields: Fields | None) -> Runnable[Any, Any]:
     """Return the model set to write at most `max_tokens` of plain text, with as little reasoning as it allows.
 
-    `server_fields` are those that stop a self-hosted server's reasoning, and `None` for any other server.
+    A model of an unknown integration is returned unchanged, with no limit. `server_fields` are those that stop a
+    self-hosted server's reasoning, and `None` for any other server.
     """
     main, bound_to_main = unwrap(runnable)
 
@@ -159,7 +160,7 @@ def _lowest_effort(model: Any) -> str | None:
 
 
 def _summary_extra_body(body: Mapping[str, Any] | None, max_tokens: int, server_fields: Fields | None) -> Fields:
-    """Return the `extra_body` of a summary request, with a self-hosted server's fields merged in."""
+    """Return `extra_body` without what would spoil a summary, and with a self-hosted server's fields and limit."""
     fields = _fields_for_summary(body)
     for key, value in (server_fields or {}).items():
         fields[key] = {**fields.get(key, {}), **value} if isinstance(value, dict) else value

@@ -111,7 +111,7 @@ def charges_for(reply: AIMessage, prices: Prices) -> Charges | None:
 
 
 def _input_tokens_of_kind(reply: AIMessage, kind: str) -> int:
-    """Return the input tokens of one kind, such as `cache_read`, from a reply's usage."""
+    """Return the input tokens of one kind, such as `cache_read`, from a reply's usage, or 0 if it has none."""
     usage: Mapping[str, Any] = reply.usage_metadata or {}
     details: Mapping[str, Any] = usage.get("input_token_details") or {}
     # LangChain puts OpenAI's service tier before the name, as in `flex_cache_read`.

@@ -24,7 +24,10 @@ _NEIGHBOUR_SHARES = {-2: 0.2, -1: 0.3, 1: 0.5, 2: 0.3}
 def matching_passages(
     searcher: Searcher, transcript: Transcript, query: str, before: int, skip_tools: Collection[str] = ()
 ) -> Callable[[int], str]:
-    """Search the messages before `before`. Return a function from a size in characters to a `<recalled>` element."""
+    """Search the messages before `before`. Return a function from a size in characters to a `<recalled>` element.
+
+    That function returns "" if nothing matches or fits, or the query has no word worth searching for.
+    """
     if not has_subject(query):
         return lambda budget: ""
     matches = searcher.search(transcript, query, before=before, limit=_MAX_MATCHES, skip_tools=skip_tools)

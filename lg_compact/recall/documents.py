@@ -108,7 +108,10 @@ def _extract_cached(encoded: str, declared: str, charset: str) -> tuple[str, str
 
 
 def _read_by_format(data: bytes, declared: str, charset: str) -> Iterator[str]:
-    """Yield a file's text in pieces. Its format is told by its first bytes, or else by the `declared` type."""
+    """Yield a file's text in pieces. Its format is told by its first bytes, or else by the `declared` type.
+
+    Raises `UnreadableAttachmentError` if the file is unsupported, encrypted or past a limit.
+    """
     if data.startswith(b"%PDF-") or declared == "pdf":
         return _read_pdf(data)
     if data.startswith(b"\xd0\xcf\x11\xe0"):
@@ -119,7 +122,7 @@ def _read_by_format(data: bytes, declared: str, charset: str) -> Iterator[str]:
 
 
 def _read_office(data: bytes) -> Iterator[str]:
-    """Yield the lines of a DOCX or XLSX file, after checking that it does not unpack to too much."""
+    """Yield the lines of a DOCX or XLSX file. Raise `UnreadableAttachmentError` for another kind, or past a limit."""
     with zipfile.ZipFile(io.BytesIO(data)) as archive:
         members = archive.infolist()
         folders = {member.filename.partition("/")[0] for member in members}
@@ -139,7 +142,7 @@ def _read_office(data: bytes) -> Iterator[str]:
 
 
 def _markup_in(archive: zipfile.ZipFile, member: zipfile.ZipInfo) -> bytes:
-    """Return a member's content if it is XML, whatever its name, or else nothing."""
+    """Return a member's content without NUL bytes if it is XML, whatever its name, or else empty bytes."""
     with archive.open(member) as file:
         content = file.read(member.file_size)  # with no size, zipfile unpacks all before it cuts to the declared one
     content = content.replace(b"\0", b"")  # UTF-16
@@ -162,7 +165,10 @@ def _weight_in_workbook(name: str, markup: bytes) -> int:
 
 
 def _read_text(data: bytes, charset: str) -> str:
-    """Decode a text file by its byte order mark, its declared charset, as UTF-8, or else by a guess."""
+    """Decode a text file by its byte order mark, its declared charset, as UTF-8, or else by a guess.
+
+    Raises `UnreadableAttachmentError` if the data is binary, or no encoding fits.
+    """
     from charset_normalizer import from_bytes
     from charset_normalizer.utils import iana_name
 
@@ -246,7 +252,10 @@ def _docx_lines(element: Any) -> Iterator[str]:
 
 
 def _read_xlsx(data: bytes) -> Iterator[str]:
-    """Yield each sheet's title and then its rows, with ` | ` between the cells."""
+    """Yield each sheet's title and then its rows, with ` | ` between the cells.
+
+    Raises `UnreadableAttachmentError` past the limit on cells.
+    """
     from openpyxl import load_workbook
 
     # A formula has a stored result only if a spreadsheet program saved the file.

@@ -37,7 +37,10 @@ def around_match(text: str, passage: Passage, query: str, width: int) -> range:
 
 
 def last_lines(text: str, width: int) -> Iterator[range]:
-    """Yield the ranges of a text's last lines within `width` characters, last first, skipping much-repeated lines."""
+    """Yield the ranges of a text's last lines within `width` characters, last first, skipping much-repeated lines.
+
+    If the very last line is too long, its end is yielded.
+    """
     lines = text.splitlines(keepends=True)
     counts = Counter(lines)
     stop = len(text)

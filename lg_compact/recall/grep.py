@@ -51,7 +51,8 @@ def find_lines(
 ) -> Matches:
     """Count the matching lines of the messages at `positions`, and keep those whose number is in `wanted`.
 
-    Case is ignored. A pattern that cannot be run is searched for as plain text.
+    Case is ignored, and each line of the pattern is an alternative. One that cannot be run is searched for as plain
+    text, and a search stops after `MAX_SECONDS`. The result's `note` tells of either.
     """
     matches = Matches()
     pattern = "|".join(filter(None, pattern[:_MAX_PATTERN_CHARS].splitlines()))
@@ -119,7 +120,10 @@ def _unescaped_parts(pattern: regex.Pattern[str], line: str, deadline: float) ->
 
 
 def _matching_parts(pattern: regex.Pattern[str], line: str, deadline: float) -> Iterator[range]:
-    """Yield the whole of a short line that matches, or the parts of a long one around its matches."""
+    """Yield the whole of a short line that matches, or the parts of a long one around its matches.
+
+    Raises `TimeoutError` at `deadline`.
+    """
     done = 0
     while done < len(line):
         seconds = deadline - time.monotonic()

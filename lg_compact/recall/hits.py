@@ -58,7 +58,10 @@ def matches_by_subquery(query: str, search: Callable[[str], list[Passage]]) -> d
 def best_hits(
     matches: dict[str, list[Passage]], originals: Originals, in_view: Callable[[int], bool], limit: int
 ) -> list[Hit]:
-    """Order the hits: the best for each subquery, then the second best for each, and so on. Weak hits come last."""
+    """Order the hits: the best for each subquery, then the second best for each, and so on. Weak hits come last.
+
+    It returns at most `limit`. Passages that are `in_view`, and near-duplicates, rank lower.
+    """
     strong, weak = [], []
     for subquery, passages in matches.items():
         scores = {

@@ -59,7 +59,10 @@ def _related_messages(excerpt: Piece, originals: Originals, width: int) -> Itera
 
 
 def _adjacent_turns(position: int, originals: Originals) -> list[int]:
-    """Return the positions of the turn that this one answers and of the turn that answers it, where they exist."""
+    """Return the positions of the turn that this one answers and of the turn that answers it, where they exist.
+
+    An assistant's turn counts as answered only if it has a question near its end.
+    """
     roles = originals.transcript.roles
 
     def expects_reply(turn: int) -> bool:

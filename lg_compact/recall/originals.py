@@ -103,7 +103,10 @@ def author(transcript: Transcript, position: int) -> str:
 
 
 def written_by(transcript: Transcript, who: str, positions: range) -> list[int]:
-    """Return the positions of the messages by a role, a named speaker or a tool. A tool's include the calls to it."""
+    """Return the positions of the messages by a role, a named speaker or a tool. A tool's include the calls to it.
+
+    `who` may hold several names, in any case, separated by `|`.
+    """
 
     def author_names(position: int) -> set[str]:
         """Return the names that select a message, in lower case: its role, its speaker and the tools that it calls."""

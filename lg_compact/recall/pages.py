@@ -27,7 +27,10 @@ _MORE_MATCHES = "[More matches: the same query with offset={}. To read on, give 
 
 
 def reading_page(originals: Originals, span: range, offset: int, tool_name: str, chars: int) -> str:
-    """Lay out the originals in `span` from `offset` on. The last line gives the call that reads the next page."""
+    """Lay out the originals in `span` from `offset` on. The last line gives the call that reads the next page.
+
+    Returns "" if nothing fits, and a notice if `offset` is past the end.
+    """
     transcript = originals.transcript
 
     def next_page_hint(position: int, at: int) -> str:
@@ -80,7 +83,10 @@ def _longest_fitting_prefix(text: str, room: int, wrap: Callable[[str], str]) ->
 
 
 def grep_page(originals: Originals, matches: Matches, offset: int, chars: int) -> str:
-    """Lay out as many matching lines as fit. The first of them is number `offset` of all that match."""
+    """Lay out as many matching lines as fit. The first of them is number `offset` of all that match.
+
+    `matches` must hold a line. If even the first does not fit, it is cut.
+    """
     transcript = originals.transcript
     count = f"[matches: {matches.total:,}; messages: {len(matches.positions):,}; @N is the offset of a line]"
 
@@ -110,7 +116,10 @@ def grep_page(originals: Originals, matches: Matches, offset: int, chars: int) -
 
 
 def search_page(originals: Originals, hits: Sequence[Hit], offset: int, span: Container[int], chars: int) -> str:
-    """Lay out as many hits from `offset` on as fit, in the thread's order. Neighbours come only from `span`."""
+    """Lay out as many hits from `offset` on as fit, in the thread's order. Neighbours come only from `span`.
+
+    Weak hits start a page of their own. The last line says how to get more, and the page is "" if no hit fits.
+    """
     room = chars - len(_MORE_MATCHES.format(len(hits))) - 1
     subqueries = len({hit.query for hit in hits})
     pieces: list[Piece] = []

@@ -125,7 +125,10 @@ class PassageTable:
         return rows
 
     def keyword_scores(self, terms: list[str], rows: range, limit: int) -> dict[int, float]:
-        """Return the BM25 scores of the `limit` best rows for these terms, best first. Of equals, the newest leads."""
+        """Return the BM25 scores of the `limit` best rows for these terms, best first. Of equals, the newest leads.
+
+        To bound the time, the commonest terms are left out, and a term that is everywhere ranks only its newest rows.
+        """
         # Common terms take most of the time and barely move a rank, so they are the first to be left out.
         longest = sorted(terms, key=len, reverse=True)[: 2 * _MAX_TERMS]
         hits = {phrase: self._count_matches(phrase, rows) for phrase in (f'"{term}"' for term in longest)}
@@ -146,7 +149,10 @@ class PassageTable:
         return dict(found)
 
     def nearest(self, transcript: Transcript, query: str, rows: range, limit: int) -> list[int]:
-        """Return the rows closest in meaning, best first, or nothing without embeddings."""
+        """Return the rows closest in meaning, best first, or nothing without embeddings.
+
+        It first embeds the rows that have no vector yet, so it may block, and raises what the embeddings raise.
+        """
         if self._vectors is None or not rows:
             return []
         missing = self.rows[len(self._vectors) : rows.stop]

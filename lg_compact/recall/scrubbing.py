@@ -31,7 +31,10 @@ class Scrubber:
         return any(spelling in value for spelling in self._spellings)
 
     def message(self, message: BaseMessage) -> BaseMessage:
-        """Return a copy of a message with the text erased from every field, or the same object if it has none."""
+        """Return a copy of a message with the text erased from every field, or the same object if it has none.
+
+        Ids, signatures and encoded data stay. Signed blocks and attachments that hold the text are removed whole.
+        """
         changes = {}
         for name in _FIELDS:
             value = getattr(message, name, "")
@@ -87,7 +90,10 @@ class Scrubber:
         return self._scrub_data(item) if key in ("input", "args", "json") else self._scrub_structure(item)
 
     def _scrub_data(self, value: Any) -> Any:
-        """Erase the text from any value that a model or a tool wrote, including its keys."""
+        """Erase the text from any value that a model or a tool wrote, including its keys.
+
+        A number that holds it becomes a string, and an object of any other class becomes `MARK` whole.
+        """
         if isinstance(value, list | tuple):
             return list(map(self._scrub_data, value)) if self.finds(value) else value
         if isinstance(value, bytes):

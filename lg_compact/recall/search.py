@@ -53,7 +53,10 @@ class Searcher:
         limit: int = 20,
         skip_tools: Collection[str] = (),
     ) -> list[Passage]:
-        """Return the best passages at positions from `since` up to `before`, skipping any use of `skip_tools`."""
+        """Return the best passages at positions from `since` up to `before`, skipping any use of `skip_tools`.
+
+        It first indexes what is new in the transcript, and may call the embeddings and free other tables.
+        """
         if not query.strip() or not transcript or limit <= 0:
             return []
         positions = range(since, len(transcript) if before is None else before)
@@ -81,7 +84,7 @@ class Searcher:
         return passages
 
     def _table_for(self, transcript: Transcript, skip_tools: frozenset[str]) -> PassageTable:
-        """Find the table of an earlier state of this transcript, or make a new one."""
+        """Find the table of a transcript that this one mostly extends, or make a new one, and mark it as just used."""
         with self._lock:
             best, most = None, 0
             for table, fingerprints in self._tables.items():
@@ -108,7 +111,10 @@ class Searcher:
 def _best_passages(
     table: PassageTable, transcript: Transcript, query: str, positions: range, limit: int
 ) -> list[Passage]:
-    """Return the `limit` best passages at `positions`, scored by keywords, exact matches and meaning together."""
+    """Return the `limit` best passages at `positions`, scored by keywords, exact matches and meaning together.
+
+    If the embeddings fail, it logs a warning and ranks without them.
+    """
     rows = range(table.first_row(positions.start), table.first_row(positions.stop))
     by_keywords = table.keyword_scores(terms_of(query), rows, max(limit, _CANDIDATES))
     best = max(by_keywords.values(), default=1.0)

@@ -71,7 +71,10 @@ def recall(
 
 
 def messages_to_read(transcript: Transcript, arguments: Arguments) -> range:
-    """Return the positions that a call asks to read. The range is empty for a search, or for an unknown ref."""
+    """Return the positions that a call asks to read. The range is empty for a search, or for an unknown ref.
+
+    A short query that holds a known ref, with no `grep` or `ref` beside it, asks to read that ref.
+    """
     if not (arguments.query or arguments.grep):
         return _positions_of_ref(transcript, arguments.ref)
     may_be_ref = not (arguments.grep or arguments.ref) and len(arguments.query) < _MAX_BARE_REF_CHARS
@@ -97,7 +100,10 @@ def _apply_filters(transcript: Transcript, ref: str, by: str) -> tuple[Sequence[
 def _answer_grep(
     originals: Originals, pattern: str, positions: Sequence[int], offset: int, tokens: int, tool: str
 ) -> str:
-    """Lay out the lines that match a pattern from `offset` on, or say that there are none."""
+    r"""Lay out the lines that match a pattern from `offset` on, or say that there are none.
+
+    If nothing matches, it tries again with `\|` read as "or".
+    """
     wanted = range(offset, offset + _HITS_PER_PAGE)
     matches = find_lines(originals.transcript, pattern, positions, wanted, [tool])
     if not (matches.total or matches.note) and "\\|" in pattern:  # "or", as grep without -E writes it
@@ -167,7 +173,10 @@ def _safe_echo(argument: str) -> str:
 
 
 def _fit_page(draw: Callable[[int], str], tokens: int) -> str:
-    """Return about the largest page within `tokens`. `draw` writes a page of a given size in characters."""
+    """Return about the largest page within `tokens`. `draw` writes a page of a given size in characters.
+
+    It never draws below `_MIN_PAGE_CHARS`, so a page may exceed a tiny budget.
+    """
     chars = max(_MIN_PAGE_CHARS, _CHARS_PER_TOKEN * tokens)
     while True:
         page = draw(chars)

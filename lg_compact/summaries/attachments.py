@@ -36,9 +36,10 @@ class AttachmentMemory:
     _failed: set[str] = field(default_factory=set)
 
     def describe(self, attachment: Attachment, *, ask_model: bool) -> Flow[Callable[[int], str]]:
-        """Return a function from a size in characters to an attachment's description.
+        """Return a function from a size in characters to an attachment's description, or to `NOT_RETAINED`.
 
-        An image that is not in the cache is sent to a model only with `ask_model`.
+        An image that is not in the cache is sent to a model only with `ask_model`. New descriptions are cached, and a
+        failure is warned of.
         """
         if self.enabled and attachment.kind == "file":
             return fact_sheet(self._cached_fact_sheet(attachment))
@@ -48,14 +49,17 @@ class AttachmentMemory:
         return condense(NOT_RETAINED)
 
     def whole_text(self, attachment: Attachment) -> str:
-        """Return a document's text, or an empty string if it has none that can be read."""
+        """Return a document's text, or "" if it has none that can be read or attachment memory is off."""
         try:
             return extract_text(attachment).replace("\0", "") if self.enabled else ""
         except UnreadableAttachmentError:
             return ""
 
     def _cached_fact_sheet(self, attachment: Attachment) -> str:
-        """Return a document's most informative lines, from the cache if they are there. Warn if it is unreadable."""
+        """Return a document's most informative lines, through the cache.
+
+        If it is unreadable, warn, and cache and return a note that says why.
+        """
         key = content_hash("fact sheet", attachment.mime_type, attachment.name, attachment.base64, attachment.text)
         sheet = self.cache.get(key)
         if sheet is None:
@@ -68,7 +72,10 @@ class AttachmentMemory:
         return sheet
 
     def _describe_image(self, image: Attachment, ask_model: bool) -> Flow[str | None]:
-        """Return an image's description from the cache, or with `ask_model` from the model. Return None on failure."""
+        """Return an image's description from the cache, or with `ask_model` ask the model and cache it.
+
+        Return None if there is none, or no model sees images. A failure is warned of, and not retried in this call.
+        """
         viewer = self.viewer()
         if not viewer:
             return None

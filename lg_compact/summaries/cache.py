@@ -60,7 +60,10 @@ class Cache:
         ]
 
     def clear(self, *, thread_id: str | None = None, scope: str | None = None, expired_only: bool = False) -> int:
-        """Delete all entries, or only those of one thread or scope, or only the expired ones. Return how many."""
+        """Delete all entries, or only those of one thread or scope, or only the expired ones. Return how many.
+
+        With `background`, clearing a thread also stores a mark that keeps summaries under way from being saved.
+        """
 
         def clear_in(store: Store) -> int:
             """Delete the selected entries from one store, and return how many."""
@@ -89,7 +92,7 @@ class ScopedCache:
             self._store = cache.store
 
     def get(self, key: str) -> str | None:
-        """Return the text under this key, or None if it is missing or has expired."""
+        """Return the text under this key, or None if it is missing or has expired. Warn if the store fails."""
         entry = self._cache.fallback.get(self.scope, key)
         if (not entry or self._cache.is_expired(entry)) and "read" in self._usable:
             with self._failure_as_warning("read", "written"):
@@ -97,7 +100,10 @@ class ScopedCache:
         return entry.text if entry and not self._cache.is_expired(entry) else None
 
     def put(self, key: str, text: str) -> None:
-        """Store a text, unless the thread's entries have been cleared since this call began."""
+        """Store a text, unless the thread's entries have been cleared since this call began.
+
+        If the store fails, warn and keep the text in memory.
+        """
         entry = Entry(self.scope, key, text, self._thread, time.time())
         if "written" in self._usable:
             with self._failure_as_warning("written"):
@@ -120,7 +126,10 @@ class ScopedCache:
 
     @contextmanager
     def _failure_as_warning(self, *lost: _Access) -> Iterator[None]:
-        """Turn a store's failure into a warning, and keep this call from trying those kinds of access again."""
+        """Turn a store's failure into a warning, and keep this call from trying those kinds of access again.
+
+        If it was slow to fail, later calls skip them too for a while.
+        """
         began = time.monotonic()
         try:
             yield

@@ -36,9 +36,10 @@ class Client:
         self._backend, self._down = lessons.backend, self._pause.active
 
     def ask(self, model: Runnable[Any, Any], messages: Sequence[BaseMessage], *, vital: bool = True) -> Flow[AIMessage]:
-        """Send the messages and return the reply, or raise `SummaryError` from the provider's error.
+        """Send the messages and return the reply, retrying a transient error once. Raise `SummaryError` on failure.
 
-        An error of unknown meaning counts as an outage only if the request was `vital`.
+        During an outage, and the cooldown after a slow one, nothing is sent. An error of unknown meaning counts as
+        an outage only if the request was `vital`.
         """
         if self._down:
             raise SummaryError(self._pause.reason, outage=True)

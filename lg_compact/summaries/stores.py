@@ -66,7 +66,10 @@ class Store(Protocol):
 
 
 def open_store(setting: object) -> Store | Callable[[], Store]:
-    """Return the store that the `cache` setting names, or a function that finds it during a run."""
+    """Return the store that the `cache` setting names, or a function that finds it during a run.
+
+    None gives a new store in memory. Raises `SettingsError` for a value of any other kind.
+    """
     if setting is None:
         return MemoryStore()
     if isinstance(setting, BaseStore):
@@ -99,6 +102,7 @@ class MemoryStore:
             return self._entries.get((scope, key))
 
     def put(self, entry: Entry, ttl_seconds: float | None = None) -> None:
+        """Add or replace an entry, evicting others to make room. One that is too large for the store is dropped."""
         with self._lock:
             self._entries.pop((entry.scope, entry.key), None)
             if _entry_chars(entry) <= self._entries.maxsize:
@@ -128,6 +132,7 @@ class SqliteStore:
         return next(iter(self._select("scope = ? and key = ?", scope, key)), None)
 
     def put(self, entry: Entry, ttl_seconds: float | None = None) -> None:
+        """Add or replace an entry, creating the file and its tables if need be. `ttl_seconds` is ignored."""
         self._path.parent.mkdir(parents=True, exist_ok=True)
         with self._open() as db, db.conn:
             db.execute("begin immediate")  # SQLite does not wait for a lock on behalf of a reader that turns writer
@@ -179,6 +184,7 @@ class GraphStore:
         return self._parse_item(item) if item else None
 
     def put(self, entry: Entry, ttl_seconds: float | None = None) -> None:
+        """Add or replace an entry. Raise `CacheVersionError` rather than overwrite one of another format version."""
         self.get(entry.scope, entry.key)  # raises, rather than write over a newer release's entry
         # Postgres refuses a NUL in JSON.
         value = {"version": VERSION, **asdict(entry), "text": entry.text.replace("\0", "\ufffd")}

@@ -95,7 +95,10 @@ class ModelSummarizer:
         return replace(self, warn=warn)
 
     def write(self, request: SummaryRequest) -> Flow[Written]:
-        """Return one log entry, from the cache or from a request of its own. Raise `SummaryError` if there is none."""
+        """Return one log entry, from the cache or from a request of its own. Raise `SummaryError` if there is none.
+
+        A new answer is cached, a request that is too long is summarized in halves, and a refused one is not sent again.
+        """
         request = self._fit_request(request)
         # An answer that also gave the state still serves once its chunk is no longer the newest. If it drew on the
         # notes so far, it is filed under the whole conversation before it, from which those follow.
@@ -151,7 +154,10 @@ class ModelSummarizer:
         return self.backend.for_summary(model, tokens)
 
     def _ask_on_prompt(self, key: str, outgoing: Outgoing, request: SummaryRequest) -> Flow[Written | None]:
-        """Return the cached or new answer to a request on the agent's prompt, or None if it gives no usable one."""
+        """Return the cached or new answer to a request on the agent's prompt, or None if it gives no usable one.
+
+        A usable answer is cached. Any failure but an outage counts toward pausing such requests.
+        """
         text = self.cache.get(key)
         if text is not None:
             return replace(self._parse_answer(text, request), cached=True)
@@ -185,6 +191,7 @@ class ModelSummarizer:
         """Ask in a request of its own. Return the answer, or None if the request is too long for the summarizer.
 
         After an unusable answer it tries a higher output limit or the compact prompt, and then raises `SummaryError`.
+        It raises at once for a failed call, a refusal, or an answer that is no shorter than the question.
         """
         usual, length = self._prompt_for(request), _answer_tokens(request)
         useless_up_to: dict[Prompt, float] = {}  # the output limit up to which a prompt is not worth sending again
@@ -212,7 +219,10 @@ class ModelSummarizer:
         )
 
     def _send_question(self, question: str, counted: int, room: int) -> Flow[AIMessage | None]:
-        """Send a prompt of `counted` tokens with an output limit of `room`. Return None if it overflowed the window."""
+        """Send a prompt of `counted` tokens with an output limit of `room`. Return None if it overflowed the window.
+
+        The backend learns from an overflow, and the counter from a reply. Any other failure raises `SummaryError`.
+        """
         messages = [HumanMessage(question)]
         try:
             reply = yield from self.client.ask(self.backend.for_summary(self.model, room), messages)
@@ -234,7 +244,10 @@ class ModelSummarizer:
         return reply
 
     def _write_in_halves(self, request: SummaryRequest) -> Flow[Written]:
-        """Summarize each half of a request that is too long for the summarizer, and join the answers."""
+        """Summarize each half of a request that is too long for the summarizer, and join the answers.
+
+        Raises `SummaryError` if a half fails, or the text is too short to split.
+        """
         sources = request.sources
         if len(sources) == 1:
             by, text = sources[0]
@@ -280,7 +293,10 @@ class ModelSummarizer:
         return replace(request, tokens=min(request.tokens, self._window_tokens // 6), state=state)
 
     def _room_after(self, prompt: int) -> int:
-        """Return the most tokens of reply that fit in the window after `prompt` tokens."""
+        """Return the most tokens of reply that fit in the window after `prompt` tokens.
+
+        It is negative if the prompt does not fit, and else a quarter of a window that limits only the prompt.
+        """
         window = self.lessons.window()
         margin = 1 if self.lessons.counter.exact else _ESTIMATE_MARGIN
         room = window.tokens - 1 - int(prompt * margin)

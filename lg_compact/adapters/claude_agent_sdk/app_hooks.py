@@ -71,9 +71,10 @@ class AppHooks:
         return matchers
 
     async def wait_for_outcome(self, event: HookInput) -> HookOutcome:
-        """Wait for the app's hooks on this event, and return their combined answers.
+        """Wait for the app's hooks on a prompt or a tool result, and return their combined answers, only once.
 
-        Call it from the last matcher, which the CLI starts after theirs.
+        The outcome is unknown if the CLI's settings may run a hook too, and empty for any other event. Call it from the
+        last matcher, which the CLI starts after theirs.
         """
         if event["hook_event_name"] not in _RECORDED_EVENTS:
             return HookOutcome()

@@ -84,7 +84,7 @@ class Compaction(EngineOwner):
         self._lock = threading.Lock()
 
     def apply(self, options: ClaudeAgentOptions | None = None) -> ClaudeAgentOptions:
-        """Return a copy of the options with the compaction hooks and the `recall` tool added.
+        """Return a copy of the options with the compaction hooks and the `recall` tool added, unless disabled.
 
         Args:
             options: Your options. Add your own hooks first, so that what they redact or block is never recorded.
@@ -125,7 +125,10 @@ class Compaction(EngineOwner):
     async def _on_event(
         self, app_hooks: AppHooks, event: HookInput, tool_use_id: str | None, context: HookContext
     ) -> HookJSONOutput:
-        """Handle any of `_EVENTS`, once the app's own hooks for it have finished."""
+        """Handle any of `_EVENTS`, once the app's own hooks for it have finished.
+
+        A subagent's events and `recall`'s own results are ignored.
+        """
         outcome = await app_hooks.wait_for_outcome(event)
         # A subagent has a context of its own, and may not have `recall`.
         if event.get("agent_id") or event.get("tool_name") == self._recall_name:
@@ -133,7 +136,10 @@ class Compaction(EngineOwner):
         return await arun(self._handle_event(event, outcome))
 
     def _handle_event(self, event: Mapping[str, Any], outcome: HookOutcome) -> Flow[HookJSONOutput]:
-        """Record an event in its session, and return the hook's output: a capped result, the notes or nothing."""
+        """Record an event in its session, and return the hook's output: a capped result, the notes or nothing.
+
+        It may also move the session's cache to disk, and before the CLI compacts it writes the notes.
+        """
         warnings: list[WarningEvent] = []
         self._caches.move_beside_transcript(event["session_id"], event["transcript_path"])
         session, output = self._open_session(event["session_id"], warnings), {}

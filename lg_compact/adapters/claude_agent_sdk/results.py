@@ -23,7 +23,10 @@ def strings_in(value: Any) -> list[str]:
 
 
 def cut_result(value: Any, chars: int, pointer: Pointer) -> Any:
-    """Return the result with about `chars` characters of text. The longest strings are cut first."""
+    """Return the result with about `chars` characters of text. The longest strings are cut first.
+
+    Short strings stay whole, so a result that has many may remain larger.
+    """
     texts = strings_in(value)
     max_chars = max(_MIN_STRING_CHARS, share_out(chars, list(map(len, texts))))
 

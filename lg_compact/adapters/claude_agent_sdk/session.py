@@ -112,7 +112,11 @@ class Session:
                 self.turn.prompt = None
 
     def cap_result(self, event: Mapping[str, Any], outcome: HookOutcome) -> Any | None:
-        """Return a shorter replacement for a tool's result, or None to leave it as it is."""
+        """Return a shorter replacement for a tool's result, or None to leave it as it is.
+
+        It notes the call's success, and holds the original for `record_results`. File tools, exempt tools and results
+        that the app's hooks may have changed unseen are never cut.
+        """
         call_id, tool, settings = event["tool_use_id"], event["tool_name"], self.engine.settings
         self.turn.succeeded.add(call_id)
         if not outcome.is_known or not settings.max_tool_result_tokens or tool in _FILE_TOOLS | settings.exempt_tools:
@@ -139,7 +143,10 @@ class Session:
         return None if capped == response else capped
 
     def record_results(self, calls: Sequence[Mapping[str, Any]]) -> None:
-        """Record a round's calls as Claude made them, and their results as Claude gets them."""
+        """Record a round's calls and their results: the original of one that we cut, and else what Claude gets.
+
+        Calls to `recall` are left out.
+        """
         for call in calls:
             call_id = call["tool_use_id"]
             text = "\n".join(strings_in(call.get("tool_response")))
@@ -153,7 +160,7 @@ class Session:
             self.turn.succeeded.discard(call_id)
 
     def write_notes(self) -> Flow[None]:
-        """Compact the journal, and store the resulting memory for `take_notes`."""
+        """Compact the journal, store its ledger, and store the memory and the user's prompts for `take_notes`."""
         # The newest round stays in view, so an empty reply is put last. The user's request is then still open.
         request = Request(
             messages=[*self.messages, AIMessage("")],

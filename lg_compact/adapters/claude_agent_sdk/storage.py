@@ -38,7 +38,10 @@ class SessionCaches:
             return [cache for session, cache in self._files.items() if session_id in (None, session)]
 
     def move_beside_transcript(self, session_id: str, transcript_path: str) -> None:
-        """Move a session's entries to disk once the CLI has written its transcript, which it may never do."""
+        """Move a session's entries to disk once the CLI has written its transcript, which it may never do.
+
+        It does nothing if `cache` is set or they have been moved. If the file cannot be written, they stay in memory.
+        """
         transcript = Path(transcript_path)
         with self._lock, suppress(OSError, sqlite3.Error):  # then they stay in memory
             if self._engine.settings.cache is None and session_id not in self._files and transcript.is_file():

@@ -95,7 +95,7 @@ class Compaction(Adapter):
         """`recall` and `get_context_usage`, to add to an agent's tools."""
 
     def apply(self, config: RunConfig | None = None) -> RunConfig:
-        """Return a copy of the run configuration with compaction as its model-input filter.
+        """Return a copy of the run configuration with compaction as its model-input filter, unless that is disabled.
 
         Args:
             config: Your configuration. A filter that it already has runs first.
@@ -106,7 +106,10 @@ class Compaction(Adapter):
         return replace(config, call_model_input_filter=partial(self._compact_input, config))
 
     async def _compact_input(self, config: RunConfig, data: CallModelData[Any]) -> ModelInputData:
-        """Run the app's own input filter, then return the view of what it left, compacting if needed."""
+        """Run the app's own input filter, then return the view of what it left, compacting if needed.
+
+        It caches the ledger, and keeps it and the conversation in `_latest` for the tools.
+        """
         agent, given = data.agent, data.model_data
         if config.call_model_input_filter:
             filtered = config.call_model_input_filter(data)
@@ -135,7 +138,10 @@ class Compaction(Adapter):
         """Wrap one of our tools as a tool of the SDK."""
 
         async def call(context: ToolContext[Any], text: str) -> str:
-            """Answer one call of the tool from what the filter last saw. `text` is the call's arguments as JSON."""
+            """Answer one call of the tool from what the filter last saw. `text` is the call's arguments as JSON.
+
+            Raises `CompactionError` in a run that lacks this `Compaction`'s filter.
+            """
             latest, config = _latest.get(), context.run_config
             # Without a filter in this run, `latest` would be that of an earlier one.
             if not (latest and latest.owner is self and config and config.call_model_input_filter):

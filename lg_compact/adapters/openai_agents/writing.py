@@ -58,7 +58,10 @@ def _added_items(conversation: Conversation[Unit], message: BaseMessage, sent: l
 
 
 def _edited_fields(conversation: Conversation[Unit], entry: ViewEntry, item: Item) -> Item:
-    """Return the fields to replace in a prompt or result that was cut."""
+    """Return the fields to replace in a prompt or result that was cut.
+
+    A cut screenshot becomes a blank one, and a cut list of tools an empty one.
+    """
     text, kind = text_of(entry.message), item.get("type")
     if kind == "shell_call_output" and isinstance(item["output"], list):
         return {"output": [{**run, "stdout": text, "stderr": ""} for run in item["output"][-1:]]}
@@ -120,7 +123,7 @@ def _argument_fields(call: Item, arguments: Any) -> Item:
 
 
 def _detach_from_reasoning(item: Item) -> Item:
-    """Return the item without the id that ties it to its reasoning item."""
+    """Return a call without the id that ties it to its reasoning item, a message as plain text, or else the item."""
     if is_tool_call(item):
         return _without_id(item)
     return _assistant_message(block_text(item_to_block(item))) if "role" in item else item

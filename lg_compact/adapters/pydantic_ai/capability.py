@@ -94,7 +94,10 @@ class Compaction(AbstractCapability[Any], Adapter):
     async def prepare_model_request(
         self, ctx: RunContext[Any], request_context: ModelRequestContext
     ) -> ModelRequestContext:
-        """Replace the request's messages with the view, compacting if needed."""
+        """Replace the request's messages with the view, compacting if needed.
+
+        It may call the summarizer, and it caches the ledger. With `enabled=False` the request is left as it is.
+        """
         if not self._engine.settings.enabled:
             return request_context
         history, recall = request_context.messages, self._engine.settings.recall_tool

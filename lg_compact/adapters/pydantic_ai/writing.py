@@ -80,7 +80,10 @@ def _parts_to_send(conversation: Conversation[Unit], entries: Sequence[ViewEntry
 def _rebuild_message(
     history: Sequence[ModelMessage], kept: _PartsToSend, position: int, *, with_agent_changes: bool
 ) -> ModelMessage:
-    """Return the message at `position` with only its parts in `kept`, and optionally those that change the agent."""
+    """Return the message at `position` with only its parts in `kept`, and optionally those that change the agent.
+
+    A response is taken whole from `kept`, and must be there.
+    """
     message, kept_parts = history[position], kept.get(position, {})
     if isinstance(message, ModelResponse):
         response: ModelResponse = kept_parts[id(message)]

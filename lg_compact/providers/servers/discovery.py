@@ -63,7 +63,10 @@ class Discovery:
         self._fresh_until = 0.0 if _may_be_self_hosted(description) else float("inf")
 
     def current(self) -> Finding:
-        """Return the latest finding, asking the server again if it is stale. It may block."""
+        """Return the latest finding, asking the server again if it is stale. It may block.
+
+        A failed query is not raised, but given as the finding's `problem`.
+        """
         with self._lock:
             started = time.monotonic()
             if started >= self._fresh_until:
@@ -71,12 +74,15 @@ class Discovery:
             return self._finding
 
     def expire(self) -> None:
-        """Make the next `current` ask the server again."""
+        """Make the next `current` ask the server again, unless it is one that is never asked, such as a hosted API."""
         if _may_be_self_hosted(self._description):
             self._fresh_until = 0.0
 
     def ask_for_window(self) -> int | None:
-        """Return the window that a hosted API or a gateway lists, or None. The answer is kept for an hour."""
+        """Ask a hosted API or a gateway for the window that it lists. Return None if it lists none or that fails.
+
+        The answer is kept for an hour, and a passing failure for a minute.
+        """
         description = self._description
         if not _has_client(description) or _is_under_domain(description, _HOSTED_WITHOUT_WINDOWS):
             return None
@@ -90,7 +96,7 @@ class Discovery:
             return self._listed_window.get() or None
 
     def _refresh(self, started: float) -> float:
-        """Query the server and update the finding. Return the monotonic time at which it goes stale."""
+        """Query the server and update the finding, or note the failure. Return the monotonic time of its expiry."""
         server = None
         try:
             found = self._finding if self._finding.server else _identify_server(self._description)
@@ -133,7 +139,10 @@ def _endpoint_for(description: Description) -> Endpoint:
 
 
 def _identify_server(description: Description) -> Finding:
-    """Find which kind of server is at the model's address. For a gateway, return only the window that it lists."""
+    """Find which kind of server is at the model's address. For a gateway, return only the window that it lists.
+
+    It may query the server, and raise `ServerError`.
+    """
     endpoint = _endpoint_for(description)
     if description.family == "ollama":
         return Finding(Ollama(endpoint, description))

@@ -76,7 +76,10 @@ class Vocabulary:
         return self._count_with(self._tokenizer, prompt)
 
     def adapt(self, prompt: str, reported: int) -> bool:
-        """Switch to a splitting rule under which the prompt has the `reported` size. Return whether there is one."""
+        """Switch to a splitting rule under which the prompt has the `reported` size. Return whether there is one.
+
+        After two failed searches it returns False without looking.
+        """
         with self._lock:
             if self._failed_searches >= _MAX_FAILED_SEARCHES:
                 return False

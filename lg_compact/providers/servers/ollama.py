@@ -87,7 +87,10 @@ class Ollama(Server, Tokenizer):
         return min(filter(None, (model.get("context_length") for model in ours)), default=None)
 
     def _vocabulary(self) -> "Vocabulary":
-        """Return the model's tokenizer, downloading it once. Raises `RuntimeError` if it cannot be built."""
+        """Return the model's tokenizer, downloading it once.
+
+        Raises `ServerError` if the download fails, and `RuntimeError` from then on if the tokenizer cannot be used.
+        """
         with self._lock:
             if not self._tokenizer_problem:
                 try:
@@ -119,7 +122,10 @@ class Ollama(Server, Tokenizer):
         return self._render([HumanMessage(_PLACEHOLDER)], [])
 
     def _render(self, messages: Sequence[BaseMessage], tools: Sequence[ToolSchema]) -> str:
-        """Ask Ollama to apply its chat template to a request without running it."""
+        """Ask Ollama to apply its chat template to a request without running it.
+
+        Raises `RuntimeError` if this version cannot, which also turns the tokenizer off for good.
+        """
         request = self._native_request(messages, tools) if self._is_native else _translated_request(messages, tools)
         # A version that ignores the switch would answer the request, so the answer is kept short and asked for once.
         answer = self._post_chat({**request, "truncate": False, "_debug_render_only": True}, num_predict=1)
