@@ -2,7 +2,7 @@
 
 
 class CompactionError(Exception):
-    """The base of every error that this library raises."""
+    """The base of the errors that this library raises to its callers."""
 
 
 class SettingsError(CompactionError, ValueError):

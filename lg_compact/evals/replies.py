@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 from langchain_core.caches import RETURN_VAL_TYPE, BaseCache
-from langchain_core.callbacks import BaseCallbackHandler
+from langchain_core.callbacks import BaseCallbackHandler, BaseCallbackManager
 from langchain_core.language_models import BaseChatModel
 from langchain_core.messages import AIMessage, BaseMessage
 from langchain_core.outputs import ChatGeneration, LLMResult
@@ -78,7 +78,7 @@ class Replies:
         if not isinstance(model, BaseChatModel):
             return model
         cache = _ReplyCache(self, Backends().of(model))
-        own = model.callbacks if isinstance(model.callbacks, list) else []
+        own = model.callbacks.handlers if isinstance(model.callbacks, BaseCallbackManager) else model.callbacks or []
         return changed_copy(model, {"cache": cache, "callbacks": [*own, cache]})
 
     def claim(self, request: Request) -> SavedReply | None:

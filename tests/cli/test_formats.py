@@ -181,6 +181,14 @@ def test_reasoning_stays_reasoning(name):
     assert reasoning_of(read(FORMATS[name]).messages[2]) == "Hm."
 
 
+def test_each_piece_of_a_reply_keeps_its_reasoning():
+    pieces = [
+        {"role": "assistant", "id": "r1", "content": "So.", "reasoning_content": each} for each in ("Hm. ", "Ah.")
+    ]
+    _, reply = read({"role": "user", "content": "Well?"}, *pieces).messages
+    assert reasoning_of(reply) == "Hm. Ah."
+
+
 @pytest.mark.parametrize("wrapped", [True, False])
 def test_the_lines_of_one_reply_are_one_reply(wrapped):
     conversation = read(*(line if wrapped else line["message"] for line in claude_code()))

@@ -6,6 +6,7 @@ from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
+from langchain_core.callbacks import CallbackManager, UsageMetadataCallbackHandler
 from langchain_core.messages import AIMessage, HumanMessage, ToolMessage
 
 from lg_compact.core.tokens.bill import Bill, Charges
@@ -157,3 +158,10 @@ def test_a_reply_that_a_crash_cut_short_spoils_no_other(tmp_path):
     resumed = Replies(path).attach(model)
     assert [resumed.invoke(prompt).text for prompt in ("second", "first")] == ["two", "again"]
     assert list(map(text, model.requests)) == ["first", "second", "first"]
+
+
+@pytest.mark.parametrize("holder", [list, CallbackManager])
+def test_a_model_keeps_its_own_callbacks(holder):
+    handler = UsageMetadataCallbackHandler()
+    model = scripted(["one"]).model_copy(update={"callbacks": holder([handler])})
+    assert handler in Replies().attach(model).callbacks

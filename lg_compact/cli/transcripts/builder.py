@@ -205,7 +205,9 @@ def _parse_arguments(arguments: object) -> Fields | str:
 
 
 def _extend_reply(reply: AIMessage, rest: AIMessage) -> None:
-    """Append the content and tool calls of `rest` to `reply`, in place."""
+    """Append the content, reasoning and tool calls of `rest` to `reply`, in place."""
     reply.content = [block for block in (*blocks_of(reply), *blocks_of(rest)) if block] or ""
+    for key, reasoning in rest.additional_kwargs.items():
+        reply.additional_kwargs[key] = reply.additional_kwargs.get(key, "") + reasoning
     reply.tool_calls += rest.tool_calls
     reply.invalid_tool_calls += rest.invalid_tool_calls
