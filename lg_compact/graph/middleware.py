@@ -65,11 +65,15 @@ class CompactionMiddleware(AgentMiddleware[MiddlewareState, Any, Any], EngineOwn
         return self._name
 
     @property
-    def tools(self) -> Sequence[BaseTool]:  # type: ignore[override]
+    def tools(self) -> Sequence[BaseTool]:
         """The tools that the agent registers for us. One that would displace another middleware's is left out."""
         others = (each for each in middleware_being_assembled() if not isinstance(each, CompactionMiddleware))
         taken = names_of_others(tool for each in others for tool in getattr(each, "tools", ()))
         return [tool for tool in self._tools if tool.name not in taken]
+
+    @tools.setter
+    def tools(self, tools: Sequence[BaseTool]) -> None:
+        self._tools = list(tools)
 
     def wrap_model_call(
         self, request: _Request, handler: Callable[[_Request], _Response]
