@@ -58,7 +58,10 @@ class _Request:
 
 
 def rebuild(thread: ThreadState, history: Iterable[ThreadState]) -> Recorded:
-    """Rebuild each request from `history`, which is the thread at each of its checkpoints, oldest first."""
+    """Return a timeline with a step for each request that was answered, and any warnings.
+
+    `thread` is the latest state, and `history` is the thread at each of its checkpoints, oldest first.
+    """
     recorded = Recorded(thread.transcript, thread.ledger)
     transcript, ledger = Transcript(), Ledger()
     replies, versions = set[str](), set[int | None]()

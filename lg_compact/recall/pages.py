@@ -142,7 +142,10 @@ def search_page(originals: Originals, hits: Sequence[Hit], offset: int, span: Co
 def _layouts(
     hit: Hit, originals: Originals, span: Container[int], width: int, *, is_needed: bool
 ) -> Iterator[list[Piece]]:
-    """Yield ways to show a hit, largest first: with its neighbours, then, if `is_needed`, alone and ever narrower."""
+    """Yield ways to show a hit, largest first: with its neighbours, then, if `is_needed`, alone and ever narrower.
+
+    Only neighbours at positions in `span` are shown. `width` is the size of the first excerpt in characters.
+    """
     width = max(width, _MIN_WIDTH)
     excerpt = excerpt_of(hit, originals, width)
     neighbours = neighbours_of(excerpt, hit.query, originals, width * 2 // 3)

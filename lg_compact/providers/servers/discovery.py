@@ -84,7 +84,7 @@ class Discovery:
         The answer is kept for an hour, and a passing failure for a minute.
         """
         description = self._description
-        if not _has_client(description) or _is_under_domain(description, _HOSTED_WITHOUT_WINDOWS):
+        if not _can_query_server(description) or _is_under_domain(description, _HOSTED_WITHOUT_WINDOWS):
             return None
         ask = ask_hosted_api if _is_under_domain(description, _HOSTED) else ask_litellm
         with self._lock:
@@ -115,7 +115,7 @@ class Discovery:
 
 def _may_be_self_hosted(description: Description) -> bool:
     """Tell whether the model's server can be queried, and is not a known hosted API."""
-    return _has_client(description) and not _is_under_domain(description, _HOSTED)
+    return _can_query_server(description) and not _is_under_domain(description, _HOSTED)
 
 
 def _is_under_domain(description: Description, domains: tuple[str, ...]) -> bool:
@@ -123,8 +123,8 @@ def _is_under_domain(description: Description, domains: tuple[str, ...]) -> bool
     return any(f".{description.host}".endswith(f".{domain}") for domain in domains)
 
 
-def _has_client(description: Description) -> bool:
-    """Tell whether the model has a client through which its server can be asked."""
+def _can_query_server(description: Description) -> bool:
+    """Tell whether the server is Ollama, or is OpenAI-compatible and has a sync client. Azure and Bedrock are not."""
     if not description.host or description.host.startswith("bedrock-"):
         return False
     if description.family == "openai":  # Azure's addresses are per deployment; an async-only key leaves no client
