@@ -1,6 +1,6 @@
 """Save questions to a YAML file that a user can edit, and read them back."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Annotated, Literal
 
@@ -14,6 +14,8 @@ _HEADER = """\
 # These questions are model-labelled: a model wrote them, and could answer each from the original messages.
 # Edit, add or remove any. One without a `ref` needs an answer that stands in the transcript word for word.
 # Remove a transcript's whole entry to have its questions written again.
+version: 1
+transcripts:
 """
 _Text = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1)]
 
@@ -60,14 +62,34 @@ def load_questions(path: Path) -> dict[str, list[Fact]]:
 
 
 def add_questions(path: Path, transcript: str, written: Sequence[Fact]) -> None:
-    """Set one transcript's questions in the file, which is written anew in one step, without a user's comments."""
-    questions = {**load_questions(path), transcript: written}
-    transcripts = {
+    """Set one transcript's questions in the file, in one step.
+
+    They are appended, which keeps a user's comments. A file whose layout does not allow that is written anew.
+    """
+    saved = load_questions(path)
+    questions = {**saved, transcript: list(written)}
+    draft = path.with_name(f"{path.name}.new")
+    draft.touch(0o600)  # the questions quote the transcript, which may be private
+    if path.exists() and transcript not in saved:
+        draft.write_bytes(path.read_bytes() + b"\n" + _entries({transcript: written}).encode())
+    if not _holds(draft, questions):
+        draft.write_text(_HEADER + _entries(questions), "utf-8")
+    draft.replace(path)
+
+
+def _entries(questions: Mapping[str, Sequence[Fact]]) -> str:
+    """Return each transcript's questions as YAML, indented to stand under `transcripts:`."""
+    entries = {
         name: [{key: getattr(fact, key) for key in _Question.model_fields} for fact in facts]
         for name, facts in questions.items()
     }
-    text = yaml.safe_dump({"version": 1, "transcripts": transcripts}, sort_keys=False, allow_unicode=True, width=1000)
-    draft = path.with_name(f"{path.name}.new")
-    draft.touch(0o600)  # the questions quote the transcript, which may be private
-    draft.write_text(_HEADER + text, "utf-8")
-    draft.replace(path)
+    text = yaml.safe_dump({"transcripts": entries}, sort_keys=False, allow_unicode=True, width=1000)
+    return text.removeprefix("transcripts:\n")
+
+
+def _holds(path: Path, questions: Mapping[str, list[Fact]]) -> bool:
+    """Tell whether the file is valid and holds exactly these questions."""
+    try:
+        return load_questions(path) == questions
+    except SettingsError:
+        return False

@@ -132,6 +132,41 @@ def test_answers_come_back_from_the_file_as_they_were(tmp_path):
     assert load_questions(tmp_path / "questions.yaml") == {"a: b.json": facts, "other": FACTS}
 
 
+ONE_QUESTION = {"run.json": [Fact("Who?", "Ada")]}
+
+
+@pytest.mark.parametrize(
+    ("text", "before"),
+    [
+        ("transcripts:\n  run.json:\n  - question: Who?  # asked by support\n    answer: Ada", ONE_QUESTION),
+        ("transcripts:\r\n  run.json:\r\n    # too easy?\r\n    - {question: 'Who?', answer: Ada}\r\n", ONE_QUESTION),
+        ("transcripts:\n#  run.json:\n#  - question: Who?\n", {}),
+    ],
+)
+def test_adding_questions_keeps_what_the_user_typed(tmp_path, text, before):
+    file = tmp_path / "questions.yaml"
+    file.write_bytes(text.encode())
+    add_questions(file, "other", FACTS)
+    assert file.read_bytes().startswith(text.encode())
+    assert load_questions(file) == {**before, "other": FACTS}
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        '{"transcripts": {"run.json": [{"question": "Who?", "answer": "Ada"}]}}',
+        "transcripts:\n    run.json:\n    - question: Who?\n      answer: Ada\nversion: 1\n",
+        "transcripts:\n  other: []\n  run.json:\n  - question: Who?\n    answer: Ada\n",
+    ],
+)
+def test_questions_are_added_to_a_file_of_any_layout(tmp_path, text):
+    file = tmp_path / "questions.yaml"
+    file.write_text(text)
+    add_questions(file, "other", FACTS)
+    assert load_questions(file) == {**ONE_QUESTION, "other": FACTS}
+    assert file.read_text().count("other:") == 1
+
+
 def test_the_first_version_of_the_saved_files_is_read():
     assert load_questions(STORED / "questions.yaml") == {"run.json": [Fact("Who called?", "Ada", ref="m1a2b3c")]}
     model = scripted()
