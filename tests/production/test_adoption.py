@@ -9,17 +9,18 @@ from typing import NotRequired
 
 import pytest
 from langchain.agents import create_agent
-from langchain_core.messages import AIMessage
+from langchain_core.messages import AIMessage, HumanMessage
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.checkpoint.sqlite import SqliteSaver
 from langgraph.types import Overwrite
 
 from lg_compact import CompactionError, CompactionState, correct_memory, erase, for_deepagents, read_memory
 from lg_compact.graph.langgraph_internals import READS_DELTAS, WRITES_DELTAS
-from tests.support.agents import CALLING_WAYS, TASK, THREAD, call, fact, history, read, readings, say
+from tests.support.agents import CALLING_WAYS, TASK, THREAD, call, fact, history, read, readings
 from tests.support.model import count, scripted
 
 WINDOW, TOKENS = 12_000, 900
+ONLY_DEEPAGENTS_HAS_DELTAS = READS_DELTAS and not WRITES_DELTAS
 
 
 class Tagged(CompactionState):
@@ -35,6 +36,13 @@ def saver(request):
 @pytest.fixture
 def deepagents():
     return pytest.importorskip("deepagents")
+
+
+def say(agent, messages):
+    # Those releases deadlock, with or without us, when deltas are saved in the background and the saver falls behind.
+    durability = "sync" if ONLY_DEEPAGENTS_HAS_DELTAS else "async"
+    given = [HumanMessage(messages)] if isinstance(messages, str) else messages
+    return agent.invoke({"messages": given}, THREAD, durability=durability)["messages"]
 
 
 def texts(messages):
@@ -97,7 +105,7 @@ def test_for_deepagents_does_not_multiply_what_is_stored(deepagents):
     assert stored_bytes(**for_deepagents(counter=count)) < 1.5 * stored_bytes()
 
 
-@pytest.mark.skipif(WRITES_DELTAS or not READS_DELTAS, reason="needs a LangGraph on which only deepagents has deltas")
+@pytest.mark.skipif(not ONLY_DEEPAGENTS_HAS_DELTAS, reason="needs a LangGraph on which only deepagents has deltas")
 @pytest.mark.parametrize("ends_in_a_snapshot", [False, True])
 def test_a_plain_compaction_state_refuses_a_thread_of_deltas_and_writes_nothing(ends_in_a_snapshot, saver, deepagents):
     without_us = deepagents.create_deep_agent(scripted(), checkpointer=saver)
