@@ -5,22 +5,27 @@
 
 import sqlite3
 from contextlib import closing
+from functools import partial
 from typing import NotRequired
 
 import pytest
 from langchain.agents import create_agent
-from langchain_core.messages import AIMessage, HumanMessage
+from langchain_core.messages import AIMessage
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.checkpoint.sqlite import SqliteSaver
 from langgraph.types import Overwrite
 
 from lg_compact import CompactionError, CompactionState, correct_memory, erase, for_deepagents, read_memory
 from lg_compact.graph.langgraph_internals import READS_DELTAS, WRITES_DELTAS
+from tests.support import agents
 from tests.support.agents import CALLING_WAYS, TASK, THREAD, call, fact, history, read, readings
 from tests.support.model import count, scripted
 
 WINDOW, TOKENS = 12_000, 900
 ONLY_DEEPAGENTS_HAS_DELTAS = READS_DELTAS and not WRITES_DELTAS
+
+# Those releases deadlock, with or without us, when deltas are saved in the background and the saver falls behind.
+say = partial(agents.say, durability="sync" if ONLY_DEEPAGENTS_HAS_DELTAS else "async")
 
 
 class Tagged(CompactionState):
@@ -36,13 +41,6 @@ def saver(request):
 @pytest.fixture
 def deepagents():
     return pytest.importorskip("deepagents")
-
-
-def say(agent, messages):
-    # Those releases deadlock, with or without us, when deltas are saved in the background and the saver falls behind.
-    durability = "sync" if ONLY_DEEPAGENTS_HAS_DELTAS else "async"
-    given = [HumanMessage(messages)] if isinstance(messages, str) else messages
-    return agent.invoke({"messages": given}, THREAD, durability=durability)["messages"]
 
 
 def texts(messages):

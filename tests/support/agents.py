@@ -125,21 +125,21 @@ CALLING_WAYS = (with_middleware, with_add_compaction, prebuilt)
 WAYS = (*CALLING_WAYS, by_hand)
 
 
-def streamed(agent, messages, stream_mode, config=THREAD, mode="sync"):
+def streamed(agent, messages, stream_mode, config=THREAD, mode="sync", **options):
     """What a run streams. `messages` is a list, or the user's text."""
     given = {"messages": [HumanMessage(messages)] if isinstance(messages, str) else messages}
     if mode == "sync":
-        return list(agent.stream(given, config, stream_mode=stream_mode))
+        return list(agent.stream(given, config, stream_mode=stream_mode, **options))
 
     async def collect():
-        return [item async for item in agent.astream(given, config, stream_mode=stream_mode)]
+        return [item async for item in agent.astream(given, config, stream_mode=stream_mode, **options)]
 
     return asyncio.run(collect())
 
 
-def say(agent, messages, config=THREAD, mode="sync"):
+def say(agent, messages, config=THREAD, mode="sync", **options):
     """Run one turn, and return the transcript."""
-    return streamed(agent, messages, "values", config, mode)[-1]["messages"]
+    return streamed(agent, messages, "values", config, mode, **options)[-1]["messages"]
 
 
 def of_type(events, kind):
